@@ -1,0 +1,66 @@
+"""What a solver needs from a model of x."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mpiamp import kernels
+from mpiamp.arrays import Array
+
+
+class Posterior(NamedTuple):
+    """Per entry of x."""
+
+    variance: Array
+    support_probability: Array
+
+
+class Denoiser(ABC):
+    """eta(f; tau2): estimates x from f = x + Gaussian noise of variance tau2. Never communicates."""
+
+    learns = False
+    """Whether `learn` changes anything."""
+
+    @abstractmethod
+    def apply(self, f: Array, tau2: float) -> tuple[Array, Array]:
+        """The estimate, and a few statistics that add up over any split of f.
+
+        statistics[0] is the sum of eta', the derivative. The others are for `learn`.
+        """
+
+    def kernel(self, tau2: float) -> kernels.DenoiserKernel | None:
+        """The form that can run inside a native sweep, if there is one."""
+        return None
+
+    def learn(self, statistics: Array, tau2: float) -> None:  # noqa: B027
+        """One EM step, from the statistics of all of x."""
+
+    def posterior(self, f: Array, tau2: float) -> Posterior | None:
+        """None unless the denoiser is Bayesian."""
+        return None
+
+    @property
+    def parameters(self) -> Array:
+        """What has been learned, as a float64 vector of fixed length that can be set again."""
+        return np.empty(0)
+
+    @parameters.setter
+    def parameters(self, values: Array) -> None:  # noqa: B027
+        pass
+
+    def describe(self, unit: float) -> dict[str, Any]:
+        """The model as JSON values, where x = 1 here is x = `unit` to the user."""
+        return {}
+
+
+class NativeDenoiser(Denoiser):
+    """A denoiser that is wholly described by its kernel."""
+
+    @abstractmethod
+    def kernel(self, tau2: float) -> kernels.DenoiserKernel: ...
+
+    def apply(self, f: Array, tau2: float) -> tuple[Array, Array]:
+        return kernels.denoise(self.kernel(tau2), f)

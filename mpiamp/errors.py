@@ -1,0 +1,25 @@
+"""What can go wrong, and the exit code of each."""
+
+
+class MpiampError(Exception):
+    """A failure whose message says all that the user needs, so no traceback is shown."""
+
+    exit_code = 1
+    on_every_rank = False
+    """Set by `World.together`. An error that some ranks have not seen must abort the job."""
+
+
+class InputError(MpiampError, ValueError):
+    """Bad data, a bad option, or a file that cannot be read or written."""
+
+    exit_code = 2
+
+
+class SetupError(MpiampError, RuntimeError):
+    """The installation or the launcher is unfit to run."""
+
+    exit_code = 2
+
+
+class ConvergenceWarning(UserWarning):
+    """The solver stopped before it had an answer that it could vouch for."""

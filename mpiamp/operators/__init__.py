@@ -1,0 +1,1 @@
+"""One rank's block of A. Nothing here communicates."""

@@ -1,0 +1,1 @@
+"""Ranks, threads and launchers. Nothing outside this package imports mpi4py."""

@@ -1,0 +1,1 @@
+"""The algorithms. Each takes a standardised Problem and a Monitor, and returns an Outcome."""

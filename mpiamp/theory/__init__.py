@@ -1,0 +1,1 @@
+"""What theory predicts, without data and without MPI."""
