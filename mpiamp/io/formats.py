@@ -1,0 +1,115 @@
+"""Which reader a file needs. Its first bytes decide, so a missing or wrong suffix does no harm."""
+
+from __future__ import annotations
+
+import os
+import re
+from importlib import import_module
+from typing import IO
+
+from mpiamp.errors import InputError
+from mpiamp.io.contents import Contents
+from mpiamp.io.stored import reading
+
+HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+HEAD_BYTES = 1 << 16
+
+SIGNATURES = {
+    b"\x93NUMPY": "numpy_files.read_npy",
+    b"PK\x03\x04": "numpy_files.read_npz",
+    b"PK\x05\x06": "numpy_files.read_npz",
+    b"\x89PNG": "images.read_image",
+    b"\xff\xd8\xff": "images.read_image",
+    b"II*\x00": "images.read_image",
+    b"MM\x00*": "images.read_image",
+}
+PACKERS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ": "lzma"}
+REFUSED = {
+    b"\x80\x02": "a pickle, which could run code and is never loaded. Save the arrays with numpy.savez",
+    b"# Created by Octave": "in Octave's text format. Save it with: save -v7",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save it as CSV",
+    b"RDX": "an R workspace. Save the arrays with write.csv or rhdf5",
+    b"X\n\x00\x00": "an R object. Save it with write.csv or rhdf5",
+    b"PAR1": "a Parquet file. Save it as CSV or HDF5",
+}
+REFUSED |= dict.fromkeys([b"\x80\x03", b"\x80\x04", b"\x80\x05"], REFUSED[b"\x80\x02"])
+BINARY_SUFFIXES = {".h5": "HDF5", ".hdf5": "HDF5", ".npy": "NumPy", ".npz": "NumPy"}
+
+LIBSVM_LINE = re.compile(rb"^[ \t]*[-+.\d][-+.,\deE]*[ \t]+(qid:\S+[ \t]+)?\d+:[-+.\w]+(\s|$)", re.MULTILINE)
+
+
+def split_source(source: str) -> tuple[str, str | None]:
+    """FILE and NAME of "FILE:NAME". Either may contain colons, so the longest FILE that exists wins."""
+    if os.path.exists(source):
+        return source, None
+    colons = [match.start() for match in re.finditer(":", source)]
+    for colon in reversed(colons):
+        if os.path.exists(source[:colon]):
+            return source[:colon], source[colon + 1 :] or None
+    return (source[: colons[-1]] if colons else source), None
+
+
+def open_file(path: str) -> Contents:
+    """Lists the arrays of a file. Formats that cannot be read by block may be read whole."""
+    contents = Contents(path)
+    try:
+        with reading(path):
+            module, _, function = _reader(path).partition(".")
+            getattr(import_module(f"mpiamp.io.{module}"), function)(contents)
+    except BaseException:
+        contents.close()
+        raise
+    return contents
+
+
+def open_unpacked(path: str) -> IO[bytes]:
+    """The bytes of a file, through gzip, bzip2 or xz if it is packed."""
+    with open(path, "rb") as file:
+        head = file.read(8)
+    for signature, module in PACKERS.items():
+        if head.startswith(signature):
+            return import_module(module).open(path, "rb")
+    return open(path, "rb")
+
+
+def _reader(path: str) -> str:
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise InputError(
+            f"cannot read {path}: it is {'a folder' if os.path.isdir(path) else 'no ordinary file'}"
+        )
+    with open(path, "rb") as file:
+        packed = file.read(8).startswith(tuple(PACKERS))
+    with open_unpacked(path) as stream:
+        head = stream.read(HEAD_BYTES)
+    if not head.strip():
+        raise InputError(f"{path} is empty")
+    suffix = os.path.splitext(path)[1].lower()
+    if binary := _binary_reader(head, suffix):
+        if packed:
+            raise InputError(f"{path} is a compressed binary file. Unpack it first")
+        return binary
+    for signature, what in REFUSED.items():
+        if head.startswith(signature):
+            raise InputError(f"{path} is {what}")
+    if suffix in BINARY_SUFFIXES:
+        raise InputError(f"{path} is no {BINARY_SUFFIXES[suffix]} file, or its start is damaged")
+    if b"%matrixmarket" in head[:64].lower() or suffix == ".mtx":
+        return "exchange.read_matrix_market"
+    return "exchange.read_libsvm" if LIBSVM_LINE.search(head) else "tables.read_table"
+
+
+def _binary_reader(head: bytes, suffix: str) -> str | None:
+    # MATLAB's own header cannot be trusted: some v7.3 files call themselves 7.0.
+    if any(head.startswith(HDF5_SIGNATURE, offset) for offset in (0, *(512 << k for k in range(7)))):
+        return "hdf5.read_hdf5"
+    for signature, reader in SIGNATURES.items():
+        if head.startswith(signature):
+            return reader
+    version_4 = suffix == ".mat" and 0 in head[:4]
+    if (
+        version_4
+        or head[124:128] in (b"\x00\x01IM", b"\x01\x00MI")
+        or re.match(rb"MATLAB \d\.\d MAT-file", head)
+    ):
+        return "matlab.read_matlab"
+    return "images.read_image" if suffix in (".bmp", ".gif", ".pgm", ".ppm") else None

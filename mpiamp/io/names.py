@@ -1,0 +1,114 @@
+"""Finding A, y and the true x among a file's arrays. A choice that is not forced is refused."""
+
+from __future__ import annotations
+
+import math
+
+from mpiamp.errors import InputError
+from mpiamp.io.contents import Contents, leaf
+from mpiamp.io.stored import Stored
+
+MATRIX_NAMES = ("a", "phi", "x")
+MEASUREMENT_NAMES = ("y", "b")
+TRUTH_NAMES = ("x_true", "xtrue", "x", "x0")
+"""The first that fits is taken."""
+
+
+def is_vector(stored: Stored) -> bool:
+    """Whether the shape is (n,), (n, 1) or (1, n)."""
+    return len(stored.shape) <= 2 and math.prod(stored.shape) == max(stored.shape, default=1)
+
+
+def find_matrix(contents: Contents) -> Stored:
+    if contents.main is not None or len(contents.arrays) == 1:
+        return contents.only()
+    flat = [each for each in contents.arrays.values() if len(each.shape) == 2]
+    matrices = [each for each in flat if not is_vector(each) and leaf(each.name) not in MEASUREMENT_NAMES]
+    named = _called(matrices, MATRIX_NAMES) or _called(flat, ("a", "phi"))
+    if len(named) == 2:
+        # With several right-hand sides, the true X is a matrix too.
+        sides = {each.shape for each in _called(flat, MEASUREMENT_NAMES)}
+        for A, x in (named, named[::-1]):
+            if leaf(x.name) == "x" != leaf(A.name) and (_solves(A, x, sides) or _solves(x, A, sides, A)):
+                return A
+    if len(named) == 1:
+        return named[0]
+    if named:
+        raise contents.refusal(f"A could be {' or '.join(each.name for each in named)}")
+    for other in contents.others:
+        if leaf(other) in ("a", "phi"):
+            raise contents.refusal(f"{other} is no numeric array")
+    if len(matrices) == 1:
+        return matrices[0]
+    raise contents.refusal("no matrix is named A, X or Phi")
+
+
+def find_measurements(contents: Contents, A: Stored) -> Stored | None:
+    """The y that goes with A, or None if nothing in the file could be it."""
+    arrays = [each for each in contents.arrays.values() if each.label != A.label]
+    named = _beside(A, _called(arrays, MEASUREMENT_NAMES))
+    if len(named) > 1:
+        named = [each for each in named if _has_length(each, A.shape[0])] or named
+    if len(named) == 1:
+        return named[0]
+    if named:
+        raise contents.refusal(f"y could be {' or '.join(each.name for each in named)}")
+    if contents.path != A.path and len(arrays) == 1:
+        return arrays[0]
+    for other in contents.others:
+        if leaf(other) in MEASUREMENT_NAMES:
+            raise contents.refusal(f"{other or 'it'} is no numeric array")
+    fitting = [
+        each
+        for each in arrays
+        if is_vector(each) and _has_length(each, A.shape[0]) and leaf(each.name) not in TRUTH_NAMES
+    ]
+    if len(fitting) > 1:
+        raise contents.refusal("no array is named y or b, and several could be y")
+    return fitting[0] if fitting else None
+
+
+def find_truth(files: list[Contents], A: Stored, y: Stored | None, shape: tuple[int, ...]) -> Stored | None:
+    """The true x of that shape, (N,) or (N, K), if a file holds it beside A or y."""
+    taken = [each for each in (A, y) if each is not None]
+    arrays = [
+        each
+        for contents in files
+        for each in contents.arrays.values()
+        if all(each.label != other.label for other in taken)
+        and any(_group(each) == _group(other) for other in taken)
+    ]
+    for name in TRUTH_NAMES:
+        for each in _called(arrays, (name,)):
+            if each.shape == shape or (len(shape) == 1 and is_vector(each) and _has_length(each, shape[0])):
+                return each
+    return None
+
+
+def check_matrix(A: Stored) -> None:
+    if len(A.shape) != 2:
+        raise InputError(f"A must be a matrix, but {A.label} has shape {A.shape}")
+
+
+def _called(arrays: list[Stored], names: tuple[str, ...]) -> list[Stored]:
+    return [each for each in arrays if leaf(each.name) in names]
+
+
+def _group(stored: Stored) -> tuple[str, str]:
+    return stored.path, stored.name.rpartition("/")[0]
+
+
+def _beside(A: Stored, arrays: list[Stored]) -> list[Stored]:
+    """Those in A's own group or struct, if there are any."""
+    return [each for each in arrays if _group(each) == _group(A)] or arrays
+
+
+def _has_length(stored: Stored, length: int) -> bool:
+    return math.prod(stored.shape) == length if is_vector(stored) else stored.shape[0] == length
+
+
+def _solves(A: Stored, x: Stored, sides: set[tuple[int, ...]], matrix: Stored | None = None) -> bool:
+    """Whether A x has the shape of some y. With the factors swapped, `matrix` may be stored transposed."""
+    if matrix is not None and matrix.orientation_known:
+        return False
+    return A.shape[1] == x.shape[0] and (A.shape[0], x.shape[1]) in sides

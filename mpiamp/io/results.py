@@ -1,0 +1,175 @@
+"""The result file: HDF5, MATLAB, NumPy or CSV."""
+
+from __future__ import annotations
+
+import csv
+import dataclasses
+import json
+import os
+import platform
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mpiamp.arrays import Array
+from mpiamp.errors import InputError
+from mpiamp.io.atomic import writing
+from mpiamp.io.layout import (
+    HDF5_SUFFIXES,
+    STAMP,
+    check_target,
+    check_version,
+    for_rank,
+    is_per_rank,
+    replacing_together,
+    suffix_among,
+)
+from mpiamp.io.stored import reading
+from mpiamp.parallel.partition import own_range
+from mpiamp.parallel.world import World
+from mpiamp.result import Result
+
+SUFFIXES = (*HDF5_SUFFIXES, ".mat", ".npy", ".csv")
+PER_COLUMN = ("x", "support_probability", "variance")
+GROUPS = ("history", "per_rank")
+AS_JSON = ("settings", "details", "notes")
+SCALARS = tuple(
+    field.name for field in dataclasses.fields(Result) if field.name not in (*PER_COLUMN, *GROUPS, *AS_JSON)
+)
+
+
+def check_output(path: str | os.PathLike[str], inputs: Iterable[Any], world: World) -> None:
+    """Refuses a result file that could not be written, or that is one of `inputs`. Collective."""
+    check_target(os.fspath(path), SUFFIXES, inputs, world)
+
+
+def write_result(
+    path: str | os.PathLike[str], result: Result, world: World, column_names: list[str] | None = None
+) -> None:
+    """Collective. With {rank} in the path each rank writes its own entries of x, and none is gathered."""
+    path = os.fspath(path)
+    with world.together():
+        suffix = suffix_among(path, SUFFIXES)
+    per_rank = is_per_rank(path)
+    held = _arrays(result)
+    if per_rank and result.split == "rows":
+        own = own_range(len(result.x), world.rank, world.size)
+        result = _with(result, {name: each[own] for name, each in held.items()}, own.start)
+    elif not per_rank and result.split == "columns":
+        result = _with(result, {name: world.concatenate(each) for name, each in held.items()}, 0)
+    if column_names is not None:
+        column_names = column_names[result.first_column : result.first_column + len(result.x)]
+    path = for_rank(path, world.rank)
+    write = {".mat": _write_matlab, ".npy": _write_npy, ".csv": _write_csv}.get(suffix, _write_hdf5)
+    with (
+        replacing_together(path, per_rank or world.rank == 0, world) as temporary,
+        world.together(),
+        writing(path),
+    ):
+        if temporary is not None:
+            write(temporary, result, column_names)
+
+
+def read_result(path: str | os.PathLike[str]) -> Result:
+    """The result in an HDF5 result file. Not collective."""
+    from mpiamp.io.hdf5 import open_hdf5
+
+    path = os.fspath(path)
+    with reading(path):
+        with open(path, "rb") as stream:
+            if stream.read(4) != b"\x89HDF":
+                raise InputError(f"{path} is no HDF5 result file. Solve with -o NAME.h5 to get one")
+        with open_hdf5(path) as file:
+            if not check_version(file.attrs, path) or "status" not in file.attrs:
+                raise InputError(f"{path} is no result file of mpiamp")
+            found = {name: _plain(file.attrs[name]) for name in SCALARS if name in file.attrs}
+            found["shape"] = tuple(int(each) for each in found["shape"])
+            found |= {name: json.loads(file.attrs[name]) for name in AS_JSON}
+            found |= {name: file[name][()] for name in PER_COLUMN if name in file}
+            found |= {name: {key: each[()] for key, each in file[name].items()} for name in GROUPS}
+    return Result(**found)
+
+
+def _arrays(result: Result) -> dict[str, Array]:
+    return {name: each for name in PER_COLUMN if (each := getattr(result, name)) is not None}
+
+
+def _with(result: Result, arrays: dict[str, Any], first_column: int) -> Result:
+    return dataclasses.replace(result, first_column=first_column, **arrays)
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _attributes(result: Result) -> dict[str, Any]:
+    from mpiamp.io.hdf5_output import as_json
+
+    loaded = [name for name in ("mpiamp", "numpy", "scipy", "h5py", "mpi4py", "numba") if name in sys.modules]
+    versions = {"python": platform.python_version()} | {
+        name: sys.modules[name].__version__ for name in loaded
+    }
+    attributes = {name: each for name in SCALARS if (each := getattr(result, name)) is not None}
+    attributes |= {name: as_json(getattr(result, name)) for name in AS_JSON}
+    return attributes | STAMP | {"shape": np.array(result.shape), "versions": as_json(versions)}
+
+
+def _write_hdf5(path: Path, result: Result, column_names: list[str] | None) -> None:
+    from mpiamp.io.hdf5_output import editing, put_attributes, put_text
+
+    with editing(path, "w") as file:
+        file.update(_arrays(result))
+        for name in GROUPS:
+            file.create_group(name).update(getattr(result, name))
+        put_text(file, "column_names", column_names)
+        put_attributes(file, _attributes(result))
+
+
+def _write_matlab(path: Path, result: Result, column_names: list[str] | None) -> None:
+    from scipy.io import savemat
+
+    if result.x.nbytes >= 2**31:
+        raise InputError("x is too long for a .mat file, which holds 2 GB per array. Write .h5")
+    variables = _arrays(result) | {name: getattr(result, name) for name in GROUPS} | _attributes(result)
+    if column_names is not None:
+        variables["column_names"] = np.array(column_names, object)
+    with open(path, "wb") as stream:
+        savemat(stream, variables, oned_as="column", long_field_names=True)
+
+
+def _write_npy(path: Path, result: Result, column_names: list[str] | None) -> None:
+    x = np.ascontiguousarray(result.x)
+    with open(path, "wb") as stream:
+        # Not np.save, whose C stream loses the cause of a failed write.
+        np.lib.format.write_array_header_1_0(stream, np.lib.format.header_data_from_array_1_0(x))
+        stream.write(x.data)
+
+
+def _write_csv(path: Path, result: Result, column_names: list[str] | None) -> None:
+    """One row per column of A, after one for the intercept if there is one."""
+    sides = [""] if result.x.ndim == 1 else [f"_{side + 1}" for side in range(result.x.shape[1])]
+    arrays = {name: each.reshape(len(each), len(sides)) for name, each in _arrays(result).items()}
+    numbers = range(result.first_column + 1, result.first_column + len(result.x) + 1)
+    labels = [f"x{number}" for number in numbers] if column_names is None else map(_as_text, column_names)
+    plain = all(name.isascii() for name in column_names or ())
+    # Without the byte-order mark, Excel would garble accented names.
+    with open(path, "w", newline="", encoding="utf-8" if plain else "utf-8-sig") as stream:
+        writer = csv.writer(stream)
+        writer.writerow(["name", *(name + side for name in arrays for side in sides)])
+        if np.any(result.intercept) and result.first_column == 0 and len(result.x):
+            intercepts = np.broadcast_to(result.intercept, len(sides)).tolist()
+            writer.writerow(["(intercept)", *intercepts, *[""] * (len(sides) * (len(arrays) - 1))])
+        for label, *values in zip(labels, *arrays.values(), strict=True):
+            writer.writerow([label, *(value for some in values for value in some.tolist())])
+
+
+def _as_text(name: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
+    return (
+        f"'{name}"
+        if name.lstrip().startswith(("=", "+", "-", "@")) or name.startswith(("\t", "\r"))
+        else name
+    )

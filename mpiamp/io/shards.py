@@ -1,0 +1,134 @@
+"""One file per rank. The shapes tell whether the files hold rows or columns; no value of A is exchanged."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpiamp.arrays import Array
+from mpiamp.errors import InputError
+from mpiamp.io.formats import split_source
+from mpiamp.io.layout import for_rank
+from mpiamp.io.selection import Selection, read_vectors
+from mpiamp.io.stored import Loaded, describe
+from mpiamp.parallel.world import World
+from mpiamp.result import Split
+
+SAME_Y = 1e-3
+"""Copies of one y may differ this much, relative to its norm, from having been saved with few digits."""
+
+
+@dataclass(frozen=True)
+class Joined:
+    split: Split
+    shape: tuple[int, int]
+    y: Array
+    """Own rows, or whole under a column split."""
+    x: Array | None
+    """Whole, or own entries under a column split."""
+    column_names: list[str] | None
+
+
+def check_count(source: str, world: World) -> None:
+    """Leaving a shard out would solve another problem without a sign."""
+    own, surplus = (split_source(for_rank(source, rank))[0] for rank in (world.rank, world.size))
+    if not os.path.exists(own):
+        raise InputError(f"the shard {own} is missing. Shards are numbered from 0, one for each rank")
+    if os.path.exists(surplus):
+        raise InputError(f"no rank would read the shard {surplus}. Start one rank for each shard")
+
+
+def join(selection: Selection, world: World) -> Joined:
+    """Collective."""
+    with world.together():
+        selection.orient()
+        y = None if selection.y is None else read_vectors(selection.y, selection.A.shape[0])
+    shapes = world.share(selection.A.shape)
+    sketches = world.share(None if y is None else (y.shape, _sketch(y)))
+    holders = [rank for rank, sketch in enumerate(sketches) if sketch is not None]
+    with world.together():
+        if not holders:
+            raise selection.no_measurements()
+    held = [each for each in sketches if each is not None]
+    y_shape, first = held[0]
+    one_y = all(shape == y_shape and np.abs(each - first).max() <= SAME_Y * first[0] for shape, each in held)
+    heights = [shape[0] for shape in shapes]
+    if one_y and set(heights) == {y_shape[0]}:
+        return _join_columns(
+            selection, world.share(y if world.rank == holders[0] else None)[holders[0]], world
+        )
+    if one_y and y_shape[0] == sum(heights):
+        start = sum(heights[: world.rank])
+        whole = world.share(y if world.rank == holders[0] else None)[holders[0]]
+        assert whole is not None
+        y = whole[start : start + heights[world.rank]]
+    elif [shape for shape, _ in held] != [(height, *y_shape[1:]) for height in heights]:
+        with world.together():
+            raise _misfit(shapes, "y has shape " + ", ".join(describe(shape) for shape, _ in held))
+    assert y is not None
+    return _join_rows(selection, y, world)
+
+
+def _join_columns(selection: Selection, y: Array | None, world: World) -> Joined:
+    assert y is not None
+    A = selection.A
+    widths, names = zip(*world.share((A.shape[1], A.column_names)), strict=True)
+    start = sum(widths[: world.rank])
+    selection.notes.append(f"The {world.size} shards hold columns of A, since they have one y in common.")
+    x = selection.truth((A.shape[1], *y.shape[1:]))
+    if x is None and (x := selection.truth((sum(widths), *y.shape[1:]))) is not None:
+        x = x[start : start + A.shape[1]]
+    x = x if all(world.share(x is not None)) else None
+    every_name = None if None in names else [name for some in names for name in some]
+    return Joined("columns", (len(y), sum(widths)), y, x, every_name)
+
+
+def _join_rows(selection: Selection, y: Array, world: World) -> Joined:
+    _widen(selection, world)
+    A = selection.A
+    shapes = world.share(A.shape)
+    names = world.agree(A.column_names)
+    with world.together():
+        if len({shape[1] for shape in shapes}) > 1:
+            raise _misfit(shapes, "their y are not one and the same")
+        if names and A.column_names and names != A.column_names:
+            raise InputError(
+                f"the shards have different y, so they must hold rows, but {A.path} names its columns "
+                "otherwise than the first shard. Shards of columns need the same y in the same order"
+            )
+    selection.notes.append(f"The {world.size} shards hold rows of A, each with its own part of y.")
+    x = selection.truth((A.shape[1], *y.shape[1:]))
+    x = x if all(world.share(x is not None)) else None
+    y = y.astype(np.result_type(*world.share(y.dtype)), copy=False)
+    return Joined("rows", (sum(shape[0] for shape in shapes), A.shape[1]), y, x, names)
+
+
+def _widen(selection: Selection, world: World) -> None:
+    """A LIBSVM file shows neither its width nor its first index, so all shards together must tell."""
+    A, first = selection.A, selection.files[0].first_index
+    ranges = world.share((first, A.shape[1]))
+    if first is not None:
+        from scipy import sparse
+
+        lowest = min(start for start, _ in ranges if start is not None)
+        width = max(count + (lowest if start is None else start) for start, count in ranges) - lowest
+        own = A.whole().tocsr()
+        parts = own.data, own.indices + (first - lowest), own.indptr
+        selection.A = Loaded.of(A.path, A.name, sparse.csr_array(parts, shape=(A.shape[0], width)))
+
+
+def _sketch(y: Array) -> Array:
+    """The norm and three fixed projections: enough to tell whether two ranks hold the same y."""
+    flat = y.reshape(-1).astype(np.complex128)
+    squares = np.arange(len(flat), dtype=float) ** 2
+    return np.array([np.linalg.norm(flat), *(flat @ np.cos(rate * squares) for rate in (0.7, 1.3, 2.9))])
+
+
+def _misfit(shapes: list[tuple[int, ...]], about_y: str) -> InputError:
+    return InputError(
+        f"the shards of A ({', '.join(map(describe, shapes))}) fit together neither as rows nor as columns: "
+        f"{about_y}. Shards of rows need equal widths and their own parts of y; shards of columns need "
+        "equal heights and one y"
+    )

@@ -1,0 +1,162 @@
+"""A problem in the user's files, from which each rank loads its own block."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from mpiamp import memory
+from mpiamp.arrays import Array
+from mpiamp.errors import InputError
+from mpiamp.io import shards
+from mpiamp.io.layout import for_rank, is_per_rank
+from mpiamp.io.selection import Selection, floating, read_vectors
+from mpiamp.io.stored import PIECE_BYTES, Loaded, Order, Stored, check_finite, cut, describe, length
+from mpiamp.parallel.partition import own_range
+from mpiamp.parallel.world import World
+from mpiamp.result import Split
+
+
+class ProblemSource:
+    """Its public attributes are the same on every rank. Constructing one is collective."""
+
+    shape: tuple[int, int]
+    """(m, N) of the whole A."""
+    forced_split: Split | None = None
+    """Set by shards."""
+    column_names: list[str] | None
+
+    def __init__(self, selection: Selection, sharded: bool, world: World, needs_y: bool) -> None:
+        self._selection = selection
+        self._world = world
+        self._y: Array | None = None
+        self._x: Array | None = None
+        if sharded:
+            joined = shards.join(selection, world)
+            self.shape, self.forced_split, self.column_names = joined.shape, joined.split, joined.column_names
+            self._y, self._x = joined.y, joined.x
+        else:
+            with world.together():
+                self._take_whole(needs_y)
+        with world.together():
+            if 0 in self.shape:
+                raise InputError(f"A is empty: {selection.A.label} has shape {describe(self.shape)}")
+            A = selection.A
+            facts = (
+                self._own_dtype(A, sharded),
+                A.sparse,
+                A.entries,
+                [each.path for each in selection.files],
+            )
+        dtypes, kinds, entries, paths = zip(*world.share(facts), strict=True)
+        self.dtype: np.dtype[Any] = np.result_type(*dtypes)
+        """As A will be held."""
+        self.sparse: bool = any(kinds)
+        own_bytes = A.nbytes(self.dtype)
+        self.nbytes: int = sum(world.share(own_bytes)) if sharded else own_bytes
+        """Of the whole A in memory."""
+        self.natural_split: Split = self.forced_split or ("columns" if A.column_major else "rows")
+        """The split whose blocks are contiguous in the file."""
+        self.paths: list[str] = list(dict.fromkeys(path for some in paths for path in some))
+        self.notes: list[str] = world.agree(selection.notes)
+
+    def _take_whole(self, needs_y: bool) -> None:
+        selection = self._selection
+        selection.orient()
+        A, y = selection.A, selection.y
+        self.shape, self.column_names = (A.shape[0], A.shape[1]), A.column_names
+        if y is None:
+            if needs_y:
+                raise selection.no_measurements()
+            return
+        if self.shape[0] not in (y.shape or (1,)):
+            raise selection.misfit(y, self.shape)
+        self._y = read_vectors(y, self.shape[0])
+        if len(self._y) != self.shape[0]:
+            raise selection.misfit(y, self.shape)
+        selection.notes.append(
+            f"A is {A.label} ({describe(A.shape)}) and y is {y.label} ({describe(y.shape)})."
+        )
+        self._x = selection.truth((self.shape[1], *self._y.shape[1:]))
+
+    def _own_dtype(self, A: Stored, sharded: bool) -> np.dtype[Any]:
+        """Integers are held as int8 if all of them fit. Each rank looks at its share of the file."""
+        if A.sparse or A.dtype.kind not in "biu":
+            return floating(A.dtype)
+        if A.dtype.kind == "b" or A.dtype == np.int8:
+            return np.dtype(np.int8)
+        if not sharded:
+            memory.require(
+                A.entries // self._world.size, f"a rank's block of {A.label} ({describe(A.shape)})"
+            )
+        by_lines = A.transposed() if A.column_major else A
+        count, width = by_lines.shape
+        lines = slice(0, count) if sharded else own_range(count, self._world.rank, self._world.size)
+        for band in cut(lines, max(1, 4 * PIECE_BYTES // max(1, width * A.dtype.itemsize))):
+            values = by_lines.block(band, slice(0, width), A.dtype, "C")
+            if values.max(initial=0) > 127 or values.min(initial=0) < -128:
+                return np.dtype(np.float64)
+        return np.dtype(np.int8)
+
+    def load(self, split: Split) -> tuple[Any, Array, Array | None]:
+        """This rank's block, y and the true x if there is one. Collective. It closes the files.
+
+        By rows: a C-ordered or CSR block, those rows of y, and the whole x. By columns: an F-ordered or CSC
+        block, the whole y, and those entries of x.
+        """
+        assert self._y is not None
+        with self._world.together(), self._selection:
+            if self.forced_split not in (None, split):
+                raise InputError(f"the shards hold {self.forced_split} of A, and cannot be split by {split}")
+            A, y, x = self._selection.A, self._y, self._x
+            rows, columns = self._place(split)
+            if self.forced_split is None:
+                y, x = y[rows], None if x is None else x[columns]
+            share = length(rows) * length(columns) / max(1, A.shape[0] * A.shape[1])
+            what = f"a rank's block of {A.label} ({describe(A.shape)})"
+            memory.require(int(share * A.nbytes(self.dtype)), what)
+            block = self._read(rows, columns, "C" if split == "rows" else "F")
+            # A large dense block is left to the solver, which finds NaN in its first pass at no cost.
+            if self.sparse or isinstance(A, Loaded) or block.nbytes <= PIECE_BYTES:
+                check_finite(block, A.label, (rows.start, columns.start))
+        # A format that is read whole would otherwise stay in memory beside the block.
+        del self._selection
+        return block, y, x
+
+    def _place(self, split: Split) -> tuple[slice, slice]:
+        """This rank's block within its file."""
+        rows, columns = (slice(0, each) for each in self._selection.A.shape)
+        if self.forced_split is not None:
+            return rows, columns
+        own = own_range(self.shape[split == "columns"], self._world.rank, self._world.size)
+        return (own, columns) if split == "rows" else (rows, own)
+
+    def _read(self, rows: slice, columns: slice, order: Order) -> Any:
+        A = self._selection.A
+        block = A.block(rows, columns, self.dtype, order)
+        if self.sparse and not A.sparse:
+            from scipy import sparse
+
+            return (sparse.csr_array if order == "C" else sparse.csc_array)(block)
+        return block
+
+
+def open_problem(
+    a_source: str, y_source: str | None, target: str | None, world: World, needs_y: bool = True
+) -> ProblemSource:
+    """Finds A, y and the true x. Collective, and cheap for formats that can be read by block."""
+    sharded = is_per_rank(a_source)
+    with world.together():
+        if sharded:
+            shards.check_count(a_source, world)
+        elif y_source is not None and is_per_rank(y_source):
+            raise InputError(f"y is in shards ({y_source}), so A must be in shards too")
+        selection = Selection(
+            for_rank(a_source, world.rank), y_source and for_rank(y_source, world.rank), target
+        )
+    try:
+        return ProblemSource(selection, sharded, world, needs_y)
+    except BaseException:
+        selection.close()
+        raise

@@ -1,0 +1,201 @@
+"""An array in a file, whose values are read only when they are asked for."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, Literal
+
+import numpy as np
+
+from mpiamp import memory
+from mpiamp.arrays import Array
+from mpiamp.errors import InputError, MpiampError
+
+Order = Literal["C", "F"]
+
+PIECE_BYTES = 8 << 20
+"""About the most that a reader holds beside the block that it fills."""
+
+
+@contextmanager
+def reading(label: str) -> Iterator[None]:
+    """Reports a library's failure as bad input. On a damaged file they raise every kind of exception."""
+    try:
+        yield
+    except MpiampError:
+        raise
+    except MemoryError as error:
+        raise InputError(f"cannot read {label}: it does not fit in memory") from error
+    except Exception as error:
+        if isinstance(error, OSError) and error.filename is not None:
+            raise InputError(f"cannot read {label}: {error.strerror}") from error
+        raise InputError(f"cannot read {label}, which may be truncated or damaged: {error}") from error
+
+
+class Stored:
+    """A subclass reads in the order of the file. This class turns that into the array that the user knows.
+
+    A line is a row of the array as it lies in the file: a column of the user's, if `column_major`.
+    """
+
+    sparse = False
+    orientation_known = True
+    """False where the file does not tell whether its writer stored rows or columns."""
+    column_names: list[str] | None = None
+    row_names: list[str] | None = None
+
+    def __init__(self, path: str, name: str, stored_shape: tuple[int, ...], column_major: bool) -> None:
+        self.path = path
+        self.name = name
+        self.stored_shape = tuple(map(int, stored_shape))
+        self.column_major = column_major
+
+    @property
+    def label(self) -> str:
+        return f"{self.path}:{self.name}" if self.name else self.path
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.stored_shape[::-1] if self.column_major else self.stored_shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """In this machine's byte order."""
+        raise NotImplementedError
+
+    @property
+    def entries(self) -> int:
+        """How many values are stored."""
+        return math.prod(self.shape)
+
+    def nbytes(self, dtype: np.dtype[Any]) -> int:
+        """The memory that the whole array takes as `dtype`."""
+        if not self.sparse:
+            return self.entries * dtype.itemsize
+        index_bytes = 4 if max(self.entries, *self.shape) < 2**31 else 8
+        return self.entries * (dtype.itemsize + index_bytes) + index_bytes * max(self.shape)
+
+    def transposed(self) -> Stored:
+        other = copy.copy(self)
+        other.column_major = not self.column_major
+        other.orientation_known = True
+        other.column_names, other.row_names = self.row_names, self.column_names
+        return other
+
+    def whole(self) -> Any:
+        """The array, of any number of dimensions."""
+        with reading(self.label):
+            memory.require(self.nbytes(self.dtype), f"{self.label} ({describe(self.shape)})")
+            array = self._whole()
+        return array.T if self.column_major else array
+
+    def block(self, rows: slice, columns: slice, dtype: np.dtype[Any], order: Order) -> Any:
+        """Part of a matrix. If it is sparse, order "C" gives CSR and "F" gives CSC."""
+        lines, span = (columns, rows) if self.column_major else (rows, columns)
+        along = (order == "F") == self.column_major
+        with reading(self.label):
+            part = self._block(lines, span, dtype, "C" if along else "F")
+        return part.T if self.column_major else part
+
+    def _whole(self) -> Any:
+        lines, span = (slice(0, length) for length in self.stored_shape)
+        return self._block(lines, span, self.dtype, "C")
+
+    def _block(self, lines: slice, span: slice, dtype: np.dtype[Any], order: Order) -> Any:
+        raise NotImplementedError
+
+
+class Loaded(Stored):
+    """An array of a format that can only be read whole. `load` is called at most once."""
+
+    def __init__(
+        self, path: str, name: str, shape: tuple[int, ...], load: Callable[[], Any], sparse: bool = False
+    ) -> None:
+        super().__init__(path, name, shape, column_major=False)
+        self.sparse = sparse
+        self._load = cache(load)
+
+    @classmethod
+    def of(cls, path: str, name: str, array: Any) -> Loaded:
+        return cls(path, name, array.shape, lambda: array, sparse=not isinstance(array, np.ndarray))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self._whole().dtype).newbyteorder("=")
+
+    @property
+    def entries(self) -> int:
+        return int(self._whole().size)
+
+    def _whole(self) -> Any:
+        with reading(self.label):
+            array = self._load()
+        return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+    def _block(self, lines: slice, span: slice, dtype: np.dtype[Any], order: Order) -> Any:
+        whole = self._whole()
+        part = whole if (length(lines), length(span)) == whole.shape else whole[lines, span]
+        if self.sparse:
+            return part.asformat("csr" if order == "C" else "csc").astype(dtype, copy=False)
+        # A view would keep the other ranks' share alive.
+        return part.astype(dtype, order=order, copy=part is not whole)
+
+
+def length(part: slice) -> int:
+    return int(part.stop - part.start)
+
+
+def cut(part: slice, step: int) -> Iterator[slice]:
+    """Pieces of `part` that end at multiples of `step`."""
+    start = part.start
+    while start < part.stop:
+        stop = min((start // step + 1) * step, part.stop)
+        yield slice(start, stop)
+        start = stop
+
+
+def within(piece: slice, part: slice) -> slice:
+    """The place of `piece`, counted from the start of `part`."""
+    return slice(piece.start - part.start, piece.stop - part.start)
+
+
+def describe(shape: tuple[int, ...]) -> str:
+    return " x ".join(f"{each:,}" for each in shape) or "scalar"
+
+
+def check_finite(array: Any, label: str, origin: tuple[int, int] = (0, 0)) -> None:
+    """Refuses NaN and Inf. `origin` is the place of a block's first entry in the whole matrix."""
+    dense = isinstance(array, np.ndarray)
+    values: Array = array if dense else array.data
+    with np.errstate(all="ignore"):
+        if values.dtype.kind not in "fc" or np.isfinite(values.sum()):
+            return
+    finite = np.isfinite(values)
+    if finite.all():
+        return
+    if dense:
+        place = np.unravel_index(np.argmin(finite), values.shape)
+        value = values[place]
+    else:
+        entries = array.tocoo()
+        first = np.argmin(np.isfinite(entries.data))
+        place, value = (entries.row[first], entries.col[first]), entries.data[first]
+    if len(place) == 2:
+        where = f"row {place[0] + origin[0]}, column {place[1] + origin[1]}"
+    else:
+        where = "entry " + (", ".join(map(str, place)) or "0")
+    raise InputError(f"{label} has {'NaN' if np.isnan(value) else 'Inf'} at {where} (counted from 0)")
+
+
+def checked_sparse(matrix: Any) -> Any:
+    """CSR or CSC with valid, sorted, distinct indices. SciPy trusts them, and would read out of bounds."""
+    if matrix.format in ("csr", "csc", "bsr"):
+        matrix.check_format(full_check=True)
+    if matrix.format not in ("csr", "csc"):
+        matrix = matrix.tocsr()
+    matrix.sum_duplicates()
+    return matrix

@@ -1,0 +1,61 @@
+"""Dense blocks read piece by piece, so that a rank never holds much more than its own block."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from mpiamp.arrays import Array
+from mpiamp.io.stored import PIECE_BYTES, Order, Stored, cut, length, within
+
+TILE_LINES = 256
+"""Transposing keeps one cache line per line of the tile in use, and this many fit in the first cache."""
+
+
+class Tiled(Stored):
+    """A subclass fills one tile at a time."""
+
+    stored_dtype: np.dtype[Any]
+    """That of the arrays that `_fill` is given."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.stored_dtype.newbyteorder("=")
+
+    def _fill(self, target: Array, place: tuple[slice, slice], lines: slice, span: slice) -> None:
+        """Reads those lines' span into `target[place]`. The target is C-ordered."""
+        raise NotImplementedError
+
+    def _tile(self, span: slice, direct: bool) -> tuple[int, int]:
+        """The height and width of the grid that tiles follow. Direct tiles need no buffer."""
+        entries = PIECE_BYTES // self.stored_dtype.itemsize
+        if direct or length(span) * TILE_LINES <= entries:
+            return max(1, entries // length(span)), self.stored_shape[1]
+        return TILE_LINES, entries // TILE_LINES
+
+    def _block(self, lines: slice, span: slice, dtype: np.dtype[Any], order: Order) -> Array:
+        block = np.empty((length(lines), length(span)), dtype, order)
+        if block.size == 0:
+            return block
+        direct = block.flags.c_contiguous and dtype == self.stored_dtype
+        height, width = self._tile(span, direct)
+        if not direct:
+            room = min(height, length(lines)), self._padded(min(width, length(span)))
+            buffer = np.empty(room, self.stored_dtype)
+        for band in cut(lines, height):
+            for piece in cut(span, width):
+                place = within(band, lines), within(piece, span)
+                if direct:
+                    self._fill(block, place, band, piece)
+                    continue
+                used = slice(0, length(band)), slice(0, length(piece))
+                self._fill(buffer, used, band, piece)
+                for strip in cut(used[0], TILE_LINES):
+                    block[place][strip] = buffer[used][strip]
+        return block
+
+    def _padded(self, width: int) -> int:
+        """Lines that lie a multiple of 1 KiB apart evict each other from the cache while being transposed."""
+        itemsize = self.stored_dtype.itemsize
+        return width + (64 // itemsize if width * itemsize % 1024 == 0 else 0)
