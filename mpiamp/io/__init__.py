@@ -23,5 +23,7 @@ def read(path: str | os.PathLike[str], name: str | None = None) -> Any:
     with open_file(file) as contents:
         stored = contents.only() if name is None else contents.named(name)
         array = stored.whole()
+    if contents.is_table and array.shape[1:] == (1,):
+        array = array[:, 0]
     check_finite(array, stored.label)
     return array

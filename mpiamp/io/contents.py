@@ -14,6 +14,8 @@ from mpiamp.io.stored import Stored, describe
 T = TypeVar("T")
 
 MOST_LISTED = 20
+MOST_CELLS = 1000
+"""A larger cell array holds records or text, and listing it would take long."""
 
 
 class Contents(ExitStack):

@@ -10,7 +10,7 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
-from mpiamp.io.contents import Contents
+from mpiamp.io.contents import MOST_CELLS, Contents
 from mpiamp.io.layout import check_version
 from mpiamp.io.stored import PIECE_BYTES, Loaded, Order, Stored, checked_sparse, cut, length
 from mpiamp.io.tiled import Tiled
@@ -19,8 +19,6 @@ COLUMN_MAJOR_MARKS = ("MATLAB_class", "rhdf5-NA.OK")
 COLUMN_MAJOR_HEADERS = (b"MATLAB", b"Julia data file", b"HDF5-based Julia")
 COMPLEX_FIELDS = {("real", "imag"), ("re", "im"), ("r", "i"), ("re_", "im_"), ("real", "imaginary")}
 MATLAB_NUMBERS = {"double", "single", "logical"} | {f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)}
-MOST_CELLS = 1000
-"""A larger cell array holds records or text, and listing it would take long."""
 
 MOST_CHUNKS = 512
 """HDF5 keeps some kilobytes for each chunk that one read touches."""
@@ -115,7 +113,7 @@ class Compressed(Stored):
         width = self.stored_shape[1]
         index_type = np.int32 if max(width, self.entries) < 2**31 else np.int64
         values, indices = [np.empty(0, dtype)], [np.empty(0, index_type)]
-        own_starts = np.zeros(len(starts), index_type)
+        own_starts: Array = np.zeros(len(starts), index_type)
         number_type, memory_type = _types(self._values.dtype)
         for piece in cut(slice(int(starts[0]), int(starts[-1])), PIECE_BYTES // 8):
             found = self._indices[piece]

@@ -6,8 +6,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -23,135 +22,176 @@ SUFFIXES = (*HDF5_SUFFIXES, ".npz")
 CHUNK_SIDE = 256
 """Square chunks let a block of rows and a block of columns both be read in long runs."""
 
-Panels = Iterable[tuple[int, Any]]
-Vectors = Callable[[], tuple[Array | None, Array | None]]
+Vectors = tuple[Array | None, Array | None]
+"""The whole y and the true x."""
 
 
-def check_problem_output(path: str, inputs: Iterable[Any], world: World) -> None:
+def check_problem_output(path: str | os.PathLike[str], inputs: Iterable[Any], world: World) -> None:
     """Refuses a problem file that could not be written, or that is one of `inputs`. Collective."""
     with world.together():
-        if is_per_rank(path):
+        if is_per_rank(os.fspath(path)):
             raise InputError(f"cannot write {path}: a problem is written as one file, without {{rank}}")
-    check_target(path, SUFFIXES, inputs, world)
+    check_target(os.fspath(path), SUFFIXES, inputs, world)
 
 
 def write_problem(
     path: str | os.PathLike[str],
     shape: tuple[int, int],
     dtype: Any,
-    panels: Panels,
-    vectors: Vectors,
+    panels: Iterable[tuple[int, Array]],
+    vectors: Callable[[], Vectors],
     world: World,
     attributes: Mapping[str, Any],
-    column_names: list[str] | None = None,
 ) -> None:
     """Writes a dense problem as HDF5, in bounded memory, or as .npz. Collective.
 
     `panels` gives (first row, C-ordered rows) for this rank's own rows, and must not communicate.
-    `vectors` is collective, is called after the last panel, and gives the whole y and the true x or None.
+    `vectors` is collective, and is called after the last panel.
     """
     path = os.fspath(path)
     check_problem_output(path, (), world)
-    dtype = np.dtype(dtype)
+    if path.lower().endswith(".npz"):
+        _write_npz(path, shape, np.dtype(dtype), panels, vectors, world, attributes)
+    else:
+        tiles = ((first_row, 0, panel) for first_row, panel in panels)
+        write_tiles(path, shape, np.dtype(dtype), tiles, vectors, world, attributes)
+
+
+def write_tiles(
+    path: str,
+    shape: tuple[int, int],
+    dtype: np.dtype[Any],
+    tiles: Iterable[tuple[int, int, Array]],
+    vectors: Callable[[], Vectors],
+    world: World,
+    attributes: Mapping[str, Any],
+    column_names: list[str] | None = None,
+) -> None:
+    """As `write_problem`, for HDF5, from (first row, first column, values). Collective.
+
+    Serial HDF5 allows one writer, so rank 0 lays the chunks out, and all ranks fill them with plain writes.
+    """
+    from mpiamp.io.hdf5_output import editing
+
     with replacing_together(path, world.rank == 0, world) as own:
         with world.together(), writing(path):
             needed = shape[0] * shape[1] * dtype.itemsize
             if own is not None and needed > (free := shutil.disk_usage(own).free):
-                raise InputError(
-                    f"cannot write {path}: it needs {needed:,} bytes, and the disk has {free:,} free"
-                )
-        write = _write_npz if path.lower().endswith(".npz") else _write_hdf5
-        write(path, own, shape, dtype, panels, vectors, world, {**attributes, **STAMP}, column_names)
+                raise InputError(f"cannot write {path}: it needs {needed:,} bytes, and {free:,} are free")
+        chunks = _Chunks(shape, dtype)
+        with world.together(), writing(path):
+            if own is not None:
+                with editing(own, "w") as file:
+                    chunks.lay_out(file)
+        chunks.offsets, temporary = world.broadcast(chunks.offsets), world.agree(own)
+        assert temporary is not None
+        with world.together(), writing(path), open(temporary, "rb+") as stream:
+            for first_row, first_column, tile in tiles:
+                chunks.fill(stream, first_row, first_column, tile)
+            stream.flush()
+            os.fsync(stream.fileno())
+        y_and_x = vectors()
+        with world.together(), writing(path):
+            if own is not None:
+                with editing(own, "r+") as file:
+                    _put_rest(file, y_and_x, column_names, attributes)
 
 
-def _write_hdf5(
-    path: str,
-    own: Path | None,
-    shape: tuple[int, int],
-    dtype: np.dtype[Any],
-    panels: Panels,
-    vectors: Vectors,
-    world: World,
-    attributes: dict[str, Any],
-    column_names: list[str] | None,
+def write_sparse_problem(
+    path: str, A: Any, vectors: Vectors, world: World, column_names: list[str] | None
 ) -> None:
-    """Serial HDF5 allows one writer, so rank 0 lays the chunks out and all fill them with plain writes."""
-    from mpiamp.io.hdf5_output import editing, put_attributes, put_text
+    """Writes rank 0's CSR or CSC matrix in the HDF5 layout of AnnData. Collective."""
+    from mpiamp.io.hdf5_output import editing
 
-    chunk = _chunk_shape(shape)
-    offsets = np.zeros((-(-shape[0] // chunk[0]), -(-shape[1] // chunk[1])), np.int64)
-    with world.together(), writing(path):
+    with replacing_together(path, world.rank == 0, world) as own, world.together(), writing(path):
         if own is not None:
             with editing(own, "w") as file:
-                _lay_out(file, shape, dtype, chunk, offsets)
-    offsets, temporary = world.broadcast(offsets), world.agree(own)
-    assert temporary is not None
-    with world.together(), writing(path), open(temporary, "rb+") as stream:
-        for first_row, panel in panels:
-            _fill_chunks(stream, offsets, chunk, first_row, np.asarray(panel, dtype))
-        stream.flush()
-        os.fsync(stream.fileno())
-    y, x = vectors()
-    with world.together(), writing(path):
-        if own is not None:
-            with editing(own, "r+") as file:
-                file.update({name: each for name, each in (("y", y), ("x", x)) if each is not None})
-                put_text(file, "column_names", column_names)
-                put_attributes(file, attributes)
+                group = file.create_group("A")
+                group.update(data=A.data, indices=A.indices, indptr=A.indptr)
+                group.attrs.update({"encoding-type": f"{A.format}_matrix", "encoding-version": "0.1.0"})
+                group.attrs["shape"] = A.shape
+                _put_rest(file, vectors, column_names, {})
 
 
-def _chunk_shape(shape: tuple[int, int]) -> tuple[int, int]:
+def chunk_shape(shape: tuple[int, int]) -> tuple[int, int]:
     """About CHUNK_SIDE squared entries, evened out so that the last chunks are nearly full."""
     rows, columns = shape
     height = min(rows, max(CHUNK_SIDE, CHUNK_SIDE**2 // columns))
     width = min(columns, CHUNK_SIDE**2 // height)
-    return -(-rows // -(-rows // height)), -(-columns // -(-columns // width))
+    return _parts(rows, _parts(rows, height)), _parts(columns, _parts(columns, width))
 
 
-def _lay_out(
-    file: Any, shape: tuple[int, int], dtype: np.dtype[Any], chunk: tuple[int, int], offsets: Array
+def _parts(total: int, each: int) -> int:
+    return -(-total // each)
+
+
+class _Chunks:
+    """The chunks of A, and the byte at which each lies in the file."""
+
+    def __init__(self, shape: tuple[int, int], dtype: np.dtype[Any]) -> None:
+        self.shape, self.dtype = shape, dtype
+        self.height, self.width = chunk_shape(shape)
+        self.offsets: Array = np.zeros(
+            (_parts(shape[0], self.height), _parts(shape[1], self.width)), np.int64
+        )
+
+    def lay_out(self, file: Any) -> None:
+        """Creates A with every chunk allocated and none written."""
+        from h5py import h5d, h5p, h5s, h5t
+
+        options = h5p.create(h5p.DATASET_CREATE)
+        options.set_chunk((self.height, self.width))
+        options.set_alloc_time(h5d.ALLOC_TIME_EARLY)
+        options.set_fill_time(h5d.FILL_TIME_NEVER)
+        options.set_obj_track_times(False)
+        space, kind = h5s.create_simple(self.shape), h5t.py_create(self.dtype, logical=True)
+        h5d.create(file.id, b"A", kind, space, options).chunk_iter(self._note)
+
+    def _note(self, chunk: Any) -> None:
+        row, column = chunk.chunk_offset
+        self.offsets[row // self.height, column // self.width] = chunk.byte_offset
+
+    def fill(self, stream: IO[bytes], first_row: int, first_column: int, tile: Array) -> None:
+        rows = slice(first_row, first_row + tile.shape[0])
+        columns = slice(first_column, first_column + tile.shape[1])
+        for band in cut(rows, self.height):
+            for span in cut(columns, self.width):
+                self._fill_one(stream, band, span, tile[within(band, rows), within(span, columns)])
+
+    def _fill_one(self, stream: IO[bytes], band: slice, span: slice, values: Array) -> None:
+        (down, row), (across, column) = divmod(band.start, self.height), divmod(span.start, self.width)
+        start = int(self.offsets[down, across]) + (row * self.width + column) * self.dtype.itemsize
+        if column == 0 and span.stop == self.shape[1]:
+            values = np.pad(values, ((0, 0), (0, self.width - length(span))))
+        values = np.ascontiguousarray(values, self.dtype)
+        # Where a chunk's rows are shared with another tile, each row is a write of its own.
+        for number, run in enumerate([values] if values.shape[1] == self.width else values):
+            stream.seek(start + number * self.width * self.dtype.itemsize)
+            stream.write(run.data)
+
+
+def _named(vectors: Vectors) -> dict[str, Any]:
+    return {name: each for name, each in zip("yx", vectors, strict=True) if each is not None}
+
+
+def _put_rest(
+    file: Any, vectors: Vectors, column_names: list[str] | None, attributes: Mapping[str, Any]
 ) -> None:
-    """Creates A with every chunk allocated and none written, and notes where each lies."""
-    from h5py import h5d, h5p, h5s, h5t
+    from mpiamp.io.hdf5_output import put_attributes, put_text
 
-    options = h5p.create(h5p.DATASET_CREATE)
-    options.set_chunk(chunk)
-    options.set_alloc_time(h5d.ALLOC_TIME_EARLY)
-    options.set_fill_time(h5d.FILL_TIME_NEVER)
-    options.set_obj_track_times(False)
-    dataset = h5d.create(file.id, b"A", h5t.py_create(dtype, logical=True), h5s.create_simple(shape), options)
-
-    def note(found: Any) -> None:
-        offsets[found.chunk_offset[0] // chunk[0], found.chunk_offset[1] // chunk[1]] = found.byte_offset
-
-    dataset.chunk_iter(note)
-
-
-def _fill_chunks(stream: Any, offsets: Array, chunk: tuple[int, int], first_row: int, panel: Array) -> None:
-    height, width = chunk
-    rows = slice(first_row, first_row + len(panel))
-    for band in cut(rows, height):
-        skipped = band.start % height * width * panel.itemsize
-        tile = np.empty((length(band), width), panel.dtype)
-        for offset, span in zip(
-            offsets[band.start // height], cut(slice(0, panel.shape[1]), width), strict=True
-        ):
-            tile[:, : length(span)] = panel[within(band, rows), span]
-            tile[:, length(span) :] = 0
-            stream.seek(offset + skipped)
-            stream.write(tile.data)
+    file.update(_named(vectors))
+    put_text(file, "column_names", column_names)
+    put_attributes(file, {**attributes, **STAMP})
 
 
 def _write_npz(
     path: str,
-    own: Path | None,
     shape: tuple[int, int],
     dtype: np.dtype[Any],
-    panels: Panels,
-    vectors: Vectors,
+    panels: Iterable[tuple[int, Array]],
+    vectors: Callable[[], Vectors],
     world: World,
-    attributes: dict[str, Any],
-    column_names: list[str] | None,
+    attributes: Mapping[str, Any],
 ) -> None:
     with world.together():
         what = f"writing A ({describe(shape)}) as .npz, which unlike .h5 holds it whole on every rank,"
@@ -159,13 +199,10 @@ def _write_npz(
         A = np.zeros(shape, dtype)
         for first_row, panel in panels:
             A[first_row : first_row + len(panel)] = panel
-    A = world.sum_at_root(A)
-    y, x = vectors()
-    with world.together(), writing(path):
+    arrays = {"A": world.sum_at_root(A), **_named(vectors())}
+    # As text, so that the numeric arrays are the problem's alone.
+    arrays["attributes"] = json.dumps({**attributes, **STAMP}, default=str)
+    with replacing_together(path, world.rank == 0, world) as own, world.together(), writing(path):
         if own is not None:
-            found = {"A": A, "y": y, "x": x, "column_names": column_names}
-            arrays: dict[str, Any] = {name: each for name, each in found.items() if each is not None}
-            # As text, so that the numeric arrays are the problem's alone.
-            arrays["attributes"] = json.dumps(attributes, default=str)
             with open(own, "wb") as stream:
                 np.savez(stream, **arrays)

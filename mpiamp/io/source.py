@@ -12,14 +12,14 @@ from mpiamp.errors import InputError
 from mpiamp.io import shards
 from mpiamp.io.layout import for_rank, is_per_rank
 from mpiamp.io.selection import Selection, floating, read_vectors
-from mpiamp.io.stored import PIECE_BYTES, Loaded, Order, Stored, check_finite, cut, describe, length
+from mpiamp.io.stored import PIECE_BYTES, Loaded, Stored, check_finite, cut, describe, length
 from mpiamp.parallel.partition import own_range
 from mpiamp.parallel.world import World
 from mpiamp.result import Split
 
 
 class ProblemSource:
-    """Its public attributes are the same on every rank. Constructing one is collective."""
+    """Constructing one is collective."""
 
     shape: tuple[int, int]
     """(m, N) of the whole A."""
@@ -28,14 +28,15 @@ class ProblemSource:
     column_names: list[str] | None
 
     def __init__(self, selection: Selection, sharded: bool, world: World, needs_y: bool) -> None:
-        self._selection = selection
+        self.selection = selection
         self._world = world
-        self._y: Array | None = None
-        self._x: Array | None = None
+        self.y: Array | None = None
+        self.x: Array | None = None
+        """y and the true x are whole, but for the one that shards split."""
         if sharded:
             joined = shards.join(selection, world)
             self.shape, self.forced_split, self.column_names = joined.shape, joined.split, joined.column_names
-            self._y, self._x = joined.y, joined.x
+            self.y, self.x = joined.y, joined.x
         else:
             with world.together():
                 self._take_whole(needs_y)
@@ -43,13 +44,8 @@ class ProblemSource:
             if 0 in self.shape:
                 raise InputError(f"A is empty: {selection.A.label} has shape {describe(self.shape)}")
             A = selection.A
-            facts = (
-                self._own_dtype(A, sharded),
-                A.sparse,
-                A.entries,
-                [each.path for each in selection.files],
-            )
-        dtypes, kinds, entries, paths = zip(*world.share(facts), strict=True)
+            facts = self._own_dtype(A, sharded), A.sparse, [each.path for each in selection.files]
+        dtypes, kinds, paths = zip(*world.share(facts), strict=True)
         self.dtype: np.dtype[Any] = np.result_type(*dtypes)
         """As A will be held."""
         self.sparse: bool = any(kinds)
@@ -62,7 +58,7 @@ class ProblemSource:
         self.notes: list[str] = world.agree(selection.notes)
 
     def _take_whole(self, needs_y: bool) -> None:
-        selection = self._selection
+        selection = self.selection
         selection.orient()
         A, y = selection.A, selection.y
         self.shape, self.column_names = (A.shape[0], A.shape[1]), A.column_names
@@ -72,13 +68,13 @@ class ProblemSource:
             return
         if self.shape[0] not in (y.shape or (1,)):
             raise selection.misfit(y, self.shape)
-        self._y = read_vectors(y, self.shape[0])
-        if len(self._y) != self.shape[0]:
+        self.y = read_vectors(y, self.shape[0])
+        if len(self.y) != self.shape[0]:
             raise selection.misfit(y, self.shape)
         selection.notes.append(
             f"A is {A.label} ({describe(A.shape)}) and y is {y.label} ({describe(y.shape)})."
         )
-        self._x = selection.truth((self.shape[1], *self._y.shape[1:]))
+        self.x = selection.truth((self.shape[1], *self.y.shape[1:]))
 
     def _own_dtype(self, A: Stored, sharded: bool) -> np.dtype[Any]:
         """Integers are held as int8 if all of them fit. Each rank looks at its share of the file."""
@@ -105,40 +101,41 @@ class ProblemSource:
         By rows: a C-ordered or CSR block, those rows of y, and the whole x. By columns: an F-ordered or CSC
         block, the whole y, and those entries of x.
         """
-        assert self._y is not None
-        with self._world.together(), self._selection:
+        assert self.y is not None
+        with self._world.together(), self.selection:
             if self.forced_split not in (None, split):
                 raise InputError(f"the shards hold {self.forced_split} of A, and cannot be split by {split}")
-            A, y, x = self._selection.A, self._y, self._x
-            rows, columns = self._place(split)
+            A, y, x = self.selection.A, self.y, self.x
+            rows, columns = self.place(split)
             if self.forced_split is None:
                 y, x = y[rows], None if x is None else x[columns]
             share = length(rows) * length(columns) / max(1, A.shape[0] * A.shape[1])
             what = f"a rank's block of {A.label} ({describe(A.shape)})"
             memory.require(int(share * A.nbytes(self.dtype)), what)
-            block = self._read(rows, columns, "C" if split == "rows" else "F")
-            # A large dense block is left to the solver, which finds NaN in its first pass at no cost.
-            if self.sparse or isinstance(A, Loaded) or block.nbytes <= PIECE_BYTES:
-                check_finite(block, A.label, (rows.start, columns.start))
+            block = self.read_block(rows, columns, split)
         # A format that is read whole would otherwise stay in memory beside the block.
-        del self._selection
+        del self.selection
         return block, y, x
 
-    def _place(self, split: Split) -> tuple[slice, slice]:
+    def place(self, split: Split) -> tuple[slice, slice]:
         """This rank's block within its file."""
-        rows, columns = (slice(0, each) for each in self._selection.A.shape)
+        rows, columns = (slice(0, each) for each in self.selection.A.shape)
         if self.forced_split is not None:
             return rows, columns
         own = own_range(self.shape[split == "columns"], self._world.rank, self._world.size)
         return (own, columns) if split == "rows" else (rows, own)
 
-    def _read(self, rows: slice, columns: slice, order: Order) -> Any:
-        A = self._selection.A
-        block = A.block(rows, columns, self.dtype, order)
+    def read_block(self, rows: slice, columns: slice, split: Split) -> Any:
+        """Part of this rank's file, in the storage order that suits `split`. Not collective."""
+        A = self.selection.A
+        block = A.block(rows, columns, self.dtype, "C" if split == "rows" else "F")
+        # A large dense block is left to the solver, which finds NaN in its first pass at no cost.
+        if self.sparse or isinstance(A, Loaded) or block.nbytes <= PIECE_BYTES:
+            check_finite(block, A.label, (rows.start, columns.start))
         if self.sparse and not A.sparse:
             from scipy import sparse
 
-            return (sparse.csr_array if order == "C" else sparse.csc_array)(block)
+            return (sparse.csr_array if split == "rows" else sparse.csc_array)(block)
         return block
 
 

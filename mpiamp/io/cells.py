@@ -1,0 +1,63 @@
+"""What the cells of a table mean, in the ways that spreadsheets, R, MATLAB and NumPy write numbers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Literal
+
+Mark = Literal[".", ","]
+
+MISSING = {"", "na", "n/a", "#n/a", "<na>", "null", "none", "?", "."}
+TRUTH = {"true": 1.0, "false": 0.0}
+SPACE = "[ '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}]"
+GROUPED = {
+    ".": re.compile(rf"[-+]?[1-9]\d{{0,2}}((,|{SPACE})\d{{3}})+(\.\d*)?"),
+    ",": re.compile(rf"[-+]?[1-9]\d{{0,2}}((\.|{SPACE})\d{{3}})+(,\d*)?"),
+}
+"""A number with its thousands set apart, by its decimal mark."""
+
+
+def value(cell: str, mark: Mark) -> float | complex | None:
+    """The number in a cell, if `mark` is the decimal mark."""
+    text = cell.strip().replace("\N{MINUS SIGN}", "-").lower()
+    other = "," if mark == "." else "."
+    if GROUPED[mark].fullmatch(text):
+        text = re.sub(rf"[{other}]|{SPACE}", "", text)
+    # Python reads 1_2 as twelve, but in a table that is a sample's name.
+    if other in text or "_" in text:
+        return None
+    # Fortran writes 1.0d+00.
+    text = re.sub(r"(?<=\d)d(?=[-+]\d)", "e", text.replace(mark, "."))
+    with suppress(ValueError):
+        return float(text)
+    if re.search(r"\d[ij]\)?$", text):
+        with suppress(ValueError):
+            return complex(text.replace(" ", "").replace("+-", "-").replace("i", "j"))
+    return TRUTH.get(text)
+
+
+def is_number(cell: str) -> bool:
+    return value(cell, ".") is not None or value(cell, ",") is not None
+
+
+def is_missing(cell: str) -> bool:
+    return cell.strip().lower() in MISSING
+
+
+def is_word(cell: str) -> bool:
+    return not is_missing(cell) and not is_number(cell)
+
+
+def decimal_mark(cells: Iterable[str]) -> tuple[Mark | None, str | None]:
+    """The mark of the first cell that has only one reading, else the first cell that has two, like 1,234."""
+    doubtful = None
+    for cell in cells:
+        if "." in cell or "," in cell:
+            by_point, by_comma = value(cell, "."), value(cell, ",")
+            if (by_point is None) != (by_comma is None):
+                return ("," if by_point is None else "."), None
+            if by_point is not None and doubtful is None:
+                doubtful = cell
+    return None, doubtful

@@ -1,0 +1,21 @@
+"""Pictures, through Pillow, as a matrix of grey levels."""
+
+from __future__ import annotations
+
+import numpy as np
+from PIL import Image
+
+from mpiamp import memory
+from mpiamp.errors import InputError
+from mpiamp.io.contents import Contents
+from mpiamp.io.stored import Loaded
+
+
+def read_image(contents: Contents) -> None:
+    with Image.open(contents.path, formats=["PNG", "JPEG", "TIFF", "BMP", "GIF", "PPM"]) as image:
+        if image.format != "MPO" and getattr(image, "n_frames", 1) > 1:
+            raise InputError(f"{contents.path} holds several pictures. Save the one that you mean by itself")
+        memory.require(12 * image.width * image.height, contents.path)
+        if image.mode not in ("1", "L", "I", "F") and not image.mode.startswith("I;"):
+            contents.notes.append(f"{contents.path} is taken in grey.")
+        contents.add(Loaded.of(contents.path, "", np.array(image.convert("F"), np.float64)))

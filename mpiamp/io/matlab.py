@@ -1,0 +1,83 @@
+"""MATLAB files of versions 4 to 7, through SciPy. Version 7.3 is HDF5."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.io import loadmat, whosmat
+
+from mpiamp import memory
+from mpiamp.io.contents import MOST_CELLS, Contents
+from mpiamp.io.stored import Loaded, checked_sparse, describe, reading
+
+CLASSES = {"double": "f8", "single": "f4", "logical": "?"} | {
+    f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
+
+
+def read_matlab(contents: Contents) -> None:
+    """Plain variables load on first use, so a workspace's other large arrays cost nothing."""
+    path = contents.path
+    for name, shape, kind in whosmat(path, appendmat=False):
+        if kind in ("sparse", "logical"):
+            # SciPy lists a sparse logical matrix as plain logical, so only loading tells them apart.
+            memory.require(8 * max(shape), f"{path}:{name} ({describe(shape)})")
+            contents.add(Loaded.of(path, name, _load(path, name, kind)))
+        elif kind in CLASSES:
+            contents.add(Loaded(path, name, shape, partial(_load_dense, path, name, shape, kind)))
+        elif kind in ("struct", "cell") and math.prod(shape) <= MOST_CELLS:
+            _add_nested(contents, name)
+        elif not name.startswith("__"):
+            contents.others[name] = f"a MATLAB {kind}"
+
+
+def _variable(path: str, name: str, **options: Any) -> Any:
+    with reading(f"{path}:{name}"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", category=np.exceptions.ComplexWarning)
+        warnings.filterwarnings("error", message="Unreadable variable")
+        return loadmat(path, appendmat=False, variable_names=[name], spmatrix=False, **options)[name]
+
+
+def _load_dense(path: str, name: str, shape: tuple[int, ...], kind: str) -> Any:
+    memory.require(math.prod(shape) * np.dtype(CLASSES[kind]).itemsize, f"{path}:{name} ({describe(shape)})")
+    return _load(path, name, kind)
+
+
+def _load(path: str, name: str, kind: str) -> Any:
+    return _as_class(_variable(path, name), np.dtype(CLASSES.get(kind, "f8")))
+
+
+def _as_class(values: Any, dtype: np.dtype[Any]) -> Any:
+    """MATLAB saves whole-number doubles as small integers. SciPy's remedy drops imaginary parts."""
+    if values.dtype.kind == "c":
+        dtype = np.dtype(np.complex64 if dtype == np.float32 else np.complex128)
+    values = values.astype(dtype.newbyteorder("="), copy=False)
+    return checked_sparse(values) if sparse.issparse(values) else values
+
+
+def _add_nested(contents: Contents, name: str) -> None:
+    """One reading keeps imaginary parts, and only the other tells each field's class."""
+    _walk(contents, name, _variable(contents.path, name), _variable(contents.path, name, mat_dtype=True))
+
+
+def _walk(contents: Contents, name: str, value: Any, typed: Any) -> None:
+    if sparse.issparse(value):
+        contents.add(Loaded.of(contents.path, name, _as_class(value, np.dtype("f8"))))
+    elif type(value) is not np.ndarray or (value.dtype.hasobject and value.size > MOST_CELLS):
+        contents.others[name] = "MATLAB objects"
+    elif value.dtype.kind in "biufc":
+        contents.add(Loaded.of(contents.path, name, _as_class(value, typed.dtype)))
+    elif value.dtype.names:
+        for field in value.dtype.names:
+            inner = [each[field].item() if value.size == 1 else each[field] for each in (value, typed)]
+            _walk(contents, f"{name}/{field}", *inner)
+    elif value.dtype.hasobject:
+        for number, inner_pair in enumerate(zip(value.ravel("F"), typed.ravel("F"), strict=True), 1):
+            _walk(contents, f"{name}/{number}", *inner_pair)
+    else:
+        contents.others[name] = "text"
