@@ -1,4 +1,4 @@
-"""The array type of every signature, and the one reduction that every solver needs."""
+"""The array type of every signature, and what treats real and complex arrays alike."""
 
 from typing import Any, TypeAlias
 
@@ -11,3 +11,8 @@ Array: TypeAlias = NDArray[Any]
 def energy(vector: Array) -> float:
     """The sum of squared magnitudes."""
     return float(np.vdot(vector, vector).real)
+
+
+def as_reals(array: Array) -> Array:
+    """A view in which real and imaginary parts alternate along the last axis, which must be contiguous."""
+    return array.view(array.real.dtype) if array.dtype.kind == "c" else array

@@ -1,0 +1,41 @@
+"""Loads the native module, and chooses its instruction set."""
+
+from __future__ import annotations
+
+import os
+from importlib import import_module
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mpiamp.arrays import Array, as_reals
+from mpiamp.errors import SetupError
+from mpiamp.parallel.placement import allowed_cores
+
+DenoiserKernel: TypeAlias = Any
+
+allowed_cores()  # Remembered now, before OpenMP can narrow the mask.
+try:
+    native: Any = import_module("mpiamp._native")
+except ImportError as error:
+    raise SetupError(
+        f"the native module cannot be loaded ({error}). Build it with `pip install .` in a checkout of "
+        "mpiamp, which needs a C++ compiler with OpenMP"
+    ) from None
+
+
+def wanted_isa() -> str:
+    """The instruction set that MPIAMP_ISA names, or else this processor's best."""
+    available: list[str] = native.instruction_sets()
+    wanted = os.environ.get("MPIAMP_ISA", "").lower().replace("-", "") or available[0]
+    if wanted not in available:
+        raise SetupError(f"MPIAMP_ISA is {wanted!r}, but this processor runs only {', '.join(available)}")
+    return wanted
+
+
+def denoise(kernel: DenoiserKernel, f: Array, posterior: Array | None = None) -> tuple[Array, Array]:
+    """eta(f) and its statistics. A mixture fills `posterior`, (2, len(f)), with variance and probability."""
+    f = np.ascontiguousarray(f)
+    x, statistics = np.empty_like(f), np.zeros(kernel.statistics)
+    native.denoise(kernel, f.dtype.kind == "c", as_reals(f), as_reals(x), statistics, posterior)
+    return x, statistics

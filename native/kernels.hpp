@@ -1,0 +1,92 @@
+// The kernels that exist once per instruction set, and the table that selects among them.
+//
+// This header is compiled with every set's flags, so it must hold no inline function: the linker would
+// keep one copy of it, perhaps one that the processor cannot run.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace mpiamp {
+
+using Index = std::int64_t;
+
+enum class Storage { float64, float32, int8 };
+
+// A matrix as `count` contiguous lines, which are A's rows or A's columns. A complex entry counts as two.
+struct Lines {
+    const void* data;
+    Storage storage;
+    Index count, length, stride;
+};
+
+// One pass over the lines, for `width` vectors at once. For each small group of lines it takes their dot
+// products with `in`, lets `middle` turn those into coefficients, and adds the lines times their
+// coefficients to `out`, while the group is still in cache.
+struct Sweep {
+    Lines lines;
+    int width;
+    bool single;       // Accumulate in float32. For int8 lines only.
+    const double* in;  // width x length, or null to skip the dot products
+    double* out;       // width x length, or null to skip the combination
+    // values is count x width. Called from several threads, numbered below `threads`.
+    void (*middle)(void* context, int thread, Index first, int count, double* values);
+    void* context;
+    int threads;
+};
+
+// The first pass: statistics of each column, and optionally an 8-bit copy.
+struct Survey {
+    Lines lines;
+    bool lines_are_rows;
+    bool pairs;           // The entries are complex. Matters only if lines are columns.
+    const double* y;      // one per real row
+    const double* pivot;  // One per real column, subtracted first so that a large mean cannot cancel.
+    double *sum, *squares, *correlation;  // like pivot; of (a - pivot), its square, and a y
+    const double* gain;   // like pivot; the copy holds round(gain a), clipped
+    std::int8_t* copy;    // count x length, or null
+    double* peak;         // per line: the largest |gain a|
+    int threads;
+};
+
+constexpr int max_components = 8;
+constexpr int max_statistics = 1 + 3 * max_components;
+
+// x = eta(f). statistics[0] sums eta'. A mixture adds, per component, the sums of p, p (f - mean) and
+// p |f - mean|^2, where p is the component's posterior probability.
+struct Denoiser {
+    enum class Kind { soft, mixture, custom } kind;
+    double tau2;
+    double threshold;
+    int components;  // the first is the spike
+    double log_weight[max_components];  // with the density's normalisation
+    double mean[max_components], variance[max_components];
+    void (*custom)(double f, double tau2, double* x_and_derivative);
+};
+
+struct Denoising {
+    const double* f;
+    double* x;
+    Index count;
+    bool pairs;
+    double* statistics;  // added to
+    double *variance, *probability;  // of a mixture's posterior, or null
+};
+
+struct Kernels {
+    const char* name;
+    void (*sweep)(const Sweep&);
+    void (*survey)(const Survey&);
+    void (*denoise)(const Denoiser&, const Denoising&);
+    double (*stream)(const void* data, Index bytes, int threads);  // reads, and does nothing else
+};
+
+const Kernels& kernels();
+
+// How many threads to give a job that touches this many numbers.
+int threads_for(Index work);
+
+// Aligned memory that the calling thread keeps between calls, so that no iteration allocates.
+void* scratch(std::size_t bytes);
+
+}  // namespace mpiamp

@@ -1,0 +1,155 @@
+// The first pass over A: column statistics, A^T y and the 8-bit copy, all from one read.
+
+constexpr int stretch = 16;  // entries of a line per step
+constexpr int stretch_vectors = stretch / lanes<double>;
+
+// Rounds scaled entries to int8, and remembers the largest before clipping.
+class Quantiser {
+  public:
+    MPIAMP_INLINE void one(double scaled, std::int8_t* to) {
+        peak_ = larger(peak_, __builtin_fabs(scaled));
+        const double clipped = smaller(larger(scaled, -128.0), 127.0);
+        *to = static_cast<std::int8_t>(clipped + __builtin_copysign(0.5, clipped));
+    }
+
+#if defined(__AVX2__)
+    MPIAMP_INLINE void many(const Doubles (&scaled)[stretch_vectors], std::int8_t* to) {
+        __m256d quarters[4];
+        __builtin_memcpy(quarters, scaled, sizeof quarters);
+        const __m128i low = _mm_packs_epi32(_mm256_cvtpd_epi32(quarters[0]), _mm256_cvtpd_epi32(quarters[1]));
+        const __m128i high = _mm_packs_epi32(_mm256_cvtpd_epi32(quarters[2]), _mm256_cvtpd_epi32(quarters[3]));
+        peaks_ = _mm_max_epu16(peaks_, _mm_max_epu16(_mm_abs_epi16(low), _mm_abs_epi16(high)));
+        _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm_packs_epi16(low, high));
+    }
+
+    MPIAMP_INLINE double peak() const {
+        const int complement = _mm_extract_epi16(_mm_minpos_epu16(~peaks_), 0);
+        return larger<double>(peak_, 0xffff - complement);
+    }
+
+  private:
+    __m128i peaks_ = _mm_setzero_si128();
+#else
+    MPIAMP_INLINE void many(const Doubles (&scaled)[stretch_vectors], std::int8_t* to) {
+        for (int j = 0; j < stretch; ++j) one(scaled[j / lanes<double>][j % lanes<double>], to + j);
+    }
+
+    MPIAMP_INLINE double peak() const { return peak_; }
+
+  private:
+#endif
+    double peak_ = 0;
+};
+
+// Adds `count` rows from `first` on to the thread's own sum, squares and correlation.
+template <int count, bool copying, class Stored>
+void survey_rows(const Survey& job, Index first, double* sum, double* squares, double* correlation) {
+    const Index length = job.lines.length, stride = job.lines.stride;
+    const Stored* rows = static_cast<const Stored*>(job.lines.data) + first * stride;
+    const double *pivot = job.pivot, *gain = job.gain;
+    std::int8_t* copy = copying ? job.copy + first * length : nullptr;
+    double y[count];
+    for (int r = 0; r < count; ++r) y[r] = job.y[first + r];
+    Quantiser quantiser;
+
+    Index j = 0;
+    for (; j + stretch <= length; j += stretch) {
+        for (Index at = j; at < j + stretch; at += lanes<double>) {
+            Doubles s = load<double>(sum + at), q = load<double>(squares + at), c = load<double>(correlation + at);
+            const Doubles centre = load<double>(pivot + at);
+            for (int r = 0; r < count; ++r) {
+                const Doubles entries = load<double>(rows + r * stride + at), offset = entries - centre;
+                s += offset;
+                q += offset * offset;
+                c += entries * y[r];
+            }
+            store(sum + at, s), store(squares + at, q), store(correlation + at, c);
+        }
+        for (int r = 0; copying && r < count; ++r) {
+            Doubles scaled[stretch_vectors];
+            for (int v = 0; v < stretch_vectors; ++v)
+                scaled[v] = load<double>(rows + r * stride + j + v * lanes<double>) * load<double>(gain + j + v * lanes<double>);
+            quantiser.many(scaled, copy + r * length + j);
+        }
+    }
+    for (; j < length; ++j)
+        for (int r = 0; r < count; ++r) {
+            const double entry = rows[r * stride + j], offset = entry - pivot[j];
+            sum[j] += offset, squares[j] += offset * offset, correlation[j] += entry * y[r];
+            if (copying) quantiser.one(entry * gain[j], copy + r * length + j);
+        }
+    if (copying) job.peak[first] = quantiser.peak();
+}
+
+// One column. The real and imaginary parts of a complex one alternate, and count as two real columns.
+template <bool copying, class Stored>
+void survey_column(const Survey& job, Index line) {
+    const Index length = job.lines.length;
+    const int parts = job.pairs ? 2 : 1;
+    const Stored* column = static_cast<const Stored*>(job.lines.data) + line * job.lines.stride;
+    const double *pivot = job.pivot + line * parts, *y = job.y, gain = copying ? job.gain[line * parts] : 0;
+    std::int8_t* copy = copying ? job.copy + line * length : nullptr;
+    Doubles centre, s[2] = {}, q[2] = {}, c[2] = {};
+    for (int lane = 0; lane < lanes<double>; ++lane) centre[lane] = pivot[lane % parts];
+    Quantiser quantiser;
+
+    Index j = 0;
+    for (; j + stretch <= length; j += stretch) {
+        // A single stream needs help to keep enough reads in flight.
+        for (unsigned byte = 0; byte < stretch * sizeof(Stored); byte += 64)
+            __builtin_prefetch(reinterpret_cast<const char*>(column + j) + 2048 + byte);
+        Doubles scaled[stretch_vectors];
+        for (int v = 0; v < stretch_vectors; ++v) {
+            const Doubles entries = load<double>(column + j + v * lanes<double>), offset = entries - centre;
+            s[v % 2] += offset;
+            q[v % 2] += offset * offset;
+            c[v % 2] += entries * load<double>(y + j + v * lanes<double>);
+            scaled[v] = entries * gain;
+        }
+        if (copying) quantiser.many(scaled, copy + j);
+    }
+    double *sum = job.sum + line * parts, *squares = job.squares + line * parts;
+    double* correlation = job.correlation + line * parts;
+    for (int lane = 0; lane < lanes<double>; ++lane) {
+        sum[lane % parts] += s[0][lane] + s[1][lane];
+        squares[lane % parts] += q[0][lane] + q[1][lane];
+        correlation[lane % parts] += c[0][lane] + c[1][lane];
+    }
+    for (; j < length; ++j) {
+        const double entry = column[j], offset = entry - pivot[j % parts];
+        sum[j % parts] += offset, squares[j % parts] += offset * offset, correlation[j % parts] += entry * y[j];
+        if (copying) quantiser.one(entry * gain, copy + j);
+    }
+    if (copying) job.peak[line] = quantiser.peak();
+}
+
+template <class Stored, bool copying>
+void survey_lines(const Survey& job) {
+    const Index length = job.lines.length, pitch = round_up(length, 32);
+    double* memory = static_cast<double*>(scratch(job.lines_are_rows * 3 * pitch * job.threads * sizeof(double)));
+#pragma omp parallel num_threads(job.threads)
+    {
+        const Share share(job.lines.count), part(length);
+        Index line = share.begin;
+        if (job.lines_are_rows) {
+            double* own = memory + 3 * pitch * omp_get_thread_num();
+            __builtin_memset(own, 0, 3 * pitch * sizeof(double));
+            for (; line + group <= share.end; line += group)
+                survey_rows<group, copying, Stored>(job, line, own, own + pitch, own + 2 * pitch);
+            for (; line < share.end; ++line) survey_rows<1, copying, Stored>(job, line, own, own + pitch, own + 2 * pitch);
+#pragma omp barrier
+            for (int thread = 0; thread < omp_get_num_threads(); ++thread)
+                for (Index j = part.begin; j < part.end; ++j) {
+                    const double* theirs = memory + 3 * pitch * thread + j;
+                    job.sum[j] += theirs[0], job.squares[j] += theirs[pitch], job.correlation[j] += theirs[2 * pitch];
+                }
+        } else {
+            for (; line < share.end; ++line) survey_column<copying, Stored>(job, line);
+        }
+    }
+}
+
+template <class Stored>
+void survey_as(const Survey& job) {
+    job.copy ? survey_lines<Stored, true>(job) : survey_lines<Stored, false>(job);
+}

@@ -1,0 +1,10 @@
+#include "bindings.hpp"
+
+NB_MODULE(_native, module) {
+    module.doc() = "Private kernels of mpiamp. They release the GIL and never call MPI.";
+    mpiamp::bind_runtime(module);
+    mpiamp::bind_denoisers(module);
+    mpiamp::bind_sweeps(module);
+    mpiamp::bind_stoiht(module);
+    mpiamp::bind_descent(module);
+}
