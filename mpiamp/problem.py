@@ -44,6 +44,8 @@ class Problem:
     """Of the columns and of y, if an intercept is fitted."""
     precision: float
     """The relative residual that rounding of the user's A and y can explain."""
+    compact: Standardised | None = None
+    """An 8-bit likeness of `block`, on all ranks or on none."""
 
     def zeros(self) -> Array:
         """A new x of zeros."""

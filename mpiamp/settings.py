@@ -21,6 +21,16 @@ CHOICES = {
 }
 SPLIT_OF_METHOD = {"mp-amp": "rows", "stoiht": "rows", "async-amp": "rows", "c-mp-amp": "columns"}
 DEFAULT_TOL = 1e-4
+MATRIX_KINDS = {
+    "gaussian": "entries from N(0, 1/m)",
+    "complex": "complex Gaussian",
+    "binary": "entries 0 or 1",
+    "conditioned": "singular values falling geometrically by the factor --condition",
+    "correlated": "neighbouring columns correlated at --correlation",
+    "spread": "column norms spread over six decades, with x scaled inversely",
+    "fourier": "random rows of the DFT",
+    "polynomial": "columns X, X^2 and X^3 of a Gaussian X, centred and normalised",
+}
 
 _Rule = tuple[type, Callable[[Any], bool], str]
 _COUNT: _Rule = (Integral, lambda value: value >= 1, "a whole number of at least 1")
@@ -131,7 +141,9 @@ def _require(name: str, value: Any, rule: _Rule) -> None:
 def _parse_delay(given: Any) -> dict[int, float]:
     """Accepts {rank: ms}, "RANK:MS", or a sequence of such strings or of pairs."""
     try:
-        entries = given.items() if isinstance(given, Mapping) else [given] if isinstance(given, str) else given
+        entries = (
+            given.items() if isinstance(given, Mapping) else [given] if isinstance(given, str) else given
+        )
         pairs = (entry.split(":") if isinstance(entry, str) else entry for entry in entries)
         delay = {int(rank): float(milliseconds) for rank, milliseconds in pairs}
     except (TypeError, ValueError):

@@ -48,7 +48,7 @@ class Denoiser(ABC):
         return np.empty(0)
 
     @parameters.setter
-    def parameters(self, values: Array) -> None:  # noqa: B027
+    def parameters(self, values: Array) -> None:
         pass
 
     def describe(self, unit: float) -> dict[str, Any]:

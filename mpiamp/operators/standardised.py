@@ -28,10 +28,17 @@ class Standardised:
         z, back = self.raw.row_sweep(scaled, target + self._shift_forward(scaled))
         return z, self.scale * (back - self._shift_adjoint(z))
 
-    def column_sweep(self, z: Array, x: Array, denoiser: Denoiser, tau2: float) -> ColumnStep:
-        """f = x + A^H z, the new x = eta(f), and A times the new x."""
-        step = self.raw.column_sweep(z, x - self.scale * self._shift_adjoint(z), denoiser, tau2, self.scale)
-        return step._replace(product=step.product - self._shift_forward(self.scale * step.x))
+    def column_sweep(
+        self, z: Array, base: Array, denoiser: Denoiser, tau2: float, origin: Array | None = None
+    ) -> ColumnStep:
+        """f = base + A^H z, x = eta(f), and A (x - origin)."""
+        scaled_origin = None if origin is None else self.scale * origin
+        if self.shift is None:
+            return self.raw.column_sweep(z, base, denoiser, tau2, self.scale, scaled_origin)
+        base = base - self.scale * self._shift_adjoint(z)
+        step = self.raw.column_sweep(z, base, denoiser, tau2, self.scale, scaled_origin)
+        moved = step.x if origin is None else step.x - origin
+        return step._replace(product=step.product - self._shift_forward(self.scale * moved))
 
     def columns(self, index: Array) -> Standardised:
         shift = None if self.shift is None else self.shift[index]

@@ -75,6 +75,9 @@ class MpiWorld(World):
     def barrier(self) -> None:
         self._call(self.comm.Barrier, self.comm.Ibarrier)
 
+    def abort(self, exit_code: int) -> None:
+        self.comm.Abort(exit_code)
+
     def _spread(self, array: Array, root: int) -> None:
         for piece in _pieces(array):
             self._call(self.comm.Bcast, self.comm.Ibcast, piece, root)
@@ -83,7 +86,9 @@ class MpiWorld(World):
         if self._crowded:
             self.barrier()
 
-    def _call(self, blocking: Callable[..., None], start: Callable[..., MPI.Request], *arguments: Any) -> None:
+    def _call(
+        self, blocking: Callable[..., None], start: Callable[..., MPI.Request], *arguments: Any
+    ) -> None:
         """Where ranks share cores, a blocking collective would spin on the core that its peer needs."""
         with self._waiting():
             if self._crowded:

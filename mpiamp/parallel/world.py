@@ -52,6 +52,10 @@ class World:
     def barrier(self) -> None:
         """Returns once every rank has called it."""
 
+    def abort(self, exit_code: int) -> None:
+        """Ends every rank at once. Not collective."""
+        raise SystemExit(exit_code)
+
     @cached_property
     def placement(self) -> Placement:
         """Where the ranks run. Collective on first use."""

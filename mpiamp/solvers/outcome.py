@@ -27,3 +27,5 @@ class Outcome:
     """JSON values in the user's units, for `Result.details`."""
     rank_facts: dict[str, float] = field(default_factory=dict)
     """This rank's entries for `Result.per_rank`, under the same keys on every rank."""
+    residual: float | None = None
+    """||y - A x|| on the exact matrix, if the solver has it. Saves the final check a pass."""

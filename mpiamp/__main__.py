@@ -1,0 +1,5 @@
+import sys
+
+from mpiamp.cli import main
+
+sys.exit(main())

@@ -1,0 +1,93 @@
+"""The command line. Each command is a module with `add_arguments` and `run`, and imports late."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, NoReturn
+
+from mpiamp.errors import InputError, MpiampError
+from mpiamp.parallel.launcher import abort, find_launcher, start_world
+from mpiamp.version import __version__
+
+if TYPE_CHECKING:
+    from mpiamp.parallel.world import World
+
+COMMANDS = {
+    "solve": "recover x from the A and y in your files",
+    "generate": "write a test problem",
+    "plan": "predict error, memory and traffic without data",
+    "run": "run an experiment from a job file",
+    "plot": "draw a result or an experiment",
+    "convert": "rewrite a problem as HDF5 that both splits read quickly",
+    "info": "show MPI, ranks, threads and anything that looks wrong",
+}
+_INTERRUPTED = 4
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        refusal = InputError(f"{message} (see `{self.prog} --help`)")
+        refusal.on_every_rank = True
+        raise refusal
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    """Returns the exit code: 0 converged, 1 our fault, 2 bad input, 3 not converged, 4 interrupted."""
+    # BLAS would start a spinning thread per core on every rank. Solvers raise this where it pays.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    words = sys.argv[1:] if words is None else list(words)
+    launcher = find_launcher()
+    try:
+        # Under a launcher MPI starts first, so that no rank exits before rank 0 has said why.
+        world = start_world() if launcher else None
+        with contextlib.redirect_stdout(None if world and world.rank else sys.stdout):
+            arguments = _parser(words).parse_args(words)
+    except MpiampError as error:
+        if launcher is None or launcher.rank == 0:
+            print(f"mpiamp: {error}", file=sys.stderr, flush=True)
+        elif not error.on_every_rank:
+            time.sleep(1)  # A launcher kills rank 0 as soon as another rank fails.
+        return error.exit_code
+    return _run(arguments, world or start_world())
+
+
+def _run(arguments: argparse.Namespace, world: World) -> int:
+    try:
+        return int(import_module(f"mpiamp.cli.{arguments.command or 'demo'}").run(arguments, world))
+    except MpiampError as error:
+        if not error.on_every_rank:
+            abort(world, f"mpiamp: {error}", error.exit_code)
+        elif world.rank == 0:
+            print(f"mpiamp: {error}", file=sys.stderr, flush=True)
+        return error.exit_code
+    except KeyboardInterrupt:
+        message, code = "interrupted", _INTERRUPTED
+    except MemoryError as error:
+        message, code = f"out of memory on rank {world.rank}: {error}", InputError.exit_code
+    except Exception:
+        import traceback
+
+        message, code = f"rank {world.rank} hit a fault in mpiamp:\n{traceback.format_exc().rstrip()}", 1
+    abort(world, f"mpiamp: {message}", code)
+    return code
+
+
+def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="mpiamp",
+        description="Recover a sparse x from y = Ax + noise. With no command, run a demo.",
+        epilog="On several ranks: mpirun -n P python -m mpiamp ...",
+    )
+    parser.add_argument("--version", action="version", version=f"mpiamp {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if name in words[:1]:
+            import_module(f"mpiamp.cli.{name}").add_arguments(command)
+    return parser

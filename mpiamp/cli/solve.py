@@ -1,0 +1,117 @@
+"""`mpiamp solve`."""
+
+from __future__ import annotations
+
+import argparse
+import time
+from typing import TYPE_CHECKING, Any
+
+from mpiamp.cli.display import ProgressDisplay, print_json, say, summary
+from mpiamp.cli.options import add_settings, settings_from
+from mpiamp.errors import InputError
+from mpiamp.settings import SPLIT_OF_METHOD, Settings
+
+if TYPE_CHECKING:
+    from mpiamp.io.source import ProblemSource
+    from mpiamp.parallel.world import World
+    from mpiamp.result import Result, Split
+
+_EXIT_CODES = {"converged": 0, "interrupted": 4}
+_NOT_CONVERGED = 3
+_JSON_FIELDS = (
+    *("status", "method", "iterations", "residual_norm", "estimated_nmse", "noise_variance", "intercept"),
+    *("shape", "split", "ranks", "threads", "isa", "solve_seconds", "per_rank", "details", "notes"),
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("a_source", metavar="A_SOURCE", help="FILE or FILE:NAME; may hold y too")
+    parser.add_argument("y_source", metavar="Y_SOURCE", nargs="?", help="FILE or FILE:NAME")
+    parser.add_argument("-o", "--output", metavar="FILE", help="result file: .h5, .npy, .mat or .csv")
+    parser.add_argument("--json", action="store_true", help="print one JSON object on standard output")
+    parser.add_argument("--target", metavar="NAME", help="the column of a table that is y")
+    parser.add_argument("--split", choices=("rows", "columns"), help="how ranks share A (default: chosen)")
+    add_settings(parser)
+
+
+def run(arguments: argparse.Namespace, world: World) -> int:
+    from mpiamp.io.results import check_output, write_result
+    from mpiamp.io.source import open_problem
+
+    with world.together():
+        settings = settings_from(arguments)
+    started = time.perf_counter()
+    source = open_problem(arguments.a_source, arguments.y_source, arguments.target, world)
+    if arguments.output:
+        check_output(arguments.output, source.paths, world)
+    with world.together():
+        split = _choose_split(source, settings, arguments.split, world.size)
+    for note in source.notes:
+        say(world, note)
+    A, y, truth = source.load(split)
+    load_seconds = time.perf_counter() - started
+
+    result = solve_aloud(A, y, truth, world, split, settings)
+    result.settings |= {
+        "a_source": arguments.a_source,
+        "y_source": arguments.y_source,
+        "target": arguments.target,
+    }
+    if arguments.output:
+        write_result(arguments.output, result, world, source.column_names)
+        say(world, f"Wrote {arguments.output}")
+    elif not arguments.json:
+        say(world, "Add -o result.h5 to keep x.")
+    if arguments.json:
+        print_json(world, _record(result, world, load_seconds))
+    return exit_code(result)
+
+
+def solve_aloud(A: Any, y: Any, truth: Any, world: World, split: Split, settings: Settings) -> Result:
+    """Solve with a progress display and a summary. Collective."""
+    from mpiamp.api import solve_block
+
+    progress = ProgressDisplay()
+    try:
+        result = solve_block(A, y, world, split, settings, truth, progress if world.rank == 0 else None)
+    finally:
+        progress.close()
+    likely = result.x != 0 if result.support_probability is None else result.support_probability > 0.5
+    counts = world.share(int(likely.sum()))
+    say(world, summary(result, sum(counts) if result.split == "columns" else counts[0]))
+    return result
+
+
+def exit_code(result: Result) -> int:
+    return _EXIT_CODES.get(result.status, _NOT_CONVERGED)
+
+
+def _choose_split(source: ProblemSource, settings: Settings, asked: Split | None, ranks: int) -> Split:
+    demands = {
+        "the shards": source.forced_split,
+        settings.method: SPLIT_OF_METHOD.get(settings.method),
+        "--split": asked,
+    }
+    wanted: dict[str, Any] = {who: split for who, split in demands.items() if split}
+    if len(set(wanted.values())) > 1:
+        raise InputError(
+            "the splits conflict: " + ", ".join(f"{split} for {who}" for who, split in wanted.items())
+        )
+    if wanted:
+        return next(iter(wanted.values()))
+    # Each iteration sends N numbers under a row split and m under a column split. That matters only once
+    # blocks are thin; until then the split that loads fastest is best.
+    rows, columns = source.shape
+    if ranks > 1 and min(rows, columns) < 100 * ranks:
+        return "columns" if columns > rows else "rows"
+    return source.natural_split
+
+
+def _record(result: Result, world: World, load_seconds: float) -> dict[str, Any]:
+    from mpiamp.memory import peak_rss
+
+    peaks, loads = zip(*world.share((peak_rss(), load_seconds)), strict=True)
+    record = {name: getattr(result, name) for name in _JSON_FIELDS}
+    if result.nmse is not None:
+        record["nmse"] = result.nmse
+    return record | {"peak_rss_bytes": max(peaks), "load_seconds": max(loads)}

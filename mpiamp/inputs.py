@@ -1,0 +1,77 @@
+"""Turns what the user passed into a Block and a vector, or says what is wrong with it."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from mpiamp.arrays import Array
+from mpiamp.errors import InputError
+from mpiamp.operators.block import Block
+from mpiamp.operators.dense import DenseBlock
+
+_KERNEL_TYPES = [np.dtype(name) for name in ("float64", "float32", "complex128", "complex64", "int8")]
+
+
+def as_block(A: Any) -> Block:
+    """A, in place wherever the kernels can read it as it is."""
+    if isinstance(A, Block):
+        return A
+    if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(A):
+        from mpiamp.operators.sparse import SparseBlock
+
+        return SparseBlock(A)
+    if hasattr(A, "matvec"):
+        from mpiamp.operators.matrix_free import MatrixFreeBlock
+
+        return MatrixFreeBlock(A)
+    entries = _numbers(A, "A")
+    if entries.ndim != 2:
+        raise InputError(f"A must have two dimensions, but its shape is {entries.shape}")
+    entries = entries.astype(_storage_type(entries), copy=False)
+    if entries.itemsize not in entries.strides or any(
+        stride % entries.itemsize for stride in entries.strides
+    ):
+        entries = np.ascontiguousarray(entries)
+    return DenseBlock(entries)
+
+
+def as_measurements(y: Any, rows: int) -> Array:
+    """y with shape (rows,), or (rows, K) for several right-hand sides."""
+    values = _numbers(y.toarray() if hasattr(y, "toarray") else y, "y")
+    if values.shape in ((rows, 1), (1, rows)) or (values.ndim == 0 and rows == 1):
+        values = values.reshape(rows)
+    if values.ndim not in (1, 2) or len(values) != rows or 0 in values.shape[1:]:
+        raise InputError(f"A has {rows} rows, but y has shape {values.shape}")
+    return values
+
+
+def rounding_error(*dtypes: np.dtype) -> float:
+    """The relative precision of the coarsest of these types."""
+    return max(float(np.finfo(dtype if dtype.kind in "fc" else float).eps) for dtype in dtypes)
+
+
+def _numbers(given: Any, name: str) -> Array:
+    if hasattr(given, "mask") and not callable(given.mask) and np.any(given.mask):
+        raise InputError(f"{name} has masked entries; fill them in, or drop their rows")
+    try:
+        values = np.asarray(given)
+        if values.dtype.kind == "O":
+            values = values.astype(float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} is not an array of numbers: {error}") from None
+    if values.dtype.kind not in "biufc":
+        raise InputError(f"{name} must hold numbers, not {values.dtype}")
+    return values
+
+
+def _storage_type(entries: Array) -> np.dtype:
+    """The narrowest type of the kernels that holds the entries."""
+    dtype = entries.dtype.newbyteorder("=")
+    if dtype in _KERNEL_TYPES:
+        return dtype
+    if dtype.kind in "biu" and entries.min(initial=0) >= -128 and entries.max(initial=0) <= 127:
+        return np.dtype("int8")
+    return np.dtype(complex if dtype.kind == "c" else "float32" if dtype.itemsize <= 2 else float)

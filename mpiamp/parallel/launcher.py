@@ -1,0 +1,101 @@
+"""Finds out who started this process, and starts MPI if a launcher did."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from typing import TYPE_CHECKING, NamedTuple
+
+from mpiamp.errors import SetupError
+
+if TYPE_CHECKING:
+    from mpiamp.parallel.world import World
+
+# Under SLURM, mpirun starts its daemons through srun, so mpirun's own variables must come first.
+_SIGNS = (
+    ("Open MPI's mpirun", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
+    ("a PMI launcher (MPICH's mpirun, or srun --mpi=pmi2)", "PMI_SIZE", "PMI_RANK"),
+    ("srun", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
+)
+
+
+class Launcher(NamedTuple):
+    """What the environment says, before MPI has started."""
+
+    name: str
+    size: int
+    rank: int
+
+
+def find_launcher() -> Launcher | None:
+    for name, size, rank in _SIGNS:
+        if size in os.environ:
+            return Launcher(name, int(os.environ[size]), int(os.environ.get(rank, 0)))
+    return None
+
+
+def start_world() -> World:
+    """All ranks of this job. One process on its own loads no MPI."""
+    from mpiamp.parallel.world import World
+
+    launcher = find_launcher()
+    if launcher is None or launcher.size == 1:
+        return World()
+    _prepare_for_crowding()
+    library = mpi_library()
+    if library is None:
+        raise SetupError(
+            f"started by {launcher.name}, but no MPI library can be loaded. Load your site's MPI module, "
+            "or install one with `pip install mpich`"
+        )
+    from mpi4py import MPI
+
+    from mpiamp.parallel.mpi_world import MpiWorld
+
+    # Some mismatches would abort inside MPI_Init, with a message that names no remedy.
+    foreign = "Open MPI" in launcher.name and "MPICH" in library
+    if not foreign and not MPI.Is_initialized():
+        MPI.Init_thread(MPI.THREAD_FUNNELED)
+    if foreign or MPI.COMM_WORLD.Get_size() == 1:
+        raise SetupError(
+            f"{launcher.name} started {launcher.size} processes, but they cannot join up under {library}. "
+            "Use the mpirun that came with that library, or srun with --mpi=pmi2 for MPICH and --mpi=pmix "
+            "for Open MPI. To use a site's MPI, `pip uninstall mpich`"
+        )
+    return MpiWorld(MPI.COMM_WORLD)
+
+
+def mpi_library() -> str | None:
+    """The name and version of the MPI library, which this loads but does not start."""
+    import mpi4py
+
+    mpi4py.rc(initialize=False, finalize=True)
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError):
+        return None
+    return " ".join(MPI.Get_library_version().splitlines()[0].split(",")[0].strip("\0").split())
+
+
+def abort(world: World, message: str, exit_code: int) -> None:
+    """Say why, and end all ranks. For a failure that the others may not know of, and would wait on."""
+    if world.size == 1:
+        sys.stderr.write(f"{message}\n")
+        return
+    # If several ranks have failed, the lowest ends the others before they can repeat its message.
+    time.sleep(min(0.5 * world.rank, 2 + 2 * world.rank / world.size))
+    sys.stderr.write(f"{message}\n")
+    sys.stderr.flush()
+    time.sleep(0.1)  # for the launcher to pass the message on
+    world.abort(exit_code)
+
+
+def _prepare_for_crowding() -> None:
+    """With more ranks than cores, MPICH must be told to yield before it starts."""
+    from mpiamp.parallel.placement import allowed_cores
+
+    neighbours = int(os.environ.get("MPI_LOCALNRANKS", 1))
+    bound = "HYDRA_USER_PROVIDED_BINDING" in os.environ
+    if neighbours > (os.cpu_count() or 1 if bound else len(allowed_cores())):
+        os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")

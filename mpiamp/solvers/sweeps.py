@@ -1,0 +1,70 @@
+"""Lets several runs of AMP share each pass over A.
+
+A run is a generator. Where it needs a pass it yields a request, and is sent the answer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from mpiamp.arrays import Array
+from mpiamp.denoisers.base import Denoiser
+from mpiamp.operators.block import ColumnStep
+from mpiamp.operators.compact import Anchored
+from mpiamp.operators.standardised import Standardised
+
+T = TypeVar("T")
+Sweeper: TypeAlias = Standardised | Anchored
+
+
+class RowSweep(NamedTuple):
+    """Asks for `block.row_sweep(x, target)`."""
+
+    block: Sweeper
+    x: Array
+    target: Array
+
+
+class ColumnSweep(NamedTuple):
+    """Asks for `block.column_sweep(z, x, denoiser, tau2)`."""
+
+    block: Sweeper
+    z: Array
+    x: Array
+    denoiser: Denoiser
+    tau2: float
+
+
+Run: TypeAlias = Generator[RowSweep | ColumnSweep, Any, T]
+
+
+def serve(runs: Sequence[Run[T]]) -> list[T]:
+    """Take the runs to their ends in lockstep, and return what each returns. They must share one block."""
+    outcomes: dict[int, T] = {}
+    answers: dict[int, Any] = dict.fromkeys(range(len(runs)))
+    while answers:
+        requests = {}
+        for number, answer in answers.items():
+            try:
+                requests[number] = runs[number].send(answer)
+            except StopIteration as end:
+                outcomes[number] = end.value
+        answers = dict(zip(requests, _answer(list(requests.values())), strict=True)) if requests else {}
+    return [outcomes[number] for number in range(len(runs))]
+
+
+def _answer(requests: list[Any]) -> list[Any]:
+    block, *arguments = requests[0]
+    by_rows = isinstance(requests[0], RowSweep)
+    if len(requests) == 1:
+        return [(block.row_sweep if by_rows else block.column_sweep)(*arguments)]
+    x = np.array([request.x for request in requests])
+    if by_rows:
+        return list(zip(*block.row_sweep(x, np.array([request.target for request in requests])), strict=True))
+    f = x + block.adjoint(np.array([request.z for request in requests]))
+    denoised = [request.denoiser.apply(own, request.tau2) for request, own in zip(requests, f, strict=True)]
+    estimates, statistics = zip(*denoised, strict=True)
+    return list(map(ColumnStep, f, estimates, block.forward(np.array(estimates)), statistics))

@@ -1,0 +1,202 @@
+"""Seeded test problems. Any block of A can be made alone, and is the same however A is split."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mpiamp.arrays import Array, energy
+from mpiamp.errors import InputError
+from mpiamp.operators.dense import DenseBlock
+from mpiamp.parallel.partition import own_range
+from mpiamp.parallel.world import World
+from mpiamp.result import Split
+from mpiamp.settings import MATRIX_KINDS, suggestion
+
+_TILE = (64, 1024)
+"""Each tile of A has a random stream of its own."""
+_CONDITIONED_LIMIT = 50_000_000
+_MATRIX, _SIGNAL, _NOISE, _STRUCTURE = range(4)
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """y = A x + noise. x is `signal`, or has `sparsity` nonzeros or nonzeros at `rate`, drawn from N(0, 1).
+
+    `snr_db` is ||A x||^2 over the noise's expected energy; None means no noise. See MATRIX_KINDS for `matrix`.
+    """
+
+    rows: int
+    columns: int
+    sparsity: int | None = None
+    rate: float | None = None
+    signal: Array | None = None
+    snr_db: float | None = None
+    matrix: str = "gaussian"
+    seed: int = 0
+    single: bool = False
+    """Whether A is float32 (or complex64)."""
+    condition: float = 100.0
+    correlation: float = 0.9
+
+    def __post_init__(self) -> None:
+        if self.matrix not in MATRIX_KINDS:
+            raise InputError(f"unknown matrix {self.matrix!r}{suggestion(self.matrix, list(MATRIX_KINDS))}")
+        faults = {
+            "rows and columns must be at least 1": min(self.rows, self.columns) < 1,
+            "the seed must be at least 0": self.seed < 0,
+            "give exactly one of sparsity, rate and signal": [self.sparsity, self.rate].count(None)
+            + (self.signal is None)
+            != 2,
+            "sparsity must be between 0 and the number of columns": not 0
+            <= (self.sparsity or 0)
+            <= self.columns,
+            "rate must be between 0 and 1": not 0 <= (self.rate or 0) <= 1,
+            "the SNR must be between -300 and 300 dB": not abs(self.snr_db or 0) <= 300,
+            "the condition number must be at least 1": not 1 <= self.condition < np.inf,
+            "the correlation must lie strictly between -1 and 1": not abs(self.correlation) < 1,
+            "a Fourier matrix cannot have more rows than columns": self.matrix == "fourier"
+            and self.rows > self.columns,
+            f"a conditioned matrix is made whole, so it is limited to {_CONDITIONED_LIMIT:,} entries": self.matrix
+            == "conditioned"
+            and self.rows * self.columns > _CONDITIONED_LIMIT,
+        }
+        for message, found in faults.items():
+            if found:
+                raise InputError(message)
+        if self.signal is not None and self.signal.shape != (self.columns,):
+            raise InputError(
+                f"the signal has {self.signal.size} entries, but there are {self.columns} columns"
+            )
+        if self.signal is not None and not np.isfinite(self.signal).all():
+            raise InputError("the signal holds NaN or Inf")
+
+    @property
+    def dtype(self) -> np.dtype:
+        if self.matrix in ("complex", "fourier"):
+            return np.dtype("complex64" if self.single else "complex128")
+        return np.dtype("float32" if self.single else "float64")
+
+    @cached_property
+    def x(self) -> Array:
+        """The whole true x."""
+        if self.signal is not None:
+            return self.signal.astype(complex if self.signal.dtype.kind == "c" else float)
+        stream = self._stream(_SIGNAL)
+        x = _normal(stream, (self.columns,), self.dtype.kind == "c")
+        if self.rate is not None:
+            x[stream.random(self.columns) >= self.rate] = 0
+        else:
+            x[stream.permutation(self.columns)[self.sparsity :]] = 0
+        return x / self._column_norms if self.matrix == "spread" else x
+
+    def make(self, world: World | None = None, split: Split = "rows") -> tuple[Array, Array, Array]:
+        """This rank's A, y and x, laid out as `solve` takes them. Collective."""
+        world = world or World()
+        rows, columns = slice(0, self.rows), slice(0, self.columns)
+        if split == "rows":
+            rows = own_range(self.rows, world.rank, world.size)
+        else:
+            columns = own_range(self.columns, world.rank, world.size)
+        shape = (rows.stop - rows.start, columns.stop - columns.start)
+        A = np.empty(shape, self.dtype, order="C" if split == "rows" else "F")
+        for first, panel in self.panels(rows, columns):
+            A[first - rows.start : first - rows.start + len(panel)] = panel
+        clean = DenseBlock(A).forward(self.x[columns])
+        return (
+            A,
+            self.noisy(world.concatenate(clean) if split == "rows" else world.sum(clean))[rows],
+            self.x[columns],
+        )
+
+    def noisy(self, clean: Array) -> Array:
+        """y, from the whole A x."""
+        if self.snr_db is None:
+            return clean
+        deviation = np.sqrt(energy(clean) / self.rows / 10 ** (self.snr_db / 10))
+        return clean + deviation * _normal(self._stream(_NOISE), clean.shape, clean.dtype.kind == "c")
+
+    def panels(self, rows: slice, columns: slice) -> Iterator[tuple[int, Array]]:
+        """That block of A, a few rows at a time, each panel with the number of its first row."""
+        for piece in _pieces(rows, _TILE[0]):
+            yield piece.start, self._entries(piece, columns).astype(self.dtype, copy=False)
+
+    def _entries(self, rows: slice, columns: slice) -> Array:
+        match self.matrix:
+            case "binary":
+                return self._gaussian(rows, columns) > 0
+            case "spread":
+                return self._gaussian(rows, columns) * self._column_norms[columns]
+            case "conditioned":
+                return self._conditioned[rows, columns]
+            case "correlated":
+                from scipy.signal import lfilter
+
+                shocks = self._gaussian(rows, slice(0, max(columns.stop, 1)))
+                shocks[:, 1:] *= np.sqrt(1 - self.correlation**2)
+                return lfilter([1], [1, -self.correlation], shocks)[:, columns]
+            case "fourier":
+                turns = (
+                    np.outer(self._frequencies[rows], np.arange(columns.start, columns.stop)) % self.columns
+                )
+                return np.exp(-2j * np.pi / self.columns * turns) / np.sqrt(self.rows)
+            case "polynomial":
+                variables = -(-self.columns // 3)
+                X = self._gaussian(rows, slice(0, variables)) * np.sqrt(self.rows)
+                powers = np.hstack([X, (X**2 - 1) / np.sqrt(2), X**3 / np.sqrt(15)])
+                return powers[:, columns] / np.sqrt(self.rows)
+        return self._gaussian(rows, columns)
+
+    def _gaussian(self, rows: slice, columns: slice) -> Array:
+        """Entries from N(0, 1/m), for rows within one tile."""
+        is_complex = self.matrix == "complex"
+        panel = np.empty(
+            (rows.stop - rows.start, columns.stop - columns.start), complex if is_complex else float
+        )
+        band, skipped = divmod(rows.start, _TILE[0])
+        for piece in _pieces(columns, _TILE[1]):
+            number, offset = divmod(piece.start, _TILE[1])
+            shape = (min(_TILE[0], self.rows), min(_TILE[1], self.columns - number * _TILE[1]))
+            tile = _normal(self._stream(_MATRIX, band, number), shape, is_complex)
+            wanted = tile[skipped : skipped + len(panel), offset : offset + piece.stop - piece.start]
+            np.multiply(
+                wanted,
+                self.rows**-0.5,
+                out=panel[:, piece.start - columns.start : piece.stop - columns.start],
+            )
+        return panel
+
+    @cached_property
+    def _column_norms(self) -> Array:
+        return 10 ** self._stream(_STRUCTURE).uniform(-3, 3, self.columns)
+
+    @cached_property
+    def _frequencies(self) -> Array:
+        return self._stream(_STRUCTURE).permutation(self.columns)[: self.rows]
+
+    @cached_property
+    def _conditioned(self) -> Array:
+        stream, rank = self._stream(_STRUCTURE), min(self.rows, self.columns)
+        left, right = (
+            np.linalg.qr(stream.standard_normal((size, rank)))[0] for size in (self.rows, self.columns)
+        )
+        values = np.geomspace(1, 1 / self.condition, rank)
+        return (left * (values * np.sqrt(self.columns / energy(values)))) @ right.T
+
+    def _stream(self, *purpose: int) -> np.random.Generator:
+        return np.random.Generator(np.random.SFC64(np.random.SeedSequence(self.seed, spawn_key=purpose)))
+
+
+def _normal(stream: np.random.Generator, shape: tuple[int, ...], is_complex: bool) -> Array:
+    if is_complex:
+        return stream.standard_normal((*shape, 2)).view(complex)[..., 0] / np.sqrt(2)
+    return stream.standard_normal(shape)
+
+
+def _pieces(span: slice, step: int) -> Iterator[slice]:
+    """The span, cut at every multiple of `step`."""
+    for start in range(span.start - span.start % step, span.stop if span.stop > span.start else 0, step):
+        yield slice(max(start, span.start), min(start + step, span.stop))

@@ -1,0 +1,44 @@
+"""State evolution of AMP and C-MP-AMP, for nonzeros from N(0, 1) and entries of A from N(0, 1/m)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+
+def mmse(rate: float, tau2: float) -> float:
+    """The error per entry of the posterior mean, for a Bernoulli-Gaussian x seen in noise of variance tau2."""
+    if tau2 < 1e-280:
+        return rate * tau2
+    # The posterior variance, integrated over log |f|: the spike and the slab can differ by many decades.
+    log_f, step = np.linspace(np.log(1e-9 * tau2**0.5), np.log(12 * (1 + tau2) ** 0.5), 6000, retstep=True)
+    f = np.exp(log_f)
+    spike = (1 - rate) * np.exp(-(f**2) / (2 * tau2)) / np.sqrt(2 * np.pi * tau2)
+    slab = rate * np.exp(-(f**2) / (2 * (1 + tau2))) / np.sqrt(2 * np.pi * (1 + tau2))
+    gain = 1 / (1 + tau2)
+    between = spike * slab / (spike + slab) * (gain * f) ** 2
+    return float(rate * gain * tau2 + 2 * step * np.sum(between * f))
+
+
+def noise_variance(rows: int, columns: int, rate: float, snr_db: float | None) -> float:
+    """Per measurement, where the SNR is E||Ax||^2 / E||noise||^2. No SNR means no noise."""
+    return 0.0 if snr_db is None else columns * rate / rows / 10 ** (snr_db / 10)
+
+
+def predict_mse(
+    rows: int, blocks: Sequence[int], rate: float, noise: float, schedule: Sequence[int], iterations: int
+) -> list[float]:
+    """The MSE per entry after each outer iteration, with blocks[p] columns on rank p.
+
+    The last entry of `schedule` repeats. With one inner iteration, or one block, this is plain AMP.
+    """
+    widths, ranks = np.unique([width for width in blocks if width], return_counts=True)
+    sigma2 = widths / rows * rate  # The poster's sigma_p^2; ranks of equal width evolve alike.
+    predicted = []
+    for outer in range(iterations):
+        others = np.maximum(ranks @ sigma2 - sigma2, 0)
+        for _ in range(schedule[min(outer, len(schedule) - 1)]):
+            sigma2 = widths / rows * [mmse(rate, tau2) for tau2 in noise + others + sigma2]
+        predicted.append(float(ranks @ sigma2 * rows / sum(blocks)))
+    return predicted

@@ -1,0 +1,50 @@
+"""pytest-mpi launches nothing, and skips quietly. These hooks turn a skip or a lone failure into a failed job."""
+
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+from mpi4py import MPI
+
+from mpiamp.parallel.mpi_world import MpiWorld
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--with-mpi"):
+        raise pytest.UsageError("tests/mpi needs mpirun and --with-mpi; see `make test`")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.failed and MPI.COMM_WORLD.size > 1:
+        # The other ranks would wait for this one for ever.
+        item.config.pluginmanager.getplugin("capturemanager").suspend_global_capture(in_=True)
+        sys.stderr.write(f"\nrank {MPI.COMM_WORLD.rank} failed {item.nodeid}\n{report.longreprtext}\n")
+        sys.stderr.flush()
+        time.sleep(0.3)
+        MPI.COMM_WORLD.Abort(1)
+    return report
+
+
+@pytest.fixture
+def comm():
+    return MPI.COMM_WORLD
+
+
+@pytest.fixture
+def world(comm):
+    return MpiWorld(comm)
+
+
+@pytest.fixture
+def shared_folder(world):
+    """One temporary folder for all ranks."""
+    folder = world.agree(tempfile.mkdtemp() if world.rank == 0 else None)
+    yield Path(folder)
+    world.barrier()
+    if world.rank == 0:
+        shutil.rmtree(folder)
