@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 import re
 from importlib import import_module
 from typing import IO
 
+from mpiamp import memory
 from mpiamp.errors import InputError
 from mpiamp.io.contents import Contents
 from mpiamp.io.stored import reading
 
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 HEAD_BYTES = 1 << 16
+TEXT_PIECE_BYTES = 16 << 20
+MEMORY_PER_TEXT_BYTE = 5
 
 SIGNATURES = {
     b"\x93NUMPY": "numpy_files.read_npy",
@@ -62,8 +66,19 @@ def open_file(path: str) -> Contents:
     return contents
 
 
-def open_unpacked(path: str) -> IO[bytes]:
-    """The bytes of a file, through gzip, bzip2 or xz if it is packed."""
+def unpacked(path: str) -> bytes:
+    """The bytes of a text file, through gzip, bzip2 or xz if it is packed."""
+    pieces: list[bytes] = []
+    with _open_unpacked(path) as stream:
+        # A packed file does not tell its size, so memory is checked as the text grows.
+        while piece := stream.read(TEXT_PIECE_BYTES):
+            pieces.append(piece)
+            size = max(os.path.getsize(path), sum(map(len, pieces)))
+            memory.require(MEMORY_PER_TEXT_BYTE * size, f"reading the text of {path}")
+    return b"".join(pieces).removeprefix(codecs.BOM_UTF8)
+
+
+def _open_unpacked(path: str) -> IO[bytes]:
     with open(path, "rb") as file:
         head = file.read(8)
     for signature, module in PACKERS.items():
@@ -79,7 +94,7 @@ def _reader(path: str) -> str:
         )
     with open(path, "rb") as file:
         packed = file.read(8).startswith(tuple(PACKERS))
-    with open_unpacked(path) as stream:
+    with _open_unpacked(path) as stream:
         head = stream.read(HEAD_BYTES)
     if not head.strip():
         raise InputError(f"{path} is empty")
@@ -94,8 +109,10 @@ def _reader(path: str) -> str:
     if suffix in BINARY_SUFFIXES:
         raise InputError(f"{path} is no {BINARY_SUFFIXES[suffix]} file, or its start is damaged")
     if b"%matrixmarket" in head[:64].lower() or suffix == ".mtx":
-        return "exchange.read_matrix_market"
-    return "exchange.read_libsvm" if LIBSVM_LINE.search(head) else "tables.read_table"
+        return "matrix_market.read_matrix_market"
+    if LIBSVM_LINE.search(head.removeprefix(codecs.BOM_UTF8)):
+        return "libsvm.read_libsvm"
+    return "tables.read_table"
 
 
 def _binary_reader(head: bytes, suffix: str) -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import warnings
 from functools import partial
 from typing import Any
@@ -12,8 +13,9 @@ from scipy import sparse
 from scipy.io import loadmat, whosmat
 
 from mpiamp import memory
+from mpiamp.errors import InputError
 from mpiamp.io.contents import MOST_CELLS, Contents
-from mpiamp.io.stored import Loaded, checked_sparse, describe, reading
+from mpiamp.io.stored import Loaded, checked_sparse, describe
 
 CLASSES = {"double": "f8", "single": "f4", "logical": "?"} | {
     f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
@@ -23,7 +25,18 @@ CLASSES = {"double": "f8", "single": "f4", "logical": "?"} | {
 def read_matlab(contents: Contents) -> None:
     """Plain variables load on first use, so a workspace's other large arrays cost nothing."""
     path = contents.path
-    for name, shape, kind in whosmat(path, appendmat=False):
+    with open(path, "rb") as stream:
+        try:
+            variables = whosmat(stream)
+        except TypeError:
+            # SciPy cannot list a file with a string, table or other modern object in it, but can load it.
+            return _add_eagerly(contents, None)
+        # Listing skips from one variable to the next, and does not mind landing beyond the end.
+        if variables and stream.tell() >= (size := os.path.getsize(path)):
+            raise InputError(f"{path} is truncated: it ends at byte {size:,}, within {variables[-1][0]}")
+    for name, shape, kind in variables:
+        if name.startswith("__"):
+            continue
         if kind in ("sparse", "logical"):
             # SciPy lists a sparse logical matrix as plain logical, so only loading tells them apart.
             memory.require(8 * max(shape), f"{path}:{name} ({describe(shape)})")
@@ -31,16 +44,18 @@ def read_matlab(contents: Contents) -> None:
         elif kind in CLASSES:
             contents.add(Loaded(path, name, shape, partial(_load_dense, path, name, shape, kind)))
         elif kind in ("struct", "cell") and math.prod(shape) <= MOST_CELLS:
-            _add_nested(contents, name)
-        elif not name.startswith("__"):
+            _add_eagerly(contents, [name])
+        else:
             contents.others[name] = f"a MATLAB {kind}"
 
 
-def _variable(path: str, name: str, **options: Any) -> Any:
-    with reading(f"{path}:{name}"), warnings.catch_warnings():
+def _variables(path: str, names: list[str] | None, **options: Any) -> dict[str, Any]:
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", category=np.exceptions.ComplexWarning)
+        warnings.filterwarnings("ignore", message='Duplicate variable name "None"')
         warnings.filterwarnings("error", message="Unreadable variable")
-        return loadmat(path, appendmat=False, variable_names=[name], spmatrix=False, **options)[name]
+        found = loadmat(path, appendmat=False, variable_names=names, spmatrix=False, **options)
+    return {name: value for name, value in found.items() if not name.startswith("__")}
 
 
 def _load_dense(path: str, name: str, shape: tuple[int, ...], kind: str) -> Any:
@@ -49,7 +64,7 @@ def _load_dense(path: str, name: str, shape: tuple[int, ...], kind: str) -> Any:
 
 
 def _load(path: str, name: str, kind: str) -> Any:
-    return _as_class(_variable(path, name), np.dtype(CLASSES.get(kind, "f8")))
+    return _as_class(_variables(path, [name])[name], np.dtype(CLASSES.get(kind, "f8")))
 
 
 def _as_class(values: Any, dtype: np.dtype[Any]) -> Any:
@@ -60,9 +75,11 @@ def _as_class(values: Any, dtype: np.dtype[Any]) -> Any:
     return checked_sparse(values) if sparse.issparse(values) else values
 
 
-def _add_nested(contents: Contents, name: str) -> None:
+def _add_eagerly(contents: Contents, names: list[str] | None) -> None:
     """One reading keeps imaginary parts, and only the other tells each field's class."""
-    _walk(contents, name, _variable(contents.path, name), _variable(contents.path, name, mat_dtype=True))
+    typed = _variables(contents.path, names, mat_dtype=True)
+    for name, value in _variables(contents.path, names).items():
+        _walk(contents, name, value, typed[name])
 
 
 def _walk(contents: Contents, name: str, value: Any, typed: Any) -> None:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import csv
-import io
-import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,16 +10,14 @@ from contextlib import suppress
 import numpy as np
 from charset_normalizer import from_bytes
 
-from mpiamp import memory
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
 from mpiamp.io.cells import Mark, decimal_mark, is_missing, is_word, value
 from mpiamp.io.contents import Contents, folded
-from mpiamp.io.formats import open_unpacked
+from mpiamp.io.formats import unpacked
 from mpiamp.io.stored import Loaded
 from mpiamp.io.table_shape import Row, TableShape, find_shape, is_comment, rows_of
 
-MEMORY_PER_BYTE = 6
 TOTALS = {"total", "totals", "grand total", "sum", "mean", "average"}
 DRESSED_NUMBER = re.compile(r"\W*\d[\d.,]*(\W*|\s+[^\W\d]{1,3}\W*)")
 """Like 12%, $3.50 or 5 kg: a column of these is data that we cannot read, and no names of rows."""
@@ -49,13 +45,11 @@ def read_table(contents: Contents) -> None:
 
 
 def _lines(path: str) -> list[str]:
-    memory.require(MEMORY_PER_BYTE * os.path.getsize(path), f"reading {path} as a table")
-    with open_unpacked(path) as stream:
-        # The threshold is off, since columns of digits and signs look garbled to a judge of prose.
-        found = from_bytes(stream.read(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=np.inf).best()
+    # The threshold is off, since columns of digits and signs look garbled to a judge of prose.
+    found = from_bytes(unpacked(path), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=np.inf).best()
     if found is None or "\0" in str(found):
         raise InputError(f"{path} is in no format that mpiamp reads. If it is a table, save it as UTF-8 CSV")
-    return io.TextIOWrapper(io.BytesIO(found.output()), "utf-8-sig").readlines()
+    return str(found).splitlines(keepends=True)
 
 
 class _Table:
