@@ -81,9 +81,10 @@ def report(
         size = float(problem.over_columns(energy(outcome.x))) + outcome.squared_error
         result.estimated_nmse = outcome.squared_error / size if size else 1.0
         if result.estimated_nmse > _UNCERTAIN_NMSE:
+            decibels = 10 * math.log10(result.estimated_nmse)
             result.notes.append(
-                f"The answer is uncertain: its estimated error is {10 * math.log10(result.estimated_nmse):.1f} dB "
-                "(NMSE). There are too few rows, or too much noise, to pin x down."
+                f"The answer is uncertain: its estimated error is {decibels:.1f} dB (NMSE). "
+                "There are too few rows, or too much noise, to pin x down."
             )
     if truth is not None:
         error, size = problem.over_columns([energy(x - truth), energy(truth * 1.0)])
@@ -158,6 +159,5 @@ def _straggler(per_rank: dict[str, Array]) -> list[str]:
     usual = float(np.median(np.delete(pace, slowest)))
     if pace[slowest] < 3 * usual + 0.005:
         return []
-    return [
-        f"Rank {slowest} is a straggler: {1e3 * pace[slowest]:.0f} ms per iteration, against {1e3 * usual:.1f} ms."
-    ]
+    paces = f"{1e3 * pace[slowest]:.0f} ms per iteration, against {1e3 * usual:.1f} ms"
+    return [f"Rank {slowest} is a straggler: {paces}."]

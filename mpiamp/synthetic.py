@@ -26,7 +26,7 @@ _MATRIX, _SIGNAL, _NOISE, _STRUCTURE = range(4)
 class Recipe:
     """y = A x + noise. x is `signal`, or has `sparsity` nonzeros or nonzeros at `rate`, drawn from N(0, 1).
 
-    `snr_db` is ||A x||^2 over the noise's expected energy; None means no noise. See MATRIX_KINDS for `matrix`.
+    `snr_db` is ||A x||^2 / E||noise||^2; None means no noise. `matrix` is in MATRIX_KINDS.
     """
 
     rows: int
@@ -45,26 +45,20 @@ class Recipe:
     def __post_init__(self) -> None:
         if self.matrix not in MATRIX_KINDS:
             raise InputError(f"unknown matrix {self.matrix!r}{suggestion(self.matrix, list(MATRIX_KINDS))}")
-        faults = {
-            "rows and columns must be at least 1": min(self.rows, self.columns) < 1,
-            "the seed must be at least 0": self.seed < 0,
-            "give exactly one of sparsity, rate and signal": [self.sparsity, self.rate].count(None)
-            + (self.signal is None)
-            != 2,
-            "sparsity must be between 0 and the number of columns": not 0
-            <= (self.sparsity or 0)
-            <= self.columns,
-            "rate must be between 0 and 1": not 0 <= (self.rate or 0) <= 1,
-            "the SNR must be between -300 and 300 dB": not abs(self.snr_db or 0) <= 300,
-            "the condition number must be at least 1": not 1 <= self.condition < np.inf,
-            "the correlation must lie strictly between -1 and 1": not abs(self.correlation) < 1,
-            "a Fourier matrix cannot have more rows than columns": self.matrix == "fourier"
-            and self.rows > self.columns,
-            f"a conditioned matrix is made whole, so it is limited to {_CONDITIONED_LIMIT:,} entries": self.matrix
-            == "conditioned"
-            and self.rows * self.columns > _CONDITIONED_LIMIT,
-        }
-        for message, found in faults.items():
+        signals = sum(given is not None for given in (self.sparsity, self.rate, self.signal))
+        unmakeable = self.matrix == "conditioned" and self.rows * self.columns > _CONDITIONED_LIMIT
+        for found, message in (
+            (min(self.rows, self.columns) < 1, "rows and columns must be at least 1"),
+            (self.seed < 0, "the seed must be at least 0"),
+            (signals != 1, "give exactly one of sparsity, rate and signal"),
+            (not 0 <= (self.sparsity or 0) <= self.columns, "sparsity must be from 0 to the columns' number"),
+            (not 0 <= (self.rate or 0) <= 1, "rate must be between 0 and 1"),
+            (not abs(self.snr_db or 0) <= 300, "the SNR must be between -300 and 300 dB"),
+            (not 1 <= self.condition < np.inf, "the condition number must be at least 1"),
+            (not abs(self.correlation) < 1, "the correlation must lie strictly between -1 and 1"),
+            (self.matrix == "fourier" and self.rows > self.columns, "a DFT has no more rows than columns"),
+            (unmakeable, f"a conditioned matrix is made whole, and limited to {_CONDITIONED_LIMIT:,} entries"),
+        ):
             if found:
                 raise InputError(message)
         if self.signal is not None and self.signal.shape != (self.columns,):

@@ -21,6 +21,8 @@ class Posterior(NamedTuple):
 class Denoiser(ABC):
     """eta(f; tau2): estimates x from f = x + Gaussian noise of variance tau2. Never communicates."""
 
+    bayesian = False
+    """Whether `posterior` has an answer."""
     learns = False
     """Whether `learn` changes anything."""
 
@@ -47,7 +49,7 @@ class Denoiser(ABC):
         """What has been learned, as a float64 vector of fixed length that can be set again."""
         return np.empty(0)
 
-    @parameters.setter
+    @parameters.setter  # noqa: B027
     def parameters(self, values: Array) -> None:
         pass
 

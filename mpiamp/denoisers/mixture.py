@@ -32,6 +32,8 @@ class Mixture(NativeDenoiser):
     For complex x the Gaussians are circular, and their means stay 0.
     """
 
+    bayesian = True
+
     def __init__(self, rate: float, variances: Sequence[float], is_complex: bool, learned: Learned) -> None:
         count = len(variances)
         self._prior = np.array([[1 - rate] + [rate / count] * count, [0.0] * (count + 1), [0.0, *variances]])

@@ -79,7 +79,7 @@ class Block(ABC):
     def column_sweep(
         self, z: Array, base: Array, denoiser: Denoiser, tau2: float, scale: Array, origin: Array | None = None
     ) -> ColumnStep:
-        """f = base + scale A^H z, x = eta(f), and A (scale x - origin): the same under a column split."""
+        """f = base + scale A^H z, x = eta(f), and A (scale x - origin): that under a column split."""
         f = base + scale * self.adjoint(z)
         x, statistics = denoiser.apply(f, tau2)
         return ColumnStep(f, x, self.forward(scale * x if origin is None else scale * x - origin), statistics)

@@ -177,7 +177,7 @@ class _Driver:
         return None
 
     def _exact_outcome(self, fit: polish.Fit) -> Outcome:
-        bayesian = self.controls.denoiser.posterior(fit.x[:0], 1.0) is not None
+        bayesian = self.controls.denoiser.bayesian
         posterior = Posterior(np.zeros(len(fit.x)), (fit.x != 0).astype(float)) if bayesian else None
         outcome = Outcome(self.method, "converged", fit.x, posterior, 0.0, 0.0, True, self._details())
         outcome.residual = fit.residual

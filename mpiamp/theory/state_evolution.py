@@ -8,7 +8,7 @@ import numpy as np
 
 
 def mmse(rate: float, tau2: float) -> float:
-    """The error per entry of the posterior mean, for a Bernoulli-Gaussian x seen in noise of variance tau2."""
+    """The error per entry of the posterior mean, for a Bernoulli-Gaussian x in noise of variance tau2."""
     if tau2 < 1e-280:
         return rate * tau2
     # The posterior variance, integrated over log |f|: the spike and the slab can differ by many decades.

@@ -1,4 +1,4 @@
-"""pytest-mpi launches nothing, and skips quietly. These hooks turn a skip or a lone failure into a failed job."""
+"""pytest-mpi launches nothing, and skips quietly. These hooks make a skip or a lone failure fail the job."""
 
 import shutil
 import sys

@@ -1,0 +1,63 @@
+# Needs only Python, make and a C++ compiler. Everything else is installed into $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+MPI ?= mpich
+
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+# Open MPI refuses root and more ranks than cores unless told. MPICH ignores these.
+export OMPI_ALLOW_RUN_AS_ROOT = 1
+export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM = 1
+export PRTE_MCA_rmaps_default_mapping_policy = :oversubscribe
+# mpirun ends a job that outlives this many seconds.
+export MPIEXEC_TIMEOUT = 600
+
+BIN := $(VENV)/bin
+SOURCES := pyproject.toml CMakeLists.txt $(shell find native mpiamp -type f -not -name '*.pyc')
+MPI_PYTEST = $(BIN)/python -m pytest --with-mpi -q -p no:cacheprovider
+
+.PHONY: demo install test test-rma test-openmpi test-slurm lint benchmark clean
+
+demo: install
+	mpirun -n 2 python -m mpiamp
+
+install: $(VENV)/installed
+
+test: $(VENV)/has-test
+	$(BIN)/python -m pytest -q tests/unit
+	for ranks in 1 2 3; do $(BIN)/mpirun -n $$ranks $(MPI_PYTEST) tests/mpi || exit; done
+	$(BIN)/python -m pytest -q tests/launch
+
+test-rma: $(VENV)/has-test
+	$(BIN)/mpirun -n 3 $(MPI_PYTEST) tests/mpi/test_rma*.py
+	$(BIN)/python -m pytest -q tests/launch/test_rma*.py
+
+test-openmpi:
+	$(MAKE) test-rma MPI=openmpi VENV=.venv-openmpi
+
+# Needs root, and Debian's slurm-wlm and munge.
+test-slurm: $(VENV)/has-test
+	tests/slurm/run
+
+lint: $(VENV)/has-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: $(VENV)/has-benchmark
+	$(BIN)/python jobs/benchmarks/peers.py
+
+clean:
+	rm -rf .venv .venv-openmpi build
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: $(SOURCES) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet ".[$(MPI)]"
+	touch $@
+
+# The tools of one extra. Reading them from pyproject.toml spares a second build of the package.
+$(VENV)/has-%: $(VENV)/installed
+	$(BIN)/python -m pip install --quiet $$($(BIN)/python -c "import tomllib; \
+		print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$*'])")
+	touch $@
