@@ -1,0 +1,66 @@
+"""Where asynchronous ranks leave news for each other: one slot per rank, written by that rank alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mpiamp.arrays import Array
+from mpiamp.parallel.world import World
+
+Fields: TypeAlias = Sequence[tuple[Any, ...]]
+"""The layout of a slot, as NumPy's structured types take it."""
+
+
+def slot_type(fields: Fields) -> np.dtype:
+    """Slots are padded to whole complex numbers, so that BLAS can stride from one to the next."""
+    layout = [(name, np.dtype(tuple(kind)) if len(kind) > 1 else kind[0]) for name, *kind in fields]
+    padding = -np.dtype(layout).itemsize % 16
+    return np.dtype([*layout, ("padding", np.dtype((np.uint8, padding)))])
+
+
+class Board:
+    """A rank's view of a board in this process's memory. `RmaBoard` overrides the communication.
+
+    Only `settle` and `close` are collective, and nothing else ever waits for another rank. Ranks on a
+    scripted clock share one array of slots, and the clock decides when each publishes.
+    """
+
+    torn_reads = 0
+    """Copies that were dropped because their owner was writing."""
+
+    def __init__(self, slots: Array, rank: int) -> None:
+        self.rank, self.size = rank, len(slots)
+        self.slots = slots
+        """The latest whole copy of each rank's slot, all zeros until it has been heard. Read-only."""
+        self.draft: Array = np.zeros((), slots.dtype)
+        """This rank's next slot. It keeps its contents when published."""
+
+    def publish(self) -> None:
+        """Show the draft to all ranks."""
+        self.slots[self.rank] = self.draft
+
+    def refresh(self) -> None:
+        """Bring `slots` up to date with whatever can be had at once."""
+
+    def serve(self) -> None:
+        """Answer other ranks' reads and take in replies, without asking for more. Cheaper than `refresh`."""
+
+    def settle(self) -> None:
+        """Give all ranks the same `slots`, with everything published so far. Collective."""
+
+    def close(self) -> None:
+        """Follows a `settle`. Collective, so it must not be called while an exception unwinds."""
+
+
+def open_board(world: World, fields: Fields) -> Board:
+    """A board for the ranks of `world`. Collective."""
+    if world.size == 1:
+        return Board(np.zeros(1, slot_type(fields)), 0)
+    from mpiamp.parallel.board_rma import RmaBoard
+    from mpiamp.parallel.mpi_world import MpiWorld
+
+    assert isinstance(world, MpiWorld)
+    return RmaBoard(world, slot_type(fields))

@@ -1,0 +1,239 @@
+"""One rank of barrier-free AMP.
+
+Rank p, with m_p of the m rows, publishes its own view of x, F_p = x + (m / m_p) A_p^H z_p: the true x plus
+Gaussian noise that is independent of the other views'. Each rank denoises the precision-weighted mean of
+the latest views. An old view is a noisier one, so it loses weight by itself. Once all are equally recent
+the weights are m_p / m, and the iteration and its fixed point are those of MP-AMP.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from mpiamp.arrays import Array, energy
+from mpiamp.denoisers.base import Denoiser
+from mpiamp.parallel.board import Board, Fields
+from mpiamp.problem import Problem
+from mpiamp.settings import DEFAULT_TOL, Settings
+from mpiamp.solvers.async_rows import Rows
+from mpiamp.solvers.async_worker import BLOWN_UP, COMMON_FIELDS, Worker
+from mpiamp.solvers.state import State
+
+SMALLEST_VARIANCE = 1e-32
+OPENING_ITERATIONS = 3
+"""For so long a rank may keep to the view that all started from, while the first slots come in."""
+FIRST_EM_STEPS, EM_STEPS, LEARNING_ITERATIONS, PATIENCE = 8, 3, 150, 20
+"""As in MP-AMP, with iterations counted on the slowest rank."""
+LAGGARD_SLACK = 300
+CURRENT = 0.02
+"""A view is current if the model gives it at most this much more variance than the best one."""
+
+
+class View(NamedTuple):
+    """f = x + Gaussian noise of variance tau2, and each rank's weight in it."""
+
+    f: Array
+    tau2: float
+    weights: Array
+
+
+def fields(x: Array, denoiser: Denoiser) -> Fields:
+    """The slot of a rank, for an x of that length and type."""
+    return [
+        *COMMON_FIELDS,
+        ("view", x.dtype, x.shape),
+        ("power", np.float64),  # The mean of |z_p|^2.
+        ("interference", np.float64),  # The part of it that the model ascribes to the error in x.
+        ("misfit", np.float64),  # The mean of |y_p - A_p x|^2.
+        ("tau2", np.float64),  # Of the combined view that x came from.
+        ("calm", np.int64),  # Whether x had stopped moving.
+        ("lessons", np.int64),  # The number of iterations that have taught `prior`, on whichever ranks.
+        ("prior", np.float64, denoiser.parameters.shape),
+    ]
+
+
+class AmpWorker(Worker):
+    """`rank_rows` counts every rank's rows. Of `problem` it takes only what is replicated."""
+
+    def __init__(
+        self,
+        board: Board,
+        problem: Problem,
+        rows: Rows,
+        rank_rows: Array,
+        denoiser: Denoiser,
+        settings: Settings,
+        damping: float,
+    ) -> None:
+        super().__init__(board, problem.zeros())
+        # A^H y came with the first pass over A, so even a rank that is never heard again has had its say.
+        opening = View(problem.correlation, 1.0, rank_rows / problem.shape[0])
+        self._least_variance = max((settings.noise_variance or 0) / problem.y_unit**2, SMALLEST_VARIANCE)
+        self.goal = self.laggard_goal = 0.0
+        """The tau2 at which to call for a check at once, and the same for a rank that lags."""
+        self._settings = settings
+        self.denoiser, self.view = denoiser, opening
+        self._rows, self._rank_rows, self._opening = rows, rank_rows, opening
+        self._m = int(rank_rows.sum())
+        self._damping = damping
+        self._interference = 1.0
+        self._round = self._idle_rounds = 0
+        self._longest_step, self._least_step, self._least_tau2 = 0.0, math.inf, math.inf
+        self._resumed = False
+        # The z that the published view was made from.
+        self._z = rows.y
+        self.learn(FIRST_EM_STEPS)
+
+    def resume(self, state: State) -> None:
+        """Go on from a `snapshot`."""
+        self.denoiser.parameters = state.replicated["prior"]
+        tau2 = float(state.replicated["tau2"])
+        self.view = self._opening = self._opening._replace(f=state.like_x["f"], tau2=tau2)
+        self._resumed = True
+
+    def snapshot(self) -> State:
+        replicated = {"tau2": np.array(self.view.tau2), "prior": self.denoiser.parameters}
+        return State(like_x={"f": self.view.f}, replicated=replicated)
+
+    def noise_variance(self) -> float:
+        """What the views' power holds beyond their interference, told mostly by the best of them."""
+        slots, heard = self.board.slots, self._heard()
+        if not heard.any():
+            return 0.0
+        power = np.maximum(slots["power"][heard], SMALLEST_VARIANCE)
+        precision = self._rank_rows[heard] * (power.min() / power) ** 2
+        return max(float(precision @ (power - slots["interference"][heard]) / precision.sum()), 0.0)
+
+    def reliabilities(self) -> Array:
+        """The weight of one of each rank's rows, against the weightiest row."""
+        precision = 1 / self._variances()
+        return precision / precision.max() if precision.any() else precision
+
+    def current(self) -> Array:
+        """A mask of the ranks whose rows count in full."""
+        heard = self._heard()
+        modelled = self.noise_variance() + self.board.slots["interference"]
+        recent = modelled <= (1 + CURRENT) * modelled.min(where=heard, initial=np.inf)
+        return (heard & recent) | (self._rank_rows == 0)
+
+    def look(self) -> tuple[Array, Array]:
+        """Combine the board's views, under the most advanced prior. Returns `Denoiser.apply` of that."""
+        slots, draft, heard = self.board.slots, self.board.draft, self._heard()
+        # A slow rank takes few EM steps of its own, and would spoil its view with an early prior.
+        teacher = int(slots["lessons"].argmax())
+        if slots["lessons"][teacher] > draft["lessons"]:
+            self.denoiser.parameters = slots["prior"][teacher].copy()
+            draft["lessons"] = slots["lessons"][teacher]
+        self.view = self._opening
+        if heard.any():
+            weights = self._rank_rows / self._variances()
+            weights /= weights.sum()
+            spread = self._m * slots["power"] / np.maximum(self._rank_rows, 1)
+            tau2 = max(float(weights**2 @ spread), self._least_variance)
+            early = draft["iterations"] <= OPENING_ITERATIONS and self._rank_rows[heard].sum() < self._m
+            if not (early and tau2 > self._opening.tau2):
+                self.view = View(weights @ slots["view"], tau2, weights)
+        return self.denoiser.apply(self.view.f, self.view.tau2)
+
+    def calls_unprompted(self) -> bool:
+        # The check needs this rank, whose next iteration would keep the others waiting.
+        slots, heard = self.board.slots, self._heard()
+        return self._lags() and bool(slots["tau2"].min(where=heard, initial=np.inf) <= self.laggard_goal)
+
+    def allowed_step(self, lagging: bool) -> float:
+        """How far x may move in an iteration and count as settled: little beside y and beside its error."""
+        yardstick = math.sqrt(self._m * min(1.0, 1e4 * self.view.tau2))
+        if lagging:
+            # Each of a slow rank's iterations is dear, and to move x by 3% of its error gains no accuracy.
+            yardstick = max(yardstick, LAGGARD_SLACK * math.sqrt(self._m * self._interference))
+        return self._settings.tol * yardstick
+
+    def _iterate(self) -> None:
+        draft, slots, rank = self.board.draft, self.board.slots, self.board.rank
+        x, statistics = self.look()
+        self._interference = float(statistics[0]) * self.view.tau2 / self._m
+        step, self.x = math.sqrt(energy(x - self.x)), x
+        calm = step <= self.allowed_step(self._lags())
+        # Learning rests with x, or a slow rank would find the prior moved each time it looked.
+        moving = not calm and step > DEFAULT_TOL * math.sqrt(self._m * min(1.0, 1e4 * self.view.tau2))
+        if moving and slots["iterations"].min() < LEARNING_ITERATIONS:
+            self.learn(EM_STEPS, statistics)
+        draft["calm"], draft["prior"], draft["tau2"] = calm, self.denoiser.parameters, self.view.tau2
+        if len(self._rows):
+            self._sweep(float(statistics[0]))
+
+        misfits, weights = slots["misfit"].copy(), self.view.weights * self._heard()
+        misfits[rank], weights[rank] = draft["misfit"], self.view.weights[rank]
+        self.residual = math.sqrt(self._m * (weights @ misfits / weights.sum() if weights.any() else 1.0))
+        self.diverged = not self.view.tau2 < BLOWN_UP or self._stuck(step)
+        unsettled = ~(self.current() & (slots["calm"] > 0))
+        # tau2 and not the residual: a few ranks can fit their own rows with the wrong x.
+        self.ready = self.view.tau2 <= self.goal or (calm and not unsettled.any())
+        unsettled[rank] = False
+        self.awaited = unsettled if calm and unsettled.any() else None
+
+    def learn(self, steps: int, statistics: Array | None = None) -> None:
+        """EM steps on the present view, whose `statistics` may be known."""
+        for _ in range(steps * self.denoiser.learns):
+            if statistics is None:
+                statistics = self.denoiser.apply(self.view.f, self.view.tau2)[1]
+            self.denoiser.learn(statistics, self.view.tau2)
+            statistics = None
+        self.board.draft["lessons"] += 1
+
+    def _lags(self) -> bool:
+        counts = self.board.slots["iterations"]
+        return bool(counts.max() > 2 * counts[self.board.rank] + 1)
+
+    def _stuck(self, step: float) -> bool:
+        """Whether neither tau2 nor the steps have shrunk for many iterations of the slowest rank."""
+        self._longest_step = max(self._longest_step, step)
+        rounds = int(self.board.slots["iterations"].min())
+        if rounds > self._round:
+            step, tau2 = self._longest_step, self.view.tau2
+            self._round, self._longest_step = rounds, 0.0
+            if tau2 < 0.98 * self._least_tau2 or step < 0.9 * self._least_step or step**2 < 1e-24 * self._m:
+                self._idle_rounds = 0
+                self._least_tau2, self._least_step = min(tau2, self._least_tau2), min(step, self._least_step)
+            else:
+                self._idle_rounds += 1
+        return self._settings.damping is None and self._idle_rounds * self._damping > PATIENCE
+
+    def _sweep(self, derivative: float) -> None:
+        """Make this rank's next view. `derivative` is the sum of eta' at the view that gave x."""
+        rows, draft, x = self._rows, self.board.draft, self.x
+        # x depends on this rank's rows only through its own view, so Onsager's term has that view's weight.
+        onsager = self.view.weights[self.board.rank] * derivative / len(rows)
+        echo = onsager * (rows.y if self.view is self._opening else self._z)
+        if self.view is self._opening and self._resumed:
+            # A checkpoint has no z. At a fixed point it is the residual divided by 1 - onsager.
+            echo = rows.sweep(x, rows.y)[0] * (onsager / max(1 - onsager, 0.1))
+        z, back = rows.sweep(x, rows.y + echo)
+        draft["misfit"] = energy(z - echo) / len(rows)
+        view = x + (self._m / len(rows)) * back
+        interference = np.array(self._interference)
+        if self._damping < 1 and draft["iterations"] > 1:
+            z, view, interference = (
+                old + self._damping * (new - old)
+                for new, old in ((z, self._z), (view, draft["view"]), (interference, draft["interference"]))
+            )
+        self._z = z
+        draft["view"], draft["power"], draft["interference"] = view, energy(z) / len(rows), interference
+
+    def _heard(self) -> Array:
+        return (self.board.slots["iterations"] > 0) & (self._rank_rows > 0)
+
+    def _variances(self) -> Array:
+        """Of an entry of each rank's z, and infinite for a rank that has no view.
+
+        The model's figure is used, since the measured one scatters and would give lucky ranks too much
+        weight. But a measurement that is higher than chance allows overrules it.
+        """
+        slots = self.board.slots
+        modelled = self.noise_variance() + slots["interference"]
+        measured = slots["power"] / (1 + 4 * np.sqrt(2 / np.maximum(self._rank_rows, 1)))
+        variances = np.maximum(np.maximum(modelled, measured), SMALLEST_VARIANCE)
+        return np.where(self._heard(), variances, np.inf)

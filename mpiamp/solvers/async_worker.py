@@ -1,0 +1,123 @@
+"""One rank of an asynchronous method, and the loop that runs it on a real clock."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from mpiamp.arrays import Array
+from mpiamp.parallel.board import Board, Fields
+from mpiamp.parallel.world import World
+from mpiamp.result import Status
+from mpiamp.solvers.monitor import Monitor
+from mpiamp.solvers.state import State
+
+COMMON_FIELDS: Fields = [("iterations", np.int64), ("calls", np.int64)]
+"""Every slot counts its rank's iterations, and the checks that the rank has called for or attended."""
+UNLIMITED = sys.maxsize // 2
+"""For `Monitor.begin`. The default limit is kept here, since it applies to the slowest rank's count."""
+BLOWN_UP = 1e8
+"""A mean square residual, against 1 for x = 0, from which no method comes back."""
+POLL_SECONDS, LONGEST_REST = 2e-4, 0.1
+
+_PRECEDENCE: tuple[Status, ...] = ("interrupted", "diverged", "time-limit", "max-iterations")
+
+
+class Worker(ABC):
+    """Reads the board's slots and fills its draft. It never communicates, so any clock can drive it."""
+
+    def __init__(self, board: Board, x: Array) -> None:
+        self.board = board
+        self.x = x
+        """This rank's estimate of all of x."""
+        self.residual = np.inf
+        """Its estimate of ||y - A x|| over all rows."""
+        self.ready = False
+        """It believes that the answer would pass the check."""
+        self.diverged = False
+        self.awaited: Array | None = None
+        """A mask of ranks, if it has nothing useful to do until one of them reports."""
+
+    def step(self) -> None:
+        """One iteration."""
+        self.board.draft["iterations"] += 1
+        self._iterate()
+
+    def calls_unprompted(self) -> bool:
+        """Whether the others' slots alone show it to be time for the check."""
+        return False
+
+    @abstractmethod
+    def _iterate(self) -> None: ...
+
+    @abstractmethod
+    def reliabilities(self) -> Array:
+        """How far each rank is trusted, from 0 to 1."""
+
+    @abstractmethod
+    def snapshot(self) -> State:
+        """What a new run on any number of ranks needs in order to go on."""
+
+
+def run_until_check(worker: Worker, world: World, monitor: Monitor, limit: float) -> Status | None:
+    """Iterate until some rank calls for a check; then meet the others, and settle the board.
+
+    Only that meeting is collective. Returns on every rank the reason why the run cannot go on, if there is
+    one. `limit` bounds the iterations of the slowest rank.
+    """
+    board = worker.board
+    crowded = world.placement.core_share < 1
+    checks = int(board.draft["calls"])
+    idle_since = time.perf_counter()
+    stop: Status | None = None
+    worker.ready = False
+    while True:
+        board.refresh()
+        if _called(board, checks) or worker.calls_unprompted():
+            break
+        with np.errstate(over="ignore", invalid="ignore"):
+            worker.step()
+        board.publish()
+        board.serve()
+        if _called(board, checks):
+            break
+        stop = monitor.step_alone(worker.residual, worker.x, worker.snapshot)
+        if worker.diverged:
+            stop = "diverged"
+        elif stop is None and board.slots["iterations"].min() >= limit:
+            stop = "max-iterations"
+        if stop or worker.ready:
+            break
+        if worker.awaited is None:
+            idle_since = time.perf_counter()
+            if crowded:
+                # Else a rank would spend its whole time slice on the same old news.
+                os.sched_yield()
+        else:
+            seconds = min((time.perf_counter() - idle_since) / 2, LONGEST_REST)
+            world.wait_seconds += _rest(board, worker.awaited, checks, seconds)
+    board.draft["calls"] += 1
+    board.publish()
+    board.settle()
+    raised = world.sum(np.array([stop == status for status in _PRECEDENCE], float))
+    return next((status for status, count in zip(_PRECEDENCE, raised, strict=True) if count), None)
+
+
+def _called(board: Board, checks: int) -> bool:
+    return bool(board.slots["calls"].max() > checks)
+
+
+def _rest(board: Board, awaited: Array, checks: int, seconds: float) -> float:
+    """Leave the core to others until there is news or the time is up. Returns the time taken."""
+    started = time.perf_counter()
+    heard = board.slots["iterations"][awaited].sum()
+    while time.perf_counter() - started < seconds:
+        time.sleep(POLL_SECONDS)
+        board.refresh()
+        if board.slots["iterations"][awaited].sum() > heard or _called(board, checks):
+            break
+    return time.perf_counter() - started

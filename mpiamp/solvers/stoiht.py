@@ -1,0 +1,205 @@
+"""`--method stoiht` on real ranks: the start, and the check against all rows that ends it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from mpiamp.arrays import Array, energy
+from mpiamp.errors import InputError
+from mpiamp.operators.dense import DenseBlock
+from mpiamp.operators.standardised import Standardised
+from mpiamp.parallel.board import open_board
+from mpiamp.problem import Problem
+from mpiamp.result import Status
+from mpiamp.settings import Settings
+from mpiamp.solvers import polish, stoiht_worker
+from mpiamp.solvers.async_rows import Rows
+from mpiamp.solvers.async_worker import UNLIMITED, run_until_check
+from mpiamp.solvers.monitor import Monitor
+from mpiamp.solvers.outcome import Outcome
+from mpiamp.solvers.stoiht_blocks import Layout
+from mpiamp.solvers.stoiht_worker import StoihtWorker
+from mpiamp.solvers.tally import largest
+
+_LEAST_LIMIT, _LIMIT_PER_BLOCK = 1500, 100
+"""The paper allows 1,500 iterations for 15 blocks."""
+_MARGIN = 0.5
+"""A rank's estimate of the residual scatters, so it aims at this fraction of what the check demands."""
+_PURSUIT_ROUNDS = 20
+_NEARLY = 0.6
+"""A residual is at the noise floor if no fit that the check can find is below this fraction of it."""
+
+
+def solve(problem: Problem, settings: Settings, monitor: Monitor) -> Outcome:
+    """Bayesian asynchronous StoIHT, under a row split. Collective at the start and at the end only."""
+    world = problem.world
+    own_rows = world.share(len(problem.y))
+    with world.together():
+        if settings.nonnegative:
+            raise InputError("stoiht cannot keep x nonnegative: use async-amp, or the method auto")
+        layout = Layout.plan(problem.shape, own_rows, settings)
+    state = monitor.begin("stoiht", UNLIMITED)
+    start = problem.zeros() if state is None else state.like_x["x"]
+    with _blocks(problem, layout) as (blocks, chances):
+        board = open_board(world, stoiht_worker.fields(layout, settings, start.dtype))
+        worker = StoihtWorker(board, layout, blocks, chances, settings, start)
+        outcome = _Checker(problem, layout, settings, monitor, worker).run()
+        board.close()
+    outcome.rank_facts = {"reliability": float(worker.reliabilities()[world.rank])}
+    outcome.details = {
+        "blocks": layout.block_count,
+        "block_size": int(np.diff(layout.edges).max()),
+        "torn_reads": sum(world.share(board.torn_reads)),
+    }
+    if outcome.status in ("diverged", "max-iterations") and layout.thin:
+        monitor.notes.append(
+            "Each rank owns fewer rows than x has nonzeros, which stoiht copes with badly: use --method "
+            "async-amp, or fewer ranks."
+        )
+    return outcome
+
+
+@contextmanager
+def _blocks(problem: Problem, layout: Layout) -> Iterator[tuple[list[Rows], Array]]:
+    """The blocks that this rank draws from, and their probabilities. Collective."""
+    world, block = problem.world, problem.block
+    if layout.owned or world.size == 1:
+        yield layout.blocks_of(world.rank, block, problem.y, problem.rows.start)
+        return
+    from mpiamp.parallel.shared_window import whole_on_each_node
+
+    types = world.share(block.raw.dtype)
+    with world.together():
+        if not isinstance(block.raw, DenseBlock):
+            raise InputError("--blocks all needs a dense A, to share within each node: use --blocks own")
+        if len(set(types)) > 1:
+            raise InputError("--blocks all needs all ranks' rows of A to be of one type")
+    y = world.concatenate(problem.y)
+    with whole_on_each_node(world, block.raw.panel(slice(None), slice(None))) as whole:
+        yield layout.blocks_of(world.rank, Standardised(DenseBlock(whole), block.scale, block.shift), y, 0)
+
+
+class _Checker:
+    """Lets the ranks run, and judges what they bring. Every method is collective."""
+
+    def __init__(
+        self, problem: Problem, layout: Layout, settings: Settings, monitor: Monitor, worker: StoihtWorker
+    ) -> None:
+        self._problem, self._layout, self._settings = problem, layout, settings
+        self._monitor, self._worker = monitor, worker
+        y_norm = math.sqrt(problem.shape[0])
+        self._rounding = problem.precision * y_norm
+        self._goal = settings.atol / problem.y_unit or settings.tol * y_norm
+
+    def run(self) -> Outcome:
+        problem, settings, worker = self._problem, self._settings, self._worker
+        usual = max(_LEAST_LIMIT, _LIMIT_PER_BLOCK * self._layout.block_count)
+        limit = math.inf if settings.max_iterations else usual / min(settings.step_size or 1, 1)
+        # Least squares does the rest, long before the iterations would get there.
+        early = settings.tol * math.sqrt(problem.shape[0]) if settings.finish else 0.0
+        worker.goal = max(_MARGIN * self._goal, early)
+        while True:
+            stop = run_until_check(worker, problem.world, self._monitor, limit)
+            if stop == "diverged":
+                self._monitor.notes.append(
+                    "The steps were too long for this matrix: lower --step-size, or use the method auto."
+                )
+                return Outcome("stoiht", stop, problem.zeros())
+            x, support, stalled = self._best_offer()
+            residual = math.sqrt(problem.over_rows(energy(problem.y - problem.forward(x))))
+            met = residual <= self._goal
+            if met and (stop or not settings.finish):
+                return Outcome("stoiht", "converged", x, residual=residual)
+            if stop:
+                return Outcome("stoiht", stop, x, residual=residual)
+            if settings.finish:
+                return self._finish(x, support)
+            if stalled and (outcome := self._at_rest(x, support, residual)) is not None:
+                return outcome
+            if stalled:
+                worker.patience *= 2
+            else:
+                worker.goal *= _MARGIN
+            worker.watch_afresh()
+
+    def _best_offer(self) -> tuple[Array, Array, bool]:
+        """The s-sparse x and agreed support of the rank that is furthest on, and whether it had stalled."""
+        worker, world = self._worker, self._problem.world
+        claims = world.share((not worker.ready, worker.residual))
+        best = min(range(world.size), key=claims.__getitem__)
+        offer = None
+        if world.rank == best:
+            kept = largest(worker.x, self._layout.sparsity)
+            offer = (kept, worker.x[kept], worker.agreed_support(), worker.stalled)
+        chosen = world.share(offer)[best]
+        assert chosen is not None
+        kept, values, support, stalled = chosen
+        x = self._problem.zeros()
+        x[kept] = values
+        return x, support, stalled
+
+    def _finish(self, x: Array, support: Array) -> Outcome:
+        """Least squares on the agreed support, mended with the columns that its residual points to."""
+        free = polish.pursue(self._problem, np.union1d(support, np.flatnonzero(x)), x)
+        if free.exact:
+            if (count := np.count_nonzero(free.x)) > self._layout.sparsity:
+                self._monitor.notes.append(
+                    f"It takes {count} nonzeros to explain y, more than the sparsity given."
+                )
+            return Outcome("stoiht", "converged", free.x, None, 0.0, 0.0, exact=True, residual=free.residual)
+        fit = self._best_fit(free.x)
+        return self._noisy_outcome(fit.x, fit.residual, free.residual)
+
+    def _at_rest(self, x: Array, support: Array, residual: float) -> Outcome | None:
+        """The outcome of a stall without the finish, or None if further iterations could do much better."""
+        if residual <= self._rounding:
+            return Outcome("stoiht", "converged", x, residual=residual)
+        free = polish.pursue(self._problem, np.union1d(support, np.flatnonzero(x)), x)
+        if self._best_fit(free.x).residual < _NEARLY * residual:
+            return None
+        return self._noisy_outcome(x, residual, free.residual)
+
+    def _best_fit(self, x: Array) -> polish.Fit:
+        """Hard thresholding pursuit from x: s columns that no gradient step on all rows would change."""
+        problem = self._problem
+        best, support, proxy = polish.Fit(x, math.inf), np.empty(0, np.int64), x
+        for _ in range(_PURSUIT_ROUNDS):
+            support, before = problem.world.broadcast(largest(proxy, self._layout.sparsity)), support
+            if np.array_equal(support, before):
+                break
+            fit = polish.least_squares(problem, support, proxy)
+            if not fit.residual < best.residual:
+                break
+            best = fit
+            proxy = fit.x + problem.add_row_parts(problem.block.row_sweep(fit.x, problem.y)[1])
+        return best
+
+    def _noisy_outcome(self, x: Array, residual: float, with_more_columns: float) -> Outcome:
+        """x leaves a residual that it cannot shed. That is success only if the residual can be noise."""
+        problem, layout = self._problem, self._layout
+        (m, n), sparsity = problem.shape, layout.sparsity
+        noise = residual**2 / (m - sparsity)
+        stated = self._settings.noise_variance
+        doubt = None
+        if residual <= self._goal:
+            pass
+        elif with_more_columns < _NEARLY * residual:
+            doubt = f"more than {sparsity} columns help to explain it. Raise --sparsity, or use"
+        elif stated is not None and _NEARLY**2 * noise * problem.y_unit**2 > stated:
+            doubt = "that is more than the noise variance given. Use"
+        elif stated is None and m < min(layout.ample_rows, n):
+            doubt = f"with {m} rows for {sparsity} nonzeros a wrong support would leave as little. Use"
+        if doubt:
+            self._monitor.notes.append(
+                f"stoiht came to rest with {residual / math.sqrt(m):.1%} of y unexplained, and {doubt} the "
+                "method async-amp or auto."
+            )
+        status: Status = "diverged" if doubt else "converged"
+        # Least squares' own error, and the coefficients that are no larger than chance would make them.
+        chance = np.abs(x) ** 2 < 2 * math.log(n) * noise * (sparsity < n)
+        error = float(problem.over_columns(sparsity * noise * m / (m - sparsity) + energy(x[chance])))
+        return Outcome("stoiht", status, x, None, noise, error, residual=residual)
