@@ -1,0 +1,169 @@
+"""An operator that is known only by its products, such as SciPy's LinearOperator or one of PyLops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mpiamp.arrays import Array, energy
+from mpiamp.errors import InputError
+from mpiamp.operators.block import Block, Survey
+from mpiamp.operators.matrix_free_probes import column_statistics, gaussian, stack_height, unit_vectors
+
+_ADJOINT_TOLERANCE = 1e-3
+"""Loose enough for single precision and for approximate transforms such as a non-uniform FFT."""
+
+
+class MatrixFreeBlock(Block):
+    """Wraps anything with `shape`, `matvec` and `rmatvec`, once those have passed a dot test.
+
+    `row_energy` starts as that of this block alone. With several ranks, replace it by the whole A's.
+    """
+
+    explicit = False
+
+    def __init__(self, operator: Any) -> None:
+        shape = tuple(getattr(operator, "shape", ()))
+        if len(shape) != 2:
+            raise InputError(f"the operator A needs a shape (m, N), but has {shape or 'none'}")
+        self._operator = operator
+        self.shape = (int(shape[0]), int(shape[1]))
+        self.dtype = np.dtype(getattr(operator, "dtype", None))
+        self.groups = getattr(operator, "groups", None)
+        if 0 not in self.shape:
+            self._settle_type()
+            self._test_adjoint()
+            self.row_energy = row_energy(self.forward, self.adjoint, self.shape, self.dtype)
+
+    def forward(self, x: Array) -> Array:
+        return self._product("mat", x, self.shape[0])
+
+    def adjoint(self, z: Array) -> Array:
+        return self._product("rmat", z, self.shape[1])
+
+    def survey(self, y: Array) -> Survey:
+        """The means are exact. The spreads are estimates, unless the block is small."""
+        return Survey(*column_statistics(self), self.adjoint(y))
+
+    def panel(self, rows: slice, columns: slice | Array) -> Array:
+        """Costs a product for each row or each column, whichever are fewer."""
+        m, n = self.shape
+        row_index, column_index = np.arange(m)[rows], np.arange(n)[columns]
+        entries = np.empty((len(row_index), len(column_index)), np.result_type(self.dtype, float))
+        height = stack_height(self)
+        for start in range(0, min(entries.shape), height):
+            part = slice(start, start + height)
+            if len(row_index) < len(column_index):
+                entries[part] = self.adjoint(unit_vectors(row_index[part], m))[:, columns].conj()
+            else:
+                entries[:, part] = self.forward(unit_vectors(column_index[part], n))[:, rows].T
+        return entries
+
+    def _product(self, name: str, vectors: Array, length: int) -> Array:
+        if vectors.dtype.kind == "c" and self.dtype.kind != "c":
+            return self._product(name, vectors.real, length) + 1j * self._product(name, vectors.imag, length)
+        out = np.zeros((*vectors.shape[:-1], length), complex if self.dtype.kind == "c" else float)
+        if 0 in self.shape:
+            return out
+        # Copies both ways: an operator may work in place, or return a buffer that it will use again.
+        vectors = np.array(vectors, out.dtype, order="C")
+        if vectors.ndim == 2 and len(vectors) > 1 and self._takes_stacks:
+            out[:] = getattr(self._operator, name + "mat")(vectors.T).T
+        else:
+            for vector, row in zip(np.atleast_2d(vectors), np.atleast_2d(out), strict=True):
+                row[:] = np.ravel(getattr(self._operator, name + "vec")(vector))
+        return out
+
+    @cached_property
+    def _takes_stacks(self) -> bool:
+        """Whether `matmat` and `rmatmat` work. SciPy's pass (N, 1) arrays, which many a `matvec` mistakes."""
+        random = np.random.default_rng(0)
+        for name, length, single in (
+            ("mat", self.shape[1], self.forward),
+            ("rmat", self.shape[0], self.adjoint),
+        ):
+            probes = gaussian(random, (2, length), self.dtype)
+            wanted = single(probes.sum(axis=0))
+            try:
+                stack = getattr(self._operator, name + "mat")(probes.T)
+                if not energy(np.asarray(stack).sum(axis=1) - wanted) <= 1e-8 * energy(wanted):
+                    return False
+            except Exception:
+                return False
+        return True
+
+    def _settle_type(self) -> None:
+        """Go by what the products return: SciPy guesses a missing dtype from a product with integers."""
+        m, n = self.shape
+        random = np.random.default_rng(0)
+        image = self._first_call("matvec", gaussian(random, (n,), self.dtype), m)
+        back = self._first_call("rmatvec", gaussian(random, (m,), np.result_type(self.dtype, image)), n)
+        if image.dtype.kind == "c" and back.dtype.kind != "c":
+            raise InputError(
+                "A's matvec returns complex numbers, but its rmatvec real ones. For a real x, stack the real "
+                "parts of A x and of y above their imaginary parts"
+            )
+        single = any(dtype.char in "efF" for dtype in (self.dtype, image.dtype, back.dtype))
+        is_complex = "c" in (self.dtype.kind, image.dtype.kind, back.dtype.kind)
+        self.dtype = np.result_type("float32" if single else float, "complex64" if is_complex else "float32")
+
+    def _first_call(self, name: str, vector: Array, length: int) -> Array:
+        try:
+            answer = np.ravel(getattr(self._operator, name)(vector))
+        except Exception as error:
+            missing = isinstance(error, NotImplementedError) or not hasattr(self._operator, name)
+            if missing and name == "rmatvec":
+                raise InputError("the operator A has no adjoint: give it an rmatvec, for A^H z") from error
+            raise InputError(
+                f"A's {name} failed on a vector of length {len(vector)}: {type(error).__name__}: {error}"
+            ) from error
+        if answer.size != length or answer.dtype.kind not in "biufc":
+            raise InputError(
+                f"A has shape {self.shape}, so its {name} must return {length} numbers, "
+                f"not {answer.size} of type {answer.dtype}"
+            )
+        if not np.isfinite(answer).all():
+            raise InputError(f"A's {name} returns NaN or Inf")
+        return answer
+
+    def _test_adjoint(self) -> None:
+        m, n = self.shape
+        random = np.random.default_rng(1)
+        for _ in range(2):
+            x, z = gaussian(random, (n,), self.dtype), gaussian(random, (m,), self.dtype)
+            image, back = self.forward(x), self.adjoint(z)
+            left, right = np.vdot(z, image), np.vdot(back, x)
+            # With z of unit variance, ||A x|| is the typical size of either side.
+            if not abs(left - right) <= _ADJOINT_TOLERANCE * max(energy(image), energy(back)) ** 0.5:
+                raise InputError(
+                    f"A fails the dot test: <z, A x> is {left:.6g}, but <A^H z, x> is {right:.6g}. "
+                    "matvec must be linear, and rmatvec its conjugate transpose, which need not be its inverse"
+                )
+
+
+def row_energy(
+    forward: Callable[[Array], Array],
+    adjoint: Callable[[Array], Array],
+    shape: tuple[int, int],
+    dtype: np.dtype,
+    rows: slice = slice(None),
+    total: Callable[[list[float]], Array] = np.asarray,
+) -> float | None:
+    """c, if A A^H = c I. A random vector is an eigenvector of nothing else.
+
+    For an A that is spread over ranks, the products are collective, `rows` are this rank's, and `total`
+    completes sums over them.
+    """
+    if shape[0] > shape[1] or shape[0] == 1:
+        return None
+    z = gaussian(np.random.default_rng(2), (shape[0],), dtype)[rows]
+    image = forward(adjoint(z))
+    along, size = total([np.vdot(z, image).real, energy(z)])
+    c = float(along / size)
+    if not 0 < c < 1e150:
+        return None
+    tolerance = 1e-5 if dtype.char in "fF" else 1e-9
+    return c if total([energy(image / c - z)])[0] <= tolerance**2 * size else None

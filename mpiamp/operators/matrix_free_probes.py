@@ -1,0 +1,88 @@
+"""The column statistics of an operator, from a few products."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mpiamp.arrays import Array
+from mpiamp.operators.block import Block
+
+_EXACT_UP_TO = 256
+"""With no more rows or columns than this, every entry is looked at."""
+_FEW_PROBES, _MANY_PROBES = 32, 128
+_STACK_ENTRIES = 1 << 22
+
+
+def column_statistics(block: Block) -> tuple[Array, Array]:
+    """Each column's mean, and its sum of |entry - mean|^2. The same on every call."""
+    m, n = block.shape
+    mean = block.adjoint(np.ones(m)).conj() / max(m, 1)
+    if block.row_energy:
+        return mean, np.full(n, block.row_energy * m / n)  # Such columns are not scaled one by one.
+    if 0 in block.shape:
+        return mean, np.zeros(n)
+    spread = _exact_spread(block, mean) if min(m, n) <= _EXACT_UP_TO else _probed_spread(block, mean)
+    return np.where(spread + m * np.abs(mean) ** 2 > _rounding(block, mean, spread), mean, 0), spread
+
+
+def gaussian(random: np.random.Generator, shape: tuple[int, ...], like: np.dtype) -> Array:
+    """Entries of unit variance in double precision, complex if `like` is."""
+    if like.kind != "c":
+        return random.standard_normal(shape)
+    return random.standard_normal((*shape, 2)).view(complex)[..., 0] * 0.5**0.5
+
+
+def unit_vectors(index: Array, length: int) -> Array:
+    """Those rows of the identity matrix."""
+    vectors = np.zeros((len(index), length))
+    vectors[np.arange(len(index)), index] = 1
+    return vectors
+
+
+def stack_height(block: Block) -> int:
+    """How many vectors to multiply at once."""
+    return max(_STACK_ENTRIES // max(*block.shape, 1), 1)
+
+
+def _exact_spread(block: Block, mean: Array) -> Array:
+    m, n = block.shape
+    spread, height = np.zeros(n), stack_height(block)
+    for start in range(0, min(m, n), height):
+        part = slice(start, start + height)
+        rows, columns = (part, slice(None)) if m < n else (slice(None), part)
+        spread[columns] += np.sum(np.abs(block.panel(rows, columns) - mean[columns]) ** 2, axis=0)
+    return np.where(spread > _rounding(block, mean, spread), spread, 0)
+
+
+def _probed_spread(block: Block, mean: Array) -> Array:
+    """The mean of |A^H w|^2 over centred Gaussian w, drawn towards the typical column's.
+
+    Columns are scaled by these numbers, so raw estimates would make equal columns unequal.
+    """
+    m, n = block.shape
+    random, total, done = np.random.default_rng(3), np.zeros(n), 0
+    for count in (_FEW_PROBES, _MANY_PROBES):
+        while done < count:
+            probes = gaussian(random, (min(stack_height(block), count - done), m), block.dtype)
+            total += np.sum(np.abs(block.adjoint(probes - probes.mean(axis=1, keepdims=True))) ** 2, axis=0)
+            done += len(probes)
+        spread = total / count
+        live = spread > _rounding(block, mean, spread)
+        if not (live.any() and np.isfinite(spread).all()):
+            return np.where(np.isfinite(spread), 0, spread)
+        logs = np.log(spread[live])
+        degrees = count * (2 if block.dtype.kind == "c" else 1)
+        chance = 2 / (degrees - 1)  # The variance of the logarithm of a chi-squared variable.
+        explained = chance / max(logs.var(), chance)
+        if explained > 0.8:
+            break
+    # The limit keeps a few outlying columns from being taken for typical ones.
+    limit = 4 * chance**0.5
+    spread[live] = np.exp(logs + np.clip(explained * (logs.mean() - logs), -limit, limit) + 1 / degrees)
+    return np.where(live, spread, 0)
+
+
+def _rounding(block: Block, mean: Array, spread: Array) -> float:
+    """The squared norm that a column of zeros can seem to have after a fast transform."""
+    typical = np.mean(spread + block.shape[0] * np.abs(mean) ** 2)
+    return float((4 * np.finfo(block.dtype).eps) ** 2 * typical) if np.isfinite(typical) else -1.0
