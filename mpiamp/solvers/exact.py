@@ -1,0 +1,167 @@
+"""Exactly sparse answers, and a search for them in problems too small for message passing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from mpiamp.arrays import Array, energy
+from mpiamp.denoisers.base import Posterior
+from mpiamp.problem import Problem
+from mpiamp.settings import Settings
+from mpiamp.solvers import polish
+from mpiamp.solvers.outcome import Outcome
+
+_SEARCH_WORK = 1e8
+"""Multiplications per step of a search: m^2 N. There are up to a hundred steps."""
+_SEARCH_ENTRIES = 1 << 21
+_BEAM_WORK = 3e7
+_WIDEST_BEAM = 256
+_REWEIGHTINGS = 100
+
+
+def from_support(problem: Problem, index: Array, start: Array, settings: Settings) -> Array | None:
+    """`polish.exact_fit`, unless it breaks a sign constraint. Collective."""
+    x = polish.exact_fit(problem, index, start)
+    return None if x is None or (settings.nonnegative and problem.over_columns(np.sum(x.real < 0))) else x
+
+
+def outcome(method: str, x: Array, rough: Outcome | None = None) -> Outcome:
+    """The outcome for an x that explains y to rounding, in place of the `rough` one that led to it."""
+    certain = Posterior(np.zeros(len(x)), (x != 0).astype(float))
+    found = Outcome(method, "converged", x, certain, 0.0, 0.0, exact=True)
+    return (
+        found
+        if rough is None
+        else replace(found, posterior=rough.posterior and certain, details=rough.details)
+    )
+
+
+def searchable(problem: Problem) -> bool:
+    """Whether A is small enough to gather on every rank, and to search in about a second."""
+    m, n = problem.shape
+    return m * n <= _SEARCH_ENTRIES and m * n * min(m, n) <= _SEARCH_WORK
+
+
+def search(problem: Problem, settings: Settings) -> Outcome | None:
+    """A sparse x that explains y to rounding, if one is found. Collective.
+
+    Fewer columns than the rank of A do not explain y by chance. With under three independent rows there
+    is nothing to validate on either, so then any sparsest x is returned, as uncertain.
+    """
+    world = problem.world
+    A, y = problem.block.panel(slice(None), slice(None)), problem.y
+    if problem.split == "rows":
+        A, y = world.concatenate(A), world.concatenate(y)
+    else:
+        A = world.concatenate(A.T).T
+    scale = world.concatenate(problem.block.scale) if problem.split == "columns" else problem.block.scale
+    found = None
+    if world.rank == 0:
+        found = _sparsest(A.astype(y.dtype), y, scale, problem.precision, settings.nonnegative)
+    if (found := world.agree(found)) is None:
+        return None
+    x, proven = found
+    if proven:
+        return outcome("search", x[problem.columns])
+    return Outcome("search", "converged", x[problem.columns], squared_error=energy(x))
+
+
+def _sparsest(
+    A: Array, y: Array, scale: Array, precision: float, nonnegative: bool
+) -> tuple[Array, bool] | None:
+    """x and whether it is proven. Of equally good columns the longest before scaling wins."""
+    goal = precision**2 * len(y)
+    order = np.argsort(np.where(scale > 0, scale, np.inf).astype(np.float32), kind="stable")[
+        : np.count_nonzero(scale)
+    ]
+    left, values, _ = np.linalg.svd(
+        A if len(A) >= A.shape[1] else np.linalg.qr(A.conj().T, "r").conj().T, False
+    )
+    basis = left[:, values > max(precision, 1e-11) * values[0]].conj().T
+    rank = len(basis)
+    if energy(y - basis.conj().T @ (basis @ y)) > goal:
+        return None
+    # On orthonormal rows a greedy choice is misled far less by correlated columns.
+    weights = 1 / values[:rank, np.newaxis]
+    white_A, white_y = weights * (basis @ A[:, order]), weights[:, 0] * (basis @ y)
+
+    def fit(support: Array) -> Array | None:
+        index = order[support]
+        for _ in range(2):
+            values = np.linalg.lstsq(A[:, index], y)[0]
+            needed = np.abs(values) > 10 * precision * np.abs(values).max()
+            index, values = index[needed], values[needed]
+        x = np.zeros(A.shape[1], y.dtype)
+        x[index] = values
+        return x if energy(y - A @ x) <= goal and not (nonnegative and (x.real < 0).any()) else None
+
+    if rank == len(order):
+        x = fit(np.arange(rank))
+        return None if x is None else (x, True)
+    most = rank if rank < 3 and len(y) <= 3 else rank - 1
+    level = max(100 * precision, 1e-7) ** 2
+    for supports in (_beam(white_A, white_y, most, level), _reweighted(white_A, white_y, most)):
+        for support in supports:
+            if (x := fit(support)) is not None:
+                return x, np.count_nonzero(x) < rank
+    return None
+
+
+def _beam(A: Array, y: Array, most: int, level: float) -> Iterator[Array]:
+    """Supports that explain y, shortest first: orthogonal least squares on many partial supports at once."""
+    width = int(np.clip(_BEAM_WORK / (max(most, 1) * A.size), 1, _WIDEST_BEAM))
+    lengths = np.sum(np.abs(A) ** 2, axis=0)
+    supports: list[tuple[int, ...]] = [()]
+    r, bases, remaining = y[np.newaxis], np.zeros((1, 0, len(y)), y.dtype), lengths[np.newaxis]
+    for _ in range(most):
+        usable = remaining > 1e-10 * lengths
+        gain = np.abs(r.conj() @ A) ** 2 / np.where(usable, remaining, 1)
+        after = np.where(usable, np.sum(np.abs(r) ** 2, axis=1, keepdims=True) - gain, np.inf) / energy(y)
+        # Rounded, so that ties go to the first column on any number of ranks.
+        after = np.maximum(after, level).astype(np.float32).ravel()
+        cut = np.partition(after, min(4 * width, after.size - 1))[min(4 * width, after.size - 1)]
+        places = np.flatnonzero((after <= cut) & (after < np.inf))
+        chosen: dict[tuple[int, ...], tuple[int, int]] = {}
+        for place in places[np.argsort(after[places], kind="stable")][: 4 * width].tolist():
+            parent, column = divmod(place, A.shape[1])
+            support = tuple(sorted((*supports[parent], column)))
+            if after[place] <= np.float32(level):
+                yield np.array(support)
+            elif len(chosen) < width:
+                chosen.setdefault(support, (parent, column))
+        if not chosen:
+            return
+        supports, (parents, columns) = list(chosen), np.array(list(chosen.values())).T
+        bases, new = bases[parents], A.T[columns]
+        for _ in range(2):
+            new = new - (np.vecdot(bases, new[:, np.newaxis])[:, np.newaxis] @ bases)[:, 0]
+        new /= np.linalg.norm(new, axis=1, keepdims=True)
+        r = r[parents] - new * np.vecdot(new, r[parents])[:, np.newaxis]
+        remaining = remaining[parents] - np.abs(new.conj() @ A) ** 2
+        bases = np.concatenate([bases, new[:, np.newaxis]], axis=1)
+
+
+def _reweighted(A: Array, y: Array, most: int) -> Iterator[Array]:
+    """Likely supports, from sparse Bayesian learning (Tipping; Wipf and Rao) without noise.
+
+    It learns one variance per entry of x, and succeeds where greedy choices fail: on nonzeros of equal size.
+    """
+    if most < 1:
+        return
+    index, variances = np.arange(A.shape[1]), np.ones(A.shape[1])
+    for count in range(1, _REWEIGHTINGS + 1):
+        covariance = (A * variances) @ A.conj().T
+        covariance += 1e-11 * np.trace(covariance).real * np.eye(len(y))
+        whitened = np.linalg.inv(np.linalg.cholesky(covariance))
+        columns = whitened @ A
+        # The convex-bound update of Wipf and Nagarajan. MacKay's is faster, but prunes true columns.
+        variances = variances * np.abs((whitened @ y).conj() @ columns) / np.linalg.norm(columns, axis=0)
+        if count % 10 == 0:
+            yield np.sort(index[np.argsort(-variances)[:most]])
+        kept = variances > 1e-12 * variances.max()
+        A, index, variances = A[:, kept], index[kept], variances[kept]
+        if not len(index):
+            return

@@ -1,0 +1,250 @@
+"""VAMP's linear step: ridge regression of a residual on A, with the ridge learned from that residual.
+
+The model is e = A d + w, where d has variance `variance` per entry and w has variance `noise`. With
+ridge = noise / variance, the step estimates d as (A^H A + ridge I)^-1 A^H e.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from mpiamp.arrays import Array, energy
+from mpiamp.solvers.folds import Rows
+from mpiamp.solvers.gram import ShortGram, eigenpairs
+from mpiamp.solvers.state import State
+
+_RIDGES = np.geomspace(1e-14, 1e10, 49)
+_TRUST = 0.1
+"""The weight of the denoiser's own error estimate against the residual's, per eigenvalue."""
+_CG_TOLERANCE = 1e-3
+_CG_LIMIT = 200
+
+
+class Correction(NamedTuple):
+    """The scalars are the same on every rank."""
+
+    d: Array
+    fitted: Array
+    """A d."""
+    freedom: float
+    """The trace of the map from the true d to its estimate."""
+    variance: float
+    noise: float
+
+
+class LinearStep(ABC):
+    """Making one is collective."""
+
+    name: str
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows, self.problem = rows, rows.problem
+
+    @abstractmethod
+    def correct(self, e: Array, variance: float, noise: float, learn_noise: bool) -> Correction:
+        """The step for the residual e, from first guesses at the two variances. Collective."""
+
+    def save(self, state: State) -> None:  # noqa: B027
+        """Add what later steps depend on to a checkpoint."""
+
+    def restore(self, state: State) -> None:  # noqa: B027
+        """Take it back."""
+
+
+def choose_step(gram: ShortGram, rows: Rows, seed: int) -> LinearStep:
+    """The cheapest step that suits the matrix. Collective."""
+    problem = gram.problem
+    if problem.block.raw.row_energy and problem.block.shift is None and gram.wide:
+        return OrthogonalStep(rows)
+    return DirectStep(rows, gram) if gram.affordable(copies=3) else IterativeStep(rows, seed)
+
+
+class OrthogonalStep(LinearStep):
+    """For A A^H = c I."""
+
+    name = "closed form"
+
+    def __init__(self, rows: Rows) -> None:
+        super().__init__(rows)
+        problem, block = self.problem, self.problem.block
+        self._value = float(
+            block.raw.row_energy * problem.over_columns(energy(block.scale)) / problem.shape[1]
+        )
+
+    def correct(self, e: Array, variance: float, noise: float, learn_noise: bool) -> Correction:
+        spectrum = np.array([[self._value], [self.rows.count], [self.problem.over_rows(energy(e))]])
+        variance, noise = _fit_variances(*spectrum, variance, None if learn_noise else noise)
+        weight = 1 / (self._value + noise / variance)
+        gain = self._value * weight
+        return Correction(self.problem.adjoint(weight * e), gain * e, gain * self.rows.count, variance, noise)
+
+
+class DirectStep(LinearStep):
+    """From the eigenvectors of the Gram matrix of the short side, which every rank holds."""
+
+    name = "eigenvectors"
+
+    def __init__(self, rows: Rows, gram: ShortGram) -> None:
+        super().__init__(rows)
+        problem, self._gram, self._wide = self.problem, gram, gram.wide
+        matrix, self._places = gram.on(rows)
+        self.values, self._vectors = eigenpairs(problem, matrix)
+        self._spread = problem.split == ("rows" if self._wide else "columns")
+
+    def analyse(self, e: Array) -> Array:
+        """e along the left singular vectors of A. Collective."""
+        short = e if self._wide else self.problem.adjoint(e)
+        if self._spread:
+            short = self.problem.world.concatenate(short)
+        along = (self._vectors @ short[self._places].conj()).conj()
+        return along if self._wide else along / np.sqrt(self.values)
+
+    def regress(self, along: Array, ridge: float | Array) -> Array:
+        """The ridge regression of an analysed vector, as `ShortGram.to_x` takes it; replicated.
+
+        A column of ridges gives a stack.
+        """
+        return self._combine(along * (1 if self._wide else np.sqrt(self.values)) / (self.values + ridge))
+
+    def correct(self, e: Array, variance: float, noise: float, learn_noise: bool) -> Correction:
+        along = self.analyse(e)
+        spectrum = np.column_stack(
+            [np.array([self.values, np.ones(len(along)), np.abs(along) ** 2]), self._beyond]
+        )
+        fit = _fit_variances(*spectrum, variance, None if learn_noise else noise)
+        variance, noise = self.problem.world.broadcast(np.array(fit)).tolist()
+        gain = self.values / (self.values + noise / variance)
+        d = self._gram.to_x(self.regress(along, noise / variance))
+        fitted = self._combine(gain * along)[self.problem.rows] if self._wide else self.rows.forward(d)
+        return Correction(d, fitted, float(gain.sum()), variance, noise)
+
+    @cached_property
+    def _beyond(self) -> Array:
+        """The eigenvalue 0, and the dimension and energy of the part of y that no x can explain."""
+        problem, rows = self.problem, self.rows
+        dimension = rows.count - (problem.means is not None) - len(self.values)
+        if dimension <= 0:
+            return np.zeros(3)
+        y = rows.project(problem.y)
+        left = problem.over_rows(
+            energy(y - rows.forward(self._gram.to_x(self.regress(self.analyse(y), 0.0))))
+        )
+        live = problem.over_columns(np.count_nonzero(problem.block.scale))
+        if left <= max(problem.precision, 1e-7) ** 2 * rows.count and len(self.values) < 0.9 * live:
+            return np.zeros(3)  # Repeated equations agree with each other however noisy they are.
+        return np.array([0, dimension, left])
+
+    def _combine(self, weights: Array) -> Array:
+        short = np.zeros((*weights.shape[:-1], min(self.problem.shape)), self.problem.y.dtype)
+        short[..., self._places] = weights @ self._vectors
+        return short
+
+
+class IterativeStep(LinearStep):
+    """By conjugate gradients on the short side. A random probe, solved in the same passes, gives the trace."""
+
+    name = "conjugate gradients"
+
+    def __init__(self, rows: Rows, seed: int) -> None:
+        super().__init__(rows)
+        problem = self.problem
+        self._wide = problem.shape[0] <= problem.shape[1]
+        self._total = problem.over_rows if self._wide else problem.over_columns
+        signs = np.random.default_rng(seed).choice([-1.0, 1.0], min(problem.shape))
+        if self._wide:
+            self._probe = rows.project(rows.centre(signs[problem.rows]))
+        else:
+            self._probe = signs[problem.columns] * (problem.block.scale != 0)
+        self._solutions = np.zeros((2, len(self._probe)), problem.y.dtype)
+
+    def save(self, state: State) -> None:
+        (state.like_y if self._wide else state.like_x)["solutions"] = self._solutions.T
+
+    def restore(self, state: State) -> None:
+        if (stored := (state.like_y if self._wide else state.like_x).get("solutions")) is not None:
+            self._solutions = np.ascontiguousarray(stored.T)
+
+    def correct(self, e: Array, variance: float, noise: float, learn_noise: bool) -> Correction:
+        problem = self.problem
+        # A smaller ridge would act only on directions that conjugate gradients does not reach.
+        ridge = max(noise / variance, 1e-8)
+        w, probed = self._solve(np.array([e if self._wide else problem.adjoint(e), self._probe]), ridge)
+        d = problem.adjoint(w) if self._wide else w
+        fitted = self.rows.forward(d)
+        size, overlap = self._total([energy(self._probe), np.vdot(self._probe, probed).real])
+        freedom = float(max(size - ridge * overlap, 1e-3 * size / (1 + ridge)))
+        # MacKay's updates, whose fixed point is that of `_fit_variances`.
+        if learn_noise:
+            noise = float(problem.over_rows(energy(e - fitted))) / max(
+                self.rows.count - freedom, ridge * overlap
+            )
+        trust = _TRUST * size
+        variance = float((problem.over_columns(energy(d)) + trust * variance) / (freedom + trust))
+        return Correction(d, fitted, freedom, variance, noise)
+
+    def _solve(self, targets: Array, ridge: float) -> Array:
+        def apply(v: Array) -> Array:
+            rows, adjoint = self.rows, self.problem.adjoint
+            return ridge * v + (rows.forward(adjoint(v)) if self._wide else adjoint(rows.forward(v)))
+
+        def dots(a: Array, b: Array) -> Array:
+            return self._total(np.vecdot(a, b).real)[:, np.newaxis]
+
+        tiny = np.finfo(float).tiny
+        goal = _CG_TOLERANCE**2 * dots(targets, targets)
+        # The last solution is a good start only at the right scale, since the residual keeps shrinking.
+        image = apply(self._solutions)
+        scale = dots(self._solutions, targets) / (dots(self._solutions, image) + tiny)
+        solutions, rest = scale * self._solutions, targets - scale * image
+        direction, size = rest, dots(rest, rest)
+        for count in range(_CG_LIMIT):
+            if count > 1 and np.all(size <= goal):
+                break
+            image = apply(direction)
+            length = size / (dots(direction, image) + tiny)
+            solutions, rest = solutions + length * direction, rest - length * image
+            previous, size = size, dots(rest, rest)
+            direction = rest + size / (previous + tiny) * direction
+        self._solutions = solutions
+        return solutions
+
+
+def _fit_variances(
+    values: Array, counts: Array, energies: Array, guess: float, noise: float | None
+) -> tuple[float, float]:
+    """The most likely variance and noise, given e's energy in each eigenspace of A A^H.
+
+    Each of the `counts` components of an eigenspace has variance `variance * value + noise`. A flat
+    spectrum cannot tell the two terms apart, so the denoiser's `guess` at the variance counts as evidence.
+    """
+    trust = _TRUST * counts[values > 0].sum()
+    weight = counts.sum() + trust
+
+    def judge(ridges: Array) -> tuple[Array, Array, Array]:
+        """The variance for each ridge, the negative log-likelihood, and its slope in log ridge."""
+        inverse = 1 / (values + ridges[:, np.newaxis])
+        misfit = inverse @ energies + trust * guess
+        variance = misfit / weight if noise is None else noise / ridges
+        cost = weight * np.log(variance) - np.log(inverse) @ counts + misfit / variance
+        slope = ridges * (inverse @ counts - inverse**2 @ energies / variance) + misfit / variance - weight
+        return variance, cost, slope
+
+    # The slope's root is found, not the cost's minimum, so that the answer is exact to rounding.
+    _, cost, slope = judge(_RIDGES)
+    near = np.log(_RIDGES)
+    best = int(np.argmax(cost <= cost.min() + 1e-9 * weight))
+    low = best - 1 if slope[best] > 0 else best
+    if not (0 <= low < len(near) - 1 and slope[low] <= 0 < slope[low + 1]):
+        root = near[best]
+    else:
+        for _ in range(4):
+            near = np.linspace(near[low], near[low + 1], 9)
+            slope = judge(np.exp(near))[2]
+            low = int(np.clip(np.argmax(slope > 0) - 1, 0, 7)) if slope[-1] > 0 else 7
+        root = np.interp(0, slope[low : low + 2], near[low : low + 2])
+    variance = float(judge(np.exp([root]))[0][0])
+    return variance, variance * float(np.exp(root))

@@ -1,0 +1,276 @@
+"""Vector AMP (Rangan, Schniter and Fletcher), with the prior and the noise learned on the way.
+
+A linear step and the denoiser take turns. Each passes on its estimate less the part that merely echoes
+its input, so that the other can treat the error as white noise. Runs under either split.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import astuple, dataclass
+
+import numpy as np
+
+from mpiamp import denoisers
+from mpiamp.arrays import Array, energy
+from mpiamp.problem import Problem
+from mpiamp.result import Status
+from mpiamp.settings import DEFAULT_TOL, Settings
+from mpiamp.solvers import exact, polish
+from mpiamp.solvers.folds import Rows, with_means
+from mpiamp.solvers.gram import ShortGram
+from mpiamp.solvers.linear_step import choose_step
+from mpiamp.solvers.monitor import Monitor
+from mpiamp.solvers.outcome import Outcome
+from mpiamp.solvers.state import State
+
+_DEFAULT_LIMIT = 1000
+_FIRST_EM_STEPS, _EM_STEPS = 8, 2
+_LEARNING_ITERATIONS = 60
+"""EM can creep for ever along directions that barely move x, so the prior is fixed after this many."""
+_FIRST_DAMPING, _DAMPING_FACTOR = 0.9, 0.6
+_LEAST_DAMPING, _LEAST_TENTATIVE_DAMPING = 0.05, 0.3
+_PATIENCE = 10
+"""Undamped iterations without progress that count as a failure."""
+_FIRST_FINISH = 1e-3
+"""The estimated relative squared error at which least squares on the support is first tried."""
+
+
+@dataclass(frozen=True)
+class _Iterate:
+    """Its arrays are never changed."""
+
+    x: Array
+    f: Array
+    """What was denoised to give x."""
+    fitted: Array
+    f_fitted: Array
+    """A x and A f."""
+    tau2: float
+    slope: float
+    """The denoiser's mean derivative."""
+    noise: float
+    misfit: float
+    """||y - A r||^2 for the denoiser's message r: what the next linear step has to explain."""
+    residual: float
+    freedom: float
+    """The degrees of freedom that the fit has used."""
+
+
+@dataclass
+class _Course:
+    """The run's own scalars."""
+
+    damping: float
+    learning: bool
+    finish_below: float
+    iteration: float = 0
+    last_progress: float = 0
+    progress_misfit: float = math.inf
+    progress_step: float = math.inf
+
+
+def solve(problem: Problem, settings: Settings, monitor: Monitor) -> Outcome:
+    """Collective."""
+    return run(problem, ShortGram(with_means(problem)), settings, monitor, tentative=False)
+
+
+def run(problem: Problem, gram: ShortGram, settings: Settings, monitor: Monitor, tentative: bool) -> Outcome:
+    """As `solve`, with the Gram matrix of `with_means(problem)`, which the caller may want again.
+
+    A tentative run gives up, as diverged, as soon as it needs strong damping.
+    """
+    state = monitor.begin("vamp", _DEFAULT_LIMIT)
+    vamp = Vamp(gram, Rows(gram.problem), settings, tentative)
+    if state is not None:
+        vamp.restore(state)
+    while True:
+        verdict = vamp.advance()
+        fit = _try_finish(problem, vamp, verdict)
+        stop = monitor.step(vamp.now.residual, vamp.now.x, vamp.snapshot)
+        if fit is not None:
+            return exact.outcome("vamp", fit, vamp.outcome("converged"))
+        if status := verdict or stop:
+            return vamp.outcome(status)
+
+
+def _try_finish(problem: Problem, vamp: Vamp, verdict: Status | None) -> Array | None:
+    """Least squares on the support, if that has become much clearer since the last try."""
+    now, course = vamp.now, vamp.course
+    error = vamp.squared_error / problem.shape[0]
+    last_chance = verdict == "converged" and now.residual**2 < 1e-6 * problem.shape[0] and course.finish_below
+    if not (error < course.finish_below or last_chance):
+        return None
+    course.finish_below = error / 100
+    return exact.from_support(problem, polish.significant(problem, now.f, now.tau2), now.x, vamp.settings)
+
+
+class Vamp:
+    """The iteration, on all rows or on some. Every method but `snapshot` is collective."""
+
+    def __init__(self, gram: ShortGram, rows: Rows, settings: Settings, tentative: bool) -> None:
+        self.problem = problem = rows.problem
+        self.rows, self.settings = rows, settings
+        self._least_damping = _LEAST_TENTATIVE_DAMPING if tentative else _LEAST_DAMPING
+        self._step = choose_step(gram, rows, settings.seed)
+        self._denoiser = denoisers.build(problem, settings)
+        self._y = rows.project(problem.y)
+        self._y_energy = float(problem.over_rows(energy(self._y)))
+        alive = problem.block.scale != 0
+        grouped = settings.groups is not None or problem.block.raw.groups is not None
+        self._alive = None if grouped or alive.all() else alive
+        self._live = problem.shape[1] if grouped else int(problem.over_columns(alive.sum()))
+        noise = 0.01 if settings.noise_variance is None else settings.noise_variance / problem.y_unit**2
+        finish = settings.finish and not settings.noise_variance
+        self.course = _Course(
+            settings.damping or _FIRST_DAMPING, self._denoiser.learns, _FIRST_FINISH * finish
+        )
+        # With slope 1/2 the first message is r = 0, with variance tau2.
+        x, nothing, tau2 = problem.zeros(), np.zeros_like(self._y), problem.shape[0] / self._live
+        self.now = self._best = _Iterate(
+            x, x, nothing, nothing, tau2, 0.5, max(noise, 1e-30), math.inf, math.sqrt(self._y_energy), 0.0
+        )
+        self._best_prior = self._denoiser.parameters
+
+    @property
+    def squared_error(self) -> float:
+        """VAMP's own estimate of ||x - true x||^2."""
+        return self._live * self.now.slope * self.now.tau2
+
+    def advance(self) -> Status | None:
+        """One iteration; returns whether it ends the run."""
+        before, course, problem = self.now, self.course, self.problem
+        with np.errstate(all="ignore"):  # Divergence is detected, and is no cause for noise.
+            self.now = now = self._next(before)
+            step, size = np.sqrt(problem.over_columns([energy(now.x - before.x), energy(now.x)]))
+        course.iteration += 1
+        step /= course.damping
+        if self._failing(step):
+            return None if self._damp() else "diverged"
+        if now.misfit < self._best.misfit:
+            self._best, self._best_prior = now, self._denoiser.parameters
+
+        # x has settled once its step is small beside its size, and beside the error that it still has.
+        yardstick = min(max(size, math.sqrt(problem.shape[0])), 100 * math.sqrt(self.squared_error))
+        rounding = now.residual**2 <= polish.FLOOR**2 * self._y_energy and self.settings.tol > 0
+        if (step <= self.settings.tol * yardstick and course.iteration > 2) or rounding or self._meets_atol():
+            return "converged" if now.residual**2 <= 1.02 * self._y_energy else "diverged"
+        if (
+            step <= DEFAULT_TOL * yardstick and course.iteration > 2
+        ) or course.iteration >= _LEARNING_ITERATIONS:
+            course.learning = False
+        return None
+
+    def _next(self, now: _Iterate) -> _Iterate:
+        problem, course = self.problem, self.course
+        r = (now.x - now.slope * now.f) / (1 - now.slope)
+        r_fitted = (now.fitted - now.slope * now.f_fitted) / (1 - now.slope)
+        variance = now.tau2 * now.slope / (1 - now.slope)
+        linear = self._step.correct(
+            self._y - r_fitted, variance, now.noise, self.settings.noise_variance is None
+        )
+
+        share = min(max(linear.freedom / self._live, 1e-12), 1 - 1e-15)
+        damping = course.damping if now.misfit < math.inf else 1.0
+        f = now.f + damping * (r + linear.d / share - now.f)
+        f_fitted = now.f_fitted + damping * (r_fitted + linear.fitted / share - now.f_fitted)
+        tau = damping * math.sqrt(linear.variance * (1 - share) / share) + (1 - damping) * math.sqrt(now.tau2)
+        tau2 = max(float(problem.world.broadcast(np.array(tau * tau))), 1e-30)
+
+        for _ in range((_EM_STEPS - 1 if course.iteration else _FIRST_EM_STEPS) * bool(course.learning)):
+            self._denoiser.learn(self._denoise(f, tau2)[1], tau2)
+        x, statistics = self._denoise(f, tau2)
+        if course.learning:
+            self._denoiser.learn(statistics, tau2)
+        slope = min(max(float(statistics[0]) / self._live, 1e-10), 0.99)
+        fitted = self.rows.forward(x)
+        left = self._y - fitted
+        misfit, residual = problem.over_rows(
+            [energy(left + slope / (1 - slope) * (f_fitted - fitted)), energy(left)]
+        )
+        return _Iterate(
+            x, f, fitted, f_fitted, tau2, slope, linear.noise, misfit, residual**0.5, linear.freedom
+        )
+
+    def _denoise(self, f: Array, tau2: float) -> tuple[Array, Array]:
+        """Zero columns measure nothing, so they are kept out of what is learned."""
+        if self._alive is None:
+            x, statistics = self._denoiser.apply(f, tau2)
+        else:
+            x = np.zeros_like(f)
+            x[self._alive], statistics = self._denoiser.apply(f[self._alive], tau2)
+        return x, self.problem.over_columns(statistics)
+
+    def _failing(self, step: float) -> bool:
+        now, course = self.now, self.course
+        if not (now.residual**2 < 100 * self._y_energy and math.isfinite(now.misfit + now.tau2 + step)):
+            return True
+        if now.misfit < 0.98 * course.progress_misfit or step < 0.9 * course.progress_step:
+            course.last_progress = course.iteration
+            course.progress_misfit = min(course.progress_misfit, now.misfit)
+            course.progress_step = min(course.progress_step, step) if course.iteration > 2 else math.inf
+        stalled = (course.iteration - course.last_progress) * course.damping > _PATIENCE
+        return stalled and self.settings.damping is None and step**2 > 1e-24 * self._y_energy
+
+    def _damp(self) -> bool:
+        """Go back to the best iterate with more damping, if any is left to try."""
+        course = self.course
+        self.now, self._denoiser.parameters = self._best, self._best_prior
+        if self.settings.damping is not None or course.damping * _DAMPING_FACTOR < self._least_damping:
+            return False
+        course.damping *= _DAMPING_FACTOR
+        course.last_progress, course.progress_step = course.iteration, math.inf
+        return True
+
+    def _meets_atol(self) -> bool:
+        atol, problem = self.settings.atol, self.problem
+        return self.now.residual * problem.y_unit <= atol and problem.true_residual(self.now.x) <= atol
+
+    def outcome(self, status: Status) -> Outcome:
+        now, problem = self.now, self.problem
+        details = {
+            "prior": self._denoiser.describe(problem.x_unit),
+            "damping": self.course.damping,
+            "linear_step": self._step.name,
+            "degrees_of_freedom": now.freedom,
+        }
+        if status == "diverged" or now.misfit == math.inf:
+            return Outcome("vamp", status, now.x, details=details)
+        posterior = self._denoiser.posterior(now.f, now.tau2)
+        error = self.squared_error
+        if posterior is None:  # Stein's unbiased estimate
+            error = max(
+                float(problem.over_columns(energy(now.x - now.f))) + 2 * error - self._live * now.tau2, 0.0
+            )
+        return Outcome("vamp", status, now.x, posterior, now.noise, error, details=details)
+
+    def snapshot(self) -> State:
+        state = State()
+        for name, iterate in (("now", self.now), ("best", self._best)):
+            x, f, fitted, f_fitted, *scalars = vars(iterate).values()
+            state.like_x |= {f"{name}_x": x, f"{name}_f": f}
+            state.like_y |= {f"{name}_fitted": fitted, f"{name}_f_fitted": f_fitted}
+            state.replicated[name] = np.array(scalars, float)
+        state.replicated |= {
+            "course": np.array(astuple(self.course), float),
+            "prior": self._denoiser.parameters,
+            "best_prior": self._best_prior,
+        }
+        self._step.save(state)
+        return state
+
+    def restore(self, state: State) -> None:
+        arrays = state.like_x | state.like_y
+        self.now, self._best = (
+            _Iterate(
+                *(arrays[f"{name}_{part}"] for part in ("x", "f", "fitted", "f_fitted")),
+                *state.replicated[name].tolist(),
+            )
+            for name in ("now", "best")
+        )
+        self.course = _Course(*state.replicated["course"].tolist())
+        self._denoiser.parameters, self._best_prior = (
+            state.replicated["prior"],
+            state.replicated["best_prior"],
+        )
+        self._step.restore(state)

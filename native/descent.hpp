@@ -1,0 +1,216 @@
+// The elastic net on a Gram matrix G:  minimise  x^H G x / 2 - Re c^H x + sum of l1_j |x_j| + l2 |x|^2 / 2.
+//
+// Coordinate descent finds the support, but crawls where columns are nearly parallel. So once its sweeps
+// have cost as much as a Cholesky factorisation, the real case solves for the nonzeros directly. Each move
+// lowers the objective.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <complex>
+#include <cstddef>
+#include <type_traits>
+#include <vector>
+
+namespace mpiamp::descent {
+
+using Count = std::ptrdiff_t;
+using Complex = std::complex<double>;
+
+// Columns have norm 1 over all rows. One with less energy than this in the rows at hand is rounding error.
+constexpr double kLeastEnergy = 1e-10;
+
+template <class T>
+struct Net {
+    Count size;
+    const T* gram;  // Hermitian, by rows
+    const double* l1;
+    double l2;
+    bool nonnegative;
+    T* x;
+    T* gradient;  // c - G x, kept up to date
+};
+
+// target -= factor * conj(row). The complex form is spelt out because operator* checks for NaN.
+inline void subtract(double* __restrict target, const double* __restrict row, double factor, Count size) {
+    for (Count i = 0; i < size; ++i) target[i] -= factor * row[i];
+}
+
+inline void subtract(Complex* __restrict target, const Complex* __restrict row, Complex factor, Count size) {
+    for (Count i = 0; i < size; ++i) {
+        target[i] -= Complex(factor.real() * row[i].real() + factor.imag() * row[i].imag(),
+                             factor.imag() * row[i].real() - factor.real() * row[i].imag());
+    }
+}
+
+template <class T>
+void move_to(const Net<T>& net, Count j, T value) {
+    if (value != net.x[j]) subtract(net.gradient, net.gram + j * net.size, value - net.x[j], net.size);
+    net.x[j] = value;
+}
+
+// Visits each coordinate once. Returns the largest breach of optimality that it mended.
+template <class T>
+double sweep(const Net<T>& net) {
+    double largest = 0;
+    for (Count j = 0; j < net.size; ++j) {
+        const double energy = std::real(net.gram[j * net.size + j]);
+        if (energy < kLeastEnergy) continue;
+        T pull = net.gradient[j] + energy * net.x[j];
+        if (net.nonnegative) pull = std::max(std::real(pull), 0.0);
+        const double length = std::abs(pull);
+        const T value = length > net.l1[j] ? pull * ((1 - net.l1[j] / length) / (energy + net.l2)) : T(0);
+        largest = std::max(largest, std::abs(value - net.x[j]) * (energy + net.l2));
+        move_to(net, j, value);
+    }
+    return largest;
+}
+
+// R^T R = the rows and columns `index` of G + l2 I, with R upper triangular.
+class Cholesky {
+public:
+    Cholesky(const Net<double>& net, const std::vector<Count>& index)
+        : stride_(static_cast<Count>(index.size())), size_(stride_), entries_(stride_ * stride_) {
+        for (Count i = 0; i < size_; ++i) {
+            double* __restrict own = row(i);
+            for (Count j = i; j < size_; ++j) own[j] = net.gram[index[i] * net.size + index[j]];
+            Count p = 0;
+            for (; p + 4 <= i; p += 4) {
+                const double *a = row(p), *b = row(p + 1), *c = row(p + 2), *d = row(p + 3);
+                const double ai = a[i], bi = b[i], ci = c[i], di = d[i];
+                for (Count j = i; j < size_; ++j) own[j] -= (ai * a[j] + bi * b[j]) + (ci * c[j] + di * d[j]);
+            }
+            for (; p < i; ++p) subtract(own + i, row(p) + i, row(p)[i], size_ - i);
+            // The floor adds to the diagonal, which can only shorten a step.
+            own[i] = std::max(own[i] + net.l2, 1e-13);
+            const double inverse = 1 / std::sqrt(own[i]);
+            for (Count j = i; j < size_; ++j) own[j] *= inverse;
+        }
+    }
+
+    std::vector<double> solve(std::vector<double> b) {
+        for (Count i = 0; i < size_; ++i) {
+            b[i] /= row(i)[i];
+            subtract(b.data() + i + 1, row(i) + i + 1, b[i], size_ - i - 1);
+        }
+        for (Count i = size_ - 1; i >= 0; --i) {
+            const double* own = row(i);
+            double sum = 0;
+#pragma omp simd reduction(+ : sum)
+            for (Count j = i + 1; j < size_; ++j) sum += own[j] * b[j];
+            b[i] = (b[i] - sum) / own[i];
+        }
+        return b;
+    }
+
+    // Deletes a column of R, and restores the triangle by Givens rotations.
+    void remove(Count gone) {
+        for (Count i = 0; i < size_; ++i) {
+            const Count first = std::max(gone + 1, i);
+            std::copy(row(i) + first, row(i) + size_, row(i) + first - 1);
+        }
+        --size_;
+        for (Count i = gone; i < size_; ++i) {
+            double *upper = row(i), *lower = row(i + 1);
+            const double length = std::hypot(upper[i], lower[i]), c = upper[i] / length, s = lower[i] / length;
+            for (Count j = i; j < size_; ++j) {
+                const double above = upper[j];
+                upper[j] = c * above + s * lower[j];
+                lower[j] = c * lower[j] - s * above;
+            }
+        }
+    }
+
+private:
+    double* row(Count i) { return entries_.data() + i * stride_; }
+
+    Count stride_, size_;
+    std::vector<double> entries_;
+};
+
+template <class T>
+std::vector<Count> nonzeros(const Net<T>& net) {
+    std::vector<Count> index;
+    for (Count j = 0; j < net.size; ++j) {
+        if (net.x[j] != T(0)) index.push_back(j);
+    }
+    return index;
+}
+
+// Goes to the minimum for the present signs, dropping each entry that reaches zero on the way.
+inline void solve_for_signs(const Net<double>& net) {
+    std::vector<Count> index = nonzeros(net);
+    Cholesky factor(net, index);
+    std::vector<double> x(net.x, net.x + net.size), slope;
+    for (Count j : index) slope.push_back(net.gradient[j] - net.l2 * x[j] - std::copysign(net.l1[j], x[j]));
+    while (!index.empty()) {
+        const std::vector<double> step = factor.solve(slope);
+        if (!std::isfinite(step[0])) break;
+        const Count size = static_cast<Count>(index.size());
+        double reach = 1;
+        Count blocking = -1;
+        for (Count i = 0; i < size; ++i) {
+            if (x[index[i]] * (x[index[i]] + reach * step[i]) < 0) {
+                reach = -x[index[i]] / step[i];
+                blocking = i;
+            }
+        }
+        for (Count i = 0; i < size; ++i) {
+            x[index[i]] += reach * step[i];
+            slope[i] *= 1 - reach;
+        }
+        if (blocking < 0) break;
+        x[index[blocking]] = 0;
+        index.erase(index.begin() + blocking);
+        slope.erase(slope.begin() + blocking);
+        factor.remove(blocking);
+    }
+
+    // Rounding in a nearly singular factor could spoil the step, so it is kept only if it pays.
+    const std::vector<double> old_x(net.x, net.x + net.size), old_gradient(net.gradient, net.gradient + net.size);
+    for (Count j = 0; j < net.size; ++j) move_to(net, j, x[j]);
+    double rise = 0;
+    for (Count j = 0; j < net.size; ++j) {
+        rise += (x[j] - old_x[j]) * (net.l2 * (x[j] + old_x[j]) - net.gradient[j] - old_gradient[j]) / 2 +
+                net.l1[j] * (std::abs(x[j]) - std::abs(old_x[j]));
+    }
+    if (!(rise <= 0)) {
+        std::copy(old_x.begin(), old_x.end(), net.x);
+        std::copy(old_gradient.begin(), old_gradient.end(), net.gradient);
+    }
+}
+
+// Works on the nonzeros alone, in a compact copy that stays in cache.
+template <class T>
+void settle_nonzeros(const Net<T>& net, double tolerance) {
+    const std::vector<Count> index = nonzeros(net);
+    const Count size = static_cast<Count>(index.size());
+    std::vector<T> gram(size * size), x(size), gradient(size);
+    std::vector<double> l1(size);
+    for (Count i = 0; i < size; ++i) {
+        for (Count j = 0; j < size; ++j) gram[i * size + j] = net.gram[index[i] * net.size + index[j]];
+        x[i] = net.x[index[i]];
+        gradient[i] = net.gradient[index[i]];
+        l1[i] = net.l1[index[i]];
+    }
+    const Net<T> small{size, gram.data(), l1.data(), net.l2, net.nonnegative, x.data(), gradient.data()};
+    constexpr bool real = std::is_same_v<T, double>;
+    bool settled = false;
+    for (Count left = real ? 3 + size / 16 : 50; left > 0 && !settled; --left) settled = sweep(small) <= tolerance;
+    if constexpr (real) {
+        if (!settled) solve_for_signs(small);
+    }
+    for (Count i = 0; i < size; ++i) move_to(net, index[i], x[i]);
+}
+
+// Returns whether the tolerance was met within that many rounds.
+template <class T>
+bool minimise(const Net<T>& net, double tolerance, Count rounds) {
+    for (; rounds > 0; --rounds) {
+        if (sweep(net) <= tolerance) return true;
+        settle_nonzeros(net, tolerance);
+    }
+    return false;
+}
+
+}  // namespace mpiamp::descent
