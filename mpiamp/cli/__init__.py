@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, NoReturn
 
+from mpiamp import interrupts
 from mpiamp.errors import InputError, MpiampError
 from mpiamp.parallel.launcher import abort, find_launcher, start_world
 from mpiamp.version import __version__
@@ -41,7 +42,12 @@ def main(words: Sequence[str] | None = None) -> int:
     """Returns the exit code: 0 converged, 1 our fault, 2 bad input, 3 not converged, 4 interrupted."""
     # BLAS would start a spinning thread per core on every rank. Solvers raise this where it pays.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    words = sys.argv[1:] if words is None else list(words)
+    # Signals wait until MPI has started, since before that one rank could not end the others.
+    with interrupts.catching(interrupts.SIGNALS, to_the_end=words is None):
+        return _start(sys.argv[1:] if words is None else list(words))
+
+
+def _start(words: list[str]) -> int:
     launcher = find_launcher()
     try:
         # Under a launcher MPI starts first, so that no rank exits before rank 0 has said why.
@@ -59,7 +65,12 @@ def main(words: Sequence[str] | None = None) -> int:
 
 def _run(arguments: argparse.Namespace, world: World) -> int:
     try:
-        return int(import_module(f"mpiamp.cli.{arguments.command or 'demo'}").run(arguments, world))
+        command = import_module(f"mpiamp.cli.{arguments.command or 'demo'}")
+        try:
+            interrupts.admit()
+            return int(command.run(arguments, world))
+        finally:
+            interrupts.defer()
     except MpiampError as error:
         if not error.on_every_rank:
             abort(world, f"mpiamp: {error}", error.exit_code)

@@ -6,6 +6,7 @@ import argparse
 import time
 from typing import TYPE_CHECKING, Any
 
+from mpiamp import interrupts
 from mpiamp.cli.display import ProgressDisplay, print_json, say, summary
 from mpiamp.cli.options import add_settings, settings_from
 from mpiamp.errors import InputError
@@ -44,6 +45,10 @@ def run(arguments: argparse.Namespace, world: World) -> int:
     source = open_problem(arguments.a_source, arguments.y_source, arguments.target, world)
     if arguments.output:
         check_output(arguments.output, source.paths, world)
+    if settings.checkpoint:
+        from mpiamp.io.checkpoint import check_path
+
+        check_path(arguments.checkpoint, world, source.paths, arguments.output)
     with world.together():
         split = _choose_split(source, settings, arguments.split, world.size)
     for note in source.notes:
@@ -71,6 +76,8 @@ def solve_aloud(A: Any, y: Any, truth: Any, world: World, split: Split, settings
     """Solve with a progress display and a summary. Collective."""
     from mpiamp.api import solve_block
 
+    # Until now there was nothing to keep. From here on a signal ends the iterations, and the rest still runs.
+    interrupts.defer()
     progress = ProgressDisplay()
     try:
         result = solve_block(A, y, world, split, settings, truth, progress if world.rank == 0 else None)
