@@ -1,0 +1,84 @@
+"""A job: the cases to run, how many trials of each, and the panels of its figure."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from mpiamp.experiments.case import Case
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One [[panel]] of a job file."""
+
+    kind: str = "curves"
+    title: str = ""
+    x: str = ""
+    y: str = "nmse"
+    where: dict[str, Any] = field(default_factory=dict)
+    methods: list[str] = field(default_factory=list)
+    log: bool = False
+    predicted: bool = False
+    success_nmse: float = 1e-6
+
+    def shows(self, case: Case) -> bool:
+        """A case that does not have a parameter is not ruled out by it."""
+        wanted = all(case.parameters.get(name, value) == value for name, value in self.where.items())
+        return wanted and (not self.methods or case.name in self.methods)
+
+
+@dataclass(frozen=True)
+class Job:
+    title: str
+    seed: int
+    trials: int
+    history: bool
+    """Whether each iteration's residual and error are kept."""
+    swept: list[str]
+    cases: list[Case]
+    panels: list[Panel]
+    quick: bool = False
+
+    def as_record(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Job:
+        cases = [Case(**each) for each in record["cases"]]
+        panels = [Panel(**each) for each in record["panels"]]
+        return cls(**record | {"cases": cases, "panels": panels})
+
+    def changes_since(self, old: Job) -> list[str]:
+        """What differs in a way that bears on the numbers. Titles, panels and order do not."""
+        if self.quick != old.quick:
+            return [f"it was run {'with' if old.quick else 'without'} --quick"]
+        before, now = old._values(), self._values()
+        changes = [
+            f"{name} was {_listed(before.get(name))} and is now {_listed(now.get(name))}"
+            for name in before | now
+            if sorted(before.get(name, [])) != sorted(now.get(name, []))
+        ]
+        if not changes and {case.key for case in self.cases} != {case.key for case in old.cases}:
+            return ["settings have moved between methods or problems"]
+        return changes
+
+    def extends(self, old: Job) -> bool:
+        """Whether every trial of `old` is a trial of this job."""
+        same = (self.seed, self.history, self.quick) == (old.seed, old.history, old.quick)
+        return (
+            same and self.trials >= old.trials and {c.key for c in self.cases} >= {c.key for c in old.cases}
+        )
+
+    def _values(self) -> dict[str, list[str]]:
+        found: dict[str, dict[str, None]] = {}
+        for case in self.cases:
+            own = {"seed": self.seed, "trials": self.trials, "history": self.history, "name": case.name}
+            for name, value in (own | case.parameters).items():
+                whole = isinstance(value, float) and value.is_integer()
+                found.setdefault(name, {})[repr(int(value) if whole else value)] = None
+        return {name: list(values) for name, values in found.items()}
+
+
+def _listed(values: list[str] | None) -> str:
+    return ", ".join(values) if values else "not set"

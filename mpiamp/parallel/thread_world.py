@@ -1,0 +1,82 @@
+"""Ranks as threads of one process, for studies of what an algorithm computes and not of how fast."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any, TypeVar
+
+import numpy as np
+
+from mpiamp.arrays import Array
+from mpiamp.parallel.world import World
+
+T = TypeVar("T")
+
+
+class ThreadWorld(World):
+    """Sums are taken in rank order, so results never depend on which thread arrives first."""
+
+    def __init__(self, rank: int, offers: list[Any], meeting: threading.Barrier) -> None:
+        self.rank, self.size = rank, len(offers)
+        self._offers, self._meeting = offers, meeting
+
+    def sum(self, array: Array) -> Array:
+        return self._exchange(array, lambda parts: np.array(sum(parts[1:], parts[0])))
+
+    def sum_at_root(self, array: Array) -> Array:
+        return self.sum(array)
+
+    def broadcast(self, array: Array) -> Array:
+        return self._exchange(array, lambda parts: np.array(parts[0]))
+
+    def concatenate(self, part: Array) -> Array:
+        return self._exchange(part, np.concatenate)
+
+    def share(self, value: T) -> list[T]:
+        return self._exchange(value, deepcopy)
+
+    def agree(self, value: T) -> T:
+        return self._exchange(value, lambda values: deepcopy(values[0]))
+
+    def barrier(self) -> None:
+        self._meeting.wait()
+
+    def abort(self, exit_code: int) -> None:
+        self._meeting.abort()
+        raise SystemExit(exit_code)
+
+    def _exchange(self, offer: Any, combine: Callable[[list[Any]], T]) -> T:
+        self._offers[self.rank] = offer
+        self.barrier()
+        combined = combine(self._offers)
+        self.barrier()  # No rank may change its offer while another still reads it.
+        return combined
+
+
+def on_threads(ranks: int, work: Callable[[World], T]) -> list[T]:
+    """What `work` returns on each of so many ranks. An exception on one ends all, and is raised here."""
+    if ranks == 1:
+        return [work(World())]
+    offers: list[Any] = [None] * ranks
+    answers: list[Any] = [None] * ranks
+    failures: list[BaseException] = []
+    meeting = threading.Barrier(ranks)
+
+    def play(rank: int) -> None:
+        try:
+            answers[rank] = work(ThreadWorld(rank, offers, meeting))
+        except BaseException as error:
+            failures.append(error)
+            meeting.abort()
+
+    others = [threading.Thread(target=play, args=(rank,), daemon=True) for rank in range(1, ranks)]
+    for thread in others:
+        thread.start()
+    play(0)  # On the calling thread, where signals arrive.
+    for thread in others:
+        thread.join()
+    if failures:
+        raise failures[0]
+    return answers
