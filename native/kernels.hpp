@@ -45,7 +45,7 @@ struct Survey {
     double *sum, *squares, *correlation;  // like pivot; of (a - pivot), its square, and a y
     const double* gain;   // like pivot; the copy holds round(gain a), clipped
     std::int8_t* copy;    // count x length, or null
-    double* peak;         // per line: the largest |gain a|
+    double* peak;         // per line, zeroed; the first of each group of lines gets their largest |gain a|
     int threads;
 };
 

@@ -80,7 +80,7 @@ void survey(MatrixArgument matrix, bool lines_are_rows, bool pairs, Input y, Inp
 }
 
 using Positions = nb::ndarray<const Index, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
-using Gathered = nb::ndarray<nb::ndim<2>, nb::c_contig, nb::device::cpu>;
+using Gathered = nb::ndarray<nb::ndim<2>, nb::device::cpu>;
 
 template <int bytes>
 void gather_entries(const MatrixArgument& from, const Positions& index, const Gathered& to) {
@@ -89,7 +89,7 @@ void gather_entries(const MatrixArgument& from, const Positions& index, const Ga
 #pragma omp parallel for num_threads(threads_for(8 * count * taken))
     for (Index line = 0; line < count; ++line) {
         const char* source = static_cast<const char*>(from.data()) + line * stride;
-        char* target = static_cast<char*>(to.data()) + line * taken * bytes;
+        char* target = static_cast<char*>(to.data()) + line * to.stride(0) * bytes;
         for (Index k = 0; k < taken; ++k) std::memcpy(target + k * bytes, source + positions[k] * bytes, bytes);
     }
 }
@@ -98,7 +98,8 @@ void gather_entries(const MatrixArgument& from, const Positions& index, const Ga
 void gather(MatrixArgument from, Positions index, Gathered to) {
     if (to.size() == 0) return;
     require(from.dtype() == to.dtype() && (from.shape(1) == 1 || from.stride(1) == 1), "cannot gather from that");
-    require_size(to, from.shape(0) * index.size());
+    require(to.shape(0) == from.shape(0) && to.shape(1) == index.size() && (index.size() == 1 || to.stride(1) == 1),
+            "cannot gather into that");
     const auto [lowest, highest] = std::minmax_element(index.data(), index.data() + index.size());
     require(*lowest >= 0 && *highest < Index(from.shape(1)), "an index is out of range");
     switch (from.itemsize()) {

@@ -68,8 +68,12 @@ class Block(ABC):
         """Those entries as a dense array, which may be a view and must not be changed."""
 
     def columns(self, index: Array) -> Block:
-        """The block of just those columns, which are given in rising order."""
+        """The block of just those columns."""
         return ColumnSubset(self, index)
+
+    def columns_again(self, index: Array, earlier: Block, kept: Array) -> Block:
+        """As `columns`, where the first ones are at the positions `kept` in an earlier answer."""
+        return self.columns(index)
 
     def row_sweep(self, x: Array, target: Array) -> tuple[Array, Array]:
         """z = target - A x, and A^H z: one iteration's work under a row split."""

@@ -95,6 +95,17 @@ class DenseBlock(Block):
             return ColumnSubset(self, index)
         return DenseBlock(self.panel(slice(None), index))
 
+    def columns_again(self, index: Array, earlier: Block, kept: Array) -> Block:
+        if self.shape[0] * len(index) * self.dtype.itemsize + earlier.nbytes > self.spare_bytes:
+            return ColumnSubset(self, index)
+        if not (self.by_rows and isinstance(earlier, DenseBlock)):
+            return self.columns(index)
+        # Picking entries out of rows touches most of A, so only the new columns are fetched from there.
+        taken = np.empty((self.shape[0], len(index)), self.dtype)
+        native.gather(earlier.entries, kept, taken[:, : len(kept)])
+        native.gather(self.entries, index[len(kept) :], taken[:, len(kept) :])
+        return DenseBlock(taken)
+
     def _dots(self, vector: Array, conjugate: bool) -> Array:
         vector = self._promoted(vector)
         vectors = self._encode(vector, conjugate)

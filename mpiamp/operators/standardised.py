@@ -41,8 +41,10 @@ class Standardised:
         return step._replace(product=step.product - self._shift_forward(self.scale * moved))
 
     def columns(self, index: Array) -> Standardised:
-        shift = None if self.shift is None else self.shift[index]
-        return Standardised(self.raw.columns(index), self.scale[index], shift)
+        return self._around(self.raw.columns(index), index)
+
+    def columns_again(self, index: Array, earlier: Standardised, kept: Array) -> Standardised:
+        return self._around(self.raw.columns_again(index, earlier.raw, kept), index)
 
     def panel(self, rows: slice, columns: slice | Array) -> Array:
         """Those entries as a new dense array in double precision."""
@@ -50,6 +52,9 @@ class Standardised:
         if self.shift is not None:
             entries = entries - self.shift[columns]
         return entries * self.scale[columns]
+
+    def _around(self, raw: Block, index: Array) -> Standardised:
+        return Standardised(raw, self.scale[index], None if self.shift is None else self.shift[index])
 
     def _shift_forward(self, scaled: Array) -> Array | float:
         return 0.0 if self.shift is None else (scaled @ self.shift)[..., np.newaxis]

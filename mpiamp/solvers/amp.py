@@ -30,7 +30,7 @@ _PATIENCE = 20
 """Undamped iterations without progress that count as a failure."""
 _LEAST_DAMPING, _LEAST_TENTATIVE_DAMPING = 0.05, 0.6
 _DAMPING_FACTOR = 0.7
-_FIRST_FINISH = 0.02
+_FIRST_FINISH = 0.005
 """tau^2 at which the support is first good enough to try least squares. It starts at 1."""
 
 

@@ -1,6 +1,6 @@
 """Least squares on a support, and the pursuit that turns a good estimate into an exactly sparse answer.
 
-Everything here is collective. An `index` lists local columns in rising order.
+Everything here is collective. An `index` lists local columns.
 """
 
 from __future__ import annotations
@@ -55,25 +55,28 @@ def significant(problem: Problem, f: Array, tau2: float) -> Array:
 def pursue(problem: Problem, index: Array, start: Array) -> Fit:
     """Alternate least squares with taking in the columns that the residual points to, while that pays."""
     m = problem.shape[0]
-    index = _agreed(problem, index)
+    index = _agreed(problem, np.asarray(index, np.int64))
     x, residual = start, math.inf
+    part, kept = problem, index
     for _ in range(_ROUNDS):
         count = _count(problem, index)
         if not 0 < count < m:
             break
-        part = _restricted(problem, index)
+        if part is problem:
+            part = _restricted(problem, index)
+        else:
+            part = replace(part, block=problem.block.columns_again(index, part.block, kept))
         values, r = _descend(part, x[index], problem.y, slack=0.3 * math.sqrt(count / m))
         x, before, residual = _scattered(problem, index, values), residual, _norm(problem, r)
         if residual <= problem.precision * math.sqrt(m):
             return _pruned(problem, part, index, values, residual)
         if not residual < 0.6 * before:
             break
-        del part  # Two gathered copies at once could exceed the memory bound.
         tau2 = residual**2 / (m - count)
         gradient = problem.add_row_parts((problem.compact or problem.block).adjoint(r))
-        index = _agreed(
-            problem, np.union1d(significant(problem, gradient, tau2), index[abs(values) > tau2**0.5])
-        )
+        gradient[index] = 0
+        kept = _agreed(problem, np.flatnonzero(np.abs(values) > math.sqrt(tau2)))
+        index = np.concatenate([index[kept], significant(problem, gradient, tau2)])
     return Fit(x, residual)
 
 

@@ -81,50 +81,58 @@ void survey_rows(const Survey& job, Index first, double* sum, double* squares, d
     if (copying) job.peak[first] = quantiser.peak();
 }
 
-// One column. The real and imaginary parts of a complex one alternate, and count as two real columns.
-template <bool copying, class Stored>
-void survey_column(const Survey& job, Index line) {
-    const Index length = job.lines.length;
+// `count` columns. The real and imaginary parts of a complex one alternate, and count as two real columns.
+template <int count, bool copying, class Stored>
+void survey_columns(const Survey& job, Index first) {
+    const Index length = job.lines.length, stride = job.lines.stride;
     const int parts = job.pairs ? 2 : 1;
-    const Stored* column = static_cast<const Stored*>(job.lines.data) + line * job.lines.stride;
-    const double *pivot = job.pivot + line * parts, *y = job.y, gain = copying ? job.gain[line * parts] : 0;
-    std::int8_t* copy = copying ? job.copy + line * length : nullptr;
-    Doubles centre, s[2] = {}, q[2] = {}, c[2] = {};
-    for (int lane = 0; lane < lanes<double>; ++lane) centre[lane] = pivot[lane % parts];
+    const Stored* columns = static_cast<const Stored*>(job.lines.data) + first * stride;
+    const double *pivot = job.pivot + first * parts, *y = job.y;
+    std::int8_t* copy = copying ? job.copy + first * length : nullptr;
+    Doubles centre[count] = {}, s[count] = {}, q[count] = {}, c[count] = {};
+    double gain[count];
+    for (int r = 0; r < count; ++r) {
+        double repeated[lanes<double>];
+        for (int lane = 0; lane < lanes<double>; ++lane) repeated[lane] = pivot[r * parts + lane % parts];
+        centre[r] = load<double>(repeated);
+        gain[r] = copying ? job.gain[(first + r) * parts] : 0;
+    }
     Quantiser quantiser;
 
     Index j = 0;
-    for (; j + stretch <= length; j += stretch) {
-        // A single stream needs help to keep enough reads in flight.
-        for (unsigned byte = 0; byte < stretch * sizeof(Stored); byte += 64)
-            __builtin_prefetch(reinterpret_cast<const char*>(column + j) + 2048 + byte);
-        Doubles scaled[stretch_vectors];
-        for (int v = 0; v < stretch_vectors; ++v) {
-            const Doubles entries = load<double>(column + j + v * lanes<double>), offset = entries - centre;
-            s[v % 2] += offset;
-            q[v % 2] += offset * offset;
-            c[v % 2] += entries * load<double>(y + j + v * lanes<double>);
-            scaled[v] = entries * gain;
+    for (; j + stretch <= length; j += stretch)
+#pragma GCC unroll 4
+        for (int r = 0; r < count; ++r) {
+            Doubles scaled[stretch_vectors];
+            for (int v = 0; v < stretch_vectors; ++v) {
+                const Index at = j + v * lanes<double>;
+                const Doubles entries = load<double>(columns + r * stride + at), offset = entries - centre[r];
+                s[r] += offset;
+                q[r] += offset * offset;
+                c[r] += entries * load<double>(y + at);
+                scaled[v] = entries * gain[r];
+            }
+            if (copying) quantiser.many(scaled, copy + r * length + j);
         }
-        if (copying) quantiser.many(scaled, copy + j);
+    for (int r = 0; r < count; ++r) {
+        const Index own = (first + r) * parts;
+        for (int lane = 0; lane < lanes<double>; ++lane) {
+            const Index to = own + lane % parts;
+            job.sum[to] += s[r][lane], job.squares[to] += q[r][lane], job.correlation[to] += c[r][lane];
+        }
+        for (Index rest = j; rest < length; ++rest) {
+            const Index to = own + rest % parts;
+            const double entry = columns[r * stride + rest], offset = entry - job.pivot[to];
+            job.sum[to] += offset, job.squares[to] += offset * offset, job.correlation[to] += entry * y[rest];
+            if (copying) quantiser.one(entry * gain[r], copy + r * length + rest);
+        }
     }
-    double *sum = job.sum + line * parts, *squares = job.squares + line * parts;
-    double* correlation = job.correlation + line * parts;
-    for (int lane = 0; lane < lanes<double>; ++lane) {
-        sum[lane % parts] += s[0][lane] + s[1][lane];
-        squares[lane % parts] += q[0][lane] + q[1][lane];
-        correlation[lane % parts] += c[0][lane] + c[1][lane];
-    }
-    for (; j < length; ++j) {
-        const double entry = column[j], offset = entry - pivot[j % parts];
-        sum[j % parts] += offset, squares[j % parts] += offset * offset, correlation[j % parts] += entry * y[j];
-        if (copying) quantiser.one(entry * gain, copy + j);
-    }
-    if (copying) job.peak[line] = quantiser.peak();
+    if (copying) job.peak[first] = quantiser.peak();
 }
 
 template <class Stored, bool copying>
 void survey_lines(const Survey& job) {
+    constexpr int rows = 8, columns = 4;  // at a time
     const Index length = job.lines.length, pitch = round_up(length, 32);
     double* memory = static_cast<double*>(scratch(job.lines_are_rows * 3 * pitch * job.threads * sizeof(double)));
 #pragma omp parallel num_threads(job.threads)
@@ -134,8 +142,8 @@ void survey_lines(const Survey& job) {
         if (job.lines_are_rows) {
             double* own = memory + 3 * pitch * omp_get_thread_num();
             __builtin_memset(own, 0, 3 * pitch * sizeof(double));
-            for (; line + group <= share.end; line += group)
-                survey_rows<group, copying, Stored>(job, line, own, own + pitch, own + 2 * pitch);
+            for (; line + rows <= share.end; line += rows)
+                survey_rows<rows, copying, Stored>(job, line, own, own + pitch, own + 2 * pitch);
             for (; line < share.end; ++line) survey_rows<1, copying, Stored>(job, line, own, own + pitch, own + 2 * pitch);
 #pragma omp barrier
             for (int thread = 0; thread < omp_get_num_threads(); ++thread)
@@ -144,7 +152,8 @@ void survey_lines(const Survey& job) {
                     job.sum[j] += theirs[0], job.squares[j] += theirs[pitch], job.correlation[j] += theirs[2 * pitch];
                 }
         } else {
-            for (; line < share.end; ++line) survey_column<copying, Stored>(job, line);
+            for (; line + columns <= share.end; line += columns) survey_columns<columns, copying, Stored>(job, line);
+            for (; line < share.end; ++line) survey_columns<1, copying, Stored>(job, line);
         }
     }
 }

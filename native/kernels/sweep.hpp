@@ -10,8 +10,9 @@ struct Operands {
 // Takes the dot products of `next` while it adds up `previous`. The first streams from memory and the
 // second from cache, so doing both in one loop keeps the memory bus busy throughout.
 // `values` brings previous's coefficients, and takes away next's dot products.
-template <bool dots, bool combine, class Stored, class Real, int width>
-void advance(const Group<Stored> next, const Group<Stored> previous, const Operands<Real, width> at, double* values) {
+template <bool dots, bool combine, class Stored, int group, class Real, int width>
+void advance(const Group<Stored, group> next, const Group<Stored, group> previous, const Operands<Real, width> at,
+             double* values) {
     Real coefficient[group][width] = {};
     Vector<Real> dot[group][width] = {};
     if (combine)
@@ -49,11 +50,13 @@ void advance(const Group<Stored> next, const Group<Stored> previous, const Opera
 template <class Stored, class Real, int width>
 void sweep_share(const Sweep& job, Share share, const Operands<Real, width> at) {
     if (share.begin == share.end) return;
+    // More lines spread the traffic of `in` and `sum`, until 16 registers no longer hold their operands.
+    constexpr int group = width == 1 && sizeof(Stored) > 1 ? 6 : 4;
     double values[group * width] = {};
-    Group<Stored> previous(job.lines, share.begin, share.end);
+    Group<Stored, group> previous(job.lines, share.begin, share.end);
     bool pending = false;
     for (Index first = share.begin; first < share.end; first += group) {
-        const Group<Stored> next(job.lines, first, share.end);
+        const Group<Stored, group> next(job.lines, first, share.end);
         if (job.in && pending) advance<true, true>(next, previous, at, values);
         else if (job.in) advance<true, false>(next, previous, at, values);
         else if (pending) advance<false, true>(next, previous, at, values);

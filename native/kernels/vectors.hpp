@@ -86,11 +86,9 @@ struct Share {
           end(count * (omp_get_thread_num() + 1) / omp_get_num_threads()) {}
 };
 
-// Lines that are streamed side by side.
-constexpr int group = 4;
-
-// The `group` lines from `first` on. Past `end` the last line repeats, so that no loop needs a remainder.
-template <class Stored>
+// Lines that are streamed side by side, which keeps more reads in flight than one line does.
+// Past `end` the last line repeats, so that no loop needs a remainder.
+template <class Stored, int group>
 struct Group {
     const Stored* line[group];
     int count;
