@@ -50,7 +50,7 @@ def standardise(
         else:
             survey, copy = raw.survey(probe), None
     with world.together():
-        _require_finite(frame, survey)
+        _require_in_range(frame, survey)
     if compact and not all(world.share(copy is not None)):
         copy = None
     mean, spread, correlations = _over_all_rows(frame, survey)
@@ -120,7 +120,11 @@ def _frame(raw: Block, y: Array, world: World, split: Split, facts: list[_Facts]
     return Problem(world, split, shape, rows, columns, unscaled, y, y, 0.0, 0.0, y, None, 0.0)
 
 
-def _require_finite(frame: Problem, survey: Survey) -> None:
+def _require_in_range(frame: Problem, survey: Survey) -> None:
+    """Entries must be finite, and their squares must neither overflow nor underflow."""
+    tiny = np.flatnonzero((survey.spread < 1e-280) & (survey.mean != 0) & (np.abs(survey.mean) < 1e-140))
+    if tiny.size and tiny.size == np.count_nonzero(survey.mean):
+        raise InputError("the entries of A are too small to square; rescale it to above 1e-100")
     suspects = np.flatnonzero(~(survey.spread + np.abs(survey.mean) < 1e250))
     if not suspects.size:
         return

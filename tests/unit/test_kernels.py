@@ -1,0 +1,154 @@
+"""Every kernel, on every instruction set that this processor has, against NumPy."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import mixture_posterior, normal, relative_error
+
+from mpiamp import kernels
+from mpiamp.denoisers.mixture import Learned, Mixture
+from mpiamp.denoisers.soft import SoftThreshold
+from mpiamp.kernels import native
+from mpiamp.operators.compact import COPY_ERROR, CompactBlock
+from mpiamp.operators.dense import DenseBlock
+
+SHAPES = [(1, 1), (1, 9), (9, 1), (0, 5), (5, 0), (7, 33), (53, 18), (301, 517)]
+DTYPES = ["float64", "float32", "int8", "complex128", "complex64"]
+
+
+@pytest.fixture(autouse=True, params=native.instruction_sets())
+def isa(request):
+    before = native.isa(), native.threads()
+    native.set_isa(request.param)
+    native.set_threads(3)
+    assert native.isa() == request.param
+    yield
+    native.set_isa(before[0])
+    native.set_threads(before[1])
+
+
+@pytest.fixture(params=[(dtype, order) for dtype in DTYPES for order in "CF"], ids="-".join)
+def matrices(request):
+    """Each shape in that type and order, and one whose lines have gaps between them."""
+    dtype, order = request.param
+    stream = np.random.default_rng(0)
+    whole = [(9 * normal(stream, shape, "complex" in dtype)).astype(dtype, order=order) for shape in SHAPES]
+    return [*whole, whole[-1][3:40, 5:90]]
+
+
+def close(actual, expected):
+    assert actual.shape == expected.shape
+    assert_allclose(actual, expected, rtol=1e-11, atol=1e-10)
+
+
+@pytest.mark.parametrize("stack", [(), (2,), (3,), (17,)])
+def test_products_and_row_sweep(matrices, stack):
+    stream = np.random.default_rng(1)
+    for A in matrices:
+        for is_complex in {True, A.dtype.kind == "c"}:
+            x, t = (normal(stream, (*stack, size), is_complex) for size in A.shape[::-1])
+            block = DenseBlock(A)
+            close(block.forward(x), x @ A.T)
+            close(block.adjoint(t), t @ A.conj())
+            z, back = block.row_sweep(x, t)
+            close(z, t - x @ A.T)
+            close(back, z @ A.conj())
+
+
+@pytest.mark.parametrize("soft", [False, True])
+def test_column_sweep(matrices, soft):
+    stream = np.random.default_rng(2)
+    for A in matrices:
+        for is_complex in {True, A.dtype.kind == "c"}:
+            denoiser = SoftThreshold(2.0) if soft else Mixture(0.2, [1, 4, 9], is_complex, Learned())
+            z, base, origin = (normal(stream, size, is_complex) for size in (*A.shape, A.shape[1]))
+            scale = stream.uniform(0.001, 0.01, A.shape[1])
+            for start in (origin, None):
+                step = DenseBlock(A).column_sweep(z, base, denoiser, 0.7, scale, start)
+                close(step.f, base + scale * (z @ A.conj()))
+                x, statistics = denoiser.apply(step.f, 0.7)
+                close(step.x, x)
+                close(step.statistics, statistics)
+                close(step.product, A @ (scale * x - (0 if start is None else start)))
+
+
+def test_survey_and_gather(matrices):
+    stream = np.random.default_rng(3)
+    for A in (matrix for matrix in matrices if matrix.size):
+        y, exact = stream.standard_normal(len(A)), A.astype(np.result_type(A, float))
+        block = DenseBlock(A)
+        mean, spread, correlation = block.survey(y)
+        close(mean, exact.mean(axis=0))
+        close(spread, len(A) * exact.var(axis=0))
+        close(correlation, y @ exact.conj())
+
+        index = stream.permutation(A.shape[1])
+        first = block.columns(index[:5])
+        assert_array_equal(first.entries, A[:, index[:5]])
+        again = np.concatenate([index[:1], index[5:8]])
+        assert_array_equal(block.columns_again(again, first, np.array([0])).entries, A[:, again])
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_huge_mean_does_not_cancel_the_spread(order):
+    noise = np.random.default_rng(4).standard_normal((100, 40))
+    spread = DenseBlock(np.asarray(1e9 + noise, order=order)).survey(np.zeros(100)).spread
+    assert_allclose(spread, 100 * noise.var(axis=0), rtol=1e-5)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", ["float64", "float32", "complex128"])
+def test_compact_copy(dtype, order):
+    stream = np.random.default_rng(5)
+    is_complex = "complex" in dtype
+    A = np.asarray(normal(stream, (203, 341), is_complex) * 10 ** stream.uniform(-3, 3, 341), dtype, order)
+    block = DenseBlock(A)
+    copy, peak = CompactBlock(block), np.zeros(len(block.lines))
+    block.survey(np.zeros(203), (copy.gain, copy.lines, peak))
+    scaled = DenseBlock(A * copy.gain).lines
+    assert np.abs(copy.lines - np.clip(scaled, -128, 127)).max() <= 0.5 + 1e-9
+    assert abs(peak.max() - np.abs(scaled).max()) <= 0.5
+    x, z = normal(stream, 341, is_complex), normal(stream, 203, is_complex)
+    assert relative_error(copy.forward(x), A @ (copy.gain * x)) < COPY_ERROR
+    assert relative_error(copy.adjoint(z), copy.gain * (z @ A.conj())) < COPY_ERROR
+
+
+@pytest.mark.parametrize("tau2", [1e-30, 1e-16, 1e-3, 50.0])
+@pytest.mark.parametrize("components", [1, 2, 3])
+@pytest.mark.parametrize("is_complex", [False, True])
+def test_mixture(tau2, components, is_complex):
+    stream = np.random.default_rng(6)
+    means = [0, *(stream.standard_normal(components) * (not is_complex))]
+    prior = np.array([stream.dirichlet(np.ones(components + 1)), means, [0, 0.3, 1, 4][: components + 1]])
+    f = normal(stream, 2501, is_complex) * (stream.random(2501) < 0.3)
+    f += np.sqrt(tau2) * normal(stream, 2501, is_complex)
+    posterior = np.empty((2, len(f)))
+    x, statistics = kernels.denoise(native.mixture(prior, tau2, is_complex), f, posterior)
+
+    mean, variance, p = mixture_posterior(f, tau2, *prior)
+    assert_allclose(x, mean, rtol=1e-11, atol=1e-14)
+    assert_allclose(posterior[1], p[1:].sum(axis=0), atol=1e-13)
+    assert (posterior[0] >= 0).all()
+    assert statistics[0] == pytest.approx(variance.sum() / tau2, rel=1e-9 if tau2 > 1e-20 else 0.05)
+    assert_allclose(statistics[1::3], p.sum(axis=1), rtol=1e-11)
+    assert_allclose(statistics[3::3], (p * np.abs(f - prior[1][:, None]) ** 2).sum(axis=1), rtol=1e-11)
+
+
+@pytest.mark.parametrize("is_complex", [False, True])
+@pytest.mark.parametrize("soft", [False, True])
+def test_the_first_statistic_is_the_sum_of_derivatives(soft, is_complex):
+    denoiser = SoftThreshold(1.2) if soft else Mixture(0.1, [1, 3], is_complex, Learned())
+    f = normal(np.random.default_rng(7), 500, is_complex)
+    x, statistics = denoiser.apply(f, 0.2)
+    steps = [1e-7, 1e-7j] if is_complex else [1e-7]
+    numeric = np.mean([((denoiser.apply(f + step, 0.2)[0] - x) / step).real.sum() for step in steps])
+    assert statistics[0] == pytest.approx(numeric, rel=1e-5)
+    if soft:
+        close(x, np.sign(f) * np.maximum(np.abs(f) - 1.2 * np.sqrt(0.2), 0))
+
+
+def test_the_denoiser_gives_the_same_bits_on_any_thread_count():
+    denoiser, f = Mixture(0.1, [1, 3, 5], False, Learned()), np.random.default_rng(8).standard_normal(20_000)
+    several = denoiser.apply(f, 0.1)[1]
+    native.set_threads(1)
+    assert_array_equal(denoiser.apply(f, 0.1)[1], several)
