@@ -1,4 +1,4 @@
-"""Ctrl-C, SIGTERM and SIGUSR1. During a solve they are noted, and the ranks stop together between iterations."""
+"""Ctrl-C, SIGTERM and SIGUSR1. A solve notes them, and its ranks stop together between iterations."""
 
 from __future__ import annotations
 

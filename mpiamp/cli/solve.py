@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 _EXIT_CODES = {"converged": 0, "interrupted": 4}
 _NOT_CONVERGED = 3
+_WORKING_VECTORS = 12
+"""The fewest vectors of either length that a solve holds at once."""
 _JSON_FIELDS = (
     *("status", "method", "iterations", "residual_norm", "estimated_nmse", "noise_variance", "intercept"),
     *("shape", "split", "ranks", "threads", "isa", "solve_seconds", "per_rank", "details", "notes"),
@@ -51,6 +54,7 @@ def run(arguments: argparse.Namespace, world: World) -> int:
         check_path(arguments.checkpoint, world, source.paths, arguments.output)
     with world.together():
         split = _choose_split(source, settings, arguments.split, world.size)
+    _require_memory(source, split, world)
     for note in source.notes:
         say(world, note)
     A, y, truth = source.load(split)
@@ -112,6 +116,19 @@ def _choose_split(source: ProblemSource, settings: Settings, asked: Split | None
     if ranks > 1 and min(rows, columns) < 100 * ranks:
         return "columns" if columns > rows else "rows"
     return source.natural_split
+
+
+def _require_memory(source: ProblemSource, split: Split, world: World) -> None:
+    from mpiamp.memory import require_room
+
+    assert source.y is not None
+    rows, columns = source.shape
+    block = source.selection.A.nbytes(source.dtype) if source.forced_split else source.nbytes // world.size
+    entry = 16 if "c" in (source.dtype.kind, source.y.dtype.kind) else 8
+    vectors = _WORKING_VECTORS * entry * math.prod(source.y.shape[1:])
+    divided, whole = (rows, columns) if split == "rows" else (columns, rows)
+    what = f"A ({rows:,} x {columns:,}, {source.dtype})"
+    require_room(what, block, vectors * divided // world.size, vectors * whole, world)
 
 
 def _record(result: Result, world: World, load_seconds: float) -> dict[str, Any]:

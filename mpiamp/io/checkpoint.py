@@ -1,4 +1,4 @@
-"""The checkpoint file: HDF5 with a checksum at its end. Only rank 0 touches it; docs/clusters.md has the layout."""
+"""The checkpoint file: HDF5 with a checksum at its end. Only rank 0 touches it. See docs/clusters.md."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ def write(path: str, problem: Problem, sections: Mapping[str, Section], extend: 
 
 
 def read(path: str, problem: Problem, name: str) -> Section | None:
-    """This rank's part of a section, if there is one, from a file that has passed `check_path`. Collective."""
+    """This rank's part of a section, if any, of a file that has passed `check_path`. Collective."""
     world = problem.world
     with ExitStack() as stack:
         group, index = None, None

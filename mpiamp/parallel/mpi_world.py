@@ -76,6 +76,8 @@ class MpiWorld(World):
         self._call(self.comm.Barrier, self.comm.Ibarrier)
 
     def abort(self, exit_code: int) -> None:
+        # The reason has been given. MPICH would add a line that reads like a second fault.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
         self.comm.Abort(exit_code)
 
     def _spread(self, array: Array, root: int) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -18,13 +19,20 @@ def allowed_cores() -> frozenset[int]:
 
 
 @cache
-def _cpu_quota() -> float:
-    """A container's limit, in cores."""
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return int(quota) / int(period)
-    except (OSError, ValueError):
-        return float("inf")
+def cpu_quota() -> float:
+    """A container's limit in cores, under either version of control groups."""
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):
+            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", n).read_text() for n in names).split())
+            if quota > 0:
+                return quota / period
+    return float("inf")
+
+
+def count_in(variable: str) -> int | None:
+    """The positive number that an environment variable holds, or that its list starts with."""
+    text = os.environ.get(variable, "").split(",")[0].strip()
+    return int(text) or None if text.isdecimal() else None
 
 
 @dataclass(frozen=True)
@@ -33,10 +41,12 @@ class Seat:
 
     host: str
     cores: frozenset[int]
+    slurm_node: str = ""
+    """One host can be several of SLURM's nodes."""
 
     @classmethod
     def here(cls) -> Seat:
-        return cls(os.uname().nodename, allowed_cores())
+        return cls(os.uname().nodename, allowed_cores(), os.environ.get("SLURMD_NODENAME", ""))
 
 
 @dataclass(frozen=True)
@@ -60,10 +70,16 @@ class Placement:
         """This rank's cores, each divided among the ranks that may run on it."""
         users = Counter(core for seat in self.neighbours for core in seat.cores)
         share = sum(1 / users[core] for core in self.seats[self.rank].cores)
-        return round(min(share, _cpu_quota() / len(self.neighbours)), 6)
+        return round(min(share, cpu_quota() / len(self.neighbours)), 6)
+
+    @property
+    def allocated(self) -> int | None:
+        """The CPUs that SLURM gave this rank. Not every site enforces them by a mask."""
+        on_node = count_in("SLURM_CPUS_ON_NODE")
+        sharing = sum(seat.slurm_node == self.seats[self.rank].slurm_node for seat in self.neighbours)
+        return count_in("SLURM_CPUS_PER_TASK") or (max(1, on_node // sharing) if on_node else None)
 
     @property
     def threads(self) -> int:
         """The default thread count: the core share, capped by SLURM's allocation and OMP_NUM_THREADS."""
-        caps = (os.environ.get(name, "").split(",")[0] for name in ("SLURM_CPUS_PER_TASK", "OMP_NUM_THREADS"))
-        return max(1, min([int(self.core_share), *(int(cap) for cap in caps if cap.isdigit())]))
+        return min(filter(None, (max(1, int(self.core_share)), self.allocated, count_in("OMP_NUM_THREADS"))))

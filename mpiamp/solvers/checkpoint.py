@@ -1,4 +1,4 @@
-"""What a solve keeps in its checkpoint: its fingerprint, its latest state and, once it is over, its outcome."""
+"""What a solve keeps in its checkpoint: a fingerprint, its latest state and, at the end, its outcome."""
 
 from __future__ import annotations
 
