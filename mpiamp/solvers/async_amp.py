@@ -50,7 +50,7 @@ def solve(problem: Problem, settings: Settings, monitor: Monitor) -> Outcome:
             break
     outcome.details = {
         "prior": world.agree(denoiser.describe(problem.x_unit)),
-        "damping": damping,
+        "damping": min(world.share(worker.damping)),
         "torn_reads": sum(world.share(board.torn_reads)),
     }
     return outcome
@@ -86,18 +86,16 @@ class _Checker:
         problem, worker, world = self._problem, self._worker, self._problem.world
         if stop == "diverged":
             return Outcome(_METHOD, stop, problem.zeros())
-        x = worker.look()[0]
-        if stop:
-            self._say_what_was_left_out()
-            return self._outcome(stop)
-
-        tau2, goal = world.agree((worker.view.tau2, worker.laggard_goal))
-        if self._finishes and tau2 <= max(goal, _FINISH):
+        x = world.broadcast(worker.look()[0])
+        tau2 = world.agree(worker.view.tau2)
+        if self._finishes and tau2 <= max(worker.laggard_goal, _FINISH) and stop != "interrupted":
             fit = polish.pursue(problem, polish.significant(problem, worker.view.f, tau2), x)
             if fit.exact and not (self._settings.nonnegative and problem.over_columns(np.sum(fit.x < 0))):
                 return self._exact_outcome(fit)
             lower = max(min(tau2, fit.residual**2 / problem.shape[0]) / 10, self._enough)
-            worker.goal, worker.laggard_goal = min(worker.goal, lower), min(goal, lower)
+            worker.goal, worker.laggard_goal = min(worker.goal, lower), min(worker.laggard_goal, lower)
+        if stop and (tau2 > self._enough or stop == "interrupted"):
+            return self._cut_short(stop)
 
         # One iteration on all ranks at once, from the same x: do all the rows leave it where it is?
         worker.step()
@@ -107,12 +105,12 @@ class _Checker:
         step = math.sqrt(energy(worker.look()[0] - x))
         settled = world.agree(step <= _CHECK_SLACK * worker.allowed_step(lagging=True))
         if residual**2 <= self._enough * problem.shape[0]:
-            return self._outcome("converged", world.broadcast(x))
+            return self._outcome("converged", x)
         if settled:
             return self._outcome("converged" if residual <= 1.01 * self._y_norm else "diverged")
         if tau2 <= self._enough:
             worker.goal = worker.laggard_goal = tau2 / 4
-        return None
+        return self._cut_short(stop) if stop else None
 
     def _outcome(self, status: Status, x: Array | None = None) -> Outcome:
         """From rank 0's combined view, which is every rank's but for rounding."""
@@ -134,7 +132,8 @@ class _Checker:
         posterior = Posterior(np.zeros(len(fit.x)), (fit.x != 0).astype(float)) if bayesian else None
         return Outcome(_METHOD, "converged", fit.x, posterior, 0.0, 0.0, exact=True, residual=fit.residual)
 
-    def _say_what_was_left_out(self) -> None:
+    def _cut_short(self, stop: Status) -> Outcome:
+        """Also says what was left out."""
         worker = self._worker
         counts, trust = worker.board.slots["iterations"], worker.reliabilities()
         behind = np.flatnonzero(~worker.current() & (2 * counts < counts.max()))
@@ -144,3 +143,4 @@ class _Checker:
                 for rank in behind
             )
             self._monitor.notes.append(f"The rows of slow ranks were partly left out of x: {listed}.")
+        return self._outcome(stop)

@@ -22,10 +22,11 @@ from mpiamp.solvers.async_rows import Rows
 from mpiamp.solvers.async_worker import BLOWN_UP, COMMON_FIELDS, Worker
 from mpiamp.solvers.state import State
 
-SMALLEST_VARIANCE = 1e-32
+SMALLEST_VARIANCE, ROUNDING = 1e-32, 1e-24
 OPENING_ITERATIONS = 3
 """For so long a rank may keep to the view that all started from, while the first slots come in."""
-FIRST_EM_STEPS, EM_STEPS, LEARNING_ITERATIONS, PATIENCE = 8, 3, 150, 20
+FIRST_EM_STEPS, EM_STEPS, LEARNING_ITERATIONS = 8, 3, 150
+PATIENCE, DAMPING_FACTOR, LEAST_DAMPING = 20, 0.7, 0.05
 """As in MP-AMP, with iterations counted on the slowest rank."""
 LAGGARD_SLACK = 300
 CURRENT = 0.02
@@ -78,7 +79,7 @@ class AmpWorker(Worker):
         self.denoiser, self.view = denoiser, opening
         self._rows, self._rank_rows, self._opening = rows, rank_rows, opening
         self._m = int(rank_rows.sum())
-        self._damping = damping
+        self.damping, self._least_damping = damping, min(damping, LEAST_DAMPING)
         self._interference = 1.0
         self._round = self._idle_rounds = 0
         self._longest_step, self._least_step, self._least_tau2 = 0.0, math.inf, math.inf
@@ -124,7 +125,7 @@ class AmpWorker(Worker):
         slots, draft, heard = self.board.slots, self.board.draft, self._heard()
         # A slow rank takes few EM steps of its own, and would spoil its view with an early prior.
         teacher = int(slots["lessons"].argmax())
-        if slots["lessons"][teacher] > draft["lessons"]:
+        if slots["lessons"][teacher] >= draft["lessons"]:
             self.denoiser.parameters = slots["prior"][teacher].copy()
             draft["lessons"] = slots["lessons"][teacher]
         self.view = self._opening
@@ -141,7 +142,8 @@ class AmpWorker(Worker):
     def calls_unprompted(self) -> bool:
         # The check needs this rank, whose next iteration would keep the others waiting.
         slots, heard = self.board.slots, self._heard()
-        return self._lags() and bool(slots["tau2"].min(where=heard, initial=np.inf) <= self.laggard_goal)
+        lags = self._lagging()[self.board.rank]
+        return bool(lags and slots["tau2"].min(where=heard, initial=np.inf) <= self.laggard_goal)
 
     def allowed_step(self, lagging: bool) -> float:
         """How far x may move in an iteration and count as settled: little beside y and beside its error."""
@@ -156,7 +158,7 @@ class AmpWorker(Worker):
         x, statistics = self.look()
         self._interference = float(statistics[0]) * self.view.tau2 / self._m
         step, self.x = math.sqrt(energy(x - self.x)), x
-        calm = step <= self.allowed_step(self._lags())
+        calm = step <= self.allowed_step(self._lagging()[rank])
         # Learning rests with x, or a slow rank would find the prior moved each time it looked.
         moving = not calm and step > DEFAULT_TOL * math.sqrt(self._m * min(1.0, 1e4 * self.view.tau2))
         if moving and slots["iterations"].min() < LEARNING_ITERATIONS:
@@ -168,10 +170,15 @@ class AmpWorker(Worker):
         misfits, weights = slots["misfit"].copy(), self.view.weights * self._heard()
         misfits[rank], weights[rank] = draft["misfit"], self.view.weights[rank]
         self.residual = math.sqrt(self._m * (weights @ misfits / weights.sum() if weights.any() else 1.0))
-        self.diverged = not self.view.tau2 < BLOWN_UP or self._stuck(step)
+        if self._settings.damping is None and self._stuck(step):
+            self.damping *= DAMPING_FACTOR
+            self._idle_rounds, self._least_step = 0, math.inf
+        self.diverged = not self.view.tau2 < BLOWN_UP or self.damping < self._least_damping
         unsettled = ~(self.current() & (slots["calm"] > 0))
         # tau2 and not the residual: a few ranks can fit their own rows with the wrong x.
-        self.ready = self.view.tau2 <= self.goal or (calm and not unsettled.any())
+        # Rather than block on a slow rank, go on to rounding: it calls for the check when it is back.
+        goal = min(self.goal, ROUNDING) if self._lagging().any() else self.goal
+        self.ready = self.view.tau2 <= goal or (calm and not unsettled.any())
         unsettled[rank] = False
         self.awaited = unsettled if calm and unsettled.any() else None
 
@@ -184,9 +191,9 @@ class AmpWorker(Worker):
             statistics = None
         self.board.draft["lessons"] += 1
 
-    def _lags(self) -> bool:
+    def _lagging(self) -> Array:
         counts = self.board.slots["iterations"]
-        return bool(counts.max() > 2 * counts[self.board.rank] + 1)
+        return counts.max() > 2 * counts + 1
 
     def _stuck(self, step: float) -> bool:
         """Whether neither tau2 nor the steps have shrunk for many iterations of the slowest rank."""
@@ -200,7 +207,7 @@ class AmpWorker(Worker):
                 self._least_tau2, self._least_step = min(tau2, self._least_tau2), min(step, self._least_step)
             else:
                 self._idle_rounds += 1
-        return self._settings.damping is None and self._idle_rounds * self._damping > PATIENCE
+        return self._idle_rounds * self.damping > PATIENCE
 
     def _sweep(self, derivative: float) -> None:
         """Make this rank's next view. `derivative` is the sum of eta' at the view that gave x."""
@@ -215,9 +222,9 @@ class AmpWorker(Worker):
         draft["misfit"] = energy(z - echo) / len(rows)
         view = x + (self._m / len(rows)) * back
         interference = np.array(self._interference)
-        if self._damping < 1 and draft["iterations"] > 1:
+        if self.damping < 1 and draft["iterations"] > 1:
             z, view, interference = (
-                old + self._damping * (new - old)
+                old + self.damping * (new - old)
                 for new, old in ((z, self._z), (view, draft["view"]), (interference, draft["interference"]))
             )
         self._z = z

@@ -83,7 +83,7 @@ def run_until_check(worker: Worker, world: World, monitor: Monitor, limit: float
             worker.step()
         board.publish()
         board.serve()
-        if _called(board, checks):
+        if _called(board, checks) or worker.calls_unprompted():
             break
         stop = monitor.step_alone(worker.residual, worker.x, worker.snapshot)
         if worker.diverged:

@@ -50,8 +50,8 @@ class Layout:
             needed = math.ceil(FEWEST_ROWS_PER_NONZERO * sparsity)
             raise InputError(
                 f"each of the {len(own_rows)} ranks owns about {typical:.0f} rows, too few for stoiht to "
-                f"find {sparsity} nonzeros: it needs {needed}. Use --method async-amp, which has no such limit, "
-                f"or --blocks all, or at most {m // needed} ranks"
+                f"find {sparsity} nonzeros: it needs {needed}. Use --method async-amp, which has no such "
+                f"limit, or --blocks all, or at most {m // needed} ranks"
             )
         sizes = [
             size
