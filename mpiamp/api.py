@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import time
 import traceback
 import warnings
@@ -12,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from mpiamp import kernels
+from mpiamp import interrupts, kernels
 from mpiamp.arrays import Array
 from mpiamp.errors import ConvergenceWarning, InputError, MpiampError
 from mpiamp.inputs import as_block, as_measurements
@@ -54,12 +55,18 @@ def solve(
 
     Bad input raises InputError, a ValueError, on every rank. Any other exception on one of several ranks
     aborts them all, since the others would wait for ever. A run that does not converge warns.
+
+    Ctrl-C stops at the end of the iteration, and raises a KeyboardInterrupt whose `result` is the estimate
+    so far. With a `checkpoint`, SIGTERM and SIGUSR1 make the call return with the status "interrupted".
     """
     world = _world_of(comm)
-    with _all_or_none(world):
+    borrowed = interrupts.unclaimed(has_checkpoint=bool(options.get("checkpoint")))
+    with interrupts.catching(borrowed) as signals, _all_or_none(world):
         with world.together():
             settings = Settings.from_options(options)
         result = solve_block(A, y, world, split, settings, true_x, callback)
+    if signal.SIGINT in signals:
+        raise interrupts.Interrupted(result)
     if not result.converged:
         warnings.warn(explanation(result), ConvergenceWarning, stacklevel=2)
     return result
@@ -86,7 +93,9 @@ def solve_block(
             Monitor(problem, settings, started, own, observer if problem is problems[0] else None)
             for problem, own in zip(problems, truths, strict=True)
         ]
-        outcomes = _run(problems, settings, monitors)
+        finished = monitors[0].finished
+        outcomes = [finished] if finished else _run(problems, settings, monitors)
+        monitors[0].end(outcomes[0])
         parts = zip(problems, outcomes, monitors, truths, strict=True)
         result = combine([report(*each, settings, started, waited) for each in parts])
     result.solve_seconds = max(world.share(time.perf_counter() - started))

@@ -113,6 +113,18 @@ class Settings:
             raise InputError("stoiht needs the number of nonzeros: give sparsity (--sparsity S)")
         if max(self.schedule) > 1 and self.method != "c-mp-amp":
             raise InputError("inner iterations belong to c-mp-amp: choose that method, or drop inner")
+        self._check_prior()
+
+    def _check_prior(self) -> None:
+        """Refuse a model of x that would be ignored."""
+        given = [name for name in ("groups", "rate", "variance") if getattr(self, name) is not None]
+        if callable(self.denoiser) and (unused := given + ["nonnegative"] * bool(self.nonnegative)):
+            raise InputError(f"your own denoiser is the whole prior, so it cannot be used with {unused[0]}")
+        if self.denoiser == "soft" and given:
+            raise InputError(f"the soft threshold has no prior, so it cannot be used with {given[0]}")
+        if self.method in ("stoiht", "descent") and (callable(self.denoiser) or self.groups is not None):
+            what = "your own denoiser" if callable(self.denoiser) else "groups"
+            raise InputError(f"{self.method} cannot use {what}: choose auto, vamp or a kind of AMP")
 
     @property
     def schedule(self) -> tuple[Any, ...]:
@@ -121,7 +133,10 @@ class Settings:
 
     def as_record(self) -> dict[str, Any]:
         """The settings as JSON values, for result files and checkpoints."""
-        return {option.name: _plain(getattr(self, option.name)) for option in fields(self)}
+        record = {option.name: getattr(self, option.name) for option in fields(self)}
+        if self.groups is not None:
+            record["groups"] = "given"  # Labels are data, one per entry of x, and can run to millions.
+        return {name: _plain(value) for name, value in record.items()}
 
 
 def suggestion(word: str, known: Sequence[str]) -> str:

@@ -27,6 +27,7 @@ class _Facts(NamedTuple):
     y_tail: tuple[int, ...]
     is_complex: bool
     rounding: float
+    explicit: bool
 
 
 def standardise(
@@ -34,12 +35,13 @@ def standardise(
 ) -> list[Problem]:
     """One Problem per right-hand side, all on the same block. Collective."""
     is_complex = "c" in (raw.dtype.kind, given.dtype.kind)
-    facts = world.share(
-        _Facts(raw.shape, given.shape[1:], is_complex, rounding_error(raw.dtype, given.dtype))
-    )
+    rounding = rounding_error(raw.dtype, given.dtype)
+    facts = world.share(_Facts(raw.shape, given.shape[1:], is_complex, rounding, raw.explicit))
     y = np.array(given.T, complex if any(each.is_complex for each in facts) else float, order="C", ndmin=2)
     frame = _frame(raw, y, world, split, facts)
     m = frame.shape[0]
+    if world.size > 1 and not all(each.explicit for each in facts):
+        raw.row_energy = _whole_row_energy(frame, single=max(each.rounding for each in facts) > _EPSILON)
 
     y_means = frame.over_rows(y.sum(axis=1)) / m
     centred = y - y_means[:, np.newaxis]
@@ -118,6 +120,21 @@ def _frame(raw: Block, y: Array, world: World, split: Split, facts: list[_Facts]
                 )
     unscaled = Standardised(raw, np.empty(0), None)
     return Problem(world, split, shape, rows, columns, unscaled, y, y, 0.0, 0.0, y, None, 0.0)
+
+
+def _whole_row_energy(frame: Problem, single: bool) -> float | None:
+    """A block can tell only whether its own rows are orthogonal."""
+    from mpiamp.operators.matrix_free import row_energy
+
+    raw = frame.block.raw
+    return row_energy(
+        lambda x: frame.add_column_parts(raw.forward(x.astype(frame.y.dtype))),
+        lambda z: frame.add_row_parts(raw.adjoint(z.astype(frame.y.dtype))),
+        frame.shape,
+        np.dtype("float32" if single else float),
+        frame.rows,
+        frame.over_rows,
+    )
 
 
 def _require_in_range(frame: Problem, survey: Survey) -> None:

@@ -32,6 +32,7 @@ Lines lines_of(const MatrixArgument& matrix);
 void bind_runtime(nb::module_& module);
 void bind_denoisers(nb::module_& module);
 void bind_sweeps(nb::module_& module);
+void bind_loading(nb::module_& module);
 void bind_stoiht(nb::module_& module);
 void bind_descent(nb::module_& module);
 

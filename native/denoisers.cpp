@@ -31,6 +31,7 @@ Denoiser mixture(Input prior, double tau2, bool pairs) {
 void denoise(const Denoiser& eta, bool pairs, Input f, Output x, Output statistics, Output posterior) {
     const Index parts = pairs ? 2 : 1, count = f.size() / parts;
     require_size(x, count * parts), require_size(statistics, 1 + 3 * eta.components);
+    if (eta.units) require_size(f, eta.unit_count);
     if (posterior.is_valid()) require_size(posterior, 2 * count);
     // Chunks of a fixed size, added in order: ranks that hold the same f get the same bits on any thread count.
     constexpr Index chunk = 1024;
@@ -41,7 +42,7 @@ void denoise(const Denoiser& eta, bool pairs, Input f, Output x, Output statisti
         const Index at = c * chunk;
         double* variance = posterior.is_valid() ? posterior.data() + at : nullptr;
         kernels().denoise(eta, {f.data() + at * parts, x.data() + at * parts, std::min(chunk, count - at), pairs,
-                                &sums[c * max_statistics], variance, variance ? variance + count : nullptr});
+                                &sums[c * max_statistics], variance, variance ? variance + count : nullptr, at});
     }
     for (Index c = 0; c < chunks; ++c)
         for (std::size_t s = 0; s < statistics.size(); ++s) statistics.data()[s] += sums[c * max_statistics + s];
@@ -58,11 +59,12 @@ void bind_denoisers(nb::module_& module) {
         eta.threshold = threshold;
         return eta;
     });
-    module.def("custom", [](std::uintptr_t address, double tau2) {
+    module.def("custom", [](std::uintptr_t address, double tau2, Input units) {
         Denoiser eta = of_kind(Denoiser::Kind::custom, tau2);
         eta.custom = reinterpret_cast<decltype(eta.custom)>(address);
+        eta.units = units.data(), eta.unit_count = units.size();
         return eta;
-    });
+    }, nb::arg("address"), nb::arg("tau2"), array("units"), nb::keep_alive<0, 3>());
     module.def("denoise", denoise, nb::arg("eta"), nb::arg("pairs"), array("f"), array("x"), array("statistics"),
                array("posterior").none(), nb::call_guard<nb::gil_scoped_release>());
 }

@@ -62,6 +62,8 @@ struct Denoiser {
     double log_weight[max_components];  // with the density's normalisation
     double mean[max_components], variance[max_components];
     void (*custom)(double f, double tau2, double* x_and_derivative);
+    const double* units;  // `custom` works in the user's units, where entry j is units[j] times as large
+    Index unit_count;
 };
 
 struct Denoising {
@@ -71,6 +73,7 @@ struct Denoising {
     bool pairs;
     double* statistics;  // added to
     double *variance, *probability;  // of a mixture's posterior, or null
+    Index first;  // the place of f[0] among this rank's entries
 };
 
 struct Kernels {

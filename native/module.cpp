@@ -5,6 +5,7 @@ NB_MODULE(_native, module) {
     mpiamp::bind_runtime(module);
     mpiamp::bind_denoisers(module);
     mpiamp::bind_sweeps(module);
+    mpiamp::bind_loading(module);
     mpiamp::bind_stoiht(module);
     mpiamp::bind_descent(module);
 }

@@ -49,13 +49,14 @@ void denoising_sweep(MatrixArgument matrix, int width, bool single, Input in, co
     require(width == 1 || width == 2, "one real or complex vector at a time");
     require_size(scale, lines.count), require_size(f, lines.count * width), require_size(x, f.size());
     require_size(statistics, 1 + 3 * eta.components);
+    if (eta.units) require_size(f, eta.unit_count);
     if (origin.is_valid()) require_size(origin, f.size());
     struct alignas(64) Sums { double of[max_statistics]; };
     std::vector<Sums> sums(threads_of(lines));
     run(lines, width, single, in, out, [&](int thread, Index first, int count, double* values) {
         const Index at = first * width;
         for (int v = 0; v < count * width; ++v) f.data()[at + v] += scale.data()[first + v / width] * values[v];
-        kernels().denoise(eta, {f.data() + at, x.data() + at, count, width == 2, sums[thread].of, nullptr, nullptr});
+        kernels().denoise(eta, {f.data() + at, x.data() + at, count, width == 2, sums[thread].of, nullptr, nullptr, first});
         for (int v = 0; v < count * width; ++v)
             values[v] = scale.data()[first + v / width] * x.data()[at + v] - (origin.is_valid() ? origin.data()[at + v] : 0);
     });

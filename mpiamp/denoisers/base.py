@@ -25,6 +25,8 @@ class Denoiser(ABC):
     """Whether `posterior` has an answer."""
     learns = False
     """Whether `learn` changes anything."""
+    positional = False
+    """Whether entries are treated by their place, so that f must be all of this rank's."""
 
     @abstractmethod
     def apply(self, f: Array, tau2: float) -> tuple[Array, Array]:

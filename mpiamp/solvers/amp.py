@@ -199,6 +199,7 @@ class _Driver:
     def _details(self) -> dict[str, object]:
         return {
             "prior": self.controls.denoiser.describe(self.problem.x_unit),
+            "column_norm": self.problem.y_unit / self.problem.x_unit,
             "damping": self.controls.damping,
             "compact": isinstance(self.controls.block, Anchored),
         }

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -33,12 +34,25 @@ def predict_mse(
 
     The last entry of `schedule` repeats. With one inner iteration, or one block, this is plain AMP.
     """
+    return evolve(rows, blocks, rate, partial(mmse, rate), noise, schedule, iterations)
+
+
+def evolve(
+    rows: int,
+    blocks: Sequence[int],
+    power: float,
+    error: Callable[[float], float],
+    noise: float,
+    schedule: Sequence[int],
+    iterations: int,
+) -> list[float]:
+    """As `predict_mse`, for any x of mean square `power` whose denoiser has the MSE error(tau2)."""
     widths, ranks = np.unique([width for width in blocks if width], return_counts=True)
-    sigma2 = widths / rows * rate  # The poster's sigma_p^2; ranks of equal width evolve alike.
+    sigma2 = widths / rows * power  # The poster's sigma_p^2; ranks of equal width evolve alike.
     predicted = []
     for outer in range(iterations):
         others = np.maximum(ranks @ sigma2 - sigma2, 0)
         for _ in range(schedule[min(outer, len(schedule) - 1)]):
-            sigma2 = widths / rows * [mmse(rate, tau2) for tau2 in noise + others + sigma2]
+            sigma2 = widths / rows * [error(tau2) for tau2 in noise + others + sigma2]
         predicted.append(float(ranks @ sigma2 * rows / sum(blocks)))
     return predicted

@@ -104,8 +104,13 @@ void denoise_custom(const Denoiser& eta, const Denoising& job) {
     for (Index at = 0; at < job.count; ++at) {
         // A function that raises leaves these as they are, which ends the run as diverged.
         double answer[2] = {__builtin_nan(""), __builtin_nan("")};
-        eta.custom(job.f[at], eta.tau2, answer);
-        job.x[at] = answer[0];
+        const double unit = eta.units[job.first + at];
+        if (unit == 0) {  // a column that measures nothing
+            job.x[at] = 0;
+            continue;
+        }
+        eta.custom(job.f[at] * unit, eta.tau2 * unit * unit, answer);
+        job.x[at] = answer[0] / unit;
         job.statistics[0] += answer[1];
     }
 }

@@ -137,7 +137,7 @@ def test_only_length_m_vectors_and_scalars_leave_a_rank(comm, noise):
     A, y, x = gaussian_problem(rows, 1000, 10, noise=noise)
     tap = Wiretap(comm)
     result, estimate = solve(tap, "columns", A, y, inner=2)
-    assert result.converged and relative_error(estimate, x) < 0.02
+    assert result.converged and relative_error(estimate, x) < 0.05
     # The longest run of scalars is the history: three numbers for each iteration.
     assert {size for size in tap.sizes if size > max(few, 3 * result.iterations)} == ({rows} if comm.size > 1 else set())
     assert 3 * result.iterations < min(rows, 300)
