@@ -33,25 +33,25 @@ class LastOf(World):
         self.rank, self.size = size - 1, size
 
 
-def panels(shape: tuple[int, int]) -> Iterator[tuple[int, np.ndarray]]:
-    panel = np.random.default_rng(0).standard_normal((256, shape[1]))
+def panels(shape: tuple[int, int], dtype: np.dtype) -> Iterator[tuple[int, np.ndarray]]:
+    panel = np.random.default_rng(0).standard_normal((256, shape[1])).astype(dtype)
     for first in range(0, shape[0], len(panel)):
         yield first, panel[: shape[0] - first]
 
 
-def write(path: Path, shape: tuple[int, int]) -> None:
+def write(path: Path, shape: tuple[int, int], dtype: np.dtype) -> None:
     if path.name == LAYOUTS["chunked"]:
-        write_problem(path, shape, np.float64, panels(shape), lambda: (None, None), World(), {})
+        write_problem(path, shape, dtype, panels(shape, dtype), lambda: (None, None), World(), {})
     elif path.suffix == ".h5":
         with h5py.File(path, "w") as file:
-            A = file.create_dataset("A", shape, np.float64)
-            for first, panel in panels(shape):
+            A = file.create_dataset("A", shape, dtype)
+            for first, panel in panels(shape, dtype):
                 A[first : first + len(panel)] = panel
     else:
         with open(path, "wb") as stream:
-            header = {"descr": "<f8", "fortran_order": False, "shape": shape}
+            header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
             np.lib.format.write_array_header_1_0(stream, header)
-            for _, panel in panels(shape):
+            for _, panel in panels(shape, dtype):
                 stream.write(panel.data)
 
 
@@ -94,20 +94,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--rows", type=int, default=10_000)
     parser.add_argument("--cols", type=int, default=25_000)
+    parser.add_argument("--dtype", default="float64", choices=("float64", "float32", "int8"))
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--layouts", nargs="+", choices=LAYOUTS, default=list(LAYOUTS))
     parser.add_argument("--folder", type=Path)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        folder = (arguments.folder or Path(scratch)) / f"{arguments.rows}x{arguments.cols}"
+        folder = (arguments.folder or Path(scratch)) / f"{arguments.rows}x{arguments.cols}-{arguments.dtype}"
         folder.mkdir(parents=True, exist_ok=True)
         np.save(folder / "y.npy", np.ones(arguments.rows))
         print("layout      split     block MB  plain s   load s  ratio  peak-block MB")
         for layout in arguments.layouts:
             path = folder / LAYOUTS[layout]
             if not path.exists():
-                write(path, (arguments.rows, arguments.cols))
+                write(path, (arguments.rows, arguments.cols), np.dtype(arguments.dtype))
             for split in ("rows", "columns"):
                 figures = compare(path, split, arguments.ranks, arguments.repeats)
                 print(f"{layout:11} {split:8} {figures}", flush=True)

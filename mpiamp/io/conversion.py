@@ -51,7 +51,7 @@ def _tiles(source: ProblemSource, origin: tuple[int, int]) -> Iterator[tuple[int
     A = source.selection.A
     rows, columns = source.place(source.natural_split)
     entries = TILE_BYTES // source.dtype.itemsize
-    width = max(1, chunk_shape(source.shape)[1] if A.column_major else A.shape[1])
+    width = max(1, chunk_shape(source.shape, source.dtype)[1] if A.column_major else A.shape[1])
     for span in cut(columns, width):
         for band in cut(rows, max(1, entries // width)):
             tile = A.block(band, span, source.dtype, "C")

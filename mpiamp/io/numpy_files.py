@@ -52,9 +52,9 @@ class Flat(Tiled):
         self._start = stream.tell()
         self._rewinds = rewinds
 
-    def _tile(self, span: slice, direct: bool) -> tuple[int, int]:
+    def _tile(self, span: slice, transposing: bool) -> tuple[int, int]:
         # Going back in a zip member means unpacking it again from its start.
-        return super()._tile(span, direct or not self._rewinds)
+        return super()._tile(span, transposing and self._rewinds)
 
     def _whole(self) -> Array:
         whole = np.empty(self.stored_shape, self.stored_dtype)

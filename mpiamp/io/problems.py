@@ -19,8 +19,9 @@ from mpiamp.io.stored import cut, describe, length, within
 from mpiamp.parallel.world import World
 
 SUFFIXES = (*HDF5_SUFFIXES, ".npz")
-CHUNK_SIDE = 256
-"""Square chunks let a block of rows and a block of columns both be read in long runs."""
+CHUNK_BYTES = 1 << 20
+RUN_BYTES = (2 << 10, 8 << 10)
+"""Bounds on a chunk's row. Longer ones are copied faster, but a narrow block of columns reads in vain."""
 
 Vectors = tuple[Array | None, Array | None]
 """The whole y and the true x."""
@@ -113,11 +114,12 @@ def write_sparse_problem(
                 _put_rest(file, vectors, column_names, {})
 
 
-def chunk_shape(shape: tuple[int, int]) -> tuple[int, int]:
-    """About CHUNK_SIDE squared entries, evened out so that the last chunks are nearly full."""
+def chunk_shape(shape: tuple[int, int], dtype: np.dtype[Any]) -> tuple[int, int]:
+    """Chunks that blocks of rows and of columns both read in long runs, evened out so that all are full."""
     rows, columns = shape
-    height = min(rows, max(CHUNK_SIDE, CHUNK_SIDE**2 // columns))
-    width = min(columns, CHUNK_SIDE**2 // height)
+    shortest, longest = (each // dtype.itemsize for each in RUN_BYTES)
+    width = min(columns, longest, max(shortest, columns // 16))
+    height = min(rows, CHUNK_BYTES // (width * dtype.itemsize))
     return _parts(rows, _parts(rows, height)), _parts(columns, _parts(columns, width))
 
 
@@ -130,7 +132,7 @@ class _Chunks:
 
     def __init__(self, shape: tuple[int, int], dtype: np.dtype[Any]) -> None:
         self.shape, self.dtype = shape, dtype
-        self.height, self.width = chunk_shape(shape)
+        self.height, self.width = chunk_shape(shape, dtype)
         self.offsets: Array = np.zeros(
             (_parts(shape[0], self.height), _parts(shape[1], self.width)), np.int64
         )

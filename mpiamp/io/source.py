@@ -153,7 +153,7 @@ def open_problem(
             for_rank(a_source, world.rank), y_source and for_rank(y_source, world.rank), target
         )
     try:
-        return ProblemSource(selection, sharded, world, needs_y)
+        return ProblemSource(selection, sharded and world.size > 1, world, needs_y)
     except BaseException:
         selection.close()
         raise

@@ -68,7 +68,9 @@ def find_shape(lines: list[str], path: str) -> TableShape:
     width = max(Counter(len(cells) for _, cells in numeric).items(), key=lambda each: each[::-1])[0]
     full = [row for row in numeric if len(row[1]) == width]
     body = [cells for _, cells in full[1:] or full]
-    labels = [column for column in range(width) if _is_text([cells[column] for cells in body])]
+    labels = [column for column in range(width) if _is_text([cells[column] for _, cells in full])]
+    if 0 not in labels and not any(cells[0].strip() for _, cells in full):
+        labels = [0, *labels]
     above = [row for row in rows if row[0] < full[0][0]]
     header = _header_among(above, body, labels, separator)
     if header is None and len(full) > 1 and _is_numeric_header(full[0][1], body, labels):
@@ -93,7 +95,9 @@ def find_shape(lines: list[str], path: str) -> TableShape:
 
 def _separator(content: list[str], path: str) -> str:
     """The one that cuts most cleanly into numbers."""
-    sample = [line[:4000] for line in content[:SAMPLE_ROWS][-10:]]
+    sample = [line[:4000] for line in content[:SAMPLE_ROWS] if re.search(r"\d", line)]
+    # Titles and the header are among the first lines.
+    sample = sample[len(sample) // 2 :][-10:]
     scores = {}
     for separator in SEPARATORS:
         rows = [cells for _, cells in rows_of(sample, separator) if any(map(is_number, cells))]
@@ -181,7 +185,7 @@ def _is_numeric_header(cells: list[str], body: list[list[str]], labels: list[int
     if any(map(is_word, inner)):
         return counting or len(numbers) >= 5
     if not cells[0].strip():
-        return 0 in labels or _counts([row[0] for row in body])
+        return 0 in labels or ((counting or len(numbers) >= 5) and _counts([row[0] for row in body]))
     whole = all(cell.strip().isdigit() for cell in inner)
     below = [cell for column, cell in enumerate(body[0]) if column not in labels]
     return counting and whole and not any(cell.strip().lstrip("-").isdigit() for cell in below)

@@ -19,7 +19,7 @@ from mpiamp.io.stored import Loaded
 from mpiamp.io.table_shape import Row, TableShape, find_shape, is_comment, rows_of
 
 TOTALS = {"total", "totals", "grand total", "sum", "mean", "average"}
-DRESSED_NUMBER = re.compile(r"\W*\d[\d.,]*(\W*|\s+[^\W\d]{1,3}\W*)")
+DRESSED_NUMBER = re.compile(r"\W*\d+([.,]\d{3})*([.,]\d+)?(\W*|\s+[^\W\d]{1,3}\W*)")
 """Like 12%, $3.50 or 5 kg: a column of these is data that we cannot read, and no names of rows."""
 
 
@@ -154,6 +154,8 @@ class _Table:
         if column == 0 and header is not None and not header[1][0]:
             return
         where = f"{self.path}, {self._name(column)}"
+        if not cells and header is not None and header[1][column]:
+            raise InputError(f"{where}: every value is missing")
         if cells and all(DRESSED_NUMBER.fullmatch(cell) and not cell.isdigit() for cell in cells):
             raise InputError(
                 f"{where}: {cells[0]!r} is not a number. Save the column without its sign or unit"

@@ -9,8 +9,11 @@ import numpy as np
 from mpiamp.arrays import Array
 from mpiamp.io.stored import PIECE_BYTES, Order, Stored, cut, length, within
 
-TILE_LINES = 256
-"""Transposing keeps one cache line per line of the tile in use, and this many fit in the first cache."""
+STRIP_BYTES = 512
+"""The least that a transposed tile writes to each line of the block."""
+
+MOST_STRIP_LINES = 512
+"""Transposing keeps two cache lines per line of the tile in use, and these must stay in the cache."""
 
 
 class Tiled(Stored):
@@ -27,19 +30,24 @@ class Tiled(Stored):
         """Reads those lines' span into `target[place]`. The target is C-ordered."""
         raise NotImplementedError
 
-    def _tile(self, span: slice, direct: bool) -> tuple[int, int]:
-        """The height and width of the grid that tiles follow. Direct tiles need no buffer."""
+    def _tile(self, span: slice, transposing: bool) -> tuple[int, int]:
+        """The height and width of the grid that tiles follow."""
         entries = PIECE_BYTES // self.stored_dtype.itemsize
-        if direct or length(span) * TILE_LINES <= entries:
+        if not transposing or length(span) * self._strip_lines <= entries:
             return max(1, entries // length(span)), self.stored_shape[1]
-        return TILE_LINES, entries // TILE_LINES
+        return self._strip_lines, entries // self._strip_lines
+
+    @property
+    def _strip_lines(self) -> int:
+        return STRIP_BYTES // self.stored_dtype.itemsize
 
     def _block(self, lines: slice, span: slice, dtype: np.dtype[Any], order: Order) -> Array:
         block = np.empty((length(lines), length(span)), dtype, order)
         if block.size == 0:
             return block
-        direct = block.flags.c_contiguous and dtype == self.stored_dtype
-        height, width = self._tile(span, direct)
+        transposing = not block.flags.c_contiguous
+        direct = not transposing and dtype == self.stored_dtype
+        height, width = self._tile(span, transposing)
         if not direct:
             room = min(height, length(lines)), self._padded(min(width, length(span)))
             buffer = np.empty(room, self.stored_dtype)
@@ -51,11 +59,21 @@ class Tiled(Stored):
                     continue
                 used = slice(0, length(band)), slice(0, length(piece))
                 self._fill(buffer, used, band, piece)
-                for strip in cut(used[0], TILE_LINES):
-                    block[place][strip] = buffer[used][strip]
+                if transposing and block.nbytes > PIECE_BYTES:
+                    _transpose(buffer[used].astype(dtype, copy=False), block[place])
+                else:
+                    block[place] = buffer[used]
         return block
 
     def _padded(self, width: int) -> int:
         """Lines that lie a multiple of 1 KiB apart evict each other from the cache while being transposed."""
         itemsize = self.stored_dtype.itemsize
         return width + (64 // itemsize if width * itemsize % 1024 == 0 else 0)
+
+
+def _transpose(tile: Array, target: Array) -> None:
+    """Copies rows into a target whose columns are contiguous."""
+    from mpiamp.kernels import native
+
+    for strip in cut(slice(0, len(tile)), MOST_STRIP_LINES):
+        native.transpose(tile[strip], target[strip].T)

@@ -1,0 +1,26 @@
+"""Users' files through the command line."""
+
+import numpy as np
+import pytest
+from launching import launch, launch_json
+
+from mpiamp import read
+
+
+@pytest.mark.parametrize("ranks", [None, 3])
+def test_a_matlab_file_needs_no_other_argument(data, ranks):
+    record = launch_json("solve", data / "formats/mat/spgl1_vars_lasso_v7.3.mat", ranks=ranks)
+    assert record["nmse"] < 1e-12
+
+
+def test_a_table_is_converted_and_solved_with_its_names(tmp_path):
+    A = np.random.default_rng(0).standard_normal((60, 80))
+    header = ",".join([*(f"g{k}" for k in range(80)), "trait"])
+    np.savetxt(
+        tmp_path / "t.csv", np.c_[A, 2 * A[:, 5] - A[:, 70]], delimiter=",", header=header, comments=""
+    )
+    done = launch("convert", tmp_path / "t.csv", "--target", "Trait", "-o", tmp_path / "p.h5")
+    assert done.returncode == 0, done.stderr
+    launch_json("solve", tmp_path / "p.h5", "-o", tmp_path / "x.csv", ranks=2)
+    assert read(tmp_path / "x.csv", "x")[[5, 6, 70]] == pytest.approx([2, 0, -1], abs=1e-8)
+    assert (tmp_path / "x.csv").read_text().splitlines()[6].startswith("g5,")
