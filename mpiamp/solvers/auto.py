@@ -1,20 +1,145 @@
-"""Chooses the method."""
+"""Chooses the method: the cheapest whose answer the evidence supports. docs/auto.md gives the reasons."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
+import numpy as np
+
+from mpiamp.denoisers.base import Posterior
 from mpiamp.problem import Problem
 from mpiamp.settings import Settings
-from mpiamp.solvers import amp
+from mpiamp.solvers import amp, descent, evidence, exact, vamp
+from mpiamp.solvers.folds import with_means
+from mpiamp.solvers.gram import ShortGram
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.outcome import Outcome
 
+_FEWEST_FOR_AMP = 100
+"""Rows and columns. AMP's theory is for large matrices."""
+_FEWEST_ROWS_TO_TRUST = 200
+_DECISIVE_NMSE = 3e-3
+"""An estimated error so small that the data, not the prior or luck, must have fixed x."""
+_PROMISING_NMSE = 0.5
+_VERY_TALL = 200
+"""Rows per column beyond which every sensible fit predicts alike."""
+_QUICK_SEARCH = 1e7
+"""m^2 N up to which a search costs little more than AMP's own overhead."""
+
 
 def solve(problem: Problem, settings: Settings, monitor: Monitor) -> Outcome:
-    return amp.solve(problem, settings, monitor)
+    """Collective."""
+    return solve_many([problem], settings, [monitor])[0]
 
 
 def solve_many(problems: Sequence[Problem], settings: Settings, monitors: Sequence[Monitor]) -> list[Outcome]:
-    """Several right-hand sides on one block."""
-    return amp.solve_many(problems, settings, monitors)
+    """Several right-hand sides on one block. They share AMP's passes, and go their own ways after it."""
+    first = problems[0]
+    use_amp = min(first.shape) >= _FEWEST_FOR_AMP and not _is_transform(first)
+    tries: Sequence[Outcome | None] = [None] * len(problems)
+    if use_amp and monitors[0].resumed_method not in ("vamp", "descent"):
+        tries = amp.solve_many(problems, settings, monitors, tentative=True)
+    flaw = None
+    if any(each and each.status == "converged" and not each.exact for each in tries):
+        flaw = evidence.unlike_random(first, settings.seed)
+    outcomes = []
+    for problem, monitor, tried in zip(problems, monitors, tries, strict=True):
+        outcome, reason = _Chooser(problem, settings, monitor).choose(tried, flaw)
+        monitor.notes.insert(0, f"auto chose {outcome.method}: {reason}.")
+        outcomes.append(outcome)
+    return outcomes
+
+
+def _is_transform(problem: Problem) -> bool:
+    return problem.block.raw.row_energy is not None
+
+
+class _Chooser:
+    """Each method returns an outcome and the reason for it."""
+
+    def __init__(self, problem: Problem, settings: Settings, monitor: Monitor) -> None:
+        self.problem, self.settings, self.monitor = problem, settings, monitor
+        self._may_search = settings.finish and not settings.noise_variance and exact.searchable(problem)
+        # Validation would overrule the user's own model of x, so then it is only for emergencies.
+        self._has_model = settings.denoiser != "mixture" or any(
+            value is not None for value in (settings.rate, settings.variance, settings.groups)
+        )
+
+    def choose(self, by_amp: Outcome | None, flaw: str | None) -> tuple[Outcome, str]:
+        problem = self.problem
+        if self.monitor.resumed_method in ("vamp", "descent"):
+            return self._after_amp("an earlier run had ruled out AMP")
+        if by_amp is None:
+            if _is_transform(problem) and min(problem.shape) >= _FEWEST_FOR_AMP:
+                return self._after_amp("A has orthogonal rows")
+            return self._search() or self._after_amp("A is too small for AMP")
+        if by_amp.exact:
+            return by_amp, "a sparse x explains y to rounding"
+        if by_amp.status in ("interrupted", "time-limit") or self._out_of_iterations():
+            return by_amp, "it is the cheapest method, and was stopped before its answer could be judged"
+        if by_amp.status != "converged":
+            return self._after_amp("AMP does not settle on this matrix")
+        if flaw is None:
+            quick = problem.shape[0] ** 2 * problem.shape[1] <= _QUICK_SEARCH
+            found = self._search() if quick and not self._decisive(by_amp) else None
+            return found or self._unless_noise(by_amp, "A behaves like a random matrix, which suits AMP")
+        if self._has_model or (self._decisive(by_amp) and not ShortGram(problem).affordable(copies=3)):
+            return by_amp, "AMP converged, though A is not like a random matrix"
+        return self._after_amp(f"A does not suit AMP, as {flaw}")
+
+    def _after_amp(self, why: str) -> tuple[Outcome, str]:
+        problem, settings, monitor = self.problem, self.settings, self.monitor
+        gram = ShortGram(with_means(problem))
+        promising = False
+        if monitor.resumed_method != "descent":
+            found = vamp.run(problem, gram, settings, monitor, tentative=not self._has_model)
+            if found.exact:
+                return found, f"{why}, and VAMP found a sparse x that explains y to rounding"
+            if found.status in ("interrupted", "time-limit") or self._out_of_iterations():
+                return found, f"{why}; VAMP was stopped before its answer could be judged"
+            if found.status == "converged" and self._decisive(found):
+                return found, f"{why}, and the data leave VAMP's answer in little doubt"
+            if searched := self._search():
+                return searched
+            if found.status == "converged":
+                if _is_transform(problem) and min(problem.shape) >= _FEWEST_FOR_AMP:
+                    return self._unless_noise(found, f"{why}, which suits VAMP")
+                if self._has_model:
+                    return found, f"{why}, and VAMP converged with the given prior"
+                if problem.shape[0] >= _VERY_TALL * problem.shape[1] and self._fits_fully(found):
+                    return found, "there are so many rows per column that VAMP's answer needs no validation"
+            promising = evidence.estimated_nmse(problem, found) < _PROMISING_NMSE
+            del found
+        outcome = descent.run(problem, gram, settings, monitor, with_vamp=promising)
+        return outcome, f"{why}; {descent.verdict(outcome)}"
+
+    def _search(self) -> tuple[Outcome, str] | None:
+        found = exact.search(self.problem, self.settings) if self._may_search else None
+        self._may_search = False
+        if found is None:
+            return None
+        return found, "the problem is small enough to search for the sparsest x that explains y"
+
+    def _decisive(self, outcome: Outcome) -> bool:
+        enough = self.problem.shape[0] >= _FEWEST_ROWS_TO_TRUST
+        return enough and evidence.estimated_nmse(self.problem, outcome) < _DECISIVE_NMSE
+
+    def _fits_fully(self, outcome: Outcome) -> bool:
+        """Whether the residual is within 1% of the noise, which on a tall A is that of least squares."""
+        left = exact.residual(self.problem, outcome.x) ** 2 / self.problem.shape[0]
+        return left <= 1.01 * (outcome.noise_variance or 0)
+
+    def _out_of_iterations(self) -> bool:
+        return self.monitor.iterations >= (self.settings.max_iterations or math.inf)
+
+    def _unless_noise(self, outcome: Outcome, reason: str) -> tuple[Outcome, str]:
+        if self._has_model or not evidence.explains_nothing(self.problem, outcome):
+            return outcome, reason
+        x, rows = self.problem.zeros(), self.problem.shape[0]
+        posterior = outcome.posterior and Posterior(outcome.posterior.variance, np.zeros(len(x)))
+        nothing = replace(
+            outcome, x=x, posterior=posterior, noise_variance=1.0, residual=None, squared_error=rows
+        )
+        return nothing, f"{reason}; y cannot be told from noise, so x is zero"

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from mpiamp.solvers.outcome import Outcome
 _SEARCH_WORK = 1e8
 """Multiplications per step of a search: m^2 N. There are up to a hundred steps."""
 _SEARCH_ENTRIES = 1 << 21
+_FEWEST_ROWS = 3
 _BEAM_WORK = 3e7
 _WIDEST_BEAM = 256
 _REWEIGHTINGS = 100
@@ -39,6 +42,11 @@ def outcome(method: str, x: Array, rough: Outcome | None = None) -> Outcome:
     )
 
 
+def residual(problem: Problem, x: Array) -> float:
+    """||y - A x||. Collective."""
+    return math.sqrt(problem.over_rows(energy(problem.y - problem.forward(x))))
+
+
 def searchable(problem: Problem) -> bool:
     """Whether A is small enough to gather on every rank, and to search in about a second."""
     m, n = problem.shape
@@ -48,7 +56,7 @@ def searchable(problem: Problem) -> bool:
 def search(problem: Problem, settings: Settings) -> Outcome | None:
     """A sparse x that explains y to rounding, if one is found. Collective.
 
-    Fewer columns than the rank of A do not explain y by chance. With under three independent rows there
+    Fewer columns than the rank of A do not explain y by chance. With three rows or fewer there
     is nothing to validate on either, so then any sparsest x is returned, as uncertain.
     """
     world = problem.world
@@ -101,12 +109,17 @@ def _sparsest(
     if rank == len(order):
         x = fit(np.arange(rank))
         return None if x is None else (x, True)
-    most = rank if rank < 3 and len(y) <= 3 else rank - 1
+    most = rank if len(y) <= _FEWEST_ROWS else rank - 1
     level = max(100 * precision, 1e-7) ** 2
-    for supports in (_beam(white_A, white_y, most, level), _reweighted(white_A, white_y, most)):
-        for support in supports:
-            if (x := fit(support)) is not None:
-                return x, np.count_nonzero(x) < rank
+    # Among very many columns, reweighting is slow and recovers no more than the beam does.
+    reweighted = _reweighted(white_A, white_y, most) if len(order) <= 20 * rank else ()
+    for support in chain(_beam(white_A, white_y, most, level), reweighted):
+        if (x := fit(support)) is not None:
+            size = np.count_nonzero(x)
+            # The expected number of supports of this size that fit as well by chance, as a logarithm.
+            luck = math.log(math.comb(len(order), size)) + (rank - size) * math.log(precision)
+            if luck < -3 or most == rank:
+                return x, luck < -3
     return None
 
 

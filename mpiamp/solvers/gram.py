@@ -60,6 +60,10 @@ class ShortGram:
                 _add_gram(gram, panel.conj().T)
         return _total(problem, gram)
 
+    def forget(self) -> None:
+        """Free the matrix. It is computed again if it is wanted."""
+        vars(self).pop("whole", None)
+
     def to_x(self, short: Array) -> Array:
         """x from a replicated vector or stack on the short side, which is w in x = A^H w if A is wide."""
         own = np.ascontiguousarray(short[..., self.problem.rows if self.wide else self.problem.columns])

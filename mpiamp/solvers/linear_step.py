@@ -145,7 +145,7 @@ class DirectStep(LinearStep):
 
 
 class IterativeStep(LinearStep):
-    """By conjugate gradients on the short side. A random probe, solved in the same passes, gives the trace."""
+    """By conjugate gradients on the short side. A random probe, solved alongside, gives the trace."""
 
     name = "conjugate gradients"
 

@@ -24,7 +24,7 @@ from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.outcome import Outcome
 from mpiamp.solvers.state import State
 
-_DEFAULT_LIMIT = 1000
+_DEFAULT_LIMIT, _TENTATIVE_LIMIT = 1000, 200
 _FIRST_EM_STEPS, _EM_STEPS = 8, 2
 _LEARNING_ITERATIONS = 60
 """EM can creep for ever along directions that barely move x, so the prior is fixed after this many."""
@@ -32,6 +32,8 @@ _FIRST_DAMPING, _DAMPING_FACTOR = 0.9, 0.6
 _LEAST_DAMPING, _LEAST_TENTATIVE_DAMPING = 0.05, 0.3
 _PATIENCE = 10
 """Undamped iterations without progress that count as a failure."""
+_SETTLED = 50
+"""x has settled once its step is at most this times tol times the error that it still has."""
 _FIRST_FINISH = 1e-3
 """The estimated relative squared error at which least squares on the support is first tried."""
 
@@ -80,7 +82,7 @@ def run(problem: Problem, gram: ShortGram, settings: Settings, monitor: Monitor,
 
     A tentative run gives up, as diverged, as soon as it needs strong damping.
     """
-    state = monitor.begin("vamp", _DEFAULT_LIMIT)
+    state = monitor.begin("vamp", _TENTATIVE_LIMIT if tentative else _DEFAULT_LIMIT)
     vamp = Vamp(gram, Rows(gram.problem), settings, tentative)
     if state is not None:
         vamp.restore(state)
@@ -142,22 +144,19 @@ class Vamp:
         before, course, problem = self.now, self.course, self.problem
         with np.errstate(all="ignore"):  # Divergence is detected, and is no cause for noise.
             self.now = now = self._next(before)
-            step, size = np.sqrt(problem.over_columns([energy(now.x - before.x), energy(now.x)]))
+            step = math.sqrt(problem.over_columns(energy(now.x - before.x)))
         course.iteration += 1
         step /= course.damping
         if self._failing(step):
             return None if self._damp() else "diverged"
-        if now.misfit < self._best.misfit:
+        if now.misfit < self._best.misfit and now.residual**2 <= 1.02 * self._y_energy:
             self._best, self._best_prior = now, self._denoiser.parameters
 
-        # x has settled once its step is small beside its size, and beside the error that it still has.
-        yardstick = min(max(size, math.sqrt(problem.shape[0])), 100 * math.sqrt(self.squared_error))
+        yardstick = _SETTLED * math.sqrt(self.squared_error) if course.iteration > 3 else -1.0
         rounding = now.residual**2 <= polish.FLOOR**2 * self._y_energy and self.settings.tol > 0
-        if (step <= self.settings.tol * yardstick and course.iteration > 2) or rounding or self._meets_atol():
+        if step < self.settings.tol * yardstick or rounding or self._meets_atol():
             return "converged" if now.residual**2 <= 1.02 * self._y_energy else "diverged"
-        if (
-            step <= DEFAULT_TOL * yardstick and course.iteration > 2
-        ) or course.iteration >= _LEARNING_ITERATIONS:
+        if step < DEFAULT_TOL * yardstick or course.iteration >= _LEARNING_ITERATIONS:
             course.learning = False
         return None
 

@@ -1,0 +1,238 @@
+"""The last resort: convex fits that cannot diverge, tuned and blended on held-out rows.
+
+The lasso suits a few strong effects, ridge regression many weak ones, and the elastic net groups of
+correlated columns. Their blend is the incumbent. Sparser fits vary more from sample to sample, and win
+cross-validation by luck too often, so they must beat it clearly. Runs under either split.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from mpiamp.arrays import Array
+from mpiamp.problem import Problem
+from mpiamp.result import Status
+from mpiamp.settings import Settings
+from mpiamp.solvers import exact, polish
+from mpiamp.solvers.folds import Folds, with_means
+from mpiamp.solvers.gram import ShortGram
+from mpiamp.solvers.monitor import Monitor
+from mpiamp.solvers.outcome import Outcome
+from mpiamp.solvers.paths import NetPath, best_ridge
+from mpiamp.solvers.state import State
+from mpiamp.solvers.validation import Candidate, blend, lead, mean_square, stacking_weights
+from mpiamp.solvers.vamp import Vamp
+
+_DEFAULT_LIMIT = 1_000_000
+"""Every stage ends by itself."""
+_STAGES = ("ridge", "lasso", "elastic net", "vamp")
+_INCUMBENTS = ("lasso", "elastic net", "ridge")
+_RIDGE_SHARE = {"lasso": 0.0, "elastic net": 9.0}
+_CLEAR_LEAD, _FAIR_LEAD = 2.0, 1.0
+"""In standard errors."""
+_CHANCE_GAIN = 4.0
+"""Twice the log-likelihood that the best of all these fits may well gain on pure noise."""
+_VAMP_ITERATIONS = 60
+_FIRST_FINISH = 1e-2
+"""The held-out error at which an exactly sparse answer is first looked for."""
+
+
+class _Stopped(Exception):
+    """Raised on every rank, to leave the stages when the monitor says stop."""
+
+    def __init__(self, status: Status) -> None:
+        self.status = status
+
+
+def solve(problem: Problem, settings: Settings, monitor: Monitor) -> Outcome:
+    """Collective."""
+    return run(problem, ShortGram(with_means(problem)), settings, monitor, with_vamp=False)
+
+
+def run(problem: Problem, gram: ShortGram, settings: Settings, monitor: Monitor, with_vamp: bool) -> Outcome:
+    """As `solve`, with the Gram matrix of `with_means(problem)`, and VAMP among the candidates if asked."""
+    return _Contest(problem, gram, settings, monitor, with_vamp).run()
+
+
+def verdict(outcome: Outcome) -> str:
+    """What the held-out rows said, in a clause."""
+    if outcome.exact:
+        return "the lasso led to a sparse x that explains y to rounding"
+    weights = outcome.details["weights"]
+    if list(weights) == ["zero"]:
+        return "nothing predicted held-out rows better than chance would, so x is zero"
+    shares = ", ".join(f"{weight:.0%} {name}" for name, weight in weights.items())
+    return f"held-out rows were best predicted by {shares if len(weights) > 1 else next(iter(weights))}"
+
+
+class _Contest:
+    def __init__(
+        self, problem: Problem, gram: ShortGram, settings: Settings, monitor: Monitor, with_vamp: bool
+    ) -> None:
+        self._balanced, self.problem, self._gram = problem, gram.problem, gram
+        self.settings, self.monitor, self._with_vamp = settings, monitor, with_vamp
+        self._resumed = monitor.begin("descent", _DEFAULT_LIMIT)
+        self.folds = Folds(self.problem, settings.seed)
+        errors = self.problem.y
+        if self.folds.count > 1:
+            errors = self.folds.held_out(self.folds.stack.centre(np.tile(errors, (self.folds.count + 1, 1))))
+        self._candidates = {"zero": Candidate(problem.zeros(), errors, mean_square(problem, errors))}
+        self._stage, self._finish_below = 0, _FIRST_FINISH * settings.finish
+        self._path: NetPath | None = None
+        self._shown: tuple[Candidate | None, float] = (None, 0.0)
+        self._vamp: Outcome | None = None
+        if (state := self._resumed) is not None:
+            stage, with_vamp, self._finish_below = state.replicated["contest"].tolist()
+            self._stage, self._with_vamp = int(stage), bool(with_vamp)
+            self._candidates = Candidate.restore_all(state)
+
+    def run(self) -> Outcome:
+        try:
+            while self._stage < len(_STAGES) and self.folds.count > 1:
+                if (x := self._run_stage(_STAGES[self._stage])) is not None:
+                    return exact.outcome("descent", x, Outcome("descent", "converged", x))
+                self._stage, self._path, self._resumed = self._stage + 1, None, None
+        except _Stopped as stopped:
+            return self._outcome(stopped.status)
+        return self._outcome("converged")
+
+    def _run_stage(self, stage: str) -> Array | None:
+        """Returns an exactly sparse x, should one turn up."""
+        if stage == "ridge":
+            if not self.settings.nonnegative and self._gram.affordable(copies=4):
+                self._offer(stage, best_ridge(self.folds, self._gram, self._tick))
+            self._gram.forget()
+        elif stage == "vamp":
+            if self._with_vamp:
+                self._validate_vamp()
+        elif stage == "lasso" or not self._clearly_sparse():
+            return self._follow_path(stage)
+        return None
+
+    def _follow_path(self, name: str) -> Array | None:
+        self._path = path = NetPath(self.folds, _RIDGE_SHARE[name], self.settings.nonnegative, self._tick)
+        if self._resumed is not None and "path" in self._resumed.replicated:
+            path.restore(self._resumed)
+        while not path.finished:
+            self._offer(name, path.advance())
+            if name == "lasso":
+                self._offer("relaxed lasso", relaxed := path.relaxed())
+                if (x := self._try_finish(relaxed, path.finished)) is not None:
+                    return x
+            self._tick()
+        return None
+
+    def _try_finish(self, candidate: Candidate, last_chance: bool) -> Array | None:
+        if not candidate.error < (
+            _FIRST_FINISH * self.settings.finish if last_chance else self._finish_below
+        ):
+            return None
+        self._finish_below = candidate.error / 100
+        index = polish.significant(self._balanced, candidate.x, candidate.error / 10)
+        return exact.from_support(self._balanced, index, candidate.x, self.settings)
+
+    def _clearly_sparse(self) -> bool:
+        """Whether less shrinkage has paid so well that more of it is not worth trying."""
+        relaxed, lasso = self._candidates["relaxed lasso"], self._candidates["lasso"]
+        return lead(self.problem, relaxed.errors, lasso.errors) > 2 * _CLEAR_LEAD
+
+    def _validate_vamp(self) -> None:
+        """Cross-validate VAMP, and give up on it once it falls behind."""
+        problem, folds = self.problem, self.folds
+        incumbent = self._choice()[1]
+        fits, errors = [], np.zeros_like(problem.y)
+        for member in range(folds.count + 1):
+            vamp = Vamp(self._gram, folds.member(member), self.settings, tentative=True)
+            verdict, whole = None, member == folds.count
+            while verdict is None and (whole or vamp.course.iteration < _VAMP_ITERATIONS):
+                verdict = vamp.advance()
+                self._tick()
+            fits.append(vamp.now.x)
+            if whole:
+                self._vamp = vamp.outcome("converged")
+            else:
+                held, seen = folds.labels == member, folds.labels <= member
+                errors[held] = vamp.rows.centre(problem.y - problem.forward(vamp.now.x))[held]
+                if lead(problem, errors[seen], incumbent.errors[seen]) < -_FAIR_LEAD / 2:
+                    return
+            del vamp
+        self._offer("vamp", Candidate.of(folds, np.array(fits), errors, 0.0))
+
+    def _offer(self, name: str, candidate: Candidate) -> None:
+        if name not in self._candidates or candidate.error < (1 - 1e-6) * self._candidates[name].error:
+            self._candidates[name] = candidate
+
+    def _choice(self) -> tuple[dict[str, float], Candidate]:
+        """The weights of the fits, and their blend."""
+        problem, found = self.problem, self._candidates
+        names = [name for name in _INCUMBENTS if name in found]
+        if not names:
+            return {"zero": 1.0}, found["zero"]
+        weights, choice = self._blend(names)
+        vamp_lead = _FAIR_LEAD if problem.shape[0] >= 200 else _CLEAR_LEAD
+        for name, needed in (("relaxed lasso", _CLEAR_LEAD), ("vamp", vamp_lead)):
+            if name in found and lead(problem, found[name].errors, choice.errors) > needed:
+                names.append(name)
+                weights, choice = self._blend(names)
+                # Where the data cannot tell them apart, a sparse x is worth more than a blend.
+                if lead(problem, choice.errors, found[name].errors) < _FAIR_LEAD:
+                    weights, choice = {name: 1.0}, found[name]
+        # The chance that y holds any signal, from the gain in held-out likelihood.
+        gain = problem.shape[0] * math.log((found["zero"].error + 1e-300) / (choice.error + 1e-300))
+        belief = (1 + math.tanh((gain - _CHANCE_GAIN) / 4)) / 2
+        if belief > 0.99:
+            return weights, choice
+        if belief < 0.3:
+            return {"zero": 1.0}, found["zero"]
+        weights = {name: belief * weight for name, weight in weights.items()} | {"zero": 1 - belief}
+        return weights, blend(problem, [choice, found["zero"]], np.array([belief, 1 - belief]))
+
+    def _blend(self, names: list[str]) -> tuple[dict[str, float], Candidate]:
+        candidates = [self._candidates[name] for name in names]
+        weights = stacking_weights(self.problem, candidates)
+        named = {name: weight for name, weight in zip(names, weights.tolist(), strict=True) if weight}
+        return named, blend(self.problem, candidates, weights)
+
+    def _tick(self) -> None:
+        best = min(sorted(self._candidates.items()), key=lambda item: item[1].error)[1]
+        if best is not self._shown[0]:
+            self._shown = (best, exact.residual(self.problem, best.x))
+        if stop := self.monitor.step(self._shown[1], best.x, self._snapshot):
+            raise _Stopped(stop)
+
+    def _snapshot(self) -> State:
+        state = State(
+            replicated={"contest": np.array([self._stage, self._with_vamp, self._finish_below], float)}
+        )
+        for name, candidate in self._candidates.items():
+            candidate.save(name, state)
+        if self._path is not None:
+            self._path.save(state)
+        return state
+
+    def _outcome(self, status: Status) -> Outcome:
+        problem, rows = self.problem, self.problem.shape[0]
+        weights, choice = self._choice()
+        unit = problem.y_unit**2
+        details = {
+            "folds": self.folds.count,
+            "weights": weights,
+            "held_out_mse": choice.error * unit,
+            "candidates": {
+                name: {"held_out_mse": candidate.error * unit, "penalty": candidate.penalty}
+                for name, candidate in sorted(self._candidates.items())
+            },
+        }
+        if self._vamp is not None and list(weights) == ["vamp"]:
+            return replace(self._vamp, status=status, details=self._vamp.details | details)
+        # A fit with d degrees of freedom shrinks the noise by (1 - d / m) on its own rows, and magnifies it
+        # by as much on others. What exceeds the noise there is error in x; errors that cancel in A x show
+        # only as scatter among the folds.
+        noise = min(math.sqrt(choice.error / rows) * exact.residual(self.problem, choice.x), choice.error)
+        error = max(rows * (choice.error - noise), choice.scatter)
+        if list(weights) == ["zero"]:
+            error = rows * choice.error
+        return Outcome("descent", status, choice.x, None, noise, error, details=details)

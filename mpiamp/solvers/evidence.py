@@ -1,0 +1,59 @@
+"""Cheap tests that tell `auto` whether a method's own account of its answer can be believed.
+
+Everything here is collective.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from mpiamp.arrays import energy
+from mpiamp.problem import Problem
+from mpiamp.solvers.outcome import Outcome
+
+_SAMPLED_COLUMNS = 24
+_FEWEST_ENTRIES = 8
+"""Entries of equal size that a column needs before sums over it are roughly Gaussian."""
+_CHANCE_GAIN = 8.0
+"""Twice the log-likelihood that a learned prior can gain on pure noise."""
+
+
+def unlike_random(problem: Problem, seed: int) -> str | None:
+    """How A differs from a matrix of independent entries, for which AMP is the best there is. Two passes."""
+    m, n = problem.shape
+    alive = problem.block.scale != 0
+    probe = np.random.default_rng(seed).choice([-1.0, 1.0], n)[problem.columns] + problem.zeros()
+    if problem.split == "rows":
+        z, back = problem.block.row_sweep(probe, np.zeros_like(problem.y))
+        back = problem.world.sum(back)
+    else:
+        back = problem.adjoint(z := problem.forward(probe))
+    gain, live = problem.over_columns([energy(back), alive.sum()])
+    # The second moment of the spectrum over the first, against the Marchenko-Pastur law.
+    if gain > (1.05 + 5 / math.sqrt(min(m, n))) * (1 + live / m) * problem.over_rows(energy(z)):
+        return "its columns are correlated"
+    if not problem.block.raw.explicit:
+        return None
+    index = np.arange(problem.columns.start, problem.columns.stop)
+    index = np.flatnonzero(index % max(n // _SAMPLED_COLUMNS, 1) == 0)
+    peaks = problem.add_row_parts(np.sum(np.abs(problem.block.panel(slice(None), index)) ** 4, axis=0))
+    thin, sampled = problem.over_columns([np.count_nonzero(peaks * _FEWEST_ENTRIES > 1), len(index)])
+    return "a few entries dominate its columns" if thin > sampled / 8 else None
+
+
+def estimated_nmse(problem: Problem, outcome: Outcome) -> float:
+    """The method's own estimate; 1 if it has none."""
+    if outcome.squared_error is None:
+        return 1.0
+    size = float(problem.over_columns(energy(outcome.x))) + outcome.squared_error
+    return outcome.squared_error / size if size else 1.0
+
+
+def explains_nothing(problem: Problem, outcome: Outcome) -> bool:
+    """Whether AMP or VAMP, on a matrix that suits it, predicts new rows no better than x = 0 does."""
+    if outcome.squared_error is None or outcome.noise_variance is None:
+        return False
+    rows = problem.shape[0]
+    return outcome.noise_variance + outcome.squared_error / rows > math.exp(-_CHANCE_GAIN / rows)

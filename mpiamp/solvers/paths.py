@@ -1,0 +1,164 @@
+"""Cross-validated paths of falling penalties: lasso, elastic net and ridge. Everything is collective."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpiamp.arrays import Array
+from mpiamp.solvers.elastic_net import WorkingSet, gram_capacity, working_set
+from mpiamp.solvers.folds import Folds
+from mpiamp.solvers.gram import ShortGram
+from mpiamp.solvers.linear_step import DirectStep
+from mpiamp.solvers.state import State
+from mpiamp.solvers.validation import Candidate, Lookout, mean_square
+
+_RATIO = 0.75
+"""Of each penalty to the one before."""
+_STEPS = 50
+_TOLERANCE = 1e-3
+"""Of optimality inside the working set, as a share of the penalty."""
+_SLACK = 1.02
+"""The same outside it."""
+_GROWTHS = 12
+_FEWEST_NEW = 100
+
+
+@dataclass(frozen=True)
+class Point:
+    """A stack of fits for one penalty."""
+
+    x: Array
+    residuals: Array
+    """On all rows, each member with its own intercept."""
+
+
+class NetPath:
+    """Elastic nets whose l2 penalty is `ridge_share` times the l1 penalty, with y and columns of unit power.
+
+    Only a working set of columns is optimised. One pass over A, shared by the folds, finds those to add.
+    """
+
+    def __init__(self, folds: Folds, ridge_share: float, nonnegative: bool, tick: Callable[[], None]) -> None:
+        self.folds, self.problem = folds, folds.problem
+        self._ridge_share, self._nonnegative, self._tick = ridge_share, nonnegative, tick
+        problem = self.problem
+        self._top = max(problem.world.share(float(np.abs(problem.correlation).max(initial=0)))) or 1.0
+        # Noise in a gradient grows with the root of the number of rows, and the penalty should too.
+        self._fold_factor = np.sqrt(folds.sizes / problem.shape[0])[:, np.newaxis]
+        self._step, self._lookout = 0, Lookout()
+        self._index = np.empty(0, int)
+        self._set: WorkingSet | None = None
+        self.finished = False
+        self._arrive(self._point(np.zeros((folds.count + 1, problem.block.shape[1]), problem.y.dtype)))
+
+    @property
+    def penalty(self) -> float:
+        return self._top * _RATIO**self._step
+
+    def advance(self) -> Candidate:
+        """Fit the next penalty. If `tick` raises, `save` still stores the last one."""
+        problem, penalty = self.problem, self.penalty * _RATIO
+        point, gradient, index = self.point, self._gradient, self._index
+        for growth in range(_GROWTHS):
+            wider = self._widened(index, point.x, gradient, penalty)
+            if wider is None and growth:
+                break
+            if wider is not None or self._set is None:
+                self._set, index = None, index if wider is None else wider  # Frees the Gram matrices first.
+                self._set = working_set(self.folds, index, self._nonnegative, self._tick)
+            point = self._minimise(point, gradient, penalty, np.ones((1, len(index))))
+            gradient = problem.adjoint(point.residuals * self.folds.stack.mask)
+        self.point, self._gradient, self._index = point, gradient, index
+        self._step += 1
+        candidate = self._candidate(point)
+        interpolates = mean_square(problem, point.residuals[-1]) < 1e-3 * candidate.error
+        costly = problem.over_columns(np.any(point.x != 0, axis=0).sum()) > gram_capacity(self.folds) // 3
+        self.finished = self._lookout.enough(candidate.error, costly) or interpolates or self._step >= _STEPS
+        return candidate
+
+    def relaxed(self) -> Candidate:
+        """The last fit with less penalty on its large entries: one step towards a logarithmic penalty."""
+        assert self._set is not None
+        weights = self.penalty / (self.penalty + np.abs(self.point.x[:, self._set.index]))
+        return self._candidate(self._minimise(self.point, self._gradient, self.penalty, weights))
+
+    def save(self, state: State) -> None:
+        member = np.zeros(self.problem.block.shape[1])
+        member[self._index] = 1
+        state.like_x |= {"path_x": self.point.x.T, "path_set": member}
+        state.replicated["path"] = np.array(
+            [self._step, self.finished, self._lookout.least, self._lookout.since]
+        )
+
+    def restore(self, state: State) -> None:
+        step, finished, *lookout = state.replicated["path"].tolist()
+        self._step, self.finished, self._lookout = int(step), bool(finished), Lookout(*lookout)
+        self._index = np.flatnonzero(state.like_x["path_set"])
+        self._arrive(self._point(np.ascontiguousarray(state.like_x["path_x"].T)))
+
+    def _arrive(self, point: Point) -> None:
+        self.point, self._gradient = point, self.problem.adjoint(point.residuals * self.folds.stack.mask)
+
+    def _point(self, x: Array) -> Point:
+        return Point(x, self.folds.stack.centre(self.problem.y - self.problem.forward(x)))
+
+    def _candidate(self, point: Point) -> Candidate:
+        return Candidate.of(self.folds, point.x, self.folds.held_out(point.residuals), self.penalty)
+
+    def _minimise(self, point: Point, gradient: Array, penalty: float, weights: Array) -> Point:
+        assert self._set is not None
+        index, x = self._set.index, np.zeros_like(point.x)
+        l1 = penalty * self._fold_factor * weights
+        l2 = self._ridge_share * penalty / math.sqrt(self.problem.shape[0])
+        x[:, index] = self._set.minimise(point.x[:, index], gradient[:, index], l1, l2, _TOLERANCE * penalty)
+        return self._point(x)
+
+    def _widened(self, index: Array, x: Array, gradient: Array, penalty: float) -> Array | None:
+        """A new working set, unless every column outside the old one is content to be zero."""
+        problem, world = self.problem, self.problem.world
+        pull = np.max((gradient.real if self._nonnegative else np.abs(gradient)) / self._fold_factor, axis=0)
+        # Single precision makes the pulls of equal columns equal, on any number of ranks.
+        pull = (pull / penalty).astype(np.float32)
+        used = np.any(x != 0, axis=0)
+        outside = np.ones(len(pull), bool)
+        outside[index] = False
+        urgent, size = problem.over_columns([np.count_nonzero(pull[outside] > _SLACK), used.sum()])
+        if not urgent:
+            return None
+        # Spare columns save passes over A, but not at the price of losing the Gram matrices.
+        capacity = gram_capacity(self.folds)
+        extra = max(_FEWEST_NEW, size)
+        if size + _FEWEST_NEW // 2 <= capacity:
+            extra = min(extra, capacity - size)
+        pull[used | (problem.block.scale == 0)] = -np.inf
+        tops = -np.sort(-pull)[:extra]
+        tops = np.sort(world.concatenate(tops))[-extra:] if problem.split == "columns" else tops
+        wider = np.flatnonzero(used | ((pull >= tops.min()) & (pull > -np.inf)))
+        return world.agree(wider) if problem.split == "rows" else wider
+
+
+def best_ridge(folds: Folds, gram: ShortGram, tick: Callable[[], None]) -> Candidate:
+    """Ridge regression at the best of a path of penalties, from each fold's eigenvectors."""
+    problem = folds.problem
+    ridges = 4 * problem.shape[1] * 0.5 ** np.arange(_STEPS)
+    fits = []
+    for member in range(folds.count + 1):
+        rows = folds.member(member)
+        step = DirectStep(rows, gram)
+        fits.append(step.regress(step.analyse(rows.project(problem.y)), ridges[:, np.newaxis]))
+        del step
+        tick()
+    lookout, best = Lookout(), (math.inf, 0.0, problem.y, problem.y)
+    for ridge, stack in zip(ridges.tolist(), np.stack(fits, axis=1), strict=True):
+        errors = folds.held_out(folds.stack.centre(problem.y - gram.to_y(stack)))
+        error = mean_square(problem, errors)
+        if error < (1 - 1e-6) * best[0]:
+            best = (error, ridge, stack, errors)
+        if lookout.enough(error) and lookout.least < 0.9:
+            break
+    _, ridge, stack, errors = best
+    return Candidate.of(folds, gram.to_x(stack), errors, ridge)
