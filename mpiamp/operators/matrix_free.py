@@ -140,7 +140,7 @@ class MatrixFreeBlock(Block):
             if not abs(left - right) <= _ADJOINT_TOLERANCE * max(energy(image), energy(back)) ** 0.5:
                 raise InputError(
                     f"A fails the dot test: <z, A x> is {left:.6g}, but <A^H z, x> is {right:.6g}. "
-                    "matvec must be linear, and rmatvec its conjugate transpose, which need not be its inverse"
+                    "matvec must be linear, and rmatvec its conjugate transpose, not its inverse"
                 )
 
 
