@@ -101,10 +101,7 @@ def _announce(job: Job, draws: list[Draw], task: Task, world: World) -> None:
     cores = round(sum(world.share(world.placement.core_share)))
     if needed > world.size:
         cores = len(world.placement.seats[0].cores)
-        say(
-            world,
-            f"Starting {needed} ranks on this node for the timed trials. Under mpirun or srun with -n {needed} it uses those.",
-        )
+        say(world, f"Starting {needed} ranks on this node for the timed trials.")
     if needed > cores:
         say(world, f"Up to {needed} ranks share {cores} core(s), so their times include waiting for a core.")
 

@@ -108,7 +108,7 @@ _SYNONYMS = {"columns": "cols", "delay": "sleep_ms", "figure": "panel", "label":
 
 
 def checked(table: Mapping[str, Any], rules: Mapping[str, Rule], place: str) -> dict[str, Any]:
-    """The table with its keys in their usual spelling. Raises InputError for an unknown key or a bad value."""
+    """The table with its keys in their usual spelling. An unknown key or a bad value is an InputError."""
     clean: dict[str, Any] = {}
     for written, value in table.items():
         key = known_key(written, rules, place)

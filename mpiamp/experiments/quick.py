@@ -8,7 +8,7 @@ from typing import Any
 from mpiamp.experiments.case import Case
 from mpiamp.experiments.job import Job
 
-TRIALS, LONGEST_SIDE, RANKS, ITERATIONS, SLEEP_MS, SECONDS = 2, 200, 5, 200, 4.0, 5.0
+TRIALS, LONGEST_SIDE, RANKS, ITERATIONS, SLEEP_MS, SECONDS = 2, 200, 5, 200, 4.0, 0.5
 POINTS = 12
 """Of the sweep, for each method and problem."""
 

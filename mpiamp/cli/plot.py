@@ -1,0 +1,76 @@
+"""`mpiamp plot`."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mpiamp.cli.display import say
+from mpiamp.errors import InputError
+
+if TYPE_CHECKING:
+    from mpiamp.parallel.world import World
+
+_SUFFIXES = (".png", ".pdf", ".svg")
+_LEAST_DPI, _MOST_DPI = 30, 1200
+
+
+def shape(text: str) -> tuple[int, int]:
+    sides = re.fullmatch(r"\(?\s*(\d+)\s*[xX*,\s\N{MULTIPLICATION SIGN}]\s*(\d+)\s*\)?", text)
+    if sides is None:
+        raise argparse.ArgumentTypeError(f"must be ROWSxCOLUMNS, such as 128x128, not {text!r}")
+    return int(sides[1]), int(sides[2])
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("path", metavar="PATH", help="a result file (.h5) from `solve`, or a folder from `run`")
+    add("-o", "--output", metavar="FIGURE", required=True, help=", ".join(_SUFFIXES))
+    add(
+        "--shape", type=shape, metavar="ROWSxCOLUMNS", help="draw a result's x as an image, filled row by row"
+    )
+    add("--side", type=int, default=1, metavar="K", help="which of several right-hand sides (default: 1)")
+    add("--dpi", type=float, default=200, help="dots per inch (default: 200)")
+
+
+def run(arguments: argparse.Namespace, world: World) -> int:
+    from mpiamp.io.layout import check_target
+
+    check_target(arguments.output, _SUFFIXES, [arguments.path], world)
+    with world.together():
+        if not _LEAST_DPI <= arguments.dpi <= _MOST_DPI:
+            raise InputError(f"--dpi must be from {_LEAST_DPI} to {_MOST_DPI}, not {arguments.dpi:g}")
+        if world.rank == 0:
+            _draw(arguments)
+    say(world, f"Wrote {arguments.output}")
+    return 0
+
+
+def _draw(arguments: argparse.Namespace) -> None:
+    from mpiamp.experiments.store import ARCHIVE, JOB, TABLE, Store
+    from mpiamp.io.results import read_result
+    from mpiamp.plotting.canvas import drawing
+
+    path = Path(arguments.path)
+    if path.name in (ARCHIVE, TABLE, JOB) and (path.parent / JOB).exists():
+        path = path.parent
+    if not path.is_dir():
+        from mpiamp.plotting.result import draw_result
+
+        result = read_result(path)
+        with drawing(arguments.output, arguments.dpi) as figure:
+            draw_result(figure, result, arguments.shape, arguments.side - 1)
+        return
+    from mpiamp.plotting.experiment import draw_experiment
+
+    if arguments.shape:
+        raise InputError(f"--shape is for a result file, and {path} is an experiment's folder")
+    store = Store(path)
+    job = store.job()
+    store.refresh()
+    if not any(finished := store.finished(job)):
+        raise InputError(f"no trial in {path} has finished yet")
+    with drawing(arguments.output, arguments.dpi) as figure:
+        draw_experiment(figure, job, finished)

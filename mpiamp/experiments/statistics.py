@@ -1,0 +1,57 @@
+"""From trials to estimates with 95% confidence intervals."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+from mpiamp.arrays import Array
+
+_UPPER = 0.975
+
+
+class Interval(NamedTuple):
+    estimate: Any
+    low: Any
+    high: Any
+
+
+def mean(samples: Array) -> Interval:
+    """Over the first axis, by Student's t. One sample gives an interval of no width."""
+    count, centre = len(samples), samples.mean(axis=0)
+    half = stdtrit(count - 1, _UPPER) * samples.std(axis=0, ddof=1) / count**0.5 if count > 1 else 0.0
+    return Interval(centre, centre - half, centre + half)
+
+
+def proportion(successes: Array) -> Interval:
+    """Wilson's interval, which keeps a width when all trials agree."""
+    count, share, z = len(successes), float(np.mean(successes)), ndtri(_UPPER)
+    centre = (count * share + z**2 / 2) / (count + z**2)
+    half = z * (count * share * (1 - share) + z**2 / 4) ** 0.5 / (count + z**2)
+    return Interval(share, centre - half, centre + half)
+
+
+def held(histories: Sequence[Sequence[float]]) -> Array:
+    """One row per history. A run that ended early keeps its last value, so that means have no survivor bias."""
+    length = max(map(len, histories))
+    return np.array([[*history, *[history[-1]] * (length - len(history))] for history in histories])
+
+
+def halfway(positions: Array, successes: Sequence[Array]) -> Interval:
+    """Where success falls through 50% along rising positions; NaN if it does not within them.
+
+    This is the Spearman-Kärber estimate, the mean of the falling curve's distribution, which uses every trial
+    and assumes no shape. The interval also allows for a fall anywhere between two neighbouring positions.
+    """
+    shares = np.array([np.mean(each) for each in successes])
+    if not shares[0] > 0.5 > shares[-1]:
+        return Interval(np.nan, np.nan, np.nan)
+    gaps = np.diff(positions)
+    widths = (np.append(gaps[0], gaps) + np.append(gaps, gaps[-1])) / 2
+    centre = positions[0] - gaps[0] / 2 + widths @ shares
+    sampling = widths**2 @ (shares * (1 - shares) / [max(len(each) - 1, 1) for each in successes])
+    half = max(ndtri(_UPPER) * sampling**0.5, widths[np.abs(positions - centre).argmin()] / 2)
+    return Interval(centre, centre - half, centre + half)
