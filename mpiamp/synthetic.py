@@ -57,7 +57,10 @@ class Recipe:
             (not 1 <= self.condition < np.inf, "the condition number must be at least 1"),
             (not abs(self.correlation) < 1, "the correlation must lie strictly between -1 and 1"),
             (self.matrix == "fourier" and self.rows > self.columns, "a DFT has no more rows than columns"),
-            (unmakeable, f"a conditioned matrix is made whole, and limited to {_CONDITIONED_LIMIT:,} entries"),
+            (
+                unmakeable,
+                f"a conditioned matrix is made whole, and limited to {_CONDITIONED_LIMIT:,} entries",
+            ),
         ):
             if found:
                 raise InputError(message)

@@ -78,8 +78,12 @@ def main() -> None:
         if world.size == 1:
             stream = np.random.default_rng(0)
             many = A @ (stream.standard_normal((10_000, 16)) * (stream.random((10_000, 16)) < 0.1))
-            sixteen = 1e3 * iteration_seconds(world, A, many + 0.1 * stream.standard_normal(many.shape), split)
-            lines.append(f"{'':8} 16 right-hand sides {sixteen:.1f} ms = {sixteen / iteration:.2f} iterations")
+            sixteen = 1e3 * iteration_seconds(
+                world, A, many + 0.1 * stream.standard_normal(many.shape), split
+            )
+            lines.append(
+                f"{'':8} 16 right-hand sides {sixteen:.1f} ms = {sixteen / iteration:.2f} iterations"
+            )
     if world.rank == 0:
         print("\n".join(lines))
 

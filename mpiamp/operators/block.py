@@ -81,7 +81,13 @@ class Block(ABC):
         return z, self.adjoint(z)
 
     def column_sweep(
-        self, z: Array, base: Array, denoiser: Denoiser, tau2: float, scale: Array, origin: Array | None = None
+        self,
+        z: Array,
+        base: Array,
+        denoiser: Denoiser,
+        tau2: float,
+        scale: Array,
+        origin: Array | None = None,
     ) -> ColumnStep:
         """f = base + scale A^H z, x = eta(f), and A (scale x - origin): that under a column split."""
         f = base + scale * self.adjoint(z)

@@ -74,7 +74,9 @@ def test_a_generated_problem_is_the_same_on_any_ranks(world, split):
     recipe = Recipe(131, 2100, sparsity=9, snr_db=10, seed=5)
     whole, y, _ = recipe.make()
     block, own_y, _ = recipe.make(world, split)
-    assert np.array_equal(world.concatenate(block) if split == "rows" else world.concatenate(block.T).T, whole)
+    assert np.array_equal(
+        world.concatenate(block) if split == "rows" else world.concatenate(block.T).T, whole
+    )
     assert np.allclose(world.concatenate(own_y) if split == "rows" else own_y, y, rtol=0, atol=1e-14)
 
 
@@ -139,5 +141,7 @@ def test_only_length_m_vectors_and_scalars_leave_a_rank(comm, noise):
     result, estimate = solve(tap, "columns", A, y, inner=2)
     assert result.converged and relative_error(estimate, x) < 0.05
     # The longest run of scalars is the history: three numbers for each iteration.
-    assert {size for size in tap.sizes if size > max(few, 3 * result.iterations)} == ({rows} if comm.size > 1 else set())
+    assert {size for size in tap.sizes if size > max(few, 3 * result.iterations)} == (
+        {rows} if comm.size > 1 else set()
+    )
     assert 3 * result.iterations < min(rows, 300)

@@ -56,7 +56,7 @@ def test_amp_alone_reaches_rounding(method):
 
 
 def test_the_learned_prior_and_noise_are_near_the_true_ones():
-    A, y, x = Recipe(1500, 5000, rate=0.1, snr_db=15, seed=1).make()
+    A, y, x = Recipe(1500, 5000, rate=0.1, snr_db=15).make()
     learned = mpiamp.solve(A, y, method="mp-amp", true_x=x)
     given = mpiamp.solve(A, y, method="mp-amp", true_x=x, rate=0.1, variance=1)
     assert abs(10 * np.log10(learned.nmse / given.nmse)) < 0.3
@@ -66,9 +66,11 @@ def test_the_learned_prior_and_noise_are_near_the_true_ones():
 
 
 def test_the_mixture_learns_a_signal_that_is_not_centred():
-    A, _, x = gaussian_problem(300, 1000, 140)
+    A, _, x = gaussian_problem(300, 1000, 90)
     ones = (x != 0) * 1.0
-    assert relative_error(mpiamp.solve(A, A @ ones, method="mp-amp").x, ones) < 1e-10
+    result = mpiamp.solve(A, A @ ones, method="mp-amp")
+    assert relative_error(result.x, ones) < 1e-10
+    assert np.allclose(result.details["prior"]["means"], 1, atol=0.15)
 
 
 @pytest.mark.parametrize("seed", range(3))
