@@ -64,9 +64,12 @@ class _Subsampled(LinearOperator):
         raise NotImplementedError
 
     def dot(self, other: Any) -> Any:
+        if not isinstance(other, Wavelets):
+            return super().dot(other)
+        if other.signal_shape != self.signal_shape and self.signal_shape != (other.shape[0],):
+            raise InputError(f"the basis is for shape {other.signal_shape}, not {self.signal_shape}")
         product = super().dot(other)
-        if isinstance(other, Wavelets):
-            product.groups = other.groups
+        product.groups = other.groups
         return product
 
 

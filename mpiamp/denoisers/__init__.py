@@ -21,24 +21,30 @@ _MIXTURE_SPREAD = (0.25, 0.75, 2.0)
 """The first variances of the mixture's Gaussians, over their average."""
 
 
-def build(problem: Problem, settings: Settings) -> Denoiser:
-    """The denoiser before any learning, in the problem's units. Collective."""
-    m, n = problem.shape
-    is_complex = problem.y.dtype.kind == "c"
-    if is_complex and (settings.nonnegative or callable(settings.denoiser)):
+def check(problem: Problem, settings: Settings) -> None:
+    """Refuse a prior that does not suit the problem, even if the method would not build it. Collective."""
+    grouping.from_labels(problem, settings.groups)
+    if problem.y.dtype.kind == "c" and (settings.nonnegative or callable(settings.denoiser)):
         with problem.world.together():
             what = "nonnegative" if settings.nonnegative else "your own denoiser"
             raise InputError(
                 f"{what} needs a real x, but A or y is complex. If x is real, stack the real parts of A and "
                 "of y above their imaginary parts"
             )
+    if callable(settings.denoiser) and problem.x_unit:
+        build(problem, settings)
+
+
+def build(problem: Problem, settings: Settings) -> Denoiser:
+    """The denoiser before any learning, in the problem's units. Collective."""
     if callable(settings.denoiser):
         from mpiamp.denoisers.custom import Custom
 
         with problem.world.together():
             return Custom(settings.denoiser, problem.block.scale * problem.y_unit, problem.x_unit)
 
-    densest, alpha = minimax(m / n, is_complex)
+    m, n = problem.shape
+    densest, alpha = minimax(m / n, problem.y.dtype.kind == "c")
     if settings.denoiser == "soft":
         return (
             NonNegativeSoftThreshold(SoftThreshold(alpha)) if settings.nonnegative else SoftThreshold(alpha)

@@ -57,7 +57,7 @@ class SmallGroups(Denoiser):
         return min(float(self._shared.parameters.reshape(3, -1)[0, 1:].sum()), _CERTAIN)
 
     def _evaluate(self, f: Array, tau2: float) -> tuple[Array, Posterior, Array]:
-        """Another rate changes only the odds of zero against nonzero, so the shared posterior is reweighted."""
+        """Another rate changes only the odds of a zero, so the shared posterior is just reweighted."""
         x, statistics = self._shared.apply(f, tau2)
         posterior = self._shared.posterior(f, tau2)
         assert posterior is not None

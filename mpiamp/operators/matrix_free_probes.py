@@ -73,12 +73,13 @@ def _probed_spread(block: Block, mean: Array) -> Array:
         logs = np.log(spread[live])
         degrees = count * (2 if block.dtype.kind == "c" else 1)
         chance = 2 / (degrees - 1)  # The variance of the logarithm of a chi-squared variable.
-        explained = chance / max(logs.var(), chance)
-        if explained > 0.8:
+        # Medians, so that a few outlying columns neither hide that the rest are alike nor pass for alike.
+        offsets = logs - np.median(logs)
+        variance = max((1.4826 * np.median(np.abs(offsets))) ** 2, chance)
+        typical = offsets**2 < 25 * variance
+        if chance > 0.8 * variance and typical.mean() > 0.999:
             break
-    # The limit keeps a few outlying columns from being taken for typical ones.
-    limit = 4 * chance**0.5
-    spread[live] = np.exp(logs + np.clip(explained * (logs.mean() - logs), -limit, limit) + 1 / degrees)
+    spread[live] = np.exp(logs - typical * offsets * chance / variance + 1 / degrees)
     return np.where(live, spread, 0)
 
 
