@@ -1,10 +1,11 @@
-"""Rewrite a problem in any format as chunked HDF5, which both splits read quickly."""
+"""`mpiamp convert`."""
 
 from __future__ import annotations
 
 import argparse
-import sys
 from typing import TYPE_CHECKING
+
+from mpiamp.cli.display import say
 
 if TYPE_CHECKING:
     from mpiamp.parallel.world import World
@@ -26,8 +27,8 @@ def run(arguments: argparse.Namespace, world: World) -> int:
     from mpiamp.io.stored import describe
 
     source = convert(arguments.a_source, arguments.y_source, arguments.target, arguments.output, world)
-    if world.rank == 0:
-        kind = f"{'sparse' if source.sparse else 'dense'} {source.dtype}"
-        print(*source.notes, sep="\n", file=sys.stderr)
-        print(f"Wrote {arguments.output}: A is {describe(source.shape)}, {kind}.", file=sys.stderr)
+    for note in source.notes:
+        say(world, note)
+    kind = f"{'sparse' if source.sparse else 'dense'} {source.dtype}"
+    say(world, f"Wrote {arguments.output}: A is {describe(source.shape)}, {kind}")
     return 0

@@ -86,12 +86,17 @@ def write_tiles(
                     chunks.lay_out(file)
         chunks.offsets, temporary = world.broadcast(chunks.offsets), world.agree(own)
         assert temporary is not None
-        with world.together(), writing(path), open(temporary, "rb+") as stream:
-            for first_row, first_column, tile in tiles:
-                chunks.fill(stream, first_row, first_column, tile)
-            stream.flush()
-            os.fsync(stream.fileno())
-        y_and_x = vectors()
+        try:
+            with world.together(), writing(path), open(temporary, "rb+") as stream:
+                for first_row, first_column, tile in tiles:
+                    chunks.fill(stream, first_row, first_column, tile)
+                stream.flush()
+                os.fsync(stream.fileno())
+            y_and_x = vectors()
+        except BaseException:
+            # A rank that fails alone aborts the job, and rank 0 would have no chance to clean up.
+            temporary.unlink(missing_ok=True)
+            raise
         with world.together(), writing(path):
             if own is not None:
                 with editing(own, "r+") as file:

@@ -157,7 +157,7 @@ def _write_csv(path: Path, result: Result, column_names: list[str] | None) -> No
     plain = all(name.isascii() for name in column_names or ())
     # Without the byte-order mark, Excel would garble accented names.
     with open(path, "w", newline="", encoding="utf-8" if plain else "utf-8-sig") as stream:
-        writer = csv.writer(stream)
+        writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerow(["name", *(name + side for name in arrays for side in sides)])
         if np.any(result.intercept) and result.first_column == 0 and len(result.x):
             intercepts = np.broadcast_to(result.intercept, len(sides)).tolist()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 import numpy as np
@@ -82,10 +83,9 @@ class ProblemSource:
             return floating(A.dtype)
         if A.dtype.kind == "b" or A.dtype == np.int8:
             return np.dtype(np.int8)
-        if not sharded:
-            memory.require(
-                A.entries // self._world.size, f"a rank's block of {A.label} ({describe(A.shape)})"
-            )
+        if not memory.fits(A.entries if sharded else A.entries / self._world.size):
+            # It cannot be loaded whatever its values, and `convert` may keep its type.
+            return A.dtype
         by_lines = A.transposed() if A.column_major else A
         count, width = by_lines.shape
         lines = slice(0, count) if sharded else own_range(count, self._world.rank, self._world.size)
@@ -102,20 +102,29 @@ class ProblemSource:
         block, the whole y, and those entries of x.
         """
         assert self.y is not None
-        with self._world.together(), self.selection:
-            if self.forced_split not in (None, split):
-                raise InputError(f"the shards hold {self.forced_split} of A, and cannot be split by {split}")
-            A, y, x = self.selection.A, self.y, self.x
-            rows, columns = self.place(split)
-            if self.forced_split is None:
-                y, x = y[rows], None if x is None else x[columns]
-            share = length(rows) * length(columns) / max(1, A.shape[0] * A.shape[1])
-            what = f"a rank's block of {A.label} ({describe(A.shape)})"
-            memory.require(int(share * A.nbytes(self.dtype)), what)
-            block = self.read_block(rows, columns, split)
+        world, A, y, x = self._world, self.selection.A, self.y, self.x
+        rows, columns = self.place(split)
+        if self.forced_split is None:
+            y, x = y[rows], None if x is None else x[columns]
+        with self.selection:
+            self._check_room(length(rows) * length(columns) / max(1, A.shape[0] * A.shape[1]))
+            with world.together():
+                if self.forced_split not in (None, split):
+                    raise InputError(
+                        f"the shards hold {self.forced_split} of A, and cannot be split by {split}"
+                    )
+                block = self.read_block(rows, columns, split)
         # A format that is read whole would otherwise stay in memory beside the block.
         del self.selection
         return block, y, x
+
+    def _check_room(self, share: float) -> None:
+        """A node's ranks draw on one memory, so they ask together before any of them takes. Collective."""
+        A, node = self.selection.A, os.uname().nodename
+        wanted = self._world.share((node, share * A.nbytes(self.dtype)))
+        with self._world.together():
+            what = f"this node's share of {A.label} ({describe(A.shape)})"
+            memory.require(sum(nbytes for where, nbytes in wanted if where == node), what)
 
     def place(self, split: Split) -> tuple[slice, slice]:
         """This rank's block within its file."""

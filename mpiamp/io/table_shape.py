@@ -22,7 +22,12 @@ SAMPLE_ROWS = 100
 SAMPLE_COLUMNS = 200
 """Enough to judge a row. Looking at every cell of a wide table would take longer than reading it."""
 
-COUNTER_NAMES = {"id", "index", "row", "no", "no.", "nr", "#", "sample", "unnamed: 0", "...1"}
+COUNTER_NAME = re.compile(
+    r"(.*[ _.]|sample|subject)?id|index|row(.?names?)?|n[or]\.?|#|name|sample|subject|obs"
+)
+PROGRAMS_NAMES = {"", "unnamed: 0", "...1"}
+"""What R, pandas and the tidyverse call a column of row names."""
+
 ONE_DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?")
 
 
@@ -69,10 +74,10 @@ def find_shape(lines: list[str], path: str) -> TableShape:
     full = [row for row in numeric if len(row[1]) == width]
     body = [cells for _, cells in full[1:] or full]
     labels = [column for column in range(width) if _is_text([cells[column] for _, cells in full])]
-    if 0 not in labels and not any(cells[0].strip() for _, cells in full):
+    if 0 not in labels and _is_mostly_names([cells[0] for _, cells in full]):
         labels = [0, *labels]
     above = [row for row in rows if row[0] < full[0][0]]
-    header = _header_among(above, body, labels, separator)
+    header = _header_among(above, body, labels, separator, lines)
     if header is None and len(full) > 1 and _is_numeric_header(full[0][1], body, labels):
         header = full[0]
     if header is not None:
@@ -95,16 +100,21 @@ def find_shape(lines: list[str], path: str) -> TableShape:
 
 def _separator(content: list[str], path: str) -> str:
     """The one that cuts most cleanly into numbers."""
-    sample = [line[:4000] for line in content[:SAMPLE_ROWS] if re.search(r"\d", line)]
+    sample = [line[:4000].partition(" #")[0] for line in content[:SAMPLE_ROWS] if re.search(r"\d", line)]
     # Titles and the header are among the first lines.
     sample = sample[len(sample) // 2 :][-10:]
-    scores = {}
+    scores, words = {}, {}
     for separator in SEPARATORS:
-        rows = [cells for _, cells in rows_of(sample, separator) if any(map(is_number, cells))]
+        cut = (cells for line in sample for _, cells in rows_of([line], separator))
+        rows = [cells for cells in cut if any(map(is_number, cells))]
         cells = [cell for row in rows for cell in row if cell.strip()]
         if 2 * sum(len(row) > 1 for row in rows) > len(rows):
             numbers = sum(map(is_number, cells))
             scores[separator] = numbers / len(cells) * len(rows)
+            words[separator] = len(cells) - numbers + len(sample) - len(rows)
+    # Spaces also cut a name such as "sample 7", which finds one more number but no fewer words.
+    if " " in scores and any(count <= words[" "] for each, count in words.items() if each != " "):
+        del scores[" "]
     single = sum(is_number(line.strip('"\r\n;\t')) and " " not in line.strip() for line in sample)
     if not scores or single > max(scores.values()):
         return "," if any(line.rstrip().endswith(",") for line in sample) else ";"
@@ -132,18 +142,27 @@ def _is_text(column: list[str]) -> bool:
     return not any(map(is_number, column)) and not all(map(is_missing, column))
 
 
-def _header_among(above: list[Row], body: list[list[str]], labels: list[int], separator: str) -> Row | None:
+def _is_mostly_names(column: list[str]) -> bool:
+    return 2 * sum(map(is_word, column)) > len(column) or not any(cell.strip() for cell in column)
+
+
+def _header_among(
+    above: list[Row], body: list[list[str]], labels: list[int], separator: str, lines: list[str]
+) -> Row | None:
     width = len(body[0])
-    # R's write.table leaves out the name of the column of row names.
-    may_be_short = 0 in labels or _counts([cells[0] for cells in body])
+
+    def fits(number: int, cells: list[str]) -> bool:
+        if len(cells) == width - 1:
+            # R's write.table leaves out the name of the column of row names, which may be numbers.
+            from_r = '"' in lines[number - 1] or (width > 2 and body[0][0] == "2")
+            return 0 in labels or (from_r and _counts([row[0] for row in body]))
+        # A longer header means empty columns, and is kept so that they are reported.
+        return len(cells) == width or (len(cells) > width > 1 and separator != " ")
+
     found = [
         (number, cells)
         for number, cells in above
-        if (
-            len(cells) == width
-            or (len(cells) == width - 1 and may_be_short)
-            or (len(cells) > width > 1 and separator != " ")
-        )
+        if fits(number, cells)
         and 2 * sum(map(is_word, cells)) > len(cells) - cells.count("")
         and not _is_damaged_data(cells, width, labels, separator, strictly=True)
     ]
@@ -173,11 +192,7 @@ def _is_units(cells: list[str], header: list[str]) -> bool:
 def _is_numeric_header(cells: list[str], body: list[list[str]], labels: list[int]) -> bool:
     """A header among whose names are numbers: the 0, 1, 2 of pandas, wavelengths, or years."""
     inner = [cell for column, cell in enumerate(cells) if column not in labels]
-    numbers = [
-        number.real
-        for cell in inner
-        if (number := value(cell, ".") if "," not in cell else value(cell, ",")) is not None
-    ]
+    numbers = _numbers(inner)
     steps = {after - before for before, after in pairwise(numbers)}
     if not steps or min(steps) <= 0 <= max(steps) or any(map(is_word, inner[1:-1])):
         return False
@@ -186,9 +201,17 @@ def _is_numeric_header(cells: list[str], body: list[list[str]], labels: list[int
         return counting or len(numbers) >= 5
     if not cells[0].strip():
         return 0 in labels or ((counting or len(numbers) >= 5) and _counts([row[0] for row in body]))
-    whole = all(cell.strip().isdigit() for cell in inner)
-    below = [cell for column, cell in enumerate(body[0]) if column not in labels]
-    return counting and whole and not any(cell.strip().lstrip("-").isdigit() for cell in below)
+    if not counting or not all(cell.strip().isdigit() for cell in inner):
+        return False
+    below = [cell for row in body[:10] for column, cell in enumerate(row) if column not in labels]
+    # Column numbers stand out by having no decimals, or by outgrowing every value.
+    outgrows = len(numbers) >= 8 and numbers[-1] > max(map(abs, _numbers(below)))
+    return outgrows or not any(cell.strip().lstrip("-").isdigit() for cell in below)
+
+
+def _numbers(cells: list[str]) -> list[float]:
+    found = (value(cell, "," if "," in cell else ".") for cell in cells)
+    return [number.real for number in found if number is not None]
 
 
 def _commented_header(lines: list[str], first_line: int, separator: str, width: int) -> Row | None:
@@ -210,7 +233,7 @@ def _counts(column: list[str]) -> bool:
 
 def _names_rows(name: str, column: list[str]) -> bool:
     """Whether a first column with numbers in it names the rows, and is no part of A."""
-    if not name:
+    if folded(name) in PROGRAMS_NAMES:
         return True
     filled = [cell for cell in column if cell.strip() and folded(cell) != folded(name)]
-    return folded(name) in COUNTER_NAMES and (_counts(filled) or any(map(is_word, filled)))
+    return COUNTER_NAME.fullmatch(folded(name)) is not None and (_counts(filled) or any(map(is_word, filled)))

@@ -88,6 +88,8 @@ class _Table:
         parts = ["it has no header" if shape.header is None else f"line {shape.header[0]} is the header"]
         if shape.skipped:
             parts.append(f"the data start at line {shape.first_line}, below other text")
+        if comments := sum(map(is_comment, self.lines[shape.first_line :])):
+            parts.append(f"lines that start with # or % are left out ({comments} among the data)")
         if self.mark == ",":
             parts.append("commas are decimal marks")
         parts += [f"{self._name(column)} holds labels and is left out" for column in shape.labels]

@@ -59,7 +59,7 @@ class Tiled(Stored):
                     continue
                 used = slice(0, length(band)), slice(0, length(piece))
                 self._fill(buffer, used, band, piece)
-                if transposing and block.nbytes > PIECE_BYTES:
+                if transposing and block.nbytes > PIECE_BYTES and dtype.itemsize in (1, 4, 8, 16):
                     _transpose(buffer[used].astype(dtype, copy=False), block[place])
                 else:
                     block[place] = buffer[used]

@@ -23,4 +23,4 @@ def test_a_table_is_converted_and_solved_with_its_names(tmp_path):
     assert done.returncode == 0, done.stderr
     launch_json("solve", tmp_path / "p.h5", "-o", tmp_path / "x.csv", ranks=2)
     assert read(tmp_path / "x.csv", "x")[[5, 6, 70]] == pytest.approx([2, 0, -1], abs=1e-8)
-    assert (tmp_path / "x.csv").read_text().splitlines()[6].startswith("g5,")
+    assert (tmp_path / "x.csv").read_text().splitlines()[6].startswith('"g5",')
