@@ -21,5 +21,5 @@ SLURM_MPI_TYPE=${SLURM_MPI_TYPE:-$(python -m mpiamp info --srun-mpi)}
 export SLURM_MPI_TYPE
 (($#)) || set -- jobs/phase-transition.toml --quick
 # Of an option that is given twice, the last counts.
-srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit \
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --wait=5 \
   python -m mpiamp run -o "experiment-$SLURM_ARRAY_JOB_ID" "$@"

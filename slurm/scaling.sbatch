@@ -24,7 +24,7 @@ per_node=$SLURM_NTASKS_PER_NODE
 all_ranks=$((SLURM_JOB_NUM_NODES * per_node))
 mpiamp_on() {
   srun --ntasks="$1" --nodes=$((($1 + per_node - 1) / per_node)) --cpus-per-task="$SLURM_CPUS_PER_TASK" \
-    --kill-on-bad-exit python -m mpiamp "${@:2}"
+    --wait=5 python -m mpiamp "${@:2}"
 }
 
 folder=scaling-$SLURM_JOB_ID

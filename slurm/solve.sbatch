@@ -20,8 +20,8 @@ set -euo pipefail
 
 SLURM_MPI_TYPE=${SLURM_MPI_TYPE:-$(python -m mpiamp info --srun-mpi)}
 export SLURM_MPI_TYPE
-# srun does not inherit --cpus-per-task in every release of SLURM.
-mpiamp() { srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit python -m mpiamp "$@"; }
+# srun does not always inherit --cpus-per-task. --wait ends the other ranks if one is killed.
+mpiamp() { srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --wait=5 python -m mpiamp "$@"; }
 
 if (($# == 0)); then
   mpiamp generate -o "problem-$SLURM_JOB_ID.h5"

@@ -22,7 +22,7 @@ def binding_faults(placement: Placement, node_cores: int, domains: int) -> Itera
     if share < 1 and ranks > node_cores:
         yield f"{ranks} ranks share {node_cores} core(s), and will wait for each other. Start fewer per node"
     elif share < 1:
-        yield f"bad binding: several ranks are bound to one core, although the node has {node_cores}. {rebind}"
+        yield f"bad binding: ranks are bound to the same core, though the node has {node_cores}. {rebind}"
     elif allocated and int(share) < allocated:
         yield f"bad binding: SLURM allocated {allocated} CPUs to a rank that can use {int(share)}. {rebind}"
     elif not allocated and used < node_cores and len(own) < node_cores // ranks:
@@ -31,7 +31,7 @@ def binding_faults(placement: Placement, node_cores: int, domains: int) -> Itera
     if asked and asked < usable:
         yield f"OMP_NUM_THREADS={asked} leaves idle some of the {usable} cores that a rank has. Unset it"
     elif asked and asked > usable:
-        yield f"OMP_NUM_THREADS is {asked}, but a rank has {usable} core(s) to itself and runs no more threads"
+        yield f"OMP_NUM_THREADS is {asked}, but a rank has only {usable} core(s), and runs that many threads"
     if domains > 1:
         yield f"a rank spans {domains} NUMA domains, and will read remote memory. Bind a rank to each domain"
 

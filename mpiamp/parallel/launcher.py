@@ -100,9 +100,13 @@ def abort(world: World, message: str, exit_code: int) -> None:
 
 
 def _cannot_join(launcher: Launcher, library: str) -> bool:
-    if "Open MPI" in launcher.name:
-        return "MPICH" in library
-    if "Open MPI" not in library or "PMIX_RANK" in os.environ:
+    from mpi4py import MPI
+
+    by_pmix = "Open MPI" in launcher.name or ("PMIX_RANK" in os.environ and "PMI_RANK" not in os.environ)
+    if library.startswith("MPICH"):
+        # Its full version lists the options that it was built with.
+        return by_pmix and "-with-pmix" not in MPI.Get_library_version()
+    if "Open MPI" not in library or by_pmix:
         return False
     # Without PMIx, Open MPI needs components for SLURM's older protocols, which few builds have.
     import subprocess

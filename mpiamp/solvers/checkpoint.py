@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from dataclasses import fields, replace
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from mpiamp.arrays import Array
 from mpiamp.denoisers.base import Posterior
 from mpiamp.errors import InputError
 from mpiamp.io import checkpoint as file
@@ -37,6 +39,8 @@ class Checkpoint:
         if (stored := file.read(self.path, problem, "fingerprint")) is not None:
             self._refuse(fingerprint.other_facts(stored.facts, own.facts))
             self._refuse(fingerprint.other_arrays(problem, stored.arrays, own.arrays))
+            if not problem.block.raw.explicit:
+                _adopt(problem, stored.arrays.like_x["scale"])
 
     @property
     def due(self) -> bool:
@@ -60,6 +64,8 @@ class Checkpoint:
         section = file.read(self.path, self._problem, "outcome")
         if section is None or section.facts["stopping"] != self._stopping:
             return None
+        if not math.isclose(section.facts["y_unit"], self._problem.y_unit):  # as can happen to an operator
+            return None
         arrays = section.arrays.like_x
         posterior = Posterior(*(arrays[name] for name in Posterior._fields)) if "variance" in arrays else None
         outcome = Outcome(x=arrays["x"], posterior=posterior, **section.facts["outcome"])
@@ -68,7 +74,11 @@ class Checkpoint:
     def keep_outcome(self, course: dict[str, Any], outcome: Outcome) -> None:
         """The state stays in the file, for a run with a tighter tolerance or a higher limit. Collective."""
         arrays = {"x": outcome.x} | (outcome.posterior._asdict() if outcome.posterior else {})
-        facts = {"stopping": self._stopping, "outcome": {name: getattr(outcome, name) for name in _SCALARS}}
+        facts: dict[str, Any] = {
+            "stopping": self._stopping,
+            "outcome": {name: getattr(outcome, name) for name in _SCALARS},
+        }
+        facts["y_unit"] = self._problem.y_unit
         sections = self._fingerprint | {"outcome": _section(course | facts, State(like_x=arrays))}
         file.write(self.path, self._problem, sections, extend=True)
 
@@ -79,6 +89,13 @@ class Checkpoint:
                     f"{self.path} is the checkpoint of another solve: {difference}. It is left as it is: "
                     "name another checkpoint, or delete it"
                 )
+
+
+def _adopt(problem: Problem, scale: Array) -> None:
+    """An operator's estimated scales change with its blocks, and the state is in terms of the old ones."""
+    own = problem.block.scale
+    problem.correlation[...] *= np.divide(scale, own, np.ones_like(own), where=own > 0)
+    own[...] = scale
 
 
 def _section(course: dict[str, Any], state: State) -> Section:

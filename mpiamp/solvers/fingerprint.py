@@ -57,12 +57,13 @@ def other_facts(stored: dict[str, Any], own: dict[str, Any]) -> str | None:
 def other_arrays(problem: Problem, stored: State, own: State) -> str | None:
     """Which of A, y and the groups differ, if any. Collective."""
     probe, scale, y = own.like_x["probe"], own.like_x["scale"], own.replicated["y"]
-    # An operator may compute in single precision.
-    rounding = _ROUNDING if problem.block.raw.explicit else max(_ROUNDING, problem.precision)
+    # An operator may compute in single precision, and its scales are only estimates.
+    explicit = problem.block.raw.explicit
+    rounding = _ROUNDING if explicit else max(_ROUNDING, problem.precision)
     size = np.abs(probe) + np.divide(problem.shape[0] ** 0.5, scale, np.zeros_like(scale), where=scale > 0)
     differs = {
         "A": np.any(np.abs(stored.like_x["probe"] - probe) > rounding * size)
-        or not np.allclose(stored.like_x["scale"], scale, rtol=1e-5, atol=0),
+        or (explicit and not np.allclose(stored.like_x["scale"], scale, rtol=1e-5, atol=0)),
         "y": np.any(np.abs(stored.replicated["y"] - y) > _ROUNDING * y[2]),
         "grouping": np.any(stored.like_x["groups"] != own.like_x["groups"]),
     }

@@ -96,14 +96,15 @@ class Monitor:
         self._limit = self._settings.max_iterations or self._first_iteration + default_limit
         return state
 
-    def step(self, residual: float, x: Array, snapshot: Snapshot) -> Status | None:
+    def step(self, residual: float, x: Array, snapshot: Snapshot | None) -> Status | None:
         """End an iteration on all ranks; returns the reason to stop, if any. Collective.
 
-        `residual` is ||y - A x|| in the problem's units. `snapshot` is called if a checkpoint is due.
+        `residual` is ||y - A x|| in the problem's units. `snapshot` is called if a checkpoint is due. It
+        is None in a method's last iteration, since a run that was resumed there would take one too many.
         """
         self._record(residual, x)
         *stops, due = self._problem.world.sum(np.array(self._flags(), float)).tolist()
-        if self._checkpoint is not None and (due or any(stops)):
+        if self._checkpoint is not None and snapshot is not None and (due or any(stops)):
             self._checkpoint.keep_state(self._course(), snapshot())
         return _first_stop(stops)
 

@@ -1,0 +1,111 @@
+"""Submits each script in slurm/ as it stands. `tests/slurm/run` starts the SLURM that these tests need."""
+
+import csv
+import re
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import mpiamp
+from mpiamp.io.results import read_result
+from mpiamp.synthetic import Recipe
+
+ROOT = Path(__file__).parents[2]
+A, y, _ = Recipe(300, 1000, rate=0.1, snr_db=20).make()
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.savez("my problem.npz", A=A, y=y)
+    yield tmp_path
+    slurm("scancel", "--partition=debug")
+    print(log())
+
+
+def slurm(*words):
+    return subprocess.run(
+        list(map(str, words)), check=True, stdout=subprocess.PIPE, text=True, timeout=60
+    ).stdout
+
+
+def submit(script, *words, options=()):
+    return slurm("sbatch", "--parsable", *options, ROOT / "slurm" / script, *words).strip()
+
+
+def log():
+    return "".join(path.read_text() for path in sorted(Path().glob("*.log")))
+
+
+def await_that(condition):
+    deadline = time.monotonic() + 80
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def states(job):
+    return set(slurm("squeue", "--noheader", "--states=all", "--jobs", job, "--format=%T").split())
+
+
+def end_of(job):
+    await_that(lambda: not states(job) & {"PENDING", "RUNNING", "COMPLETING"})
+    return states(job)
+
+
+def test_hybrid_solve():
+    job = submit("solve.sbatch", "my problem.npz", "-o", "result.h5")
+    assert end_of(job) == {"COMPLETED"}
+    result = read_result("result.h5")
+    assert result.ranks == 4
+    assert result.threads <= 4
+    assert re.search(r"^nodes +2$", log(), re.MULTILINE)
+    np.testing.assert_allclose(result.x, mpiamp.solve(A, y).x, rtol=0, atol=1e-10)
+
+
+def test_a_signalled_job_requeues_and_goes_on_from_where_it_stopped():
+    job = submit("requeue.sbatch", "my problem.npz", "--delay", "0:50")
+    await_that(lambda: "iteration 4," in log())
+    slurm("scancel", "--signal=USR1", "--batch", job)
+    await_that(lambda: states(job) == {"PENDING"})
+    part = read_result(f"result-{job}.h5")
+    assert part.status == "interrupted"
+
+    slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
+    assert end_of(job) == {"COMPLETED"}
+    result, whole = read_result(f"result-{job}.h5"), mpiamp.solve(A, y)
+    assert f"iteration {part.iterations + 1}," in log().split("Requeueing")[1]
+    assert log().count("iteration 1,") == 1
+    assert result.iterations == whole.iterations
+    np.testing.assert_allclose(result.x, whole.x, rtol=0, atol=1e-10)
+
+
+def test_a_job_that_fails_is_not_requeued():
+    job = submit("requeue.sbatch", "missing.h5", options=["--ntasks-per-node=1"])
+    assert end_of(job) == {"FAILED"}
+    assert log().count("mpiamp: ") == 1
+
+
+def test_experiment_as_an_array():
+    words = (ROOT / "jobs" / "phase-transition.toml", "--quick", "-o", "results")
+    job = submit("experiment.sbatch", *words, options=["--array=0-1"])
+    assert end_of(job) == {"COMPLETED"}
+    shares = [int(count) for count in re.findall(r"(\d+) to run", log())]
+    with open("results/trials.csv") as stream:
+        assert len(list(csv.DictReader(stream))) == sum(shares)
+    assert len(shares) == 2
+    assert min(shares) > 0
+
+
+def test_scaling_study():
+    job = submit("scaling.sbatch", 300, 1000)
+    assert end_of(job) == {"COMPLETED"}
+    with open(f"scaling-{job}/scaling.csv") as stream:
+        rows = list(csv.DictReader(stream))
+    assert [(row["method"], row["ranks"]) for row in rows] == [
+        (method, ranks) for method in ("c-mp-amp", "mp-amp") for ranks in "124"
+    ]
+    assert len({(row["iterations"], row["nmse"]) for row in rows}) == 1
