@@ -20,6 +20,7 @@ from mpiamp.solvers.outcome import Outcome
 _FEWEST_FOR_AMP = 100
 """Rows and columns. AMP's theory is for large matrices."""
 _FEWEST_ROWS_TO_TRUST = 200
+_FEWEST_FOR_ORTHOGONAL = 30
 _DECISIVE_NMSE = 3e-3
 """An estimated error so small that the data, not the prior or luck, must have fixed x."""
 _PROMISING_NMSE = 0.5
@@ -73,7 +74,7 @@ class _Chooser:
             return self._after_amp("an earlier run had ruled out AMP")
         if by_amp is None:
             if _is_transform(problem) and min(problem.shape) >= _FEWEST_FOR_AMP:
-                return self._after_amp("A has orthogonal rows")
+                return self._after_amp("A is a fast transform")
             return self._search() or self._after_amp("A is too small for AMP")
         if by_amp.exact:
             return by_amp, "a sparse x explains y to rounding"
@@ -81,6 +82,8 @@ class _Chooser:
             return by_amp, "it is the cheapest method, and was stopped before its answer could be judged"
         if by_amp.status != "converged":
             return self._after_amp("AMP does not settle on this matrix")
+        if flaw is None and abs(math.log(problem.shape[0] / problem.shape[1])) < 0.05 and not self._decisive(by_amp):
+            return self._after_amp("A is nearly square, where AMP cannot tell a dense x from noise")
         if flaw is None:
             quick = problem.shape[0] ** 2 * problem.shape[1] <= _QUICK_SEARCH
             found = self._search() if quick and not self._decisive(by_amp) else None
@@ -104,8 +107,8 @@ class _Chooser:
             if searched := self._search():
                 return searched
             if found.status == "converged":
-                if _is_transform(problem) and min(problem.shape) >= _FEWEST_FOR_AMP:
-                    return self._unless_noise(found, f"{why}, which suits VAMP")
+                if found.details["orthogonal"] and min(problem.shape) >= _FEWEST_FOR_ORTHOGONAL:
+                    return self._unless_noise(found, f"{why}; VAMP is at its best on an orthogonal A")
                 if self._has_model:
                     return found, f"{why}, and VAMP converged with the given prior"
                 if problem.shape[0] >= _VERY_TALL * problem.shape[1] and self._fits_fully(found):
@@ -113,7 +116,8 @@ class _Chooser:
             promising = evidence.estimated_nmse(problem, found) < _PROMISING_NMSE
             del found
         outcome = descent.run(problem, gram, settings, monitor, with_vamp=promising)
-        return outcome, f"{why}; {descent.verdict(outcome)}"
+        unused = "; VAMP did not converge, so the given prior is not used" if self._has_model else ""
+        return outcome, f"{why}{unused}; {descent.verdict(outcome)}"
 
     def _search(self) -> tuple[Outcome, str] | None:
         found = exact.search(self.problem, self.settings) if self._may_search else None

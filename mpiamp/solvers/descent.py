@@ -33,7 +33,7 @@ _INCUMBENTS = ("lasso", "elastic net", "ridge")
 _RIDGE_SHARE = {"lasso": 0.0, "elastic net": 9.0}
 _CLEAR_LEAD, _FAIR_LEAD = 2.0, 1.0
 """In standard errors."""
-_CHANCE_GAIN = 4.0
+_CHANCE_GAIN = 7.0
 """Twice the log-likelihood that the best of all these fits may well gain on pure noise."""
 _VAMP_ITERATIONS = 60
 _FIRST_FINISH = 1e-2

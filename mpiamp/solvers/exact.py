@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
 
@@ -19,8 +19,9 @@ from mpiamp.solvers.outcome import Outcome
 _SEARCH_WORK = 1e8
 """Multiplications per step of a search: m^2 N. There are up to a hundred steps."""
 _SEARCH_ENTRIES = 1 << 21
-_FEWEST_ROWS = 3
-_BEAM_WORK = 3e7
+_FEWEST_ROWS, _FEWEST_SQUARE = 3, 10
+"""Up to here held-out rows tell nothing, and a wide or a square system is taken at its word."""
+_BEAM_WORK = 1e7
 _WIDEST_BEAM = 256
 _REWEIGHTINGS = 100
 
@@ -56,8 +57,8 @@ def searchable(problem: Problem) -> bool:
 def search(problem: Problem, settings: Settings) -> Outcome | None:
     """A sparse x that explains y to rounding, if one is found. Collective.
 
-    Fewer columns than the rank of A do not explain y by chance. With three rows or fewer there
-    is nothing to validate on either, so then any sparsest x is returned, as uncertain.
+    Fewer columns than the rank of A do not explain y by chance. An x that needs as many is
+    returned, as uncertain, only if there is no noise or nothing to validate on.
     """
     world = problem.world
     A, y = problem.block.panel(slice(None), slice(None)), problem.y
@@ -68,7 +69,7 @@ def search(problem: Problem, settings: Settings) -> Outcome | None:
     scale = world.concatenate(problem.block.scale) if problem.split == "columns" else problem.block.scale
     found = None
     if world.rank == 0:
-        found = _sparsest(A.astype(y.dtype), y, scale, problem.precision, settings.nonnegative)
+        found = _sparsest(A.astype(y.dtype), y, scale, problem.precision, problem.means is not None, settings.nonnegative)
     if (found := world.agree(found)) is None:
         return None
     x, proven = found
@@ -78,49 +79,51 @@ def search(problem: Problem, settings: Settings) -> Outcome | None:
 
 
 def _sparsest(
-    A: Array, y: Array, scale: Array, precision: float, nonnegative: bool
+    A: Array, y: Array, scale: Array, precision: float, centred: bool, nonnegative: bool
 ) -> tuple[Array, bool] | None:
     """x and whether it is proven. Of equally good columns the longest before scaling wins."""
     goal = precision**2 * len(y)
-    order = np.argsort(np.where(scale > 0, scale, np.inf).astype(np.float32), kind="stable")[
-        : np.count_nonzero(scale)
-    ]
-    left, values, _ = np.linalg.svd(
-        A if len(A) >= A.shape[1] else np.linalg.qr(A.conj().T, "r").conj().T, False
-    )
-    basis = left[:, values > max(precision, 1e-11) * values[0]].conj().T
-    rank = len(basis)
+    live = np.flatnonzero(scale)
+    order = live[np.argsort(scale[live].astype(np.float32), kind="stable")]
+    square = A if len(A) >= A.shape[1] else np.linalg.qr(A.conj().T, "r").conj().T
+    left, singular, _ = np.linalg.svd(square, full_matrices=False)
+    rank = np.count_nonzero(singular > max(precision, 1e-11) * singular[0])
+    basis = left[:, :rank].conj().T
     if energy(y - basis.conj().T @ (basis @ y)) > goal:
         return None
-    # On orthonormal rows a greedy choice is misled far less by correlated columns.
-    weights = 1 / values[:rank, np.newaxis]
-    white_A, white_y = weights * (basis @ A[:, order]), weights[:, 0] * (basis @ y)
+    # More distinct equations than their rank have agreed, which shows that there is no noise.
+    mark = np.sort((A @ np.cos(np.arange(A.shape[1]) ** 2)).real)
+    noiseless = np.count_nonzero(np.diff(mark) > 1e-9 * np.abs(mark).max()) + 1 - centred > rank
+    determined = rank == len(order)
+    must_fit = noiseless or len(y) <= (_FEWEST_SQUARE if determined else _FEWEST_ROWS)
 
-    def fit(support: Array) -> Array | None:
+    supports: Iterable[Array] = [np.arange(rank)]
+    if not determined:
+        # On orthonormal rows a greedy choice is misled far less by correlated columns.
+        whiten = basis / singular[:rank, np.newaxis]
+        white, most = (whiten @ A[:, order], whiten @ y), rank if must_fit else rank - 1
+        supports = _beam(*white, most, max(100 * precision, 1e-7) ** 2)
+        if len(order) <= 20 * rank:  # Among more columns it is slow, and recovers no more than the beam.
+            supports = chain(supports, _reweighted(*white, rank - 1))
+
+    unproven = None
+    for support in supports:
         index = order[support]
         for _ in range(2):
             values = np.linalg.lstsq(A[:, index], y)[0]
-            needed = np.abs(values) > 10 * precision * np.abs(values).max()
+            needed = np.abs(values) > 10 * precision * np.abs(values).max(initial=0)
             index, values = index[needed], values[needed]
         x = np.zeros(A.shape[1], y.dtype)
         x[index] = values
-        return x if energy(y - A @ x) <= goal and not (nonnegative and (x.real < 0).any()) else None
-
-    if rank == len(order):
-        x = fit(np.arange(rank))
-        return None if x is None else (x, True)
-    most = rank if len(y) <= _FEWEST_ROWS else rank - 1
-    level = max(100 * precision, 1e-7) ** 2
-    # Among very many columns, reweighting is slow and recovers no more than the beam does.
-    reweighted = _reweighted(white_A, white_y, most) if len(order) <= 20 * rank else ()
-    for support in chain(_beam(white_A, white_y, most, level), reweighted):
-        if (x := fit(support)) is not None:
-            size = np.count_nonzero(x)
-            # The expected number of supports of this size that fit as well by chance, as a logarithm.
-            luck = math.log(math.comb(len(order), size)) + (rank - size) * math.log(precision)
-            if luck < -3 or most == rank:
-                return x, luck < -3
-    return None
+        if energy(y - A @ x) > goal or (nonnegative and (x.real < 0).any()):
+            continue
+        # The logarithm of the number of supports of this size that would fit as well by chance.
+        luck = math.log(math.comb(len(order), len(index))) + (rank - len(index)) * math.log(precision)
+        if luck < -3 or (determined and noiseless):
+            return x, True
+        if must_fit and unproven is None:
+            unproven = x, False
+    return unproven
 
 
 def _beam(A: Array, y: Array, most: int, level: float) -> Iterator[Array]:
@@ -145,6 +148,8 @@ def _beam(A: Array, y: Array, most: int, level: float) -> Iterator[Array]:
                 yield np.array(support)
             elif len(chosen) < width:
                 chosen.setdefault(support, (parent, column))
+            else:
+                break
         if not chosen:
             return
         supports, (parents, columns) = list(chosen), np.array(list(chosen.values())).T

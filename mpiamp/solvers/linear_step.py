@@ -40,6 +40,10 @@ class LinearStep(ABC):
     """Making one is collective."""
 
     name: str
+    flat = False
+    """Whether the rows of A, or its columns, are orthogonal and of one length."""
+    caution = 0.0
+    """The variance is kept above this multiple of the first guess."""
 
     def __init__(self, rows: Rows) -> None:
         self.rows, self.problem = rows, rows.problem
@@ -66,7 +70,7 @@ def choose_step(gram: ShortGram, rows: Rows, seed: int) -> LinearStep:
 class OrthogonalStep(LinearStep):
     """For A A^H = c I."""
 
-    name = "closed form"
+    name, flat = "closed form", True
 
     def __init__(self, rows: Rows) -> None:
         super().__init__(rows)
@@ -93,6 +97,8 @@ class DirectStep(LinearStep):
         problem, self._gram, self._wide = self.problem, gram, gram.wide
         matrix, self._places = gram.on(rows)
         self.values, self._vectors = eigenpairs(problem, matrix)
+        full = len(self.values) >= len(matrix) - 1 and len(self.values) > 0
+        self.flat = bool(full and self.values[-1] < 1.5 * self.values[min(1, len(self.values) - 1)])
         self._spread = problem.split == ("rows" if self._wide else "columns")
 
     def analyse(self, e: Array) -> Array:
@@ -115,8 +121,10 @@ class DirectStep(LinearStep):
         spectrum = np.column_stack(
             [np.array([self.values, np.ones(len(along)), np.abs(along) ** 2]), self._beyond]
         )
+        least = self.caution * variance
         fit = _fit_variances(*spectrum, variance, None if learn_noise else noise)
         variance, noise = self.problem.world.broadcast(np.array(fit)).tolist()
+        variance = max(variance, least)
         gain = self.values / (self.values + noise / variance)
         d = self._gram.to_x(self.regress(along, noise / variance))
         fitted = self._combine(gain * along)[self.problem.rows] if self._wide else self.rows.forward(d)
@@ -171,6 +179,7 @@ class IterativeStep(LinearStep):
     def correct(self, e: Array, variance: float, noise: float, learn_noise: bool) -> Correction:
         problem = self.problem
         # A smaller ridge would act only on directions that conjugate gradients does not reach.
+        least, variance = self.caution * variance, max(self.caution, 1) * variance
         ridge = max(noise / variance, 1e-8)
         w, probed = self._solve(np.array([e if self._wide else problem.adjoint(e), self._probe]), ridge)
         d = problem.adjoint(w) if self._wide else w
@@ -183,8 +192,8 @@ class IterativeStep(LinearStep):
                 self.rows.count - freedom, ridge * overlap
             )
         trust = _TRUST * size
-        variance = float((problem.over_columns(energy(d)) + trust * variance) / (freedom + trust))
-        return Correction(d, fitted, freedom, variance, noise)
+        seen = float((problem.over_columns(energy(d)) + trust * variance) / (freedom + trust))
+        return Correction(d, fitted, freedom, max(seen, least), noise)
 
     def _solve(self, targets: Array, ridge: float) -> Array:
         def apply(v: Array) -> Array:

@@ -24,16 +24,24 @@ from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.outcome import Outcome
 from mpiamp.solvers.state import State
 
+_VERDICTS: tuple[Status | None, ...] = (None, "converged", "diverged")
 _DEFAULT_LIMIT, _TENTATIVE_LIMIT = 1000, 200
 _FIRST_EM_STEPS, _EM_STEPS = 8, 2
 _LEARNING_ITERATIONS = 60
 """EM can creep for ever along directions that barely move x, so the prior is fixed after this many."""
 _FIRST_DAMPING, _DAMPING_FACTOR = 0.9, 0.6
 _LEAST_DAMPING, _LEAST_TENTATIVE_DAMPING = 0.05, 0.3
+_CAUTION = 1.3
+"""Once a run has needed more damping, the denoiser's errors are taken to be this much larger than it says.
+
+Among correlated columns it is overconfident, and the linear step then corrects it too little.
+"""
 _PATIENCE = 10
 """Undamped iterations without progress that count as a failure."""
 _SETTLED = 50
 """x has settled once its step is at most this times tol times the error that it still has."""
+_FLICKER = 3000
+"""The same for steps that have stopped shrinking."""
 _FIRST_FINISH = 1e-3
 """The estimated relative squared error at which least squares on the support is first tried."""
 
@@ -55,8 +63,6 @@ class _Iterate:
     misfit: float
     """||y - A r||^2 for the denoiser's message r: what the next linear step has to explain."""
     residual: float
-    freedom: float
-    """The degrees of freedom that the fit has used."""
 
 
 @dataclass
@@ -67,6 +73,8 @@ class _Course:
     learning: bool
     finish_below: float
     iteration: float = 0
+    ended: float = 0
+    """The place in `_VERDICTS`, since a checkpoint can be written after the last iteration."""
     last_progress: float = 0
     progress_misfit: float = math.inf
     progress_step: float = math.inf
@@ -119,18 +127,20 @@ class Vamp:
         self._y = rows.project(problem.y)
         self._y_energy = float(problem.over_rows(energy(self._y)))
         alive = problem.block.scale != 0
-        grouped = settings.groups is not None or problem.block.raw.groups is not None
+        grouped = getattr(self._denoiser, "positional", False)
         self._alive = None if grouped or alive.all() else alive
         self._live = problem.shape[1] if grouped else int(problem.over_columns(alive.sum()))
         noise = 0.01 if settings.noise_variance is None else settings.noise_variance / problem.y_unit**2
         finish = settings.finish and not settings.noise_variance
         self.course = _Course(
-            settings.damping or _FIRST_DAMPING, self._denoiser.learns, _FIRST_FINISH * finish
+            settings.damping or (1.0 if self._step.flat else _FIRST_DAMPING), self._denoiser.learns, _FIRST_FINISH * finish
         )
         # With slope 1/2 the first message is r = 0, with variance tau2.
         x, nothing, tau2 = problem.zeros(), np.zeros_like(self._y), problem.shape[0] / self._live
+        if self._step.flat and rows.count > 0.9 * self._live:
+            tau2 /= 2  # Otherwise x would at once explain all of y, and no noise could ever be learned.
         self.now = self._best = _Iterate(
-            x, x, nothing, nothing, tau2, 0.5, max(noise, 1e-30), math.inf, math.sqrt(self._y_energy), 0.0
+            x, x, nothing, nothing, tau2, 0.5, max(noise, 1e-30), math.inf, math.sqrt(self._y_energy)
         )
         self._best_prior = self._denoiser.parameters
 
@@ -141,13 +151,26 @@ class Vamp:
 
     def advance(self) -> Status | None:
         """One iteration; returns whether it ends the run."""
+        if not self.course.ended:
+            self.course.ended = _VERDICTS.index(self._iterate())
+        return _VERDICTS[int(self.course.ended)]
+
+    def _iterate(self) -> Status | None:
         before, course, problem = self.now, self.course, self.problem
         with np.errstate(all="ignore"):  # Divergence is detected, and is no cause for noise.
             self.now = now = self._next(before)
             step = math.sqrt(problem.over_columns(energy(now.x - before.x)))
         course.iteration += 1
         step /= course.damping
-        if self._failing(step):
+        if self._exploding(step):
+            return None if self._damp() else "diverged"
+        if self._stalled(step):
+            # Entries at the edge of detection can flicker for ever. That is no failure while x moves by
+            # far less than the error that it has anyway.
+            flickers = step < _FLICKER * min(self.settings.tol, DEFAULT_TOL) * math.sqrt(self.squared_error)
+            if flickers and course.damping < _FIRST_DAMPING and now.misfit < 1.2 * self._best.misfit:
+                self.now, self._denoiser.parameters = self._best, self._best_prior
+                return "converged"
             return None if self._damp() else "diverged"
         if now.misfit < self._best.misfit and now.residual**2 <= 1.02 * self._y_energy:
             self._best, self._best_prior = now, self._denoiser.parameters
@@ -165,6 +188,7 @@ class Vamp:
         r = (now.x - now.slope * now.f) / (1 - now.slope)
         r_fitted = (now.fitted - now.slope * now.f_fitted) / (1 - now.slope)
         variance = now.tau2 * now.slope / (1 - now.slope)
+        self._step.caution = _CAUTION * (self.settings.damping is None and course.damping < _FIRST_DAMPING)
         linear = self._step.correct(
             self._y - r_fitted, variance, now.noise, self.settings.noise_variance is None
         )
@@ -188,7 +212,7 @@ class Vamp:
             [energy(left + slope / (1 - slope) * (f_fitted - fitted)), energy(left)]
         )
         return _Iterate(
-            x, f, fitted, f_fitted, tau2, slope, linear.noise, misfit, residual**0.5, linear.freedom
+            x, f, fitted, f_fitted, tau2, slope, linear.noise, misfit, residual**0.5
         )
 
     def _denoise(self, f: Array, tau2: float) -> tuple[Array, Array]:
@@ -200,10 +224,13 @@ class Vamp:
             x[self._alive], statistics = self._denoiser.apply(f[self._alive], tau2)
         return x, self.problem.over_columns(statistics)
 
-    def _failing(self, step: float) -> bool:
+    def _exploding(self, step: float) -> bool:
+        now = self.now
+        bound = 100 * self._y_energy if self.settings.damping else 4 * self._y_energy
+        return not (now.residual**2 < bound and math.isfinite(now.misfit + now.tau2 + step))
+
+    def _stalled(self, step: float) -> bool:
         now, course = self.now, self.course
-        if not (now.residual**2 < 100 * self._y_energy and math.isfinite(now.misfit + now.tau2 + step)):
-            return True
         if now.misfit < 0.98 * course.progress_misfit or step < 0.9 * course.progress_step:
             course.last_progress = course.iteration
             course.progress_misfit = min(course.progress_misfit, now.misfit)
@@ -231,7 +258,7 @@ class Vamp:
             "prior": self._denoiser.describe(problem.x_unit),
             "damping": self.course.damping,
             "linear_step": self._step.name,
-            "degrees_of_freedom": now.freedom,
+            "orthogonal": self._step.flat,
         }
         if status == "diverged" or now.misfit == math.inf:
             return Outcome("vamp", status, now.x, details=details)

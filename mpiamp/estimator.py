@@ -1,0 +1,123 @@
+"""mpiamp as a scikit-learn regressor."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mpiamp import errors
+from mpiamp.api import solve
+from mpiamp.arrays import Array
+from mpiamp.report import explanation
+
+try:
+    from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.utils.validation import check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError("SparseRegressor needs scikit-learn 1.6 or later: pip install 'mpiamp[sklearn]'") from error
+
+_AS_GIVEN: dict[str, Any] = {"accept_sparse": ("csr", "csc"), "dtype": (np.float64, np.float32, np.int8)}
+"""The forms of X that are used without a copy."""
+
+
+class SparseRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """Sparse linear regression with nothing to tune, in one process. Features need no scaling.
+
+    Parameters
+    ----------
+    method : str
+        As for `mpiamp.solve`.
+    fit_intercept : bool
+        Whether to fit an unpenalised constant.
+    positive : bool
+        Whether the coefficients must be non-negative.
+    max_iter : int or None
+        A limit on the iterations of all methods together.
+    n_jobs : int or None
+        Threads. None or -1 is every core that the process may use.
+    random_state : int, RandomState or None
+        Seeds the folds. None is 0, so fits repeat by default.
+    denoiser, sparsity, noise_variance, groups, tol, time_limit
+        As for `mpiamp.solve`.
+
+    Attributes
+    ----------
+    coef_ : array of shape (n_features,), or (n_targets, n_features)
+    intercept_ : float, or array of shape (n_targets,)
+    n_iter_ : int
+    result_ : mpiamp.Result
+        With the `notes` on what was chosen and why, and `support_probability` from Bayesian methods.
+    """
+
+    def __init__(
+        self,
+        *,
+        method: str = "auto",
+        fit_intercept: bool = True,
+        positive: bool = False,
+        denoiser: str | Callable[..., Any] = "mixture",
+        sparsity: int | None = None,
+        noise_variance: float | None = None,
+        groups: Any = None,
+        tol: float | None = None,
+        max_iter: int | None = None,
+        time_limit: float | None = None,
+        n_jobs: int | None = None,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.method = method
+        self.fit_intercept = fit_intercept
+        self.positive = positive
+        self.denoiser = denoiser
+        self.sparsity = sparsity
+        self.noise_variance = noise_variance
+        self.groups = groups
+        self.tol = tol
+        self.max_iter = max_iter
+        self.time_limit = time_limit
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> SparseRegressor:
+        """Fit to X, of shape (n_samples, n_features) and dense or sparse, and to one or more targets."""
+        X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **_AS_GIVEN)
+        seed = self.random_state
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", errors.ConvergenceWarning)  # Users filter scikit-learn's.
+            result = solve(
+                X,
+                y,
+                method=self.method,
+                intercept=self.fit_intercept,
+                nonnegative=self.positive,
+                denoiser=self.denoiser,
+                sparsity=self.sparsity,
+                noise_variance=self.noise_variance,
+                groups=self.groups,
+                tol=self.tol,
+                max_iterations=self.max_iter,
+                time_limit=self.time_limit,
+                threads=None if self.n_jobs == -1 else self.n_jobs,
+                seed=seed.randint(1 << 31) if isinstance(seed, np.random.RandomState) else seed,
+            )
+        if not result.converged:
+            warnings.warn(explanation(result), ConvergenceWarning, stacklevel=2)
+        self.result_ = result
+        self.coef_ = result.x.reshape(X.shape[1], *y.shape[1:]).T
+        self.intercept_ = np.reshape(result.intercept, y.shape[1:])[()]
+        self.n_iter_ = max(result.iterations, 1)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """X coef + intercept."""
+        check_is_fitted(self)
+        return validate_data(self, X, reset=False, **_AS_GIVEN) @ self.coef_.T + self.intercept_
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags

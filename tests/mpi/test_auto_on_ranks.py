@@ -1,0 +1,73 @@
+"""VAMP, descent and the search give one process's answer on any number of ranks, under either split."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import mpiamp
+from mpiamp.parallel.partition import own_range
+from mpiamp.solvers import elastic_net
+from mpiamp.solvers.gram import ShortGram
+from mpiamp.synthetic import Recipe
+
+pytestmark = [pytest.mark.mpi, pytest.mark.parametrize("split", ["rows", "columns"])]
+
+
+def on_ranks(comm, split, A, y, **options):
+    """The result, with the whole x."""
+    own = own_range(A.shape[split == "columns"], comm.rank, comm.size)
+    block, y = (A[own], y[own]) if split == "rows" else (A[:, own], y)
+    result = mpiamp.solve(block, y, comm=comm, split=split, **options)
+    if split == "columns":
+        result.x = np.concatenate(comm.allgather(result.x))
+    return result
+
+
+def assert_same(result, expected, tolerance):
+    assert (result.method, result.status) == (expected.method, "converged")
+    assert np.linalg.norm(result.x - expected.x) <= tolerance * np.linalg.norm(expected.x)
+    assert result.intercept == pytest.approx(expected.intercept, abs=100 * tolerance)
+
+
+@pytest.mark.parametrize("method", ["vamp", "descent"])
+@pytest.mark.parametrize(
+    ("shape", "matrix", "intercept"), [((40, 130), "correlated", True), ((70, 20), "complex", False)]
+)
+def test_same_answer_as_one_process(comm, split, method, shape, matrix, intercept):
+    A, y, _ = Recipe(*shape, sparsity=3, snr_db=15, matrix=matrix).make()
+    options = {"method": method, "intercept": intercept}
+    assert_same(on_ranks(comm, split, A, y, **options), mpiamp.solve(A, y, **options), 1e-8)
+
+
+@pytest.mark.parametrize("method", ["vamp", "descent"])
+def test_with_products_only(comm, split, method, monkeypatch):
+    monkeypatch.setattr(ShortGram, "affordable", lambda self, copies: False)
+    monkeypatch.setattr(elastic_net, "gram_capacity", lambda folds: 0)
+    A, y, _ = Recipe(50, 70, sparsity=3, snr_db=10).make()
+    assert_same(on_ranks(comm, split, A, y, method=method), mpiamp.solve(A, y, method=method), 1e-3)
+
+
+@pytest.mark.parametrize("shape", [(1, 6), (2, 6), (12, 1), (12, 2)])
+@pytest.mark.parametrize("noise", [0, 0.01])
+def test_more_ranks_than_rows_or_columns(comm, split, shape, noise):
+    random = np.random.default_rng(0)
+    A = random.standard_normal(shape)
+    y = 2 * A[:, 0] + noise * random.standard_normal(shape[0])
+    result = on_ranks(comm, split, A, y)
+    assert_same(result, mpiamp.solve(A, y), 1e-6)
+    assert result.residual_norm <= 5 * noise + 1e-12
+
+
+@pytest.mark.parametrize(("method", "stop"), [("vamp", 5), ("auto", 4), ("descent", 3), ("descent", 16)])
+def test_resumes_one_process_s_checkpoint(comm, split, method, stop, shared_folder):
+    A, y, _ = Recipe(40, 130, sparsity=3, snr_db=15, matrix="correlated").make()
+    options = {"method": method, "intercept": True}
+    checkpoint = shared_folder / "state.h5"
+    if comm.rank == 0:
+        with warnings.catch_warnings(action="ignore"):
+            assert not mpiamp.solve(A, y, checkpoint=checkpoint, max_iterations=stop, **options).converged
+    comm.Barrier()
+    result = on_ranks(comm, split, A, y, checkpoint=checkpoint, **options)
+    assert any("Resumed" in note for note in result.notes)
+    assert_same(result, mpiamp.solve(A, y, **options), 1e-10)

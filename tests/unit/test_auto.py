@@ -1,0 +1,141 @@
+"""VAMP and the default policy, in one process."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import mpiamp
+from mpiamp.api import prepare
+from mpiamp.parallel.world import World
+from mpiamp.settings import Settings
+from mpiamp.solvers.folds import Rows
+from mpiamp.solvers.gram import ShortGram
+from mpiamp.solvers.linear_step import DirectStep, IterativeStep
+from mpiamp.synthetic import Recipe
+
+HARD_MATRICES = [
+    {"matrix": "binary"},
+    {"matrix": "conditioned"},
+    {"matrix": "conditioned", "condition": 1e4},
+    {"matrix": "correlated"},
+    {"matrix": "spread"},
+    {"matrix": "fourier"},
+]
+
+
+def uncertain(result):
+    return any("uncertain" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("kind", HARD_MATRICES, ids=str)
+def test_hard_matrices(kind):
+    A, y, x = Recipe(300, 1000, sparsity=30, snr_db=40, **kind).make()
+    result = mpiamp.solve(A, y, true_x=x)
+    assert result.converged
+    assert result.nmse < 10**-3.5
+    assert result.notes[0].startswith(f"auto chose {result.method}: ")
+    assert not uncertain(result)
+
+
+def test_a_gaussian_matrix_gets_amp_and_nothing_else():
+    A, y, _ = Recipe(300, 1000, rate=0.1, snr_db=15).make()
+    result, plain = mpiamp.solve(A, y, compact=False), mpiamp.solve(A, y, method="mp-amp")
+    assert (result.method, result.iterations) == ("mp-amp", plain.iterations)
+
+
+@pytest.mark.parametrize("shape", [(60, 150), (150, 60)])
+@pytest.mark.parametrize("matrix", ["correlated", "complex"])
+def test_linear_steps_are_ridge_regressions(shape, matrix):
+    A, y, _ = Recipe(*shape, sparsity=20, snr_db=10, matrix=matrix).make()
+    problem = prepare(A, y, World(), "rows", Settings(method="vamp", intercept=True))
+    A, y, rows = problem.block.panel(slice(None), slice(None)), problem.y, Rows(problem)
+
+    def expected(ridge):
+        hat = np.linalg.solve(A.conj().T @ A + ridge * np.eye(shape[1]), A.conj().T)
+        return hat @ y, np.trace(hat @ A).real
+
+    direct = DirectStep(rows, ShortGram(problem)).correct(y, 1.0, 0.1, learn_noise=True)
+    d, freedom = expected(direct.noise / direct.variance)
+    np.testing.assert_allclose(direct.d, d, atol=1e-9)
+    np.testing.assert_allclose(direct.fitted, A @ d, atol=1e-9)
+    assert direct.freedom == pytest.approx(freedom)
+
+    iterative = IterativeStep(rows, 0).correct(y, 1.0, 0.1, learn_noise=True)
+    d, freedom = expected(0.1)
+    assert np.linalg.norm(iterative.d - d) < 0.03 * np.linalg.norm(d)
+    assert iterative.freedom == pytest.approx(freedom, rel=0.1)
+
+
+@pytest.mark.parametrize("shape", [(200, 500), (500, 200)])
+@pytest.mark.parametrize("direct", [True, False])
+def test_vamp_nears_least_squares_on_the_true_support(monkeypatch, shape, direct):
+    monkeypatch.setattr(ShortGram, "affordable", lambda self, copies: direct)
+    A, y, x = Recipe(*shape, sparsity=15, snr_db=40, matrix="conditioned").make()
+    result = mpiamp.solve(A, y, method="vamp")
+    oracle = np.linalg.lstsq(A[:, x != 0], y)[0]
+    assert result.converged
+    assert result.details["linear_step"] == ("eigenvectors" if direct else "conjugate gradients")
+    assert np.linalg.norm(result.x - x) < 2 * np.linalg.norm(oracle - x[x != 0])
+    assert result.noise_variance == pytest.approx(np.mean((y - A @ x) ** 2), rel=0.3)
+
+
+@pytest.mark.parametrize("matrix", ["gaussian", "correlated", "binary", "fourier"])
+def test_pure_noise_is_not_fitted(matrix):
+    A = Recipe(150, 400, sparsity=1, matrix=matrix).make()[0]
+    for seed in range(2):
+        y = np.random.default_rng(seed).standard_normal(150)
+        result = mpiamp.solve(A, y)
+        assert np.linalg.norm(A @ result.x) < 0.3 * np.linalg.norm(y)
+        assert uncertain(result)
+
+
+@pytest.mark.parametrize("matrix", ["gaussian", "conditioned"])
+def test_beyond_the_threshold_the_error_is_owned_up_to(matrix):
+    A, y, x = Recipe(200, 1000, sparsity=160, matrix=matrix).make()
+    result = mpiamp.solve(A, y, true_x=x)
+    assert uncertain(result)
+    assert result.estimated_nmse == pytest.approx(result.nmse, rel=0.4)
+
+
+def test_denoising_under_the_identity():
+    x = np.zeros(300)
+    x[:20] = 3
+    y = x + 0.3 * np.random.default_rng(0).standard_normal(300)
+    assert np.linalg.norm(mpiamp.solve(np.eye(300), y).x - x) < 0.5 * np.linalg.norm(y - x)
+
+
+@pytest.mark.parametrize(("nonzeros", "values"), [(22, np.positive), (15, np.sign)])
+def test_small_problems_past_the_reach_of_basis_pursuit(nonzeros, values):
+    for seed in range(4):
+        A, _, x = Recipe(50, 128, sparsity=nonzeros, seed=seed).make()
+        assert mpiamp.solve(A, A @ values(x), true_x=values(x)).nmse < 1e-20
+
+
+@pytest.mark.parametrize("precision", [np.float64, np.float32])
+def test_a_search_does_not_mistake_noise_for_an_exact_fit(precision):
+    for rows, columns in [(12, 400), (20, 20), (30, 60)]:
+        A, y, _ = Recipe(rows, columns, sparsity=2, snr_db=20).make()
+        assert mpiamp.solve(A.astype(precision), y.astype(precision)).method != "search"
+
+
+def test_spgl1_demo(data):
+    demo = np.load(data / "spgl1_demo.npz")
+    assert mpiamp.solve(demo["A"], demo["y"], true_x=demo["x"]).nmse < 1e-12
+
+
+def test_leukemia_is_predicted_better_than_by_a_tuned_lasso(data):
+    A, y = (np.load(data / "leukemia.npz")[name] for name in "Ay")
+    errors = []
+    for fold in range(5):
+        held = np.arange(len(y)) % 5 == fold
+        result = mpiamp.solve(A[~held], y[~held], intercept=True)
+        errors.append(np.mean((y[held] - result.predict(A[held])) ** 2) / y.var())
+    assert np.mean(errors) < 0.35
+
+
+def test_the_regression_example(capsys):
+    names = runpy.run_path(str(Path(__file__).parents[2] / "docs" / "examples" / "regression.py"))
+    assert names["errors"]["mpiamp"] < 1.05 * names["errors"]["LassoCV"]
+    assert "auto chose" in capsys.readouterr().out

@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+import scipy.sparse
+from sklearn.datasets import load_diabetes, make_regression
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LassoCV
+from sklearn.model_selection import cross_val_score
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from mpiamp import SparseRegressor
+
+
+@parametrize_with_checks([SparseRegressor()])
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+def test_predicts_diabetes_as_well_as_a_tuned_lasso():
+    X, y = load_diabetes(return_X_y=True)
+    ours, lasso = (
+        -cross_val_score(model, X, y, cv=3, scoring="neg_mean_squared_error").mean()
+        for model in (SparseRegressor(), LassoCV())
+    )
+    assert ours < 1.02 * lasso
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_recovers_coefficients_and_intercepts_of_several_targets(form):
+    X, y, coef = make_regression(60, 150, n_informative=5, n_targets=2, bias=3, coef=True, random_state=0)
+    model = SparseRegressor().fit(form(X), y)
+    np.testing.assert_allclose(model.coef_, coef.T, atol=1e-7)
+    np.testing.assert_allclose(model.intercept_, [3, 3])
+    np.testing.assert_allclose(model.predict(form(X)), y, atol=1e-6)
+
+
+def test_positive():
+    X, y = load_diabetes(return_X_y=True)
+    assert SparseRegressor().fit(X, y).coef_.min() < 0
+    assert SparseRegressor(positive=True).fit(X, y).coef_.min() >= 0
+
+
+def test_warns_as_scikit_learn_does():
+    with pytest.warns(ConvergenceWarning):
+        SparseRegressor(max_iter=2).fit(*load_diabetes(return_X_y=True))
