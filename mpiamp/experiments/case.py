@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from mpiamp.errors import InputError
 from mpiamp.experiments import keys
+from mpiamp.experiments.own_matrix import RecipeOnFile
 from mpiamp.result import Split
 from mpiamp.settings import SPLIT_OF_METHOD, Settings
 from mpiamp.synthetic import Recipe
@@ -22,7 +24,7 @@ REAL_TIME_LIMIT = 600.0
 
 @dataclass(frozen=True)
 class Case:
-    """`parameters` holds the keys of `keys.PARAMETERS` that the job sets."""
+    """`parameters` holds the keys of `keys.PARAMETERS` that the job sets, and the facts of a matrix file."""
 
     name: str
     problem: str
@@ -83,7 +85,8 @@ class Case:
         """Of the problem and of the solver. It depends on no other case, nor on who runs the trial."""
         return int(_digest([job_seed, self.problem_key, trial])[:10], 16)
 
-    def recipe(self, seed: int = 0) -> Recipe:
+    def recipe(self, seed: int = 0, folder: str = "") -> Recipe:
+        """`folder` is where a `matrix_file` is looked for, once the recipe is made."""
         given = self.parameters
         columns = given["cols"]
         rows = given.get("rows") or max(1, round(given["rows_per_col"] * columns))
@@ -95,7 +98,13 @@ class Case:
             for name in ("rate", "snr_db", "matrix", "condition", "correlation")
             if name in given
         }
-        return Recipe(rows, columns, sparsity, seed=seed, single=given.get("dtype") == "float32", **rest)
+        rest |= {"seed": seed, "single": given.get("dtype") == "float32"}
+        if "matrix_file" not in given:
+            return Recipe(rows, columns, sparsity, **rest)
+        rest |= {"source": os.path.join(folder, given["matrix_file"]), "digest": given["matrix_digest"]}
+        return RecipeOnFile(
+            rows, columns, sparsity, matrix="complex" if given["complex"] else "gaussian", **rest
+        )
 
     def settings(self, nonzeros: int, seed: int = 0) -> Settings:
         """`nonzeros` is the trial's true count. Only StoIHT, which cannot do without, is told it."""
@@ -144,8 +153,9 @@ class Case:
             f"{self.method} cannot split A by {self.split}": (
                 SPLIT_OF_METHOD.get(self.method, self.split) != self.split
             ),
-            'prior = "given" needs a matrix whose columns have norm 1': (
-                given.get("prior") == "given" and given.get("matrix") in ("binary", "spread")
+            'prior = "given" needs a generated matrix whose columns have norm 1': (
+                given.get("prior") == "given"
+                and (count("matrix_file") or given.get("matrix") in ("binary", "spread"))
             ),
         }
         for message, found in faults.items():

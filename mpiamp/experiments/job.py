@@ -38,6 +38,8 @@ class Job:
     swept: list[str]
     cases: list[Case]
     panels: list[Panel]
+    folder: str = ""
+    """Of the job file."""
     quick: bool = False
 
     def as_record(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mpiamp.errors import InputError
-from mpiamp.experiments import keys
+from mpiamp.experiments import keys, own_matrix
 from mpiamp.experiments.case import Case
 from mpiamp.experiments.job import Job, Panel
 from mpiamp.settings import suggestion
@@ -38,7 +38,7 @@ def read_job(path: str, trials: int | None = None) -> Job:
         if len(content) > _MOST_BYTES:
             raise InputError("it is over 1 MB, so it is no job file")
         document = keys.checked(tomllib.loads(content.decode("utf-8-sig")), keys.TOP, "the job")
-        return _job(document, Path(path).stem, trials)
+        return _job(document, Path(path), trials)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError:
@@ -49,7 +49,7 @@ def read_job(path: str, trials: int | None = None) -> Job:
         raise InputError(f"{path}: {error}") from None
 
 
-def _job(document: dict[str, Any], stem: str, trials: int | None) -> Job:
+def _job(document: dict[str, Any], path: Path, trials: int | None) -> Job:
     if not document.get("problem"):
         raise InputError("there is no [problem]")
     solver = keys.checked(document.get("solver", {}), keys.SOLVER, "[solver]")
@@ -66,9 +66,13 @@ def _job(document: dict[str, Any], stem: str, trials: int | None) -> Job:
                 f"{name} is in [sweep], but is also given one value elsewhere. Drop one of the two"
             )
 
+    own_matrix.forget()
+    folder = str(path.absolute().parent)
     cases: dict[str, Case] = {}
     for problem, method in product(problems, methods):
         for case in _cases(problem, method, solver, sweep, MOST_CASES - len(cases)):
+            if "matrix_file" in case.parameters:
+                case = case.changed(**own_matrix.with_facts(case.parameters, folder))
             cases[case.key] = case
     swept = list(dict.fromkeys([*sweep, *(name for each in problems + methods for name in each.sweep)]))
     for case in cases.values():
@@ -81,7 +85,9 @@ def _job(document: dict[str, Any], stem: str, trials: int | None) -> Job:
         raise InputError(f"it has {trials * len(cases):,} trials in all; a job may have 1 to {MOST_TRIALS:,}")
 
     seed, history = document.get("seed", 0), document.get("history", True)
-    job = Job(document.get("title", stem), seed, trials, history, swept, list(cases.values()), [])
+    job = Job(
+        document.get("title", path.stem), seed, trials, history, swept, list(cases.values()), [], folder
+    )
     return replace(job, panels=[_panel(table, job) for table in _listed(document.get("panel") or {})])
 
 
@@ -96,7 +102,7 @@ def _entries(
     for table in _listed(tables):
         fixed = keys.checked(table, rules | keys.NAMED, f"[{kind}]")
         sweep = _sweep(fixed.pop("sweep", {}), f"the sweep of a {kind}")
-        name = str(fixed.pop("name", fixed.get(naming_key, default)))
+        name = str(fixed.pop("name", fixed.get(naming_key, fixed.get("matrix_file", default))))
         if any(name == other.name for other in entries):
             raise InputError(f"two {kind}s are called {name!r}. Give each a name of its own")
         if both := fixed.keys() & sweep.keys():

@@ -57,7 +57,7 @@ PROBLEM = {
     **dict.fromkeys(("rows_per_col", "nonzeros_per_row"), _POSITIVE),
     **dict.fromkeys(("snr_db", "condition", "correlation"), _NUMBER),
     "rate": _FRACTION,
-    "matrix": _TEXT,
+    **dict.fromkeys(("matrix", "matrix_file"), _TEXT),
     "dtype": _one_of("float64", "float32"),
 }
 _SET_BY_THE_JOB = ("sparsity", "rate", "seed", "delay", "groups", "checkpoint", "checkpoint_interval")

@@ -75,7 +75,8 @@ def predicted_error(case: Case, iterations: int) -> list[float] | None:
     """State evolution for the case's true prior, where that describes its method and its matrix."""
     recipe, settings = case.recipe(), case.settings(1)
     bayesian_amp = case.method in ("mp-amp", "c-mp-amp") and settings.denoiser != "soft"
-    if not (bayesian_amp and recipe.matrix == "gaussian" and settings.damping in (None, 1)):
+    gaussian = recipe.matrix == "gaussian" and "matrix_file" not in case.parameters
+    if not (bayesian_amp and gaussian and settings.damping in (None, 1)):
         return None
     ranks = case.ranks if case.split == "columns" else 1
     blocks = [len(range(recipe.columns)[own_range(recipe.columns, rank, ranks)]) for rank in range(ranks)]

@@ -35,7 +35,7 @@ def proportion(successes: Array) -> Interval:
 
 
 def held(histories: Sequence[Sequence[float]]) -> Array:
-    """One row per history. A run that ended early keeps its last value, so that means have no survivor bias."""
+    """One row per history. A run that ended early keeps its last value, so it still counts in a mean."""
     length = max(map(len, histories))
     return np.array([[*history, *[history[-1]] * (length - len(history))] for history in histories])
 

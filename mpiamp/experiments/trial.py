@@ -32,7 +32,7 @@ class Bench:
     def run(self, case: Case, trial: int, team: World) -> Record:
         """Collective over `team`, which is the case's ranks on the real clock, and else one process."""
         seed = case.seed(self._job.seed, trial)
-        recipe = case.recipe(seed)
+        recipe = case.recipe(seed, self._job.folder)
         settings = case.settings(int(np.count_nonzero(recipe.x)), seed)
         with kernel_threads(1):
             if (wanted := (case.problem_key, seed, case.split, team.size)) not in self._made:

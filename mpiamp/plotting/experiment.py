@@ -59,8 +59,10 @@ def draw_experiment(figure: Figure, job: Job, finished: list[list[Record]]) -> N
             axes.text(0.5, 0.5, "no finished trials", ha="center", transform=axes.transAxes)
         elif panel.kind == "phase":
             draw_phase(figure, axes, panel, *series.popitem())
+        elif panel.kind == "curves":
+            _curves(axes, panel, series, looks, _baselines(job, panel))
         else:
-            (_curves if panel.kind == "curves" else _convergence)(axes, panel, series, looks)
+            _convergence(axes, panel, series, looks)
     figure.supxlabel(_caption(finished), fontsize=7.5, color="#555555")
 
 
@@ -72,10 +74,20 @@ def _caption(finished: list[list[Record]]) -> str:
     return caption + f" Timed on at most {cores} core{'s' * (cores != 1)}." * bool(cores)
 
 
-def _curves(axes: Axes, panel: Panel, series: Series, looks: Looks) -> None:
+def _baselines(job: Job, panel: Panel) -> set[str]:
+    """The methods that keep to one value of x while others sweep it."""
+    values: dict[str, set[str]] = {}
+    for case in job.cases:
+        values.setdefault(case.name, set()).add(repr(case.parameters.get(panel.x)))
+    fixed = {name for name, own in values.items() if len(own) == 1}
+    return fixed if len(fixed) < len(values) else set()
+
+
+def _curves(axes: Axes, panel: Panel, series: Series, looks: Looks, baselines: set[str]) -> None:
     values = [point.case.parameters.get(panel.x, "") for points in series.values() for point in points]
-    numeric = all(isinstance(value, int | float) for value in values if value != "") and any(values)
-    swept = any(len(points) > 1 for points in series.values())
+    numeric = all(isinstance(value, int | float) for value in values if value != "") and set(
+        map(str, values)
+    ) != {""}
 
     def place(point: Point, label: str) -> Any:
         value = point.case.parameters.get(panel.x, "")
@@ -87,7 +99,7 @@ def _curves(axes: Axes, panel: Panel, series: Series, looks: Looks) -> None:
         points = sorted(points, key=lambda point: place(point, "")) if numeric else points
         centre, low, high = _scaled(np.array([measure(point, panel) for point in points]).T, panel)
         places = [place(point, label) for point in points]
-        if len(points) == 1 and (swept or places == [""]):  # A baseline that does not depend on x.
+        if points[0].case.name in baselines or places == [""]:
             axes.axhline(centre[0], color=style["color"], linestyle="--", label=literal(label))
             axes.axhspan(low[0], high[0], color=style["color"], **_BAND)
             continue

@@ -66,7 +66,7 @@ def _convergence(axes: Axes, name: str, measured: Array, predicted: Array | None
 
 
 def _stems(axes: Axes, x: Array, first: int) -> None:
-    """A long x is drawn in bins, each as one stem from its least to its greatest entry, so no spike is lost."""
+    """A long x is drawn in bins, each a stem from its least to its greatest entry, so no spike is lost."""
     values = np.abs(x) if x.dtype.kind == "c" else x
     starts = np.arange(0, len(x), -(-len(x) // _MOST_STEMS) or 1)
     low, high = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
