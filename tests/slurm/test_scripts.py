@@ -74,7 +74,8 @@ def test_a_signalled_job_requeues_and_goes_on_from_where_it_stopped():
     part = read_result(f"result-{job}.h5")
     assert part.status == "interrupted"
 
-    slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
+    # SLURM would hold it for two minutes. Started within a second, it could pass for the run just killed.
+    slurm("scontrol", "update", f"JobId={job}", "StartTime=now+2")
     assert end_of(job) == {"COMPLETED"}
     result, whole = read_result(f"result-{job}.h5"), mpiamp.solve(A, y)
     assert f"iteration {part.iterations + 1}," in log().split("Requeueing")[1]
