@@ -22,7 +22,7 @@ from mpiamp.solvers.outcome import Outcome
 
 _METHOD = "async-amp"
 _DEFAULT_LIMIT = 1000
-_DAMPINGS = (1.0, 0.6, 0.3, 0.1)
+_DAMPINGS = (1.0, 0.6, 0.3, 0.12, 0.06)
 """Tried in turn, each from the start, unless the user has chosen one."""
 _FINISH, _LAGGARD_FINISH = 1e-6, 2e-3
 """tau^2 at which to try least squares. A try that fails has made all wait for the slowest rank. So it comes

@@ -30,7 +30,7 @@ PATIENCE, DAMPING_FACTOR, LEAST_DAMPING = 20, 0.7, 0.05
 """As in MP-AMP, with iterations counted on the slowest rank."""
 LAGGARD_SLACK = 300
 CURRENT = 0.02
-"""A view is current if the model gives it at most this much more variance than the best one."""
+"""A view is current if its rows lack at most this fraction of full weight."""
 
 
 class View(NamedTuple):
@@ -100,13 +100,14 @@ class AmpWorker(Worker):
         return State(like_x={"f": self.view.f}, replicated=replicated)
 
     def noise_variance(self) -> float:
-        """What the views' power holds beyond their interference, told mostly by the best of them."""
+        """What the views' power holds beyond their interference, told mostly by the most recent ones."""
         slots, heard = self.board.slots, self._heard()
         if not heard.any():
             return 0.0
-        power = np.maximum(slots["power"][heard], SMALLEST_VARIANCE)
-        precision = self._rank_rows[heard] * (power.min() / power) ** 2
-        return max(float(precision @ (power - slots["interference"][heard]) / precision.sum()), 0.0)
+        power, interference = slots["power"][heard], slots["interference"][heard]
+        expected = np.maximum(power.min() - interference.min(), SMALLEST_VARIANCE) + interference
+        precision = self._rank_rows[heard] * (expected.min() / expected) ** 2
+        return max(float(precision @ (power - interference) / precision.sum()), 0.0)
 
     def reliabilities(self) -> Array:
         """The weight of one of each rank's rows, against the weightiest row."""
@@ -115,10 +116,7 @@ class AmpWorker(Worker):
 
     def current(self) -> Array:
         """A mask of the ranks whose rows count in full."""
-        heard = self._heard()
-        modelled = self.noise_variance() + self.board.slots["interference"]
-        recent = modelled <= (1 + CURRENT) * modelled.min(where=heard, initial=np.inf)
-        return (heard & recent) | (self._rank_rows == 0)
+        return (self.reliabilities() >= 1 - CURRENT) | (self._rank_rows == 0)
 
     def look(self) -> tuple[Array, Array]:
         """Combine the board's views, under the most advanced prior. Returns `Denoiser.apply` of that."""
@@ -157,7 +155,7 @@ class AmpWorker(Worker):
         draft, slots, rank = self.board.draft, self.board.slots, self.board.rank
         x, statistics = self.look()
         self._interference = float(statistics[0]) * self.view.tau2 / self._m
-        step, self.x = math.sqrt(energy(x - self.x)), x
+        step, self.x = math.sqrt(energy(x - self.x)) / self.damping, x
         calm = step <= self.allowed_step(self._lagging()[rank])
         # Learning rests with x, or a slow rank would find the prior moved each time it looked.
         moving = not calm and step > DEFAULT_TOL * math.sqrt(self._m * min(1.0, 1e4 * self.view.tau2))
@@ -234,13 +232,10 @@ class AmpWorker(Worker):
         return (self.board.slots["iterations"] > 0) & (self._rank_rows > 0)
 
     def _variances(self) -> Array:
-        """Of an entry of each rank's z, and infinite for a rank that has no view.
+        """Of an entry of each rank's z by the model, and infinite for a rank that has no view.
 
-        The model's figure is used, since the measured one scatters and would give lucky ranks too much
-        weight. But a measurement that is higher than chance allows overrules it.
+        Each rank's measured power would not do. It scatters, and a rank whose rows contradict x would lose
+        its say just when it is needed.
         """
-        slots = self.board.slots
-        modelled = self.noise_variance() + slots["interference"]
-        measured = slots["power"] / (1 + 4 * np.sqrt(2 / np.maximum(self._rank_rows, 1)))
-        variances = np.maximum(np.maximum(modelled, measured), SMALLEST_VARIANCE)
-        return np.where(self._heard(), variances, np.inf)
+        modelled = np.maximum(self.noise_variance() + self.board.slots["interference"], SMALLEST_VARIANCE)
+        return np.where(self._heard(), modelled, np.inf)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,6 +28,8 @@ from mpiamp.solvers.tally import largest
 
 _LEAST_LIMIT, _LIMIT_PER_BLOCK = 1500, 100
 """The paper allows 1,500 iterations for 15 blocks."""
+_STEP_SIZES = (1.0, 0.3, 0.1)
+"""Unless the user has chosen one: the paper's, then shorter ones if correlated columns make it blow up."""
 _MARGIN = 0.5
 """A rank's estimate of the residual scatters, so it aims at this fraction of what the check demands."""
 _PURSUIT_ROUNDS = 20
@@ -45,14 +48,22 @@ def solve(problem: Problem, settings: Settings, monitor: Monitor) -> Outcome:
     state = monitor.begin("stoiht", UNLIMITED)
     start = problem.zeros() if state is None else state.like_x["x"]
     with _blocks(problem, layout) as (blocks, chances):
-        board = open_board(world, stoiht_worker.fields(layout, settings, start.dtype))
-        worker = StoihtWorker(board, layout, blocks, chances, settings, start)
-        outcome = _Checker(problem, layout, settings, monitor, worker).run()
-        board.close()
+        for step_size in _STEP_SIZES if settings.step_size is None else (settings.step_size,):
+            attempt = replace(settings, step_size=step_size)
+            board = open_board(world, stoiht_worker.fields(layout, attempt, start.dtype))
+            worker = StoihtWorker(board, layout, blocks, chances, attempt, start)
+            outcome = _Checker(problem, layout, attempt, monitor, worker).run()
+            board.close()
+            if outcome is not None:
+                break
+    if outcome is None:
+        monitor.notes.append("The steps were too long for this matrix: lower --step-size.")
+        outcome = Outcome("stoiht", "diverged", problem.zeros())
     outcome.rank_facts = {"reliability": float(worker.reliabilities()[world.rank])}
     outcome.details = {
         "blocks": layout.block_count,
         "block_size": int(np.diff(layout.edges).max()),
+        "step_size": step_size,
         "torn_reads": sum(world.share(board.torn_reads)),
     }
     if outcome.status in ("diverged", "max-iterations") and layout.thin:
@@ -95,7 +106,8 @@ class _Checker:
         self._rounding = problem.precision * y_norm
         self._goal = settings.atol / problem.y_unit or settings.tol * y_norm
 
-    def run(self) -> Outcome:
+    def run(self) -> Outcome | None:
+        """None if the iterates blew up."""
         problem, settings, worker = self._problem, self._settings, self._worker
         usual = max(_LEAST_LIMIT, _LIMIT_PER_BLOCK * self._layout.block_count)
         limit = math.inf if settings.max_iterations else usual / min(settings.step_size or 1, 1)
@@ -105,10 +117,7 @@ class _Checker:
         while True:
             stop = run_until_check(worker, problem.world, self._monitor, limit)
             if stop == "diverged":
-                self._monitor.notes.append(
-                    "The steps were too long for this matrix: lower --step-size, or use the method auto."
-                )
-                return Outcome("stoiht", stop, problem.zeros())
+                return None
             x, support, stalled = self._best_offer()
             residual = math.sqrt(problem.over_rows(energy(problem.y - problem.forward(x))))
             met = residual <= self._goal
@@ -144,7 +153,7 @@ class _Checker:
 
     def _finish(self, x: Array, support: Array) -> Outcome:
         """Least squares on the agreed support, mended with the columns that its residual points to."""
-        free = polish.pursue(self._problem, np.union1d(support, np.flatnonzero(x)), x)
+        free = self._pursue(x, support)
         if free.exact:
             if (count := np.count_nonzero(free.x)) > self._layout.sparsity:
                 self._monitor.notes.append(
@@ -158,10 +167,17 @@ class _Checker:
         """The outcome of a stall without the finish, or None if further iterations could do much better."""
         if residual <= self._rounding:
             return Outcome("stoiht", "converged", x, residual=residual)
-        free = polish.pursue(self._problem, np.union1d(support, np.flatnonzero(x)), x)
+        free = self._pursue(x, support)
         if self._best_fit(free.x).residual < _NEARLY * residual:
             return None
         return self._noisy_outcome(x, residual, free.residual)
+
+    def _pursue(self, x: Array, support: Array) -> polish.Fit:
+        """The best fit near x, with as many columns as help."""
+        # A spare column that comes out as zero is the quickest proof that an exact fit is no accident.
+        spare = self._layout.sparsity + 1 < min(self._problem.shape)
+        index = np.union1d(support, largest(x, self._layout.sparsity + spare))
+        return polish.pursue(self._problem, index, x)
 
     def _best_fit(self, x: Array) -> polish.Fit:
         """Hard thresholding pursuit from x: s columns that no gradient step on all rows would change."""

@@ -39,10 +39,10 @@ class Layout:
         """For ranks that hold `own_rows` rows each, in order. Raises InputError if StoIHT cannot work."""
         (m, length), sparsity = shape, settings.sparsity
         assert sparsity is not None
-        if sparsity > length or sparsity >= m:
+        if sparsity > length or m < max(min(2 * sparsity, length), sparsity + 1):
             raise InputError(
-                f"sparsity {sparsity} is too large for A of {m} x {length}: it must be less than the number "
-                "of rows, and at most the number of columns"
+                f"sparsity {sparsity} is too large for stoiht on A of {m} x {length}: with fewer than two "
+                "rows per nonzero a wrong x can fit y too. Use --method async-amp or auto"
             )
         owned = settings.blocks == "own" and len(own_rows) > 1
         typical = sum(count**2 for count in own_rows) / m

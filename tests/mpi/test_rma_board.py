@@ -1,0 +1,85 @@
+"""The windows themselves."""
+
+import os
+import time
+
+import numpy as np
+import pytest
+
+from mpiamp.parallel.board import open_board
+from mpiamp.parallel.shared_window import whole_on_each_node
+
+pytestmark = pytest.mark.mpi
+
+FIELDS = [("count", np.int64), ("body", np.complex128, (5000,))]
+
+
+def post(board, count):
+    board.draft["count"], board.draft["body"] = count, count + 1j * board.rank
+    board.publish()
+
+
+def test_a_slot_is_seen_whole_or_not_at_all(world):
+    board = open_board(world, FIELDS)
+    last = np.zeros(world.size)
+    for count in range(1, 501):
+        post(board, count)
+        board.refresh()
+        assert np.all(board.slots["body"].real == board.slots["count"][:, np.newaxis])
+        assert np.all(board.slots["count"] >= last)
+        last = board.slots["count"].copy()
+    board.settle()
+    assert np.all(board.slots["body"] == 500 + 1j * np.arange(world.size)[:, np.newaxis])
+    board.close()
+
+
+@pytest.mark.mpi(min_size=2)
+def test_a_half_written_slot_is_dropped(world):
+    board = open_board(world, FIELDS)
+    post(board, 1)
+    board.settle()
+    post(board, 2)
+    if world.rank == 0:
+        board._shown[len(board._shown) // 2 :] = 0
+    board.settle()
+    if world.rank:
+        assert board.slots["count"].tolist() == [1] + [2] * (world.size - 1)
+        assert board.torn_reads > 0
+    post(board, 3)
+    board.settle()
+    assert np.all(board.slots["count"] == 3)
+    board.close()
+
+
+@pytest.mark.mpi(min_size=2)
+def test_nothing_waits_for_a_rank_that_stays_out_of_mpi(world, shared_folder):
+    board = open_board(world, FIELDS)
+    if world.rank == 0:
+        deadline = time.monotonic() + 30
+        while len(os.listdir(shared_folder)) < world.size - 1:
+            assert time.monotonic() < deadline, "the others are blocked"
+            time.sleep(0.005)
+    else:
+        for count in range(1, 101):
+            board.refresh()
+            post(board, count)
+            board.serve()
+        (shared_folder / str(world.rank)).touch()
+    board.settle()
+    assert board.slots["count"].tolist() == [0] + [100] * (world.size - 1)
+    board.close()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+def test_a_shared_window_holds_all_rows_once(world, dtype):
+    whole = np.arange(7 * 5).reshape(7, 5).astype(dtype)
+    # The first rank has no rows, unless it is alone.
+    own = np.array_split(whole, world.size - 1)[world.rank - 1][: 7 * world.rank] if world.size > 1 else whole
+    with whole_on_each_node(world, np.asfortranarray(own)) as shared:
+        assert np.array_equal(shared, whole) and not shared.flags.writeable
+        world.barrier()
+        if world.rank == 0:
+            shared.flags.writeable = True
+            shared[-1, -1] = -1
+        world.barrier()
+        assert shared[-1, -1] == -1
