@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from mpiamp import interrupts, kernels
+from mpiamp import denoisers, interrupts, kernels
 from mpiamp.arrays import Array
 from mpiamp.errors import ConvergenceWarning, InputError, MpiampError
 from mpiamp.inputs import as_block, as_measurements
@@ -132,6 +132,7 @@ def prepare_all(A: Any, y: Any, world: World, split: Split | None, settings: Set
             raise InputError(
                 f"sparsity is {settings.sparsity}, but A has only {problems[0].shape[1]} columns"
             )
+    denoisers.check(problems[0], settings)
     return problems
 
 

@@ -97,7 +97,7 @@ class _Driver:
             residual, x = self.now.residual, self.now.x
             verdict = self._judge()
             exact = self._try_finish(verdict)
-            stop = self.monitor.step(residual, x, self._snapshot)
+            stop = self.monitor.step(residual, x, None if verdict or exact else self._snapshot)
             if exact is not None:
                 return self._exact_outcome(exact)
             if verdict or stop:
