@@ -23,6 +23,8 @@ _FEWEST_ROWS_TO_TRUST = 200
 _FEWEST_FOR_ORTHOGONAL = 30
 _DECISIVE_NMSE = 3e-3
 """An estimated error so small that the data, not the prior or luck, must have fixed x."""
+_LOST_NMSE = 0.05
+"""Below this, AMP has found x, and what it leaves unexplained is noise that no search would remove."""
 _PROMISING_NMSE = 0.5
 _VERY_TALL = 200
 """Rows per column beyond which every sensible fit predicts alike."""
@@ -86,7 +88,8 @@ class _Chooser:
             return self._after_amp("A is nearly square, where AMP cannot tell a dense x from noise")
         if flaw is None:
             quick = problem.shape[0] ** 2 * problem.shape[1] <= _QUICK_SEARCH
-            found = self._search() if quick and not self._decisive(by_amp) else None
+            lost = evidence.estimated_nmse(problem, by_amp) > _LOST_NMSE
+            found = self._search() if quick and lost else None
             return found or self._unless_noise(by_amp, "A behaves like a random matrix, which suits AMP")
         if self._has_model or (self._decisive(by_amp) and not ShortGram(problem).affordable(copies=3)):
             return by_amp, "AMP converged, though A is not like a random matrix"

@@ -26,7 +26,7 @@ from mpiamp.solvers.state import State
 
 _VERDICTS: tuple[Status | None, ...] = (None, "converged", "diverged")
 _DEFAULT_LIMIT, _TENTATIVE_LIMIT = 1000, 200
-_FIRST_EM_STEPS, _EM_STEPS = 8, 2
+_FIRST_EM_STEPS = 6
 _LEARNING_ITERATIONS = 60
 """EM can creep for ever along directions that barely move x, so the prior is fixed after this many."""
 _FIRST_DAMPING, _DAMPING_FACTOR = 0.9, 0.6
@@ -38,8 +38,11 @@ Among correlated columns it is overconfident, and the linear step then corrects 
 """
 _PATIENCE = 10
 """Undamped iterations without progress that count as a failure."""
-_SETTLED = 50
-"""x has settled once its step is at most this times tol times the error that it still has."""
+_SETTLED, _SETTLED_IF_ORTHOGONAL = 50, 250
+"""x has settled once its step is at most this times tol times the error that it still has.
+
+On an orthogonal A it never crawls, so a small step there means that only the prior is still drifting.
+"""
 _FLICKER = 3000
 """The same for steps that have stopped shrinking."""
 _FIRST_FINISH = 1e-3
@@ -175,7 +178,8 @@ class Vamp:
         if now.misfit < self._best.misfit and now.residual**2 <= 1.02 * self._y_energy:
             self._best, self._best_prior = now, self._denoiser.parameters
 
-        yardstick = _SETTLED * math.sqrt(self.squared_error) if course.iteration > 3 else -1.0
+        settled = _SETTLED_IF_ORTHOGONAL if self._step.flat else _SETTLED
+        yardstick = settled * math.sqrt(self.squared_error) if course.iteration > 3 else -1.0
         rounding = now.residual**2 <= polish.FLOOR**2 * self._y_energy and self.settings.tol > 0
         if step < self.settings.tol * yardstick or rounding or self._meets_atol():
             return "converged" if now.residual**2 <= 1.02 * self._y_energy else "diverged"
@@ -200,7 +204,9 @@ class Vamp:
         tau = damping * math.sqrt(linear.variance * (1 - share) / share) + (1 - damping) * math.sqrt(now.tau2)
         tau2 = max(float(problem.world.broadcast(np.array(tau * tau))), 1e-30)
 
-        for _ in range((_EM_STEPS - 1 if course.iteration else _FIRST_EM_STEPS) * bool(course.learning)):
+        # An extra EM step is cheap beside a pass over a matrix, but not beside a fast transform.
+        extra = int(problem.block.raw.explicit) if course.iteration else _FIRST_EM_STEPS
+        for _ in range(extra if course.learning else 0):
             self._denoiser.learn(self._denoise(f, tau2)[1], tau2)
         x, statistics = self._denoise(f, tau2)
         if course.learning:
