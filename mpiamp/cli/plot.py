@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--shape", type=shape, metavar="ROWSxCOLUMNS", help="draw a result's x as an image, filled row by row"
     )
     add("--side", type=int, default=1, metavar="K", help="which of several right-hand sides (default: 1)")
+    add("--numbers", action="store_true", help="also print the numbers behind an experiment's figure")
     add("--dpi", type=float, default=200, help="dots per inch (default: 200)")
 
 
@@ -60,9 +61,12 @@ def _draw(arguments: argparse.Namespace) -> None:
         from mpiamp.plotting.result import draw_result
 
         result = read_result(path)
+        if arguments.numbers:
+            raise InputError(f"--numbers is for an experiment's folder, and {path} is a result file")
         with drawing(arguments.output, arguments.dpi) as figure:
             draw_result(figure, result, arguments.shape, arguments.side - 1)
         return
+    from mpiamp.experiments.findings import findings
     from mpiamp.plotting.experiment import draw_experiment
 
     if arguments.shape:
@@ -74,3 +78,5 @@ def _draw(arguments: argparse.Namespace) -> None:
         raise InputError(f"no trial in {path} has finished yet")
     with drawing(arguments.output, arguments.dpi) as figure:
         draw_experiment(figure, job, finished)
+    if arguments.numbers:
+        print("\n".join(findings(job, finished)))

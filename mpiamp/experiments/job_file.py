@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import tomllib
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,7 +18,7 @@ from mpiamp.experiments.job import Job, Panel
 from mpiamp.settings import suggestion
 
 MOST_CASES, MOST_TRIALS = 100_000, 2_000_000
-_MOST_BYTES = 1 << 20
+_MOST_CHARACTERS = 1 << 20
 
 Sweep = dict[str, list[Any]]
 
@@ -33,18 +34,20 @@ class _Entry(NamedTuple):
 def read_job(path: str, trials: int | None = None) -> Job:
     """`trials` overrides the file's. Every case is checked now, before any work. Not collective."""
     try:
-        with open(path, "rb") as stream:
-            content = stream.read(_MOST_BYTES + 1)
-        if len(content) > _MOST_BYTES:
+        with open(path, encoding="utf-8-sig") as stream:
+            content = stream.read(_MOST_CHARACTERS + 1)
+        if len(content) > _MOST_CHARACTERS:
             raise InputError("it is over 1 MB, so it is no job file")
-        document = keys.checked(tomllib.loads(content.decode("utf-8-sig")), keys.TOP, "the job")
+        document = keys.checked(tomllib.loads(content), keys.TOP, "the job")
         return _job(document, Path(path), trials)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text, as TOML must be. Save it again as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
+        place = re.search(r"at line (\d+)", str(error))
+        line = content.split("\n")[int(place[1]) - 1] if place else ""
+        raise InputError(f"{path} is not valid TOML: {error}{f': {line[:80]!r}' * bool(line)}") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 

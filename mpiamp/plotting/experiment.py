@@ -51,7 +51,7 @@ def draw_experiment(figure: Figure, job: Job, finished: list[list[Record]]) -> N
     def looks(label: str) -> dict[str, Any]:
         return look(labels.index(label))  # A curve looks the same in every panel.
 
-    room = _LEGEND_INCHES * any(panel.kind == "curves" for panel in job.panels)
+    room = _LEGEND_INCHES * any(panel.kind != "phase" for panel in job.panels)
     panels = grid(figure, len(views), job.title + " (shrunk by --quick)" * job.quick, room)
     for axes, (panel, series) in zip(panels, views, strict=True):
         axes.set_title(literal(panel.title))
@@ -113,7 +113,7 @@ def _curves(axes: Axes, panel: Panel, series: Series, looks: Looks, baselines: s
     if unconverged and panel.y in _COSTS:
         ring: dict[str, Any] = {"markersize": 9, "fillstyle": "none", "markeredgewidth": 0.6}
         axes.plot(*zip(*unconverged, strict=True), "ko", label="some trials did not converge", **ring)
-    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2, columnspacing=1, frameon=False)
+    _legend_below(axes)
     if numeric and all(isinstance(value, int) for value in values):
         whole_ticks(axes)
     if not panel.x:
@@ -156,4 +156,9 @@ def _convergence(axes: Axes, panel: Panel, series: Series, looks: Looks) -> None
     outer = all(points[0].case.method == "c-mp-amp" for points in series.values())
     axes.set(xlabel="outer iteration" if outer else "iteration", ylabel="MSE per entry (dB)")
     whole_ticks(axes)
-    axes.legend()
+    _legend_below(axes)
+
+
+def _legend_below(axes: Axes) -> None:
+    """Inside the panel there may be no place where it hides nothing."""
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2, columnspacing=1, frameon=False)

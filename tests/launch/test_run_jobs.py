@@ -35,7 +35,7 @@ def test_every_job_runs_quickly_and_is_drawn(tmp_path, path):
     assert done.returncode == 0, done.stderr
     job = Store(tmp_path).job()
     assert len(table(tmp_path)) == len(job.cases) * job.trials
-    assert main(["plot", str(tmp_path), "-o", str(tmp_path / "figure.png"), "--dpi=50"]) == 0
+    assert main(["plot", str(tmp_path), "-o", str(tmp_path / "figure.png"), "--dpi=50", "--numbers"]) == 0
 
 
 @pytest.mark.parametrize(("how", "code"), [(signal.SIGKILL, -signal.SIGKILL), (signal.SIGTERM, 4)])
