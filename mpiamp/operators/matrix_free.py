@@ -135,7 +135,7 @@ class MatrixFreeBlock(Block):
         for _ in range(2):
             x, z = gaussian(random, (n,), self.dtype), gaussian(random, (m,), self.dtype)
             image, back = self.forward(x), self.adjoint(z)
-            left, right = np.vdot(z, image), np.vdot(back, x)
+            left, right = np.sum(z.conj() * image), np.sum(back.conj() * x)
             # With z of unit variance, ||A x|| is the typical size of either side.
             if not abs(left - right) <= _ADJOINT_TOLERANCE * max(energy(image), energy(back)) ** 0.5:
                 raise InputError(
@@ -161,7 +161,7 @@ def row_energy(
         return None
     z = gaussian(np.random.default_rng(2), (shape[0],), dtype)[rows]
     image = forward(adjoint(z))
-    along, size = total([np.vdot(z, image).real, energy(z)])
+    along, size = total([float(np.vdot(z, image).real), energy(z)])
     c = float(along / size)
     if not 0 < c < 1e150:
         return None
