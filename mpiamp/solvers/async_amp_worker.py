@@ -28,7 +28,9 @@ OPENING_ITERATIONS = 3
 FIRST_EM_STEPS, EM_STEPS, LEARNING_ITERATIONS = 8, 3, 150
 PATIENCE, DAMPING_FACTOR, LEAST_DAMPING = 20, 0.7, 0.05
 """As in MP-AMP, with iterations counted on the slowest rank."""
-LAGGARD_SLACK = 300
+LAGGARD_SLACK = 60
+LAGGARD_DAMPING, NEARLY_CURRENT = 0.8, 0.8
+"""A slow rank damps its view once the previous one has that much of full weight, and so is worth keeping."""
 CURRENT = 0.02
 """A view is current if its rows lack at most this fraction of full weight."""
 
@@ -147,7 +149,7 @@ class AmpWorker(Worker):
         """How far x may move in an iteration and count as settled: little beside y and beside its error."""
         yardstick = math.sqrt(self._m * min(1.0, 1e4 * self.view.tau2))
         if lagging:
-            # Each of a slow rank's iterations is dear, and to move x by 3% of its error gains no accuracy.
+            # Each of a slow rank's iterations is dear, and to move x by 0.6% of its error gains no accuracy.
             yardstick = max(yardstick, LAGGARD_SLACK * math.sqrt(self._m * self._interference))
         return self._settings.tol * yardstick
 
@@ -220,9 +222,13 @@ class AmpWorker(Worker):
         draft["misfit"] = energy(z - echo) / len(rows)
         view = x + (self._m / len(rows)) * back
         interference = np.array(self._interference)
-        if self.damping < 1 and draft["iterations"] > 1:
+        damping, rank = self.damping, self.board.rank
+        if self._lagging()[rank] and self.reliabilities()[rank] > NEARLY_CURRENT:
+            # The others settle fully on each view of a slow rank, and so can swing to and fro with it.
+            damping = min(damping, LAGGARD_DAMPING)
+        if damping < 1 and draft["iterations"] > 1:
             z, view, interference = (
-                old + self.damping * (new - old)
+                old + damping * (new - old)
                 for new, old in ((z, self._z), (view, draft["view"]), (interference, draft["interference"]))
             )
         self._z = z
