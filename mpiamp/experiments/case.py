@@ -93,7 +93,7 @@ class Case:
         sparsity = given.get("sparsity")
         if "nonzeros_per_row" in given:
             sparsity = max(1, round(given["nonzeros_per_row"] * rows))
-        rest = {
+        rest: dict[str, Any] = {
             name: given[name]
             for name in ("rate", "snr_db", "matrix", "condition", "correlation")
             if name in given

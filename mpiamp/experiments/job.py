@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from mpiamp.experiments.case import Case
@@ -49,7 +49,7 @@ class Job:
     def from_record(cls, record: dict[str, Any]) -> Job:
         cases = [Case(**each) for each in record["cases"]]
         panels = [Panel(**each) for each in record["panels"]]
-        return cls(**record | {"cases": cases, "panels": panels})
+        return replace(cls(**record), cases=cases, panels=panels)
 
     def changes_since(self, old: Job) -> list[str]:
         """What differs in a way that bears on the numbers. Titles, panels and order do not."""
@@ -75,7 +75,12 @@ class Job:
     def _values(self) -> dict[str, list[str]]:
         found: dict[str, dict[str, None]] = {}
         for case in self.cases:
-            own = {"seed": self.seed, "trials": self.trials, "history": self.history, "name": case.name}
+            own: dict[str, Any] = {
+                "seed": self.seed,
+                "trials": self.trials,
+                "history": self.history,
+                "name": case.name,
+            }
             for name, value in (own | case.parameters).items():
                 whole = isinstance(value, float) and value.is_integer()
                 found.setdefault(name, {})[repr(int(value) if whole else value)] = None

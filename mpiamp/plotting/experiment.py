@@ -145,7 +145,7 @@ def _convergence(axes: Axes, panel: Panel, series: Series, looks: Looks) -> None
         centre, low, high = _scaled(np.array(error_history(point)), Panel(y="nmse"))
         iterations = np.arange(1, len(centre) + 1)
         predicted = predicted_error(point.case, len(centre)) if panel.predicted else None
-        line = {"linestyle": "" if predicted else "-", "markevery": -(-len(centre) // 20)}
+        line: dict[str, Any] = {"linestyle": "" if predicted else "-", "markevery": -(-len(centre) // 20)}
         axes.plot(iterations, centre, label=literal(label), **line, **style)
         axes.fill_between(iterations, low, high, color=style["color"], **_BAND)
         if predicted:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -37,7 +38,7 @@ def draw_phase(figure: Figure, axes: Axes, panel: Panel, label: str, points: lis
     axes.plot(*soft, "k--", linewidth=1, label="theory: Donoho-Tanner")
     line = transition(points, panel)
     centre, low, high = np.array(list(line.values())).T
-    bars = {"color": COLOURS[1], "capsize": 2, "markersize": 3}
+    bars: dict[str, Any] = {"color": COLOURS[1], "capsize": 2, "markersize": 3}
     axes.errorbar(
         list(line), centre, yerr=[centre - low, high - centre], fmt="o", label="measured 50%", **bars
     )
