@@ -18,7 +18,9 @@ try:
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.utils.validation import check_is_fitted, validate_data
 except ImportError as error:
-    raise ImportError("SparseRegressor needs scikit-learn 1.6 or later: pip install 'mpiamp[sklearn]'") from error
+    raise ImportError(
+        "SparseRegressor needs scikit-learn 1.6 or later: pip install 'mpiamp[sklearn]'"
+    ) from error
 
 _AS_GIVEN: dict[str, Any] = {"accept_sparse": ("csr", "csc"), "dtype": (np.float64, np.float32, np.int8)}
 """The forms of X that are used without a copy."""

@@ -17,6 +17,8 @@ from mpiamp.solvers.gram import ShortGram
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.outcome import Outcome
 
+_SOFT_VAMP = "vamp-soft"
+_LATER_STAGES = ("vamp", _SOFT_VAMP, "descent")
 _FEWEST_FOR_AMP = 100
 """Rows and columns. AMP's theory is for large matrices."""
 _FEWEST_ROWS_TO_TRUST = 200
@@ -24,7 +26,7 @@ _FEWEST_FOR_ORTHOGONAL = 30
 _DECISIVE_NMSE = 3e-3
 """An estimated error so small that the data, not the prior or luck, must have fixed x."""
 _LOST_NMSE = 0.05
-"""Below this, AMP has found x, and what it leaves unexplained is noise that no search would remove."""
+"""Below this estimated error a method has found x, and what it leaves unexplained is noise."""
 _PROMISING_NMSE = 0.5
 _VERY_TALL = 200
 """Rows per column beyond which every sensible fit predicts alike."""
@@ -42,7 +44,7 @@ def solve_many(problems: Sequence[Problem], settings: Settings, monitors: Sequen
     first = problems[0]
     use_amp = min(first.shape) >= _FEWEST_FOR_AMP and not _is_transform(first)
     tries: Sequence[Outcome | None] = [None] * len(problems)
-    if use_amp and monitors[0].resumed_method not in ("vamp", "descent"):
+    if use_amp and monitors[0].resumed_method not in _LATER_STAGES:
         tries = amp.solve_many(problems, settings, monitors, tentative=True)
     flaw = None
     if any(each and each.status == "converged" and not each.exact for each in tries):
@@ -65,6 +67,7 @@ class _Chooser:
     def __init__(self, problem: Problem, settings: Settings, monitor: Monitor) -> None:
         self.problem, self.settings, self.monitor = problem, settings, monitor
         self._may_search = settings.finish and not settings.noise_variance and exact.searchable(problem)
+        self._is_operator = not problem.block.raw.explicit and problem.shape[0] >= _FEWEST_ROWS_TO_TRUST
         # Validation would overrule the user's own model of x, so then it is only for emergencies.
         self._has_model = settings.denoiser != "mixture" or any(
             value is not None for value in (settings.rate, settings.variance, settings.groups)
@@ -72,7 +75,7 @@ class _Chooser:
 
     def choose(self, by_amp: Outcome | None, flaw: str | None) -> tuple[Outcome, str]:
         problem = self.problem
-        if self.monitor.resumed_method in ("vamp", "descent"):
+        if self.monitor.resumed_method in _LATER_STAGES:
             return self._after_amp("an earlier run had ruled out AMP")
         if by_amp is None:
             if _is_transform(problem) and min(problem.shape) >= _FEWEST_FOR_AMP:
@@ -84,7 +87,11 @@ class _Chooser:
             return by_amp, "it is the cheapest method, and was stopped before its answer could be judged"
         if by_amp.status != "converged":
             return self._after_amp("AMP does not settle on this matrix")
-        if flaw is None and abs(math.log(problem.shape[0] / problem.shape[1])) < 0.05 and not self._decisive(by_amp):
+        if (
+            flaw is None
+            and abs(math.log(problem.shape[0] / problem.shape[1])) < 0.05
+            and not self._decisive(by_amp)
+        ):
             return self._after_amp("A is nearly square, where AMP cannot tell a dense x from noise")
         if flaw is None:
             quick = problem.shape[0] ** 2 * problem.shape[1] <= _QUICK_SEARCH
@@ -99,28 +106,47 @@ class _Chooser:
         problem, settings, monitor = self.problem, self.settings, self.monitor
         gram = ShortGram(with_means(problem))
         promising = False
-        if monitor.resumed_method != "descent":
+        if monitor.resumed_method not in (_SOFT_VAMP, "descent"):
             found = vamp.run(problem, gram, settings, monitor, tentative=not self._has_model)
-            if found.exact:
-                return found, f"{why}, and VAMP found a sparse x that explains y to rounding"
-            if found.status in ("interrupted", "time-limit") or self._out_of_iterations():
-                return found, f"{why}; VAMP was stopped before its answer could be judged"
-            if found.status == "converged" and self._decisive(found):
-                return found, f"{why}, and the data leave VAMP's answer in little doubt"
-            if searched := self._search():
-                return searched
-            if found.status == "converged":
-                if found.details["orthogonal"] and min(problem.shape) >= _FEWEST_FOR_ORTHOGONAL:
-                    return self._unless_noise(found, f"{why}; VAMP is at its best on an orthogonal A")
-                if self._has_model:
-                    return found, f"{why}, and VAMP converged with the given prior"
-                if problem.shape[0] >= _VERY_TALL * problem.shape[1] and self._fits_fully(found):
-                    return found, "there are so many rows per column that VAMP's answer needs no validation"
-            promising = evidence.estimated_nmse(problem, found) < _PROMISING_NMSE
+            if chosen := self._judge_vamp(found, why):
+                return chosen
+            promising = self._credible(found) and evidence.estimated_nmse(problem, found) < _PROMISING_NMSE
+            del found
+        if self._is_operator and not settings.nonnegative and monitor.resumed_method != "descent":
+            # Imaging operators have rows, such as low frequencies, that no others can predict.
+            soft = replace(settings, denoiser="soft", groups=None, rate=None, variance=None)
+            found = vamp.run(problem, gram, soft, monitor, tentative=True, stage=_SOFT_VAMP)
+            if chosen := self._judge_vamp(found, f"{why}; VAMP needed the soft threshold to settle"):
+                return chosen
             del found
         outcome = descent.run(problem, gram, settings, monitor, with_vamp=promising)
         unused = "; VAMP did not converge, so the given prior is not used" if self._has_model else ""
         return outcome, f"{why}{unused}; {descent.verdict(outcome)}"
+
+    def _judge_vamp(self, found: Outcome, why: str) -> tuple[Outcome, str] | None:
+        """The final answer, if there is no need to validate."""
+        problem = self.problem
+        if found.exact:
+            return found, f"{why}; a sparse x explains y to rounding"
+        if found.status in ("interrupted", "time-limit") or self._out_of_iterations():
+            return found, f"{why}; VAMP was stopped before its answer could be judged"
+        credible = found.status == "converged" and self._credible(found)
+        if credible and self._decisive(found):
+            return found, f"{why}; the data leave VAMP's answer in little doubt"
+        if (searched := self._search()) or found.status != "converged":
+            return searched
+        if found.details["orthogonal"] and min(problem.shape) >= _FEWEST_FOR_ORTHOGONAL:
+            return self._unless_noise(found, f"{why}; VAMP is at its best on an orthogonal A")
+        if self._has_model:
+            return found, f"{why}; VAMP converged with the given prior"
+        if credible and self._is_operator and evidence.estimated_nmse(problem, found) < _LOST_NMSE:
+            return found, f"{why}; VAMP converged with a small estimated error"
+        if problem.shape[0] >= _VERY_TALL * problem.shape[1] and self._fits_fully(found):
+            return found, "there are so many rows per column that VAMP's answer needs no validation"
+        return None
+
+    def _credible(self, found: Outcome) -> bool:
+        return found.details["orthogonal"] or not evidence.entangled(self.problem, found)
 
     def _search(self) -> tuple[Outcome, str] | None:
         found = exact.search(self.problem, self.settings) if self._may_search else None

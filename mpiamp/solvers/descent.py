@@ -1,8 +1,6 @@
 """The last resort: convex fits that cannot diverge, tuned and blended on held-out rows.
 
-The lasso suits a few strong effects, ridge regression many weak ones, and the elastic net groups of
-correlated columns. Their blend is the incumbent. Sparser fits vary more from sample to sample, and win
-cross-validation by luck too often, so they must beat it clearly. Runs under either split.
+Runs under either split. `paths` makes the fits, and `selection` weighs them.
 """
 
 from __future__ import annotations
@@ -22,19 +20,15 @@ from mpiamp.solvers.gram import ShortGram
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.outcome import Outcome
 from mpiamp.solvers.paths import NetPath, best_ridge
+from mpiamp.solvers.selection import blend, choose
 from mpiamp.solvers.state import State
-from mpiamp.solvers.validation import Candidate, blend, lead, mean_square, stacking_weights
+from mpiamp.solvers.validation import CLEAR_LEAD, FAIR_LEAD, Candidate, lead, mean_square
 from mpiamp.solvers.vamp import Vamp
 
 _DEFAULT_LIMIT = 1_000_000
 """Every stage ends by itself."""
 _STAGES = ("ridge", "lasso", "elastic net", "vamp")
-_INCUMBENTS = ("lasso", "elastic net", "ridge")
 _RIDGE_SHARE = {"lasso": 0.0, "elastic net": 9.0}
-_CLEAR_LEAD, _FAIR_LEAD = 2.0, 1.0
-"""In standard errors."""
-_CHANCE_GAIN = 7.0
-"""Twice the log-likelihood that the best of all these fits may well gain on pure noise."""
 _VAMP_ITERATIONS = 60
 _FIRST_FINISH = 1e-2
 """The held-out error at which an exactly sparse answer is first looked for."""
@@ -79,7 +73,8 @@ class _Contest:
         errors = self.problem.y
         if self.folds.count > 1:
             errors = self.folds.held_out(self.folds.stack.centre(np.tile(errors, (self.folds.count + 1, 1))))
-        self._candidates = {"zero": Candidate(problem.zeros(), errors, mean_square(problem, errors))}
+        error = mean_square(problem, errors)
+        self._candidates = {"zero": Candidate(problem.zeros(), errors, error, error)}
         self._stage, self._finish_below = 0, _FIRST_FINISH * settings.finish
         self._path: NetPath | None = None
         self._shown: tuple[Candidate | None, float] = (None, 0.0)
@@ -126,23 +121,23 @@ class _Contest:
         return None
 
     def _try_finish(self, candidate: Candidate, last_chance: bool) -> Array | None:
-        if not candidate.error < (
+        if not candidate.typical < (
             _FIRST_FINISH * self.settings.finish if last_chance else self._finish_below
         ):
             return None
-        self._finish_below = candidate.error / 100
-        index = polish.significant(self._balanced, candidate.x, candidate.error / 10)
+        self._finish_below = candidate.typical / 100
+        index = polish.significant(self._balanced, candidate.x, candidate.typical / 10)
         return exact.from_support(self._balanced, index, candidate.x, self.settings)
 
     def _clearly_sparse(self) -> bool:
         """Whether less shrinkage has paid so well that more of it is not worth trying."""
         relaxed, lasso = self._candidates["relaxed lasso"], self._candidates["lasso"]
-        return lead(self.problem, relaxed.errors, lasso.errors) > 2 * _CLEAR_LEAD
+        return lead(self.problem, relaxed.errors, lasso.errors) > 2 * CLEAR_LEAD
 
     def _validate_vamp(self) -> None:
         """Cross-validate VAMP, and give up on it once it falls behind."""
         problem, folds = self.problem, self.folds
-        incumbent = self._choice()[1]
+        incumbent = blend(problem, self._candidates, choose(problem, self._candidates))
         fits, errors = [], np.zeros_like(problem.y)
         for member in range(folds.count + 1):
             vamp = Vamp(self._gram, folds.member(member), self.settings, tentative=True)
@@ -156,45 +151,14 @@ class _Contest:
             else:
                 held, seen = folds.labels == member, folds.labels <= member
                 errors[held] = vamp.rows.centre(problem.y - problem.forward(vamp.now.x))[held]
-                if lead(problem, errors[seen], incumbent.errors[seen]) < -_FAIR_LEAD / 2:
+                if lead(problem, errors[seen], incumbent.errors[seen]) < -FAIR_LEAD / 2:
                     return
             del vamp
         self._offer("vamp", Candidate.of(folds, np.array(fits), errors, 0.0))
 
     def _offer(self, name: str, candidate: Candidate) -> None:
-        if name not in self._candidates or candidate.error < (1 - 1e-6) * self._candidates[name].error:
+        if name not in self._candidates or candidate.beats(self.problem, self._candidates[name]):
             self._candidates[name] = candidate
-
-    def _choice(self) -> tuple[dict[str, float], Candidate]:
-        """The weights of the fits, and their blend."""
-        problem, found = self.problem, self._candidates
-        names = [name for name in _INCUMBENTS if name in found]
-        if not names:
-            return {"zero": 1.0}, found["zero"]
-        weights, choice = self._blend(names)
-        vamp_lead = _FAIR_LEAD if problem.shape[0] >= 200 else _CLEAR_LEAD
-        for name, needed in (("relaxed lasso", _CLEAR_LEAD), ("vamp", vamp_lead)):
-            if name in found and lead(problem, found[name].errors, choice.errors) > needed:
-                names.append(name)
-                weights, choice = self._blend(names)
-                # Where the data cannot tell them apart, a sparse x is worth more than a blend.
-                if lead(problem, choice.errors, found[name].errors) < _FAIR_LEAD:
-                    weights, choice = {name: 1.0}, found[name]
-        # The chance that y holds any signal, from the gain in held-out likelihood.
-        gain = problem.shape[0] * math.log((found["zero"].error + 1e-300) / (choice.error + 1e-300))
-        belief = (1 + math.tanh((gain - _CHANCE_GAIN) / 4)) / 2
-        if belief > 0.99:
-            return weights, choice
-        if belief < 0.3:
-            return {"zero": 1.0}, found["zero"]
-        weights = {name: belief * weight for name, weight in weights.items()} | {"zero": 1 - belief}
-        return weights, blend(problem, [choice, found["zero"]], np.array([belief, 1 - belief]))
-
-    def _blend(self, names: list[str]) -> tuple[dict[str, float], Candidate]:
-        candidates = [self._candidates[name] for name in names]
-        weights = stacking_weights(self.problem, candidates)
-        named = {name: weight for name, weight in zip(names, weights.tolist(), strict=True) if weight}
-        return named, blend(self.problem, candidates, weights)
 
     def _tick(self) -> None:
         best = min(sorted(self._candidates.items()), key=lambda item: item[1].error)[1]
@@ -215,7 +179,8 @@ class _Contest:
 
     def _outcome(self, status: Status) -> Outcome:
         problem, rows = self.problem, self.problem.shape[0]
-        weights, choice = self._choice()
+        weights = choose(problem, self._candidates)
+        choice = blend(problem, self._candidates, weights)
         unit = problem.y_unit**2
         details = {
             "folds": self.folds.count,
@@ -231,8 +196,9 @@ class _Contest:
         # A fit with d degrees of freedom shrinks the noise by (1 - d / m) on its own rows, and magnifies it
         # by as much on others. What exceeds the noise there is error in x; errors that cancel in A x show
         # only as scatter among the folds.
-        noise = min(math.sqrt(choice.error / rows) * exact.residual(self.problem, choice.x), choice.error)
-        error = max(rows * (choice.error - noise), choice.scatter)
+        held_out = choice.typical if choice.typical < choice.error / 2 else choice.error
+        noise = min(math.sqrt(held_out / rows) * exact.residual(problem, choice.x), held_out)
+        error = max(rows * (held_out - noise), choice.scatter)
         if list(weights) == ["zero"]:
             error = rows * choice.error
         return Outcome("descent", status, choice.x, None, noise, error, details=details)

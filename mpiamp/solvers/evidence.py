@@ -11,11 +11,14 @@ import numpy as np
 
 from mpiamp.arrays import energy
 from mpiamp.problem import Problem
+from mpiamp.solvers.gram import column_gram
 from mpiamp.solvers.outcome import Outcome
 
 _SAMPLED_COLUMNS = 24
 _FEWEST_ENTRIES = 8
 """Entries of equal size that a column needs before sums over it are roughly Gaussian."""
+_LARGEST_SUPPORT = 1000
+_UNDERSTATEMENT = 4
 _CHANCE_GAIN = 8.0
 """Twice the log-likelihood that a learned prior can gain on pure noise."""
 
@@ -41,6 +44,22 @@ def unlike_random(problem: Problem, seed: int) -> str | None:
     peaks = problem.add_row_parts(np.sum(np.abs(problem.block.panel(slice(None), index)) ** 4, axis=0))
     thin, sampled = problem.over_columns([np.count_nonzero(peaks * _FEWEST_ENTRIES > 1), len(index)])
     return "a few entries dominate its columns" if thin > sampled / 8 else None
+
+
+def entangled(problem: Problem, outcome: Outcome) -> bool:
+    """Whether the support's columns are so nearly dependent that VAMP's estimate of its error is void.
+
+    VAMP can settle on a cluster of neighbouring columns in place of the one that they resemble. It fits y
+    as well, and VAMP takes the cluster's members to be as well determined as any other entry.
+    """
+    chosen = outcome.x != 0 if outcome.posterior is None else outcome.posterior.support_probability > 0.5
+    index = np.flatnonzero(chosen & (problem.block.scale != 0))
+    index = problem.world.agree(index) if problem.split == "rows" else index
+    if not 0 < problem.over_columns(len(index)) <= _LARGEST_SUPPORT:
+        return False
+    values = np.linalg.eigvalsh(column_gram(problem, index))
+    least_squares_error = (outcome.noise_variance or 0) * np.sum(1 / np.maximum(values, 1e-12))
+    return problem.world.agree(bool(least_squares_error > _UNDERSTATEMENT * (outcome.squared_error or 0)))
 
 
 def estimated_nmse(problem: Problem, outcome: Outcome) -> float:

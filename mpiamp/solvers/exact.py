@@ -69,7 +69,9 @@ def search(problem: Problem, settings: Settings) -> Outcome | None:
     scale = world.concatenate(problem.block.scale) if problem.split == "columns" else problem.block.scale
     found = None
     if world.rank == 0:
-        found = _sparsest(A.astype(y.dtype), y, scale, problem.precision, problem.means is not None, settings.nonnegative)
+        found = _sparsest(
+            A.astype(y.dtype), y, scale, problem.precision, problem.means is not None, settings.nonnegative
+        )
     if (found := world.agree(found)) is None:
         return None
     x, proven = found

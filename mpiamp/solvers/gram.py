@@ -47,8 +47,7 @@ class ShortGram:
         """For all rows; replicated."""
         problem = self.problem
         if not self.wide:
-            index, labels = np.arange(problem.block.shape[1]), np.zeros(problem.shape[0], np.int8)
-            return _column_grams(problem, index, labels, 1)[0][0]
+            return column_gram(problem, np.arange(problem.block.shape[1]))
         gram = np.zeros((problem.shape[0],) * 2, problem.y.dtype)
         local = problem.split == "columns"
         with blas_threads():
@@ -91,6 +90,11 @@ class ShortGram:
             gram -= gram.mean(axis=0)
             gram -= gram.mean(axis=1, keepdims=True)
         return gram, used
+
+
+def column_gram(problem: Problem, index: Array) -> Array:
+    """A^H A on the local columns `index` of all ranks; replicated. Collective."""
+    return _column_grams(problem, index, np.zeros(problem.shape[0], np.int8), 1)[0][0]
 
 
 def fold_grams(folds: Folds, index: Array) -> list[Array]:

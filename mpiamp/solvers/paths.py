@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
@@ -75,9 +75,13 @@ class NetPath:
         self.point, self._gradient, self._index = point, gradient, index
         self._step += 1
         candidate = self._candidate(point)
-        interpolates = mean_square(problem, point.residuals[-1]) < 1e-3 * candidate.error
+        interpolates = mean_square(problem, point.residuals[-1]) < 1e-3 * candidate.typical
         costly = problem.over_columns(np.any(point.x != 0, axis=0).sum()) > gram_capacity(self.folds) // 3
-        self.finished = self._lookout.enough(candidate.error, costly) or interpolates or self._step >= _STEPS
+        self.finished = (
+            self._lookout.enough(candidate.error, candidate.typical, costly)
+            or interpolates
+            or self._step >= _STEPS
+        )
         return candidate
 
     def relaxed(self) -> Candidate:
@@ -90,9 +94,7 @@ class NetPath:
         member = np.zeros(self.problem.block.shape[1])
         member[self._index] = 1
         state.like_x |= {"path_x": self.point.x.T, "path_set": member}
-        state.replicated["path"] = np.array(
-            [self._step, self.finished, self._lookout.least, self._lookout.since]
-        )
+        state.replicated["path"] = np.array([self._step, self.finished, *astuple(self._lookout)])
 
     def restore(self, state: State) -> None:
         step, finished, *lookout = state.replicated["path"].tolist()
@@ -158,7 +160,7 @@ def best_ridge(folds: Folds, gram: ShortGram, tick: Callable[[], None]) -> Candi
         error = mean_square(problem, errors)
         if error < (1 - 1e-6) * best[0]:
             best = (error, ridge, stack, errors)
-        if lookout.enough(error) and lookout.least < 0.9:
+        if lookout.enough(error, error) and lookout.least < 0.9:
             break
     _, ridge, stack, errors = best
     return Candidate.of(folds, gram.to_x(stack), errors, ridge)

@@ -1,11 +1,9 @@
-"""Fits with their errors on held-out rows, and how to choose among them. Everything is collective."""
+"""Fits with their errors on held-out rows. Everything is collective."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
 
 import numpy as np
 
@@ -14,9 +12,8 @@ from mpiamp.problem import Problem
 from mpiamp.solvers.folds import Folds
 from mpiamp.solvers.state import State
 
-_PRIOR_ROWS = 20
-"""The pull towards equal weights, in rows. Weights fitted freely to a few dozen rows are mostly noise."""
-_LEAST_WEIGHT = 0.05
+CLEAR_LEAD, FAIR_LEAD = 2.0, 1.0
+"""In standard errors."""
 
 
 @dataclass(frozen=True)
@@ -28,20 +25,35 @@ class Candidate:
     """Each local row's residual when it was held out."""
     error: float
     """Their mean square over all rows."""
+    typical: float
+    """The same, but with no row's share above `row_cap`."""
     scatter: float = 0.0
     """The jackknife estimate of the variance of x, summed over its entries."""
     penalty: float = 0.0
 
     @classmethod
     def of(cls, folds: Folds, x: Array, errors: Array, penalty: float) -> Candidate:
-        """From a stack of fits. The folds' mean is steadier than the full fit, and gets half the say."""
-        problem, mean = folds.problem, x[:-1].mean(axis=0)
+        """From a stack of fits."""
+        problem, mean, squares = folds.problem, x[:-1].mean(axis=0), np.abs(errors) ** 2
+        sums = [squares.sum(), np.minimum(squares, row_cap(problem, squares)).sum()]
+        error, typical = (problem.over_rows(sums) / problem.shape[0]).tolist()
+        if typical < error / 2:  # Some rows are indispensable, and the folds that lack them mislead.
+            return cls(x[-1].copy(), errors, error, typical, 0.0, penalty)
+        # The folds' mean is steadier than the fit on all rows, and gets half the say.
         scatter = float(problem.over_columns(energy(x[:-1] - mean))) * (folds.count - 1) / folds.count
-        return cls((mean + x[-1]) / 2, errors, mean_square(problem, errors), scatter, penalty)
+        return cls((mean + x[-1]) / 2, errors, error, typical, scatter, penalty)
+
+    def beats(self, problem: Problem, other: Candidate) -> bool:
+        """Whether this is the better fit. Unless the mean square says so clearly, the typical row has a say."""
+        if abs(ahead := lead(problem, self.errors, other.errors)) > CLEAR_LEAD:
+            return ahead > 0 and self.error < (1 - 1e-6) * other.error
+        return self.error * self.typical < (1 - 1e-6) * other.error * other.typical
 
     def save(self, name: str, state: State) -> None:
         state.like_x[f"fit_{name}"], state.like_y[f"errors_{name}"] = self.x, self.errors
-        state.replicated[f"candidate_{name}"] = np.array([self.error, self.scatter, self.penalty])
+        state.replicated[f"candidate_{name}"] = np.array(
+            [self.error, self.typical, self.scatter, self.penalty]
+        )
 
     @classmethod
     def restore_all(cls, state: State) -> dict[str, Candidate]:
@@ -56,10 +68,6 @@ class Candidate:
         }
 
 
-def mean_square(problem: Problem, errors: Array) -> float:
-    return float(problem.over_rows(energy(errors))) / problem.shape[0]
-
-
 def lead(problem: Problem, errors: Array, others: Array) -> float:
     """By how many standard errors `errors` are smaller than `others`, row for row."""
     gain = np.abs(others) ** 2 - np.abs(errors) ** 2
@@ -67,27 +75,22 @@ def lead(problem: Problem, errors: Array, others: Array) -> float:
     return float(total / math.sqrt(max(squares - total**2 / max(count, 1), 1e-300)))
 
 
-def stacking_weights(problem: Problem, candidates: Sequence[Candidate]) -> Array:
-    """The non-negative weights of sum 1 with which the candidates best predict held-out rows."""
-    errors = np.array([candidate.errors for candidate in candidates])
-    cost = problem.over_rows((errors.conj() @ errors.T).real)
-    cost = cost + np.diag(cost.diagonal() * (_PRIOR_ROWS / problem.shape[0] + 1e-9) + 1e-300)
-    best, least = np.zeros(len(cost)), math.inf
-    for size in range(1, len(cost) + 1):  # So few that every subset can be tried.
-        for subset in map(list, combinations(range(len(cost)), size)):
-            weights = np.zeros(len(cost))
-            weights[subset] = np.linalg.solve(cost[np.ix_(subset, subset)] / cost.max(), np.ones(size))
-            weights /= weights.sum()
-            if weights[subset].min() >= _LEAST_WEIGHT and weights @ cost @ weights < least:
-                best, least = weights, weights @ cost @ weights
-    return problem.world.broadcast(best)
+def row_cap(problem: Problem, squares: Array) -> float:
+    """The squared error at which a row must be capped, so that a few rows cannot outvote all the others.
+
+    Rows above it are outliers, or alone carry a rare column or a low frequency.
+    """
+    share, cap = max(0.03, 10 / problem.shape[0]), math.inf
+    for _ in range(60):
+        total = problem.over_rows(np.minimum(squares, cap).sum())
+        previous, cap = cap, share * total + 1e-24
+        if cap > 0.99 * previous:
+            break
+    return float(cap)
 
 
-def blend(problem: Problem, candidates: Sequence[Candidate], weights: Array) -> Candidate:
-    errors = weights @ np.array([candidate.errors for candidate in candidates])
-    scatter = float(weights @ np.sqrt([candidate.scatter for candidate in candidates])) ** 2
-    x = weights @ np.array([candidate.x for candidate in candidates])
-    return Candidate(x, errors, mean_square(problem, errors), scatter)
+def mean_square(problem: Problem, errors: Array) -> float:
+    return float(problem.over_rows(energy(errors))) / problem.shape[0]
 
 
 @dataclass
@@ -95,12 +98,15 @@ class Lookout:
     """Watches the held-out error along a path of falling penalties, to tell when to stop."""
 
     least: float = math.inf
+    least_typical: float = math.inf
     since: float = 0
 
-    def enough(self, error: float, costly: bool = False) -> bool:
-        self.since = 0 if error < 0.998 * self.least else self.since + 1
-        self.least = min(self.least, error)
+    def enough(self, error: float, typical: float, costly: bool = False) -> bool:
+        progress = error < 0.998 * self.least or typical < 0.98 * self.least_typical
+        self.since = 0 if progress else self.since + 1
+        self.least, self.least_typical = min(self.least, error), min(self.least_typical, typical)
+        rise = min(error / self.least, typical / self.least_typical) if typical else 1.0
         if costly:
-            return self.since >= 2 or error > 1.005 * self.least
+            return self.since >= 2 or rise > 1.005
         # On spectra the error can rest for a decade of penalties and then fall again.
-        return self.since >= 10 or (self.since >= 3 and error > 1.08 * self.least)
+        return self.since >= 10 or (self.since >= 3 and rise > 1.08)

@@ -88,12 +88,20 @@ def solve(problem: Problem, settings: Settings, monitor: Monitor) -> Outcome:
     return run(problem, ShortGram(with_means(problem)), settings, monitor, tentative=False)
 
 
-def run(problem: Problem, gram: ShortGram, settings: Settings, monitor: Monitor, tentative: bool) -> Outcome:
+def run(
+    problem: Problem,
+    gram: ShortGram,
+    settings: Settings,
+    monitor: Monitor,
+    tentative: bool,
+    stage: str = "vamp",
+) -> Outcome:
     """As `solve`, with the Gram matrix of `with_means(problem)`, which the caller may want again.
 
-    A tentative run gives up, as diverged, as soon as it needs strong damping.
+    A tentative run gives up, as diverged, as soon as it needs strong damping. `stage` names the run
+    in progress reports and checkpoints.
     """
-    state = monitor.begin("vamp", _TENTATIVE_LIMIT if tentative else _DEFAULT_LIMIT)
+    state = monitor.begin(stage, _TENTATIVE_LIMIT if tentative else _DEFAULT_LIMIT)
     vamp = Vamp(gram, Rows(gram.problem), settings, tentative)
     if state is not None:
         vamp.restore(state)
@@ -136,7 +144,9 @@ class Vamp:
         noise = 0.01 if settings.noise_variance is None else settings.noise_variance / problem.y_unit**2
         finish = settings.finish and not settings.noise_variance
         self.course = _Course(
-            settings.damping or (1.0 if self._step.flat else _FIRST_DAMPING), self._denoiser.learns, _FIRST_FINISH * finish
+            settings.damping or (1.0 if self._step.flat else _FIRST_DAMPING),
+            self._denoiser.learns,
+            _FIRST_FINISH * finish,
         )
         # With slope 1/2 the first message is r = 0, with variance tau2.
         x, nothing, tau2 = problem.zeros(), np.zeros_like(self._y), problem.shape[0] / self._live
@@ -217,9 +227,7 @@ class Vamp:
         misfit, residual = problem.over_rows(
             [energy(left + slope / (1 - slope) * (f_fitted - fitted)), energy(left)]
         )
-        return _Iterate(
-            x, f, fitted, f_fitted, tau2, slope, linear.noise, misfit, residual**0.5
-        )
+        return _Iterate(x, f, fitted, f_fitted, tau2, slope, linear.noise, misfit, residual**0.5)
 
     def _denoise(self, f: Array, tau2: float) -> tuple[Array, Array]:
         """Zero columns measure nothing, so they are kept out of what is learned."""

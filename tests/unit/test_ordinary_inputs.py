@@ -11,7 +11,11 @@ SIZES = [(30, 70, 4), (150, 400, 12)]
 
 def planted(rows, columns, nonzeros, seed=0, entries=None):
     random = np.random.default_rng(seed)
-    A = random.standard_normal((rows, columns)) if entries is None else random.choice(entries, (rows, columns))
+    A = (
+        random.standard_normal((rows, columns))
+        if entries is None
+        else random.choice(entries, (rows, columns))
+    )
     x = np.zeros(columns)
     x[random.choice(columns, nonzeros, replace=False)] = random.standard_normal(nonzeros)
     return A, x
@@ -34,7 +38,9 @@ def test_y_as_a_column(size):
     assert_recovers(A, (A @ x)[:, np.newaxis], x)
 
 
-@pytest.mark.parametrize("entries", [[-2, -1, 0, 1, 2], np.int8([0, 1, 2]), np.uint8([0, 200]), [False, True]])
+@pytest.mark.parametrize(
+    "entries", [[-2, -1, 0, 1, 2], np.int8([0, 1, 2]), np.uint8([0, 200]), [False, True]]
+)
 def test_integers_and_booleans(size, entries):
     A, x = planted(*size, entries=entries)
     assert_recovers(A, A @ x, x)
