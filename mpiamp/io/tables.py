@@ -62,6 +62,17 @@ class _Table:
         self.mark = self._mark()
 
     def numbers(self) -> Array:
+        if not self.shape.labels and self.mark == ".":
+            # NumPy is several times faster on bare numbers, but would not say where a fault lies.
+            with suppress(ValueError):
+                separator = self.shape.separator.strip(" ") or None
+                data = self.lines[self.shape.first_line - 1 :]
+                matrix = np.loadtxt(data, delimiter=separator, comments=None, ndmin=2)
+                if matrix.shape[1] == self.width and np.isfinite(matrix).all():
+                    return matrix
+        return self._row_by_row()
+
+    def _row_by_row(self) -> Array:
         rows: list[Array] = []
         for number, cells in self._data():
             if len(cells) > self.width:
@@ -106,10 +117,11 @@ class _Table:
             yield number, cells
 
     def _mark(self) -> Mark:
-        if (
-            not any("," in line for line in self.lines[self.shape.first_line - 1 :])
-            and self.shape.separator != ";"
-        ):
+        semicolons = self.shape.separator == ";" and self.shape.width > 1
+        signs = ",." if semicolons else ","
+        if not any(sign in line for line in self.lines[self.shape.first_line - 1 :] for sign in signs):
+            return "."
+        if self.shape.separator == "," and not any('"' in line for line in self.lines):
             return "."
         labels = self.shape.labels
         cells = (cell for _, row in self._data() for column, cell in enumerate(row) if column not in labels)
@@ -117,7 +129,6 @@ class _Table:
         if mark is not None or doubtful is None:
             return mark or "."
         # Semicolons between cells go with decimal commas, and anything else with decimal points.
-        semicolons = self.shape.separator == ";" and self.shape.width > 1
         if ("," if semicolons else ".") in doubtful:
             return "," if semicolons else "."
         number = next(number for number, row in self._data() if doubtful in row)
