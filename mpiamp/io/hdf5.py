@@ -53,8 +53,13 @@ def _walk(
         column_major = True
     if kind and kind not in MATLAB_NUMBERS | {"struct", "cell"}:
         contents.others[name] = f"a MATLAB {kind}"
+    elif "pandas_type" in node.attrs:
+        contents.others[name] = "a pandas table, which can be read once it is saved as CSV"
     elif isinstance(node, h5py.Dataset):
-        _add_dataset(contents, name, node, column_major, above)
+        try:
+            _add_dataset(contents, name, node, column_major, above)
+        except (TypeError, ValueError) as error:
+            contents.others[name] = f"a type that h5py cannot read: {error}"
     elif "OCTAVE_NEW_FORMAT" in node.attrs and "value" in node:
         _walk(contents, name, node["value"], True, above)
     elif (compressed := _as_compressed(contents.path, name or "A", node)) is not None:

@@ -149,9 +149,11 @@ def _write_npy(path: Path, result: Result, column_names: list[str] | None) -> No
 
 
 def _write_csv(path: Path, result: Result, column_names: list[str] | None) -> None:
-    """One row per column of A, after one for the intercept if there is one."""
+    """One row per column of A. An intercept is repeated in a column, so that the rows are just x."""
     sides = [""] if result.x.ndim == 1 else [f"_{side + 1}" for side in range(result.x.shape[1])]
     arrays = {name: each.reshape(len(each), len(sides)) for name, each in _arrays(result).items()}
+    if np.any(result.intercept):
+        arrays["intercept"] = np.broadcast_to(result.intercept, arrays["x"].shape)
     numbers = range(result.first_column + 1, result.first_column + len(result.x) + 1)
     labels = [f"x{number}" for number in numbers] if column_names is None else map(_as_text, column_names)
     plain = all(name.isascii() for name in column_names or ())
@@ -159,9 +161,6 @@ def _write_csv(path: Path, result: Result, column_names: list[str] | None) -> No
     with open(path, "w", newline="", encoding="utf-8" if plain else "utf-8-sig") as stream:
         writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerow(["name", *(name + side for name in arrays for side in sides)])
-        if np.any(result.intercept) and result.first_column == 0 and len(result.x):
-            intercepts = np.broadcast_to(result.intercept, len(sides)).tolist()
-            writer.writerow(["(intercept)", *intercepts, *[""] * (len(sides) * (len(arrays) - 1))])
         for label, *values in zip(labels, *arrays.values(), strict=True):
             writer.writerow([label, *(value for some in values for value in some.tolist())])
 

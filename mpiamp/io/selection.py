@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from contextlib import ExitStack
 
@@ -137,7 +138,7 @@ def read_vectors(stored: Stored, rows: int) -> Array:
         )
     array = stored.whole()
     if stored.sparse:
-        memory.require(8 * stored.shape[0] * stored.shape[1], stored.label)
+        memory.require(8 * math.prod(stored.shape), stored.label)
         array = array.toarray()
     if names.is_vector(stored) and not (rows == 1 and array.ndim == 2 and array.shape[0] == 1 < array.size):
         array = array.reshape(-1)

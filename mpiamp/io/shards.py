@@ -42,8 +42,10 @@ def check_count(source: str, world: World) -> None:
 
 def join(selection: Selection, world: World) -> Joined:
     """Collective."""
+    stacked_height = sum(world.share(selection.A.shape[0]))
     with world.together():
-        selection.orient()
+        if selection.y is not None and stacked_height not in selection.y.shape:
+            selection.orient()
         y = None if selection.y is None else read_vectors(selection.y, selection.A.shape[0])
     shapes = world.share(selection.A.shape)
     sketches = world.share(None if y is None else (y.shape, _sketch(y)))

@@ -117,7 +117,9 @@ def _separator(content: list[str], path: str) -> str:
         del scores[" "]
     single = sum(is_number(line.strip('"\r\n;\t')) and " " not in line.strip() for line in sample)
     if not scores or single > max(scores.values()):
-        return "," if any(line.rstrip().endswith(",") for line in sample) else ";"
+        return next(
+            (each for each in ",\t" if any(line.rstrip("\r\n").endswith(each) for line in sample)), ";"
+        )
     best = max(scores, key=scores.__getitem__)
     return ";" if best == "," and _is_one_column(content, path) else best
 
@@ -157,7 +159,7 @@ def _header_among(
             from_r = '"' in lines[number - 1] or (width > 2 and body[0][0] == "2")
             return 0 in labels or (from_r and _counts([row[0] for row in body]))
         # A longer header means empty columns, and is kept so that they are reported.
-        return len(cells) == width or (len(cells) > width > 1 and separator != " ")
+        return len(cells) == width or (len(cells) > width and separator != " ")
 
     found = [
         (number, cells)
@@ -178,6 +180,8 @@ def _is_damaged_data(
     rest = [cell for column, cell in enumerate(cells) if column not in labels]
     if rest and not any(map(is_word, rest)):
         return True
+    if width == 1:
+        return re.fullmatch(r"#.*|(\w+ )?\W*\d+\W\d+\S*", cells[0].strip()) is not None
     return not strictly and separator != " " and len(cells) == width and any(map(is_number, rest))
 
 

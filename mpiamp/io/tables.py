@@ -18,6 +18,7 @@ from mpiamp.io.formats import unpacked
 from mpiamp.io.stored import Loaded
 from mpiamp.io.table_shape import Row, TableShape, find_shape, is_comment, rows_of
 
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 TOTALS = {"total", "totals", "grand total", "sum", "mean", "average"}
 DRESSED_NUMBER = re.compile(r"\W*\d+([.,]\d{3})*([.,]\d+)?(\W*|\s+[^\W\d]{1,3}\W*)")
 """Like 12%, $3.50 or 5 kg: a column of these is data that we cannot read, and no names of rows."""
@@ -45,8 +46,9 @@ def read_table(contents: Contents) -> None:
 
 
 def _lines(path: str) -> list[str]:
-    # The threshold is off, since columns of digits and signs look garbled to a judge of prose.
-    found = from_bytes(unpacked(path), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=np.inf).best()
+    # The library judges and ranks text as prose, which columns of digits and signs are not.
+    readings = from_bytes(unpacked(path), cp_isolation=ENCODINGS, threshold=np.inf)
+    found = min(readings, key=lambda each: ENCODINGS.index(each.encoding), default=None)
     if found is None or "\0" in str(found):
         raise InputError(f"{path} is in no format that mpiamp reads. If it is a table, save it as UTF-8 CSV")
     return str(found).splitlines(keepends=True)

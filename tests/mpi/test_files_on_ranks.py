@@ -107,6 +107,14 @@ def test_shards(world, shared_folder, split, y_place):
         assert np.array_equal(read(shared_folder / "all.h5", name), expected)
 
 
+def test_row_shards_of_a_square_matrix_are_not_taken_as_transposed(world, shared_folder):
+    with h5py.File(shared_folder / f"A{world.rank}.h5", "w") as file:
+        file.update(A=A[own(30, world), :30], y=y)
+    world.barrier()
+    block, _, _ = open_problem(f"{shared_folder}/A{{rank}}.h5", None, None, world).load("rows")
+    assert np.array_equal(block, A[own(30, world), :30])
+
+
 def test_libsvm_shards_agree_on_their_columns(world, shared_folder):
     (shared_folder / f"s{world.rank}").write_text(f"{world.rank + 1} {world.rank}:7\n")
     world.barrier()
@@ -154,8 +162,8 @@ def test_results_in_every_format(world, shared_folder, split):
     variables = scipy.io.loadmat(shared_folder / "r.MAT", appendmat=False, simplify_cells=True)
     assert (variables["x"].tolist(), list(variables["column_names"])) == (x.tolist(), NAMES)
     with open(shared_folder / "r.csv", encoding="utf-8-sig", newline="") as stream:
-        header, intercept, *rows = csv.reader(stream)
-    assert (header, intercept) == (["name", "x", "variance"], ["(intercept)", "0.5", ""])
+        header, *rows = csv.reader(stream)
+    assert (header, rows[-1][-1]) == (["name", "x", "variance", "intercept"], "0.5")
     assert [row[0] for row in rows] == ["'=1+1", *NAMES[1:]]
     assert [float(row[1]) for row in rows] == x.tolist()
     part = read_result(shared_folder / f"part-{world.rank}.h5")

@@ -89,6 +89,7 @@ def test_encodings(tmp_path, encoding):
         ("My signal\n\ny\n1.5\n2\n", [1.5, 2]),
         ("y\n1,5\n2,25\n", [1.5, 2.25]),
         ("1,5\n2\n-0,25\n", [1.5, 2, -0.25]),
+        ("y\n1.5\n\N{MINUS SIGN}2.25\n1234.5\n3\n", [1.5, -2.25, 1234.5, 3]),
         ("1.5,\n2.5,\n", [1.5, 2.5]),
         ('"","x"\n"1",1.5\n"2",3\n', [1.5, 3]),
         ("p,q\n1,5\n2,25\n", [[1, 5], [2, 25]]),
@@ -109,7 +110,7 @@ def test_encodings(tmp_path, encoding):
     ],
 )
 def test_narrow_tables_and_headers_of_numbers(tmp_path, text, expected):
-    (tmp_path / "t.txt").write_text(text)
+    (tmp_path / "t.txt").write_text(text, "utf-8")
     assert read(tmp_path / "t.txt").tolist() == expected
 
 
@@ -136,6 +137,9 @@ def test_narrow_tables_and_headers_of_numbers(tmp_path, text, expected):
         ("sex,p\nm,1\nf,2\nm,3\nf,4\n", r"column 1 \(sex\) holds categories"),
         ("p,q\n1,12%\n2,15%\n", "'12%' is not a number"),
         ("p,q,r\n1,2,3\n4,5,6\nSource: survey\n", "line 4: 'Source: survey' is no row"),
+        ("y\n#DIV/0!\n2\n3\n", "line 2, column 1"),
+        ("y\nabout 1.5\n2\n3\n", "line 2, column 1"),
+        ("p\ty\n1\t\n2\t\n", "line 2, column 2"),
         ("p,q\n", "no rows of numbers"),
     ],
 )
@@ -157,7 +161,7 @@ def test_whatever_pandas_writes_is_read_back(tmp_path):
 
 
 def test_a_name_or_number_picks_a_column(tmp_path):
-    (path := tmp_path / "t.csv").write_text(WITH_HEADER["row names"])
+    (path := tmp_path / "t.csv").write_text(WITH_HEADER["row names"], "utf-8")
     assert read(path, "ÂGE").tolist() == read(path, "1").tolist() == [1.5, 0.25, -1]
     assert read(f"{path}:-1").tolist() == [1234.5, 2000, 12]
     with pytest.raises(InputError, match="Its columns are âge, b, y"):
