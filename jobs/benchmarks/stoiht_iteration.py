@@ -3,9 +3,9 @@
     python jobs/benchmarks/stoiht_iteration.py --threads 1
     mpirun -n 2 python jobs/benchmarks/stoiht_iteration.py
 
-A is 3,000 x 10,000 with 200 nonzeros, so a block has about 200 rows. The plain read draws its blocks at random
-too, so that both find as much in the cache. On one rank it also times larger jobs on the scripted clock,
-where an iteration adds up as many slots as on real ranks, but does not fetch them.
+A is 3,000 x 10,000 with 200 nonzeros, so a block has about 200 rows. The plain read draws its blocks at
+random too, so that both find as much in the cache. On one rank it also times larger jobs on the scripted
+clock, where an iteration adds up as many slots as on real ranks, but does not fetch them.
 """
 
 import argparse

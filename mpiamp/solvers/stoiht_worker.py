@@ -10,7 +10,8 @@ import math
 
 import numpy as np
 
-from mpiamp.arrays import Array, energy
+from mpiamp.arrays import Array, as_reals, energy
+from mpiamp.kernels import native
 from mpiamp.parallel.board import Board, Fields
 from mpiamp.settings import Settings
 from mpiamp.solvers import tally
@@ -99,7 +100,8 @@ class StoihtWorker(Worker):
         proxy += x
         detected = largest(proxy, layout.sparsity)  # 3: identify
         self._trusted = self.tally.read()
-        kept = _union(detected, self._trusted)
+        kept = np.empty(2 * layout.sparsity, np.int64)
+        kept = kept[: native.unite(detected, self._trusted, kept)]
         values = proxy[kept]  # 4: estimate
         self.tally.report(detected, kept, missed)  # 5 to 9
 
@@ -108,7 +110,7 @@ class StoihtWorker(Worker):
             draft["size"] = len(kept)
             draft["positions"][: len(kept)], draft["values"][: len(kept)] = kept, values
         else:
-            self.x = np.zeros_like(x)
+            self.x = np.zeros(len(x), x.dtype)
             self.x[kept] = values
         self._watch(energy(z) / len(block), weights, boost)
 
@@ -125,10 +127,8 @@ class StoihtWorker(Worker):
             return self.x, np.eye(1, self.board.size, rank)[0]
         weights = fresh * self.tally.reliabilities()
         weights /= weights.sum()
-        x = np.zeros_like(self.x)
-        sizes, positions, values = slots["size"], slots["positions"], slots["values"]
-        for peer in np.flatnonzero(fresh):
-            x[positions[peer, : sizes[peer]]] += weights[peer] * values[peer, : sizes[peer]]
+        x = np.zeros(len(self.x), self.x.dtype)
+        native.blend(weights, slots["size"], slots["positions"], as_reals(slots["values"]), as_reals(x))
         return x, weights
 
     def _watch(self, block_misfit: float, weights: Array | None, boost: float) -> None:
@@ -157,10 +157,3 @@ class StoihtWorker(Worker):
         # Any y can be fitted on fewer than 2 s rows.
         fitted = self.residual <= self.goal and rows >= min(2 * layout.sparsity, layout.shape[0])
         self.ready = fitted or (self.stalled and self.awaited is None)
-
-
-def _union(first: Array, second: Array) -> Array:
-    """Several times quicker than numpy.union1d on two short rising arrays."""
-    both = np.concatenate((first, second))
-    both.sort(kind="stable")
-    return both[np.concatenate(([True], both[1:] != both[:-1]))]

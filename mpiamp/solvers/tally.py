@@ -14,7 +14,7 @@ from mpiamp.parallel.board import Board, Fields
 from mpiamp.settings import Settings
 
 PRIOR = 1.0
-"""Of every Beta parameter: the uniform distribution."""
+"""Of every Beta parameter: the uniform distribution. The native kernels know it too."""
 MOST_PASSES, SETTLED = 200, 1e-6
 """Iterated inference ends when no E[u] moves by more than SETTLED."""
 
@@ -42,7 +42,7 @@ class Tally:
         return np.empty(0, np.int64)
 
     def report(self, detected: Array, observed: Array, missed: int) -> None:
-        """Enter this rank's support, `detected`, into its draft. Follows a `read`.
+        """Enter this rank's support, `detected`, into its draft.
 
         `observed` is its union with the tally's support, both rising. `missed` is K - k of (9): how many
         more iterations than this one the fastest rank has finished since this rank's last report.
@@ -79,30 +79,30 @@ class BayesTally(Tally):
     def __init__(self, board: Board, sparsity: int, passes: int) -> None:
         super().__init__(board, sparsity)
         self._passes = passes
-        self.posterior = np.full(board.draft["evidence"].shape, PRIOR)
-        """The rows a^0 and a^1, as last read."""
+        self._evidence = np.zeros(board.draft["evidence"].shape)
 
     @staticmethod
     def fields(length: int) -> Fields:
-        # What this rank has added to (a^0, a^1) and to its (beta^0, beta^1).
-        return [("evidence", np.float64, (2, length)), ("record", np.float64, (2,))]
+        # What this rank has added to (a^0, a^1) and to its (beta^0, beta^1). The first is most of what every
+        # rank reads in every iteration, so it travels in single precision.
+        return [("evidence", np.float32, (2, length)), ("record", np.float64, (2,))]
+
+    def posterior(self) -> Array:
+        """The rows a^0 and a^1, from the board as it stands."""
+        return PRIOR + self._board.slots["evidence"].sum(axis=0, dtype=float)
 
     def read(self) -> Array:
-        np.add.reduce(self._board.slots["evidence"], axis=0, out=self.posterior)
-        self.posterior += PRIOR
-        against, favour = self.posterior
-        return largest(favour / (favour + against), self._sparsity)  # (3)
+        positions = np.empty(self._sparsity, np.int64)
+        native.favourites(self._board.slots["evidence"], positions)
+        return positions
 
     def report(self, detected: Array, observed: Array, missed: int) -> None:
-        draft = self._board.draft
-        o = np.zeros(len(observed), np.intp)
-        o[observed.searchsorted(detected)] = 1
-        agreeing = self.posterior[o, observed]
-        total = agreeing + self.posterior[1 - o, observed]
-        beta0, beta1 = draft["record"] + PRIOR
-        u = np.empty(len(observed))
-        beta1, beta0 = native.infer(agreeing, total, beta1, beta0, missed, self._passes, SETTLED, u)
-        draft["evidence"][o, observed] += u
+        slots, draft = self._board.slots, self._board.draft
+        beta0, beta1 = (PRIOR + part for part in draft["record"].tolist())
+        report = (detected, observed, beta1, beta0, missed)
+        beta1, beta0 = native.infer(
+            slots["evidence"], *report, self._passes, SETTLED, self._evidence, draft["evidence"]
+        )
         draft["record"] = beta0 - PRIOR, beta1 - PRIOR
 
     def reliabilities(self) -> Array:

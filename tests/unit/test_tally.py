@@ -13,6 +13,9 @@ from mpiamp.solvers import scripted, tally
 from mpiamp.solvers.tally import largest
 from mpiamp.synthetic import Recipe
 
+SINGLE = 1e-6
+"""The tally travels in single precision."""
+
 
 def supp(vector, s):
     return np.sort(np.argsort(-np.abs(vector), kind="stable")[:s])
@@ -49,14 +52,14 @@ def tallies(ranks, length, sparsity, **options):
 @pytest.mark.parametrize("seed", range(20))
 def test_largest_is_a_stable_sort(seed):
     random = np.random.default_rng(seed)
-    length = random.integers(1, 400)
+    length = random.integers(1, 3000)
     values = [
         random.standard_normal(length),
         random.integers(-2, 3, length).astype(float),
         np.arange(length, dtype=float),
         random.standard_normal(2 * length).view(complex),
     ][seed % 4]
-    for count in (0, 1, random.integers(length + 1), length):
+    for count in (0, 1, length // 50, random.integers(length + 1), length):
         assert np.array_equal(largest(values, count), supp(values, count))
 
 
@@ -83,9 +86,9 @@ def test_updates_match_the_paper(inference):
         i, K = random.integers(ranks), random.integers(1, 6)
         detected = supp(random.standard_normal(length) + 2 * (np.arange(length) % 10 == 0), s)
         trusted = ours[i].read()
-        np.testing.assert_allclose(ours[i].posterior, [a0, a1], rtol=1e-10)
+        np.testing.assert_allclose(ours[i].posterior(), [a0, a1], rtol=SINGLE)
         phi = a1 / (a1 + a0)  # (3)
-        assert phi[trusted].min() >= np.delete(phi, trusted).max() - 1e-10
+        assert phi[trusted].min() >= np.delete(phi, trusted).max() - SINGLE
         observed = np.union1d(detected, trusted)
         ours[i].report(detected, observed, K - 1)
         boards[i].publish()
@@ -93,7 +96,7 @@ def test_updates_match_the_paper(inference):
         a1, a0, beta1[i], beta0[i] = paper_update(
             a1, a0, beta1[i], beta0[i], observed, o, 1, K, inference == "iterated"
         )
-        np.testing.assert_allclose(ours[0].reliabilities(), beta1 / (beta1 + beta0), rtol=1e-10)
+        np.testing.assert_allclose(ours[0].reliabilities(), beta1 / (beta1 + beta0), rtol=SINGLE)
 
 
 def test_count_tally_matches_needell_and_woolf():
@@ -140,7 +143,7 @@ def test_algorithm_1_matches_the_paper(inference):
             proxy = x[i] + gamma / (M * p[B]) * A_B.T @ (y_B - A_B @ x[i])
             S, T = supp(proxy, s), workers[i].agreed_support()
             phi = a[0] / a.sum(axis=0)
-            assert phi[T].min() >= np.delete(phi, T).max() - 1e-10  # Rounding may break a tie either way.
+            assert phi[T].min() >= np.delete(phi, T).max() - SINGLE  # Rounding may break a tie either way.
             union = np.union1d(S, T)
             x[i] = np.where(np.isin(np.arange(N), union), proxy, 0)
             K, seen[i] = max((finished - seen[i]).max(), 1), finished
@@ -150,7 +153,7 @@ def test_algorithm_1_matches_the_paper(inference):
         for i in (i for i in range(3) if (now + 1) % periods[i] == 0):
             a, beta[i] = a + pending[i][0], pending[i][1]
             finished[i] += 1
-        np.testing.assert_allclose(workers[0].reliabilities(), beta[:, 0] / beta.sum(axis=1), rtol=1e-9)
+        np.testing.assert_allclose(workers[0].reliabilities(), beta[:, 0] / beta.sum(axis=1), rtol=SINGLE)
 
 
 @pytest.mark.parametrize("inference", ["single-pass", "iterated"])
