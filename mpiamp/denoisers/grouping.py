@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import zlib
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -15,14 +16,14 @@ if TYPE_CHECKING:
     from mpiamp.problem import Problem
 
 MOST_GROUPS = 100_000
-_SHORTEST_RUN, _FEWEST_RUNS, _MOST_RUNS = 256, 4, 64
+_SMALLEST_PATCH, _FEWEST_PATCHES, _MOST_PATCHES = 256, 4, 64
 
 
 class Grouping(NamedTuple):
     which: Array
     """The group of each of this rank's entries, as a place in `labels`."""
     labels: list[Any]
-    """Of all groups, sorted. Replicated."""
+    """Of all groups. Replicated."""
     sizes: Array
     """Over all of x. Replicated."""
 
@@ -45,29 +46,71 @@ def from_labels(problem: Problem, given: Any) -> Grouping | None:
         _require_few(len(labels))
     place = {label: number for number, label in enumerate(labels)}
     which = np.array([place[label] for label in own], int)[which]
-    return Grouping(which, labels, _totals(problem, which, None, len(labels)).astype(int))
+    sizes = problem.over_columns(np.bincount(which, minlength=len(labels)).astype(float))
+    return Grouping(which, labels, sizes.astype(int))
 
 
 def from_data(problem: Problem) -> Grouping | None:
-    """Runs of neighbouring entries, if the large entries of A^H y crowd into some of them. Collective.
+    """Patches of neighbouring entries, if the large entries of A^H y crowd into some of them. Collective.
 
-    Transforms list their coefficients by scale and position, so runs stand in for unnamed subbands.
+    Transforms lay out their coefficients by scale and position, either as a list or as a picture, so runs
+    or tiles stand in for unnamed subbands.
     """
-    n = problem.shape[1]
-    runs = min(n // _SHORTEST_RUN, _MOST_RUNS)
-    if runs < _FEWEST_RUNS:
+    world, n = problem.world, problem.shape[1]
+    count = min(n // _SMALLEST_PATCH, _MOST_PATCHES)
+    if count < _FEWEST_PATCHES:
         return None
-    which = np.arange(problem.columns.start, problem.columns.stop) * runs // n
+    own = np.arange(problem.columns.start, problem.columns.stop)
     power = np.abs(problem.correlation) ** 2
-    large = power > 6 * problem.over_columns(power.sum()) / n
-    sizes, found = (_totals(problem, which, weights, runs) for weights in (None, large))
-    expected = np.maximum(sizes * found.sum() / n, 1)
-    # Pearson's statistic. By chance alone it is about `runs`, give or take sqrt(2 runs).
-    if np.sum((found - expected) ** 2 / expected) < runs + 5 * math.sqrt(2 * runs):
-        return None
-    starts = np.cumsum(sizes) - sizes
-    labels = [f"{start:.0f}:{start + size:.0f}" for start, size in zip(starts, sizes, strict=True)]
-    return Grouping(which, labels, sizes.astype(int))
+    large = own[power > 6 * problem.over_columns(power.sum()) / n]
+    large = world.concatenate(large) if problem.split == "columns" else world.agree(large)
+
+    layouts = [_Tiling(1, n, 1, count)]
+    if width := _row_length(large, n):
+        across = min(max(round(width * math.sqrt(count / n)), 1), count)
+        layouts.append(_Tiling(n // width, width, count // across, across))
+    evidence, best = max((layout.crowding(large), layout) for layout in layouts)
+    return Grouping(best.tile_of(own), best.labels(), best.sizes()) if evidence > 5 else None
+
+
+class _Tiling(NamedTuple):
+    """x read as a picture of `height` rows and `width` columns, and cut into `down` by `across` tiles."""
+
+    height: int
+    width: int
+    down: int
+    across: int
+
+    def tile_of(self, index: Array) -> Array:
+        row, column = np.divmod(index, self.width)
+        return np.asarray(row * self.down // self.height * self.across + column * self.across // self.width)
+
+    def sizes(self) -> Array:
+        return np.outer(*map(np.diff, self._edges())).ravel()
+
+    def labels(self) -> list[str]:
+        rows, columns = ([f"{start}:{stop}" for start, stop in pairwise(edges)] for edges in self._edges())
+        return columns if self.height == 1 else [f"{row}, {column}" for row in rows for column in columns]
+
+    def crowding(self, index: Array) -> float:
+        """Pearson's statistic for those entries, in standard deviations above what chance gives."""
+        sizes = self.sizes()
+        expected = np.maximum(sizes * len(index) / sizes.sum(), 1)
+        found = np.bincount(self.tile_of(index), minlength=len(sizes))
+        return float(np.sum((found - expected) ** 2 / expected) - len(sizes)) / math.sqrt(2 * len(sizes))
+
+    def _edges(self) -> list[Array]:
+        sides = (self.height, self.down), (self.width, self.across)
+        return [-(-np.arange(cuts + 1) * side // cuts) for side, cuts in sides]
+
+
+def _row_length(large: Array, n: int) -> int | None:
+    """The width of the picture in which large entries most often lie below one another, if n has any."""
+    side = math.isqrt(n)
+    widths = [width for width in range(side // 4, 4 * side + 1) if n % width == 0]
+    pairs = [np.isin(large + width, large).sum() for width in widths]
+    # Multiples of the true width do nearly as well, so the first good one is taken.
+    return next((width for width, own in zip(widths, pairs, strict=True) if own >= 0.8 * max(pairs)), None)
 
 
 def _numbered(given: Any, count: int) -> tuple[list[Any], Array]:
@@ -92,7 +135,3 @@ def _numbered(given: Any, count: int) -> tuple[list[Any], Array]:
 def _require_few(count: int) -> None:
     if count > MOST_GROUPS:
         raise InputError(f"groups has {count:,} different labels, but at most {MOST_GROUPS:,} can be learned")
-
-
-def _totals(problem: Problem, which: Array, weights: Array | None, count: int) -> Array:
-    return problem.over_columns(np.bincount(which, weights, count).astype(float))

@@ -23,10 +23,10 @@ def problem():
     return A, A @ x + 0.03 * random.standard_normal(M), x
 
 
-def own(comm, split, last_is_empty=False):
+def own(comm, split, last_is_empty=False, width=N):
     """This rank's rows and columns."""
     holders = max(comm.size - last_is_empty, 1)
-    part = slice(*((M if split == "rows" else N) * (comm.rank + k) // holders for k in (0, 1)))
+    part = slice(*((M if split == "rows" else width) * (comm.rank + k) // holders for k in (0, 1)))
     return (part, slice(None)) if split == "rows" else (slice(None), part)
 
 
@@ -72,6 +72,22 @@ def test_groups_that_some_ranks_hold_none_of(comm, problem, split, method, nonne
     ):
         assert (group["label"], group["size"]) == (wanted["label"], wanted["size"])
         assert group["rate"] == pytest.approx(wanted["rate"], 1e-4)
+
+
+@pytest.mark.parametrize("split", SPLITS)
+def test_groups_found_from_the_data_do_not_depend_on_the_ranks(comm, split):
+    random = np.random.default_rng(1)
+    A, picture = random.standard_normal((M, 1024)), np.zeros((32, 32))
+    picture[2:8, 3:8] = random.choice([-1, 1], (6, 5))
+    y = A @ picture.ravel() + 0.1 * random.standard_normal(M)
+    rows, columns = own(comm, split, width=1024)
+    result = mpiamp.solve(aslinearoperator(A[rows, columns]), y[rows], comm=comm, split=split)
+    alone = mpiamp.solve(aslinearoperator(A), y, split=split)
+    found, wanted = (
+        [group["label"] for group in each.details["prior"]["groups"]] for each in (result, alone)
+    )
+    assert found == wanted
+    assert_allclose(result.x, alone.x[columns], atol=1e-6)
 
 
 def test_ranks_that_disagree_about_groups_are_all_told(comm, problem):

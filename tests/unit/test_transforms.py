@@ -112,6 +112,15 @@ def test_groups_improve_a_picture_whether_or_not_the_operator_names_them(image):
         assert psnr(basis.synthesise(result.x), image) > psnr(basis.synthesise(one_prior.x), image) + 1 > 26
 
 
+def test_coefficients_laid_out_as_a_picture_are_grouped_by_tiles(image):
+    x = pywt.coeffs_to_array(pywt.wavedec2(image[:64], "db2", "periodization", 3))[0]
+    A = SubsampledDCT(x.size, 0.3)
+    result, one_prior = (mpiamp.solve(A, A @ x.ravel(), true_x=x, groups=g) for g in (None, 0 * x.ravel()))
+    groups = result.details["prior"]["groups"]
+    assert (groups[0]["label"], groups[-1]["label"]) == ("0:16, 0:16", "48:64, 112:128")
+    assert result.nmse < 0.9 * one_prior.nmse
+
+
 def test_scattered_nonzeros_get_no_groups():
     random = np.random.default_rng(3)
     A, x = SubsampledDCT(8192, 0.3), random.standard_normal(8192) * (random.random(8192) < 0.05)
