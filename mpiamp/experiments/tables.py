@@ -14,7 +14,7 @@ from mpiamp.experiments.job import Job
 from mpiamp.experiments.store import ARCHIVE, TABLE, Store
 from mpiamp.io.atomic import replacing
 from mpiamp.io.layout import STAMP
-from mpiamp.io.results import _as_text as as_text
+from mpiamp.io.results import as_text
 
 _FIRST = ("name", "problem", "trial", "seed", *keys.PARAMETERS)
 

@@ -155,7 +155,7 @@ def _write_csv(path: Path, result: Result, column_names: list[str] | None) -> No
     if np.any(result.intercept):
         arrays["intercept"] = np.broadcast_to(result.intercept, arrays["x"].shape)
     numbers = range(result.first_column + 1, result.first_column + len(result.x) + 1)
-    labels = [f"x{number}" for number in numbers] if column_names is None else map(_as_text, column_names)
+    labels = [f"x{number}" for number in numbers] if column_names is None else map(as_text, column_names)
     plain = all(name.isascii() for name in column_names or ())
     # Without the byte-order mark, Excel would garble accented names.
     with open(path, "w", newline="", encoding="utf-8" if plain else "utf-8-sig") as stream:
@@ -165,7 +165,7 @@ def _write_csv(path: Path, result: Result, column_names: list[str] | None) -> No
             writer.writerow([label, *(value for some in values for value in some.tolist())])
 
 
-def _as_text(name: str) -> str:
+def as_text(name: str) -> str:
     """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
     return (
         f"'{name}"
