@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
 
 from mpiamp.arrays import Array
 
@@ -32,13 +31,10 @@ def clocked(work: Callable[..., Array], *arguments: Any, **options: Any) -> Atte
 
 
 def least_squares(A: Array, y: Array, support: Array) -> Array:
-    """By Cholesky, the quickest way, with one refinement if A is single precision."""
+    """By the normal equations, which is quickest. SciPy's Cholesky would set two BLAS pools spinning."""
     part = A[:, support] if A.flags.f_contiguous else np.take(A, support, axis=1)
     adjoint = part.conj().T if np.iscomplexobj(A) else part.T
-    factor = cho_factor(adjoint @ part, check_finite=False)
-    values = cho_solve(factor, adjoint @ y, check_finite=False)
-    if A.dtype == np.float32:
-        values += cho_solve(factor, adjoint @ (y - part @ values), check_finite=False)
+    values = np.linalg.solve(adjoint @ part, adjoint @ y)
     x = np.zeros(A.shape[1], A.dtype)
     x[support] = values
     return x

@@ -26,7 +26,10 @@ class Standardised:
     def row_sweep(self, x: Array, target: Array) -> tuple[Array, Array]:
         scaled = self.scale * x
         z, back = self.raw.row_sweep(scaled, target + self._shift_forward(scaled))
-        return z, self.scale * (back - self._shift_adjoint(z))
+        if self.shift is not None:
+            back -= self._shift_adjoint(z)
+        back *= self.scale
+        return z, back
 
     def column_sweep(
         self, z: Array, base: Array, denoiser: Denoiser, tau2: float, origin: Array | None = None

@@ -19,8 +19,7 @@ void advance(const Group<Stored, group> next, const Group<Stored, group> previou
         for (int r = 0; r < previous.count; ++r)
             for (int k = 0; k < width; ++k) coefficient[r][k] = values[r * width + k];
 
-    Index j = 0;
-    for (; j + lanes<Real> <= at.length; j += lanes<Real>) {
+    const auto one_vector = [&](Index j) __attribute__((always_inline)) {
         if (dots)
             for (int r = 0; r < group; ++r) {
                 const auto entries = load<Real>(next.line[r] + j);
@@ -35,7 +34,18 @@ void advance(const Group<Stored, group> next, const Group<Stored, group> previou
             }
             for (int k = 0; k < width; ++k) store(at.sum + k * at.pitch + j, sum[k]);
         }
-    }
+    };
+    // The rereads of `previous` hold up the processor's own prefetching, so each cache line asks for a later one.
+    // With int8 it is arithmetic that sets the pace.
+    constexpr Index cache_line = 64 / sizeof(Stored);
+    Index j = 0;
+    if (dots && combine && sizeof(Stored) > 1)
+        for (; j + cache_line <= at.length; j += cache_line) {
+            for (int r = 0; r < group; ++r) __builtin_prefetch(next.line[r] + j + 4 * cache_line);
+            for (Index within = 0; within < cache_line; within += lanes<Real>) one_vector(j + within);
+        }
+    for (; j + lanes<Real> <= at.length; j += lanes<Real>) one_vector(j);
+
     for (int r = 0; r < group; ++r)
         for (int k = 0; k < width; ++k) {
             double value = total(dot[r][k]);
