@@ -3,11 +3,16 @@
 A rank stores its slot in its own window with plain writes. Its peers fetch it with Rget under one Lock_all:
 one request in flight per peer, tested and never waited for. Put, Accumulate and Flush are avoided, since
 they wait for a target that sleeps, or for a lock that a stopped rank holds.
+
+A large slot can take several iterations to cross a network, and would arrive torn every time. So it has a
+second, steady copy, which its owner leaves alone for as long as it finds such reads to take.
 """
 
 from __future__ import annotations
 
 import os
+import time
+from dataclasses import dataclass
 
 import numpy as np
 from mpi4py import MPI
@@ -18,7 +23,28 @@ from mpiamp.parallel.board import Board
 from mpiamp.parallel.mpi_world import MpiWorld
 
 CHECKSUM, VERSION, BODY = 0, 1, 2
-"""Places in a window, in 64-bit words. The checksum covers all that follows it."""
+"""Places in a copy of a slot, in 64-bit words. The checksum covers all that follows it."""
+LIVE, STEADY = 0, 1
+LARGE_BYTES = 1 << 18
+STEADY_READS = 3
+"""The steady copy is kept for this many times the longest recent read."""
+FRAGMENT_BYTES = 1 << 13
+"""Without RDMA, a call into MPI may move as little as this."""
+
+
+@dataclass
+class _Peer:
+    """What a rank knows about its reads of one other rank."""
+
+    inbox: Array
+    request: MPI.Request | None = None
+    version: int = 0
+    asked_at: float = 0.0
+    seconds: float = 0.0
+    """How long the last read took."""
+    far: bool = False
+    """Whether the last read was still under way after the call that began it."""
+    torn_in_a_row: int = 0
 
 
 class RmaBoard(Board):
@@ -29,40 +55,51 @@ class RmaBoard(Board):
         self._world = world
         self._words = self.slots.view(np.uint64).reshape(self.size, -1)
         length = BODY + self._words.shape[1]
-        self._inboxes = {peer: np.zeros(length, np.uint64) for peer in range(self.size) if peer != self.rank}
-        self._versions = dict.fromkeys(self._inboxes, 0)
-        self._requests: dict[int, MPI.Request] = {}
+        self._peers = {
+            rank: _Peer(np.zeros(length, np.uint64)) for rank in range(self.size) if rank != self.rank
+        }
+        self._large = slot.itemsize > LARGE_BYTES
+        self._steady_since = 0.0
 
-        self._window = MPI.Win.Allocate(8 * length, 8, comm=world.comm)
-        self._shown: Array = np.asarray(self._window.tomemory())[: 8 * length].view(np.uint64)
+        nbytes = 8 * length * (1 + self._large)
+        self._window = MPI.Win.Allocate(nbytes, 8, comm=world.comm)
+        self._copies: Array = np.asarray(self._window.tomemory())[:nbytes].view(np.uint64).reshape(-1, length)
         self._window.Lock_all(MPI.MODE_NOCHECK)
-        self._shown[:] = 0
+        self._copies[:] = 0
         self._window.Sync()
         # The first read of a peer may have to connect to it, which waits: do that while all are present.
         self.settle()
 
     def publish(self) -> None:
         super().publish()
-        self._shown[BODY:] = self._words[self.rank]
-        self._shown[VERSION] += 1
-        self._shown[CHECKSUM] = native.checksum(self._shown[VERSION:])
+        live = self._copies[LIVE]
+        live[BODY:] = self._words[self.rank]
+        live[VERSION] += 1
+        live[CHECKSUM] = native.checksum(live[VERSION:])
+        self._renew_steady_copy(STEADY_READS * max(peer.seconds for peer in self._peers.values()))
         self._window.Sync()
 
     def refresh(self) -> None:
         self.serve()
-        for peer, inbox in self._inboxes.items():
-            if peer not in self._requests:
-                self._requests[peer] = self._window.Rget(inbox, peer)
-        self.serve()
+        now = time.perf_counter()
+        for rank, peer in self._peers.items():
+            if peer.request is None:
+                copy = STEADY if self._large and peer.far and peer.torn_in_a_row > 1 else LIVE
+                target = (copy * len(peer.inbox), len(peer.inbox), MPI.UINT64_T)
+                peer.request, peer.asked_at = self._window.Rget([peer.inbox, MPI.UINT64_T], rank, target), now
+                peer.far = not self._collect(rank, peer)
 
     def serve(self) -> None:
-        # Where the network has no RDMA, a read is answered only while its target is inside MPI.
-        self._world.comm.Iprobe(self.rank)
-        for peer in [peer for peer, request in self._requests.items() if request.Test()]:
-            del self._requests[peer]
-            self._accept(peer)
+        # Without RDMA, data move only while both ends are inside MPI, and only a little per call.
+        far_bytes = sum(peer.far for peer in self._peers.values()) * self.slots.itemsize
+        for _ in range(1 + far_bytes // FRAGMENT_BYTES):
+            self._world.comm.Iprobe(self.rank)
+        for rank, peer in self._peers.items():
+            self._collect(rank, peer)
 
     def settle(self) -> None:
+        self._renew_steady_copy(0.0)
+        self._window.Sync()
         self._world.barrier()
         self._drain()
         self.refresh()
@@ -71,20 +108,30 @@ class RmaBoard(Board):
 
     def close(self) -> None:
         self._window.Unlock_all()
-        del self._shown
+        del self._copies
         self._window.Free()
 
-    def _accept(self, peer: int) -> None:
-        inbox = self._inboxes[peer]
-        if inbox[VERSION] <= self._versions[peer]:
-            return
-        if inbox[CHECKSUM] != native.checksum(inbox[VERSION:]):
+    def _renew_steady_copy(self, after_seconds: float) -> None:
+        if self._large and (now := time.perf_counter()) >= self._steady_since + after_seconds:
+            self._copies[STEADY], self._steady_since = self._copies[LIVE], now
+
+    def _collect(self, rank: int, peer: _Peer) -> bool:
+        """Take in the reply from that rank, if it has come. Returns whether no read of it is under way."""
+        if peer.request is None or not peer.request.Test():
+            return peer.request is None
+        peer.request, peer.seconds = None, time.perf_counter() - peer.asked_at
+        inbox = peer.inbox
+        is_new = inbox[VERSION] > peer.version
+        if is_new and inbox[CHECKSUM] != native.checksum(inbox[VERSION:]):
             self.torn_reads += 1
-            return
-        self._versions[peer] = int(inbox[VERSION])
-        self._words[peer] = inbox[BODY:]
+            peer.torn_in_a_row += 1
+        else:
+            peer.torn_in_a_row = 0
+            if is_new:
+                peer.version, self._words[rank] = int(inbox[VERSION]), inbox[BODY:]
+        return True
 
     def _drain(self) -> None:
-        while self._requests:
+        while any(peer.request is not None for peer in self._peers.values()):
             self.serve()
             os.sched_yield()

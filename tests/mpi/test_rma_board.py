@@ -40,7 +40,7 @@ def test_a_half_written_slot_is_dropped(world):
     board.settle()
     post(board, 2)
     if world.rank == 0:
-        board._shown[len(board._shown) // 2 :] = 0
+        board._copies[:, 5000:] = 0
     board.settle()
     if world.rank:
         assert board.slots["count"].tolist() == [1] + [2] * (world.size - 1)
