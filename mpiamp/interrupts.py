@@ -15,7 +15,7 @@ _ECHO_SECONDS = 1.0
 
 caught: dict[int, float] = {}
 """When each signal first arrived."""
-_deferring = False
+_deferring, _grace = False, 0
 
 
 class Interrupted(KeyboardInterrupt):
@@ -30,14 +30,19 @@ def defer() -> None:
     """From now on a signal is only noted."""
     global _deferring
     _deferring = True
+    if signal.getsignal(signal.SIGALRM) is _interrupt:
+        signal.alarm(0)
 
 
-def admit() -> None:
-    """From now on a signal raises KeyboardInterrupt, as does one that was deferred."""
-    global _deferring
-    _deferring = False
+def admit(grace: int = 0) -> None:
+    """From now on a signal, even one that was deferred, raises KeyboardInterrupt.
+
+    It does so `grace` seconds later, and only if `defer` has not been called by then.
+    """
+    global _deferring, _grace
+    _deferring, _grace = False, grace
     if caught:
-        raise KeyboardInterrupt
+        _interrupt_after_grace()
 
 
 @contextmanager
@@ -75,7 +80,19 @@ def unclaimed(has_checkpoint: bool) -> list[signal.Signals]:
 
 def _handle(number: int, _frame: object) -> None:
     now = time.monotonic()
-    insistent = now - caught.setdefault(number, now) > _ECHO_SECONDS and number == signal.SIGINT
-    if insistent or not _deferring:
-        defer()  # An echo must not break into the clean-up.
-        raise KeyboardInterrupt
+    if now - caught.setdefault(number, now) > _ECHO_SECONDS and number == signal.SIGINT:
+        _interrupt()
+    elif not _deferring:
+        _interrupt_after_grace()
+
+
+def _interrupt_after_grace() -> None:
+    if not _grace:
+        _interrupt()
+    signal.signal(signal.SIGALRM, _interrupt)
+    signal.alarm(_grace)
+
+
+def _interrupt(*_: object) -> None:
+    defer()  # An echo must not break into the clean-up.
+    raise KeyboardInterrupt

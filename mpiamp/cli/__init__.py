@@ -29,6 +29,8 @@ COMMANDS = {
     "info": "show MPI, ranks, threads and anything that looks wrong",
 }
 _INTERRUPTED = 4
+_LOADING_GRACE = 3
+"""Seconds in which a signalled solve may still reach an iteration, and so end in order with a result."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -67,7 +69,7 @@ def _run(arguments: argparse.Namespace, world: World) -> int:
     try:
         command = import_module(f"mpiamp.cli.{arguments.command or 'demo'}")
         try:
-            interrupts.admit()
+            interrupts.admit(_LOADING_GRACE if arguments.command == "solve" else 0)
             return int(command.run(arguments, world))
         finally:
             interrupts.defer()

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 import time
 import warnings
+from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from mpiamp.errors import SetupError
@@ -44,6 +46,7 @@ def start_world() -> World:
     if launcher is None or launcher.size == 1:
         return World()
     _prepare_for_crowding()
+    _end_step_if_killed()
     library = mpi_library()
     if library is None:
         raise SetupError(
@@ -116,6 +119,21 @@ def _cannot_join(launcher: Launcher, library: str) -> bool:
     except OSError:
         return False
     return "mca:pmix:s" not in components
+
+
+@cache
+def _end_step_if_killed() -> None:
+    """By default srun lets the other ranks wait for ever for one that is killed, say for lack of memory.
+
+    So a task of srun leaves a shell behind, which cancels the step if the task ends without a word to it.
+    """
+    if os.environ.get("SLURM_TASK_PID") != str(os.getpid()):
+        return
+    import subprocess
+
+    script = 'trap "" INT TERM USR1; read word || exec scancel --signal=KILL "$SLURM_JOB_ID.$SLURM_STEP_ID"'
+    shell = subprocess.Popen(["/bin/sh", "-c", script], stdin=subprocess.PIPE, start_new_session=True)
+    atexit.register(shell.communicate, b"done\n")
 
 
 def _prepare_for_crowding() -> None:

@@ -14,6 +14,20 @@ from mpiamp.synthetic import Recipe
 
 A, y, _ = Recipe(120, 300, sparsity=25, snr_db=20).make()
 SOLVE = ("solve", "problem.npz", "-o", "result.h5")
+SIGNALLED_IN_LOADING = """
+import signal, sys, time
+from mpiamp import cli
+from mpiamp.io.source import ProblemSource
+
+def load(source, split, original=ProblemSource.load):
+    if source._world.rank:
+        signal.raise_signal(signal.SIGUSR1)
+        time.sleep({seconds_left})
+    return original(source, split)
+
+ProblemSource.load, cli._LOADING_GRACE = load, 1 if {seconds_left} else 9
+sys.exit(cli.main())
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -57,17 +71,17 @@ def test_a_job_goes_on_after_sigterm_and_after_sigkill_on_other_ranks():
     np.testing.assert_allclose(read_result("result.h5").x, mpiamp.solve(A, y).x, rtol=0, atol=1e-10)
 
 
-def test_a_signal_while_loading_ends_the_job_and_keeps_the_earlier_result(folder):
+@pytest.mark.parametrize("seconds_left", [0, 60])
+def test_a_signal_while_loading_waits_only_for_a_load_that_is_nearly_done(folder, seconds_left):
     (folder / "result.h5").write_text("earlier")
-    program = (
-        "import signal, sys; from mpiamp.cli import main; from mpiamp.io.source import ProblemSource as S\n"
-        "load = S.load\n"
-        "S.load = lambda s, split: (s._world.rank and signal.raise_signal(signal.SIGUSR1)) or load(s, split)\n"
-        "sys.exit(main())"
-    )
+    program = SIGNALLED_IN_LOADING.format(seconds_left=seconds_left)
     done = launch(*SOLVE, ranks=2, program=("-c", program), timeout=10)
-    assert (done.returncode, done.stderr.count("interrupted")) == (4, 1)
-    assert (folder / "result.h5").read_text() == "earlier"
+    assert done.returncode == 4
+    if seconds_left:
+        assert done.stderr.count("mpiamp: interrupted") == 1
+        assert (folder / "result.h5").read_text() == "earlier"
+    else:
+        assert read_result("result.h5").status == "interrupted"
 
 
 @pytest.mark.parametrize(

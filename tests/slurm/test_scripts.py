@@ -90,6 +90,16 @@ def test_a_job_that_fails_is_not_requeued():
     assert log().count("mpiamp: ") == 1
 
 
+def test_a_killed_rank_ends_a_plain_srun():
+    program = (
+        "import os; from mpiamp.parallel.launcher import start_world\n"
+        "world = start_world(); world.barrier(); world.rank and os.kill(os.getpid(), 9); world.barrier()"
+    )
+    plugin = slurm("python", "-m", "mpiamp", "info", "--srun-mpi").strip()
+    done = subprocess.run(["srun", "--nodes=2", f"--mpi={plugin}", "python", "-c", program], timeout=20)
+    assert done.returncode == 137
+
+
 def test_experiment_as_an_array():
     words = (ROOT / "jobs" / "phase-transition.toml", "--quick", "-o", "results")
     job = submit("experiment.sbatch", *words, options=["--array=0-1"])
