@@ -15,6 +15,7 @@ from mpiamp.problem import Problem
 from mpiamp.result import Status
 from mpiamp.settings import Settings
 from mpiamp.solvers import exact, polish
+from mpiamp.solvers.elastic_net import takes_all
 from mpiamp.solvers.folds import Folds, with_means
 from mpiamp.solvers.gram import ShortGram
 from mpiamp.solvers.monitor import Monitor
@@ -28,7 +29,7 @@ from mpiamp.solvers.vamp import Vamp
 _DEFAULT_LIMIT = 1_000_000
 """Every stage ends by itself."""
 _STAGES = ("ridge", "lasso", "elastic net", "vamp")
-_RIDGE_SHARE = {"lasso": 0.0, "elastic net": 9.0}
+_FEW_COLUMNS = 350
 _VAMP_ITERATIONS = 60
 _FIRST_FINISH = 1e-2
 """The held-out error at which an exactly sparse answer is first looked for."""
@@ -103,12 +104,24 @@ class _Contest:
         elif stage == "vamp":
             if self._with_vamp:
                 self._validate_vamp()
-        elif stage == "lasso" or not self._clearly_sparse():
-            return self._follow_path(stage)
+        elif stage == "lasso":
+            return self._follow_path(stage, 0.0)
+        elif share := self._ridge_share():
+            return self._follow_path(stage, share)
         return None
 
-    def _follow_path(self, name: str) -> Array | None:
-        self._path = path = NetPath(self.folds, _RIDGE_SHARE[name], self.settings.nonnegative, self._tick)
+    def _ridge_share(self) -> float:
+        """Of the elastic net; 0 if it is not worth its time."""
+        problem, relaxed, lasso = self.problem, self._candidates["relaxed lasso"], self._candidates["lasso"]
+        if lead(problem, relaxed.errors, lasso.errors) > 2 * CLEAR_LEAD:
+            return 0.0
+        if takes_all(self.folds) or problem.over_columns(np.count_nonzero(lasso.x)) <= _FEW_COLUMNS:
+            return 9.0
+        # It would use thousands of columns, and add little to a blend of lasso and ridge.
+        return 0.0 if "ridge" in self._candidates else 2.0
+
+    def _follow_path(self, name: str, ridge_share: float) -> Array | None:
+        self._path = path = NetPath(self.folds, ridge_share, self.settings.nonnegative, self._tick)
         if self._resumed is not None and "path" in self._resumed.replicated:
             path.restore(self._resumed)
         while not path.finished:
@@ -128,11 +141,6 @@ class _Contest:
         self._finish_below = candidate.typical / 100
         index = polish.significant(self._balanced, candidate.x, candidate.typical / 10)
         return exact.from_support(self._balanced, index, candidate.x, self.settings)
-
-    def _clearly_sparse(self) -> bool:
-        """Whether less shrinkage has paid so well that more of it is not worth trying."""
-        relaxed, lasso = self._candidates["relaxed lasso"], self._candidates["lasso"]
-        return lead(self.problem, relaxed.errors, lasso.errors) > 2 * CLEAR_LEAD
 
     def _validate_vamp(self) -> None:
         """Cross-validate VAMP, and give up on it once it falls behind."""

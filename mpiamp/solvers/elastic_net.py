@@ -14,73 +14,93 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.kernels import native
+from mpiamp.problem import Problem
 from mpiamp.solvers.folds import Folds, Rows
-from mpiamp.solvers.gram import WORKSPACE_BYTES, fold_grams
+from mpiamp.solvers.gram import WORKSPACE_BYTES, fold_grams, member_gram
 
 _ROUNDS = 40
+_SHARED_WIDTH = 600
+"""Beyond this many columns the members have few in common, and are quicker on Gram matrices of their own."""
+_GROWTHS = 8
 _PROXIMAL_LIMIT = 400
+_PROXIMAL_SLACK = 10
+"""FISTA spends most of its time on the last digit of the tolerance, which no held-out row notices."""
 
 
 class WorkingSet(ABC):
     """Making one is collective. Stacks here have one entry per local column of the set."""
 
-    def __init__(self, folds: Folds, index: Array, nonnegative: bool) -> None:
-        self.folds, self.problem, self.index, self.nonnegative = folds, folds.problem, index, nonnegative
+    def __init__(self, folds: Folds, index: Array, nonnegative: bool, tick: Callable[[], None]) -> None:
+        self.folds, self.index, self.nonnegative, self.tick = folds, index, nonnegative, tick
+        self.problem = folds.problem
 
     @abstractmethod
     def minimise(self, x: Array, gradient: Array, l1: Array, l2: float, tolerance: float) -> Array:
         """From x, where A^H (y - A x) is `gradient`, until that is optimal to `tolerance`. Collective."""
 
+    def _joined(self, stack: Array) -> Array:
+        """A new stack or vector over the columns of all ranks."""
+        whole = self.problem.world.concatenate(stack.T).T if self.problem.split == "columns" else stack
+        return np.array(whole, order="C")
 
-def gram_capacity(folds: Folds) -> int:
-    """The most columns whose Gram matrices fit the workspace."""
-    return math.isqrt(WORKSPACE_BYTES // ((folds.count + 3) * folds.problem.y.itemsize))
+    def _own(self, count: int) -> slice:
+        """Where this rank's `count` columns lie among those of all ranks."""
+        world = self.problem.world
+        first = sum(world.share(count)[: world.rank]) if self.problem.split == "columns" else 0
+        return slice(first, first + count)
+
+
+def gram_capacity(folds: Folds, copies: int) -> int:
+    """The most columns for which that many Gram matrices fit the workspace."""
+    return math.isqrt(WORKSPACE_BYTES // (copies * folds.problem.y.itemsize))
 
 
 def working_set(folds: Folds, index: Array, nonnegative: bool, tick: Callable[[], None]) -> WorkingSet:
-    """The faster kind that fits. `tick` is called on every rank during long work. Collective."""
+    """The fastest kind that fits. `tick` is called on every rank during long work. Collective."""
     problem = folds.problem
     width = problem.over_columns(len(index))
-    opaque = problem.world.sum(np.array(float(not problem.block.raw.explicit)))
-    if width <= gram_capacity(folds) and not (opaque and math.prod(problem.shape) > 1 << 20):
-        return ByCoordinates(folds, index, nonnegative)
-    return ByProducts(folds, index, nonnegative, tick)
+    if (
+        problem.world.sum(np.array(float(not problem.block.raw.explicit)))
+        and math.prod(problem.shape) > 1 << 20
+    ):
+        return ByProducts(folds, index, nonnegative, tick)
+    # A set of all columns never changes, so its Gram matrices are made once.
+    shared = width <= gram_capacity(folds, folds.count + 3) and (width <= _SHARED_WIDTH or takes_all(folds))
+    return (BySharedGrams if shared else ByOwnGrams)(folds, index, nonnegative, tick)
 
 
-class ByCoordinates(WorkingSet):
-    """Native coordinate descent on Gram matrices. The ranks share out the members."""
+def takes_all(folds: Folds) -> bool:
+    """Whether A is tall and narrow enough for all its columns to be the working set from the start."""
+    rows, columns = folds.problem.shape
+    return columns <= min(rows, gram_capacity(folds, folds.count + 3))
 
-    def __init__(self, folds: Folds, index: Array, nonnegative: bool) -> None:
-        super().__init__(folds, index, nonnegative)
+
+class BySharedGrams(WorkingSet):
+    """Native coordinate descent on each member's Gram matrix of the whole set, dealt out among the ranks."""
+
+    def __init__(self, folds: Folds, index: Array, nonnegative: bool, tick: Callable[[], None]) -> None:
+        super().__init__(folds, index, nonnegative, tick)
         self._grams = fold_grams(folds, index)
-        world = self.problem.world
-        first = sum(world.share(len(index))[: world.rank]) if self.problem.split == "columns" else 0
-        self._own = slice(first, first + len(index))
 
     def minimise(self, x: Array, gradient: Array, l1: Array, l2: float, tolerance: float) -> Array:
         world = self.problem.world
-        if self.problem.split == "columns":
-            x, gradient, l1 = (world.concatenate(stack.T).T for stack in (x, gradient, l1))
-        x, gradient, l1 = (np.array(stack, order="C") for stack in (x, gradient, l1))
-        for member, gram in enumerate(self._grams):
-            if member % world.size == world.rank:
-                native.descend(
-                    gram, l1[member], l2, self.nonnegative, x[member], gradient[member], tolerance, _ROUNDS
-                )
+        x, gradient, l1 = map(self._joined, (x, gradient, l1))
+        for f, gram in enumerate(self._grams):
+            if f % world.size == world.rank:
+                native.descend(gram, l1[f], l2, self.nonnegative, x[f], gradient[f], tolerance, _ROUNDS)
             else:
-                x[member] = 0
-        return world.sum(x)[:, self._own]
+                x[f] = 0
+        return world.sum(x)[:, self._own(len(self.index))]
 
 
 class ByProducts(WorkingSet):
     """FISTA with restarts. It needs only products with A, which the members share."""
 
     def __init__(self, folds: Folds, index: Array, nonnegative: bool, tick: Callable[[], None]) -> None:
-        super().__init__(folds, index, nonnegative)
-        self._tick = tick
+        super().__init__(folds, index, nonnegative, tick)
         part = replace(self.problem, block=self.problem.block.columns(index), compact=None)
         self._rows = Rows(part, folds.stack.mask)
-        self._y = self._rows.project(np.broadcast_to(self.problem.y, folds.stack.mask.shape))
+        self._y = self._rows.project(np.tile(self.problem.y, (folds.count + 1, 1)))
 
     def minimise(self, x: Array, gradient: Array, l1: Array, l2: float, tolerance: float) -> Array:
         problem, rows = self._rows.problem, self._rows
@@ -96,7 +116,7 @@ class ByProducts(WorkingSet):
                 if not np.any(bent > curvature * moved + 1e-20):
                     break
                 curvature = 1.3 * float(np.max(bent / (moved + 1e-20)))
-            loose = np.count_nonzero(np.abs(move) * curvature > tolerance)
+            loose = np.count_nonzero(np.abs(move) * curvature > _PROXIMAL_SLACK * tolerance)
             loose, against = problem.over_columns([loose, np.vdot(move, x - new).real])
             if not loose:
                 return new
@@ -107,10 +127,74 @@ class ByProducts(WorkingSet):
             x, fitted = new, new_fitted
             gradient = problem.adjoint(self._y - point_fitted)
             if count % 10 == 0:
-                self._tick()
+                self.tick()
         return x
 
     def _shrink(self, pull: Array, l1: Array) -> Array:
         if self.nonnegative:
             pull = np.maximum(pull.real, 0).astype(pull.dtype)
         return pull * np.maximum(1 - l1 / np.maximum(np.abs(pull), 1e-150), 0)
+
+
+class ByOwnGrams(ByProducts):
+    """Coordinate descent on the columns that each member needs, while their Gram matrix fits."""
+
+    def minimise(self, x: Array, gradient: Array, l1: Array, l2: float, tolerance: float) -> Array:
+        problem, world, x = self.problem, self.problem.world, x.copy()
+        for growth in range(_GROWTHS):
+            pull = (gradient.real if self.nonnegative else np.abs(gradient)) / l1
+            if growth and not problem.over_columns(np.count_nonzero((x == 0) & (pull > 1.02))):
+                break
+            chosen = [self._needed(*pair) for pair in zip(x, pull, strict=True)]
+            if problem.over_columns([len(each) for each in chosen]).max() > gram_capacity(self.folds, 4):
+                return super().minimise(x, gradient, l1, l2, tolerance)
+            for first in range(0, len(x), world.size):
+                members = range(first, min(first + world.size, len(x)))
+                self._descend(members, chosen, x, gradient, l1, l2, tolerance)
+            gradient = self._rows.problem.adjoint(self._y - self._rows.forward(x))
+            self.tick()
+        return x
+
+    def _needed(self, x: Array, pull: Array) -> Array:
+        """The nonzeros, and up to as many again that pull hardest."""
+        used = x != 0
+        count = 100 + int(self.problem.over_columns(used.sum()))
+        return np.flatnonzero(used | strongest(self.problem, pull, ~used & (pull > 0.85), count))
+
+    def _descend(
+        self,
+        members: range,
+        chosen: list[Array],
+        x: Array,
+        gradient: Array,
+        l1: Array,
+        l2: float,
+        tolerance: float,
+    ) -> None:
+        """Updates those members of x. All ranks build each Gram matrix, and then each solves one."""
+        world, task = self.problem.world, None
+        solutions = []
+        for f in members:
+            gram = member_gram(self.folds, f, self.index[chosen[f]])
+            own_x, own_gradient, own_l1 = (self._joined(stack[f, chosen[f]]) for stack in (x, gradient, l1))
+            if f - members.start == world.rank:
+                task = (gram, own_l1, l2, self.nonnegative, own_x, own_gradient)
+            else:
+                own_x[:] = 0
+            solutions.append(own_x)
+            del gram
+        if task is not None:
+            native.descend(*task, tolerance, _ROUNDS)
+        for f, solution in zip(members, solutions, strict=True):
+            x[f, chosen[f]] = world.sum(solution)[self._own(len(chosen[f]))]
+
+
+def strongest(problem: Problem, pull: Array, eligible: Array, count: int) -> Array:
+    """Marks the `count` eligible columns, over all ranks, whose pull is largest. Collective."""
+    # Single precision makes the pulls of equal columns equal, on any number of ranks.
+    pull = pull.astype(np.float32)
+    tops = np.sort(pull[eligible])[-count:]
+    if problem.split == "columns":
+        tops = np.sort(problem.world.concatenate(tops))[-count:]
+    marks = eligible & (pull >= tops.min(initial=np.inf))
+    return problem.world.broadcast(marks) if problem.split == "rows" else marks

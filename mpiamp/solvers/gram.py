@@ -97,6 +97,13 @@ def column_gram(problem: Problem, index: Array) -> Array:
     return _column_grams(problem, index, np.zeros(problem.shape[0], np.int8), 1)[0][0]
 
 
+def member_gram(folds: Folds, member: int, index: Array) -> Array:
+    """As `column_gram`, on the rows of one member of a stack."""
+    left_out = (folds.all_labels == member).view(np.int8)
+    (gram,), (sums,) = _column_grams(folds.problem, index, left_out, 1)
+    return _centred(folds.problem, gram, sums, folds.sizes[member])
+
+
 def fold_grams(folds: Folds, index: Array) -> list[Array]:
     """A^H A on the local columns `index` of all ranks, for each member of a stack; replicated. Collective."""
     parts, sums = _column_grams(folds.problem, index, folds.all_labels, folds.count)
@@ -150,11 +157,14 @@ def _column_grams(problem: Problem, index: Array, labels: Array, count: int) -> 
 
 def _without(problem: Problem, whole: Array, part: Array, sums: Array, remaining: int) -> Array:
     """Turns `part`, the Gram matrix of some rows, into that of the remaining rows, centred anew."""
-    np.subtract(whole, part, out=part)
+    return _centred(problem, np.subtract(whole, part, out=part), sums, remaining)
+
+
+def _centred(problem: Problem, gram: Array, sums: Array, count: int) -> Array:
     if problem.means is not None:
-        for piece in _pieces(len(part), len(part)):
-            part[piece] -= np.outer(sums[piece].conj() / remaining, sums)
-    return part
+        for piece in _pieces(len(gram), 32 * len(gram)):  # Pieces that stay in cache.
+            gram[piece] -= np.outer(sums[piece].conj() / count, sums)
+    return gram
 
 
 def _add_gram(gram: Array, panel: Array) -> None:

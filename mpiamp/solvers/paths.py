@@ -9,7 +9,7 @@ from dataclasses import astuple, dataclass
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.solvers.elastic_net import WorkingSet, gram_capacity, working_set
+from mpiamp.solvers.elastic_net import WorkingSet, strongest, takes_all, working_set
 from mpiamp.solvers.folds import Folds
 from mpiamp.solvers.gram import ShortGram
 from mpiamp.solvers.linear_step import DirectStep
@@ -25,6 +25,8 @@ _SLACK = 1.02
 """The same outside it."""
 _GROWTHS = 12
 _FEWEST_NEW = 100
+_COSTLY = 500
+"""Columns in use from which a path is not followed in the mere hope of a gain."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,9 @@ class NetPath:
         self._step += 1
         candidate = self._candidate(point)
         interpolates = mean_square(problem, point.residuals[-1]) < 1e-3 * candidate.typical
-        costly = problem.over_columns(np.any(point.x != 0, axis=0).sum()) > gram_capacity(self.folds) // 3
+        costly = problem.over_columns(np.any(point.x != 0, axis=0).sum()) > _COSTLY and not takes_all(
+            self.folds
+        )
         self.finished = (
             self._lookout.enough(candidate.error, candidate.typical, costly)
             or interpolates
@@ -121,26 +125,16 @@ class NetPath:
 
     def _widened(self, index: Array, x: Array, gradient: Array, penalty: float) -> Array | None:
         """A new working set, unless every column outside the old one is content to be zero."""
-        problem, world = self.problem, self.problem.world
+        problem = self.problem
         pull = np.max((gradient.real if self._nonnegative else np.abs(gradient)) / self._fold_factor, axis=0)
-        # Single precision makes the pulls of equal columns equal, on any number of ranks.
-        pull = (pull / penalty).astype(np.float32)
-        used = np.any(x != 0, axis=0)
-        outside = np.ones(len(pull), bool)
+        used, outside = np.any(x != 0, axis=0), np.ones(len(pull), bool)
         outside[index] = False
-        urgent, size = problem.over_columns([np.count_nonzero(pull[outside] > _SLACK), used.sum()])
+        urgent, size = problem.over_columns([np.count_nonzero(pull[outside] > _SLACK * penalty), used.sum()])
         if not urgent:
             return None
-        # Spare columns save passes over A, but not at the price of losing the Gram matrices.
-        capacity = gram_capacity(self.folds)
-        extra = max(_FEWEST_NEW, size)
-        if size + _FEWEST_NEW // 2 <= capacity:
-            extra = min(extra, capacity - size)
-        pull[used | (problem.block.scale == 0)] = -np.inf
-        tops = -np.sort(-pull)[:extra]
-        tops = np.sort(world.concatenate(tops))[-extra:] if problem.split == "columns" else tops
-        wider = np.flatnonzero(used | ((pull >= tops.min()) & (pull > -np.inf)))
-        return world.agree(wider) if problem.split == "rows" else wider
+        # Spare columns save passes over A.
+        extra = problem.shape[1] if takes_all(self.folds) else max(_FEWEST_NEW, int(size))
+        return np.flatnonzero(used | strongest(problem, pull, ~used & (problem.block.scale != 0), extra))
 
 
 def best_ridge(folds: Folds, gram: ShortGram, tick: Callable[[], None]) -> Candidate:

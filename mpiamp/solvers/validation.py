@@ -44,7 +44,7 @@ class Candidate:
         return cls((mean + x[-1]) / 2, errors, error, typical, scatter, penalty)
 
     def beats(self, problem: Problem, other: Candidate) -> bool:
-        """Whether this is the better fit. Unless the mean square says so clearly, the typical row has a say."""
+        """Whether this is the better fit. Unless the mean square is clear, the typical row has a say."""
         if abs(ahead := lead(problem, self.errors, other.errors)) > CLEAR_LEAD:
             return ahead > 0 and self.error < (1 - 1e-6) * other.error
         return self.error * self.typical < (1 - 1e-6) * other.error * other.typical
@@ -102,11 +102,13 @@ class Lookout:
     since: float = 0
 
     def enough(self, error: float, typical: float, costly: bool = False) -> bool:
+        # A gain is slight beside the error that is left, or beside the gains so far if those are smaller.
+        slight = 0.01 * min(1, max(1 - error, 0) / (error + 1e-300))
+        if costly and error > (1 - slight) * self.least and typical > (1 - slight) * self.least_typical:
+            return True
         progress = error < 0.998 * self.least or typical < 0.98 * self.least_typical
         self.since = 0 if progress else self.since + 1
         self.least, self.least_typical = min(self.least, error), min(self.least_typical, typical)
         rise = min(error / self.least, typical / self.least_typical) if typical else 1.0
-        if costly:
-            return self.since >= 2 or rise > 1.005
         # On spectra the error can rest for a decade of penalties and then fall again.
         return self.since >= 10 or (self.since >= 3 and rise > 1.08)

@@ -214,8 +214,7 @@ class Vamp:
         tau = damping * math.sqrt(linear.variance * (1 - share) / share) + (1 - damping) * math.sqrt(now.tau2)
         tau2 = max(float(problem.world.broadcast(np.array(tau * tau))), 1e-30)
 
-        # An extra EM step is cheap beside a pass over a matrix, but not beside a fast transform.
-        extra = int(problem.block.raw.explicit) if course.iteration else _FIRST_EM_STEPS
+        extra = (1 if problem.block.raw.explicit else 2) if course.iteration else _FIRST_EM_STEPS
         for _ in range(extra if course.learning else 0):
             self._denoiser.learn(self._denoise(f, tau2)[1], tau2)
         x, statistics = self._denoise(f, tau2)

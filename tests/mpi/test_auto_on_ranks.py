@@ -7,7 +7,7 @@ import pytest
 
 import mpiamp
 from mpiamp.parallel.partition import own_range
-from mpiamp.solvers import elastic_net
+from mpiamp.solvers import descent, elastic_net
 from mpiamp.solvers.gram import ShortGram
 from mpiamp.synthetic import Recipe
 
@@ -43,9 +43,17 @@ def test_same_answer_as_one_process(comm, split, method, shape, matrix, intercep
 @pytest.mark.parametrize("method", ["vamp", "descent"])
 def test_with_products_only(comm, split, method, monkeypatch):
     monkeypatch.setattr(ShortGram, "affordable", lambda self, copies: False)
-    monkeypatch.setattr(elastic_net, "gram_capacity", lambda folds: 0)
+    monkeypatch.setattr(elastic_net, "gram_capacity", lambda folds, copies: 0)
     A, y, _ = Recipe(50, 70, sparsity=3, snr_db=10).make()
     assert_same(on_ranks(comm, split, A, y, method=method), mpiamp.solve(A, y, method=method), 1e-3)
+
+
+def test_with_a_gram_matrix_for_each_fold(comm, split, monkeypatch):
+    monkeypatch.setattr(elastic_net, "_SHARED_WIDTH", 0)
+    monkeypatch.setattr(descent, "_STAGES", ("lasso",))
+    A, y, _ = Recipe(30, 60, sparsity=2, snr_db=8, matrix="correlated").make()
+    options = {"method": "descent", "intercept": True}
+    assert_same(on_ranks(comm, split, A, y, **options), mpiamp.solve(A, y, **options), 1e-8)
 
 
 @pytest.mark.parametrize("shape", [(1, 6), (2, 6), (12, 1), (12, 2)])

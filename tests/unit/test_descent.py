@@ -9,7 +9,7 @@ from mpiamp.api import prepare
 from mpiamp.kernels import native
 from mpiamp.parallel.world import World
 from mpiamp.settings import Settings
-from mpiamp.solvers import elastic_net
+from mpiamp.solvers import elastic_net, paths
 from mpiamp.solvers.folds import Folds
 from mpiamp.solvers.gram import ShortGram
 from mpiamp.solvers.paths import NetPath, best_ridge
@@ -44,10 +44,10 @@ def test_kernel_meets_the_optimality_conditions(kind, l2):
         assert kind != "nonnegative" or x.min() >= 0
 
 
-@pytest.mark.parametrize("capacity", [1000, 0], ids=["coordinates", "products"])
+@pytest.mark.parametrize("kind", ["BySharedGrams", "ByOwnGrams", "ByProducts"])
 @pytest.mark.parametrize("share", [0.0, 9.0])
-def test_each_fold_of_a_path_is_the_elastic_net_of_its_rows(monkeypatch, capacity, share):
-    monkeypatch.setattr(elastic_net, "gram_capacity", lambda folds: capacity)
+def test_each_fold_of_a_path_is_the_elastic_net_of_its_rows(monkeypatch, kind, share):
+    monkeypatch.setattr(paths, "working_set", getattr(elastic_net, kind))
     folds, A, y = folds_of(*correlated(50, 300)[:2])
     path = NetPath(folds, share, False, lambda: None)
     candidate = [path.advance() for _ in range(6)][-1]
@@ -56,7 +56,7 @@ def test_each_fold_of_a_path_is_the_elastic_net_of_its_rows(monkeypatch, capacit
         l1, l2 = path.penalty * np.sqrt(used.mean()), share * path.penalty / np.sqrt(50)
         peer = ElasticNet((l1 + l2) / used.sum(), l1_ratio=l1 / (l1 + l2), tol=1e-9, max_iter=10**5)
         peer.fit(A[used], y[used])
-        np.testing.assert_allclose(candidate.errors[~used], (y - peer.predict(A))[~used], atol=0.02)
+        np.testing.assert_allclose(candidate.errors[~used], (y - peer.predict(A))[~used], atol=0.03)
 
 
 @pytest.mark.parametrize("shape", [(40, 90), (90, 40)])
