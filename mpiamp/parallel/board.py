@@ -42,8 +42,8 @@ class Board:
         """Show the draft to all ranks."""
         self.slots[self.rank] = self.draft
 
-    def refresh(self) -> None:
-        """Bring `slots` up to date with whatever can be had at once."""
+    def refresh(self, linger: float = 0.0) -> None:
+        """Bring `slots` up to date with whatever can be had at once, or within `linger` seconds."""
 
     def serve(self) -> None:
         """Answer other ranks' reads and take in replies, without asking for more. Cheaper than `refresh`."""

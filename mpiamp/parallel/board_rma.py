@@ -10,6 +10,7 @@ second, steady copy, which its owner leaves alone for as long as it finds such r
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from dataclasses import dataclass
@@ -79,7 +80,7 @@ class RmaBoard(Board):
         self._renew_steady_copy(STEADY_READS * max(peer.seconds for peer in self._peers.values()))
         self._window.Sync()
 
-    def refresh(self) -> None:
+    def refresh(self, linger: float = 0.0) -> None:
         self.serve()
         now = time.perf_counter()
         for rank, peer in self._peers.items():
@@ -88,6 +89,7 @@ class RmaBoard(Board):
                 target = (copy * len(peer.inbox), len(peer.inbox), MPI.UINT64_T)
                 peer.request, peer.asked_at = self._window.Rget([peer.inbox, MPI.UINT64_T], rank, target), now
                 peer.far = not self._collect(rank, peer)
+        self._drain(now + linger)
 
     def serve(self) -> None:
         # Without RDMA, data move only while both ends are inside MPI, and only a little per call.
@@ -101,9 +103,8 @@ class RmaBoard(Board):
         self._renew_steady_copy(0.0)
         self._window.Sync()
         self._world.barrier()
-        self._drain()
-        self.refresh()
-        self._drain()
+        self._drain(math.inf)
+        self.refresh(math.inf)
         self._world.barrier()
 
     def close(self) -> None:
@@ -131,7 +132,9 @@ class RmaBoard(Board):
                 peer.version, self._words[rank] = int(inbox[VERSION]), inbox[BODY:]
         return True
 
-    def _drain(self) -> None:
-        while any(peer.request is not None for peer in self._peers.values()):
+    def _drain(self, deadline: float) -> None:
+        while time.perf_counter() < deadline and any(
+            peer.request is not None for peer in self._peers.values()
+        ):
             self.serve()
             os.sched_yield()

@@ -142,7 +142,7 @@ class AmpWorker(Worker):
     def calls_unprompted(self) -> bool:
         # The check needs this rank, whose next iteration would keep the others waiting.
         slots, heard = self.board.slots, self._heard()
-        lags = self._lagging()[self.board.rank]
+        lags = self.lagging()[self.board.rank]
         return bool(lags and slots["tau2"].min(where=heard, initial=np.inf) <= self.laggard_goal)
 
     def allowed_step(self, lagging: bool) -> float:
@@ -158,7 +158,7 @@ class AmpWorker(Worker):
         x, statistics = self.look()
         self._interference = float(statistics[0]) * self.view.tau2 / self._m
         step, self.x = math.sqrt(energy(x - self.x)) / self.damping, x
-        calm = step <= self.allowed_step(self._lagging()[rank])
+        calm = step <= self.allowed_step(self.lagging()[rank])
         # Learning rests with x, or a slow rank would find the prior moved each time it looked.
         moving = not calm and step > DEFAULT_TOL * math.sqrt(self._m * min(1.0, 1e4 * self.view.tau2))
         if moving and slots["iterations"].min() < LEARNING_ITERATIONS:
@@ -177,7 +177,7 @@ class AmpWorker(Worker):
         unsettled = ~(self.current() & (slots["calm"] > 0))
         # tau2 and not the residual: a few ranks can fit their own rows with the wrong x.
         # Rather than block on a slow rank, go on to rounding: it calls for the check when it is back.
-        goal = min(self.goal, ROUNDING) if self._lagging().any() else self.goal
+        goal = min(self.goal, ROUNDING) if self.lagging().any() else self.goal
         self.ready = self.view.tau2 <= goal or (calm and not unsettled.any())
         unsettled[rank] = False
         self.awaited = unsettled if calm and unsettled.any() else None
@@ -190,10 +190,6 @@ class AmpWorker(Worker):
             self.denoiser.learn(statistics, self.view.tau2)
             statistics = None
         self.board.draft["lessons"] += 1
-
-    def _lagging(self) -> Array:
-        counts = self.board.slots["iterations"]
-        return counts.max() > 2 * counts + 1
 
     def _stuck(self, step: float) -> bool:
         """Whether neither tau2 nor the steps have shrunk for many iterations of the slowest rank."""
@@ -223,7 +219,7 @@ class AmpWorker(Worker):
         view = x + (self._m / len(rows)) * back
         interference = np.array(self._interference)
         damping, rank = self.damping, self.board.rank
-        if self._lagging()[rank] and self.reliabilities()[rank] > NEARLY_CURRENT:
+        if self.lagging()[rank] and self.reliabilities()[rank] > NEARLY_CURRENT:
             # The others settle fully on each view of a slow rank, and so can swing to and fro with it.
             damping = min(damping, LAGGARD_DAMPING)
         if damping < 1 and draft["iterations"] > 1:

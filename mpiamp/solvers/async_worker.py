@@ -23,6 +23,7 @@ UNLIMITED = sys.maxsize // 2
 BLOWN_UP = 1e8
 """A mean square residual, against 1 for x = 0, from which no method comes back."""
 POLL_SECONDS, LONGEST_REST = 2e-4, 0.1
+LINGER = 0.15
 
 _PRECEDENCE: tuple[Status, ...] = ("interrupted", "diverged", "time-limit", "max-iterations")
 
@@ -46,6 +47,11 @@ class Worker(ABC):
         """One iteration."""
         self.board.draft["iterations"] += 1
         self._iterate()
+
+    def lagging(self) -> Array:
+        """A mask of the ranks that have done under half as many iterations as the leader."""
+        counts = self.board.slots["iterations"]
+        return counts.max() > 2 * counts + 1
 
     def calls_unprompted(self) -> bool:
         """Whether the others' slots alone show it to be time for the check."""
@@ -72,11 +78,12 @@ def run_until_check(worker: Worker, world: World, monitor: Monitor, limit: float
     board = worker.board
     crowded = world.placement.core_share < 1
     checks = int(board.draft["calls"])
-    idle_since = time.perf_counter()
+    idle_since, linger = time.perf_counter(), 0.0
     stop: Status | None = None
     worker.ready = False
     while True:
-        board.refresh()
+        board.refresh(linger)
+        began = time.perf_counter()
         if _called(board, checks) or worker.calls_unprompted():
             break
         with np.errstate(over="ignore", invalid="ignore"):
@@ -86,6 +93,10 @@ def run_until_check(worker: Worker, world: World, monitor: Monitor, limit: float
         if _called(board, checks) or worker.calls_unprompted():
             break
         stop = monitor.step_alone(worker.residual, worker.x, worker.snapshot)
+        # Across a network, the replies that await a rank are as old as its iteration was long. A slow rank
+        # spends a small part of that on fresher ones. After one iteration it cannot know yet if it is slow.
+        slow = board.draft["iterations"] == 1 or worker.lagging()[board.rank]
+        linger = LINGER * (time.perf_counter() - began) * slow
         if worker.diverged:
             stop = "diverged"
         elif stop is None and board.slots["iterations"].min() >= limit:
