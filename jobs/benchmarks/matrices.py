@@ -11,7 +11,7 @@ from collections import Counter
 import numpy as np
 
 from mpiamp.api import solve_block
-from mpiamp.parallel.launcher import join
+from mpiamp.parallel.launcher import start_world
 from mpiamp.parallel.world import World
 from mpiamp.result import Split
 from mpiamp.settings import Settings
@@ -34,7 +34,8 @@ def recovery(kind: str, seeds: int, world: World, split: Split) -> str:
         results.append(solve_block(A, y, world, split, Settings(), x))
     errors = 10 * np.log10([result.nmse for result in results])
     return (
-        f"{kind:16} median {np.median(errors):.1f} dB, worst {errors.max():.1f} dB, {np.sum(errors > -35)} missed, "
+        f"{kind:16} median {np.median(errors):.1f} dB, worst {errors.max():.1f} dB, "
+        f"{np.sum(errors > -35)} missed, "
         f"{sum(not result.converged for result in results)} not converged, "
         f"{np.median([result.solve_seconds for result in results]):.2f} s, "
         f"by {dict(Counter(result.method for result in results))}"
@@ -58,7 +59,7 @@ def main() -> None:
     parser.add_argument("kinds", nargs="*", default=[*KINDS, "calibration"])
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--split", choices=["rows", "columns"], default="rows")
-    options, world = parser.parse_args(), join()
+    options, world = parser.parse_args(), start_world()
     for kind in options.kinds:
         if kind == "calibration":
             line = calibration(5 * options.seeds, world)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from mpiamp.problem import Problem
 from mpiamp.settings import Settings
 from mpiamp.solvers import amp, descent, evidence, exact, vamp
 from mpiamp.solvers.folds import with_means
-from mpiamp.solvers.gram import ShortGram
+from mpiamp.solvers.gram import ShortGram, is_operator
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.outcome import Outcome
 
@@ -67,10 +68,15 @@ class _Chooser:
     def __init__(self, problem: Problem, settings: Settings, monitor: Monitor) -> None:
         self.problem, self.settings, self.monitor = problem, settings, monitor
         self._may_search = settings.finish and not settings.noise_variance and exact.searchable(problem)
-        self._is_operator = not problem.block.raw.explicit and problem.shape[0] >= _FEWEST_ROWS_TO_TRUST
         # Validation would overrule the user's own model of x, so then it is only for emergencies.
         self._has_model = settings.denoiser != "mixture" or any(
             value is not None for value in (settings.rate, settings.variance, settings.groups)
+        )
+
+    @cached_property
+    def _is_operator(self) -> bool:
+        return self.problem.shape[0] >= _FEWEST_ROWS_TO_TRUST and (
+            _is_transform(self.problem) or is_operator(self.problem)
         )
 
     def choose(self, by_amp: Outcome | None, flaw: str | None) -> tuple[Outcome, str]:
@@ -115,7 +121,7 @@ class _Chooser:
         if self._is_operator and not settings.nonnegative and monitor.resumed_method != "descent":
             # Imaging operators have rows, such as low frequencies, that no others can predict.
             soft = replace(settings, denoiser="soft", groups=None, rate=None, variance=None)
-            found = vamp.run(problem, gram, soft, monitor, tentative=True, stage=_SOFT_VAMP)
+            found = vamp.run(problem, gram, soft, monitor, tentative=False, stage=_SOFT_VAMP)
             if chosen := self._judge_vamp(found, f"{why}; VAMP needed the soft threshold to settle"):
                 return chosen
             del found

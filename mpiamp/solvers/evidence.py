@@ -11,7 +11,7 @@ import numpy as np
 
 from mpiamp.arrays import energy
 from mpiamp.problem import Problem
-from mpiamp.solvers.gram import column_gram
+from mpiamp.solvers.gram import column_gram, is_operator
 from mpiamp.solvers.outcome import Outcome
 
 _SAMPLED_COLUMNS = 24
@@ -37,7 +37,7 @@ def unlike_random(problem: Problem, seed: int) -> str | None:
     # The second moment of the spectrum over the first, against the Marchenko-Pastur law.
     if gain > (1.05 + 5 / math.sqrt(min(m, n))) * (1 + live / m) * problem.over_rows(energy(z)):
         return "its columns are correlated"
-    if not problem.block.raw.explicit:
+    if is_operator(problem):
         return None
     index = np.arange(problem.columns.start, problem.columns.stop)
     index = np.flatnonzero(index % max(n // _SAMPLED_COLUMNS, 1) == 0)

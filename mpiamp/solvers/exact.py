@@ -87,9 +87,9 @@ def _sparsest(
     goal = precision**2 * len(y)
     live = np.flatnonzero(scale)
     order = live[np.argsort(scale[live].astype(np.float32), kind="stable")]
-    square = A if len(A) >= A.shape[1] else np.linalg.qr(A.conj().T, "r").conj().T
+    square = A if len(A) >= A.shape[1] else np.conj(np.linalg.qr(A.conj().T, "r")).T
     left, singular, _ = np.linalg.svd(square, full_matrices=False)
-    rank = np.count_nonzero(singular > max(precision, 1e-11) * singular[0])
+    rank = int(np.sum(singular > max(precision, 1e-11) * singular[0]))
     basis = left[:, :rank].conj().T
     if energy(y - basis.conj().T @ (basis @ y)) > goal:
         return None
@@ -137,7 +137,9 @@ def _beam(A: Array, y: Array, most: int, level: float) -> Iterator[Array]:
     for _ in range(most):
         usable = remaining > 1e-10 * lengths
         gain = np.abs(r.conj() @ A) ** 2 / np.where(usable, remaining, 1)
-        after = np.where(usable, np.sum(np.abs(r) ** 2, axis=1, keepdims=True) - gain, np.inf) / energy(y)
+        after: Array = np.where(
+            usable, np.sum(np.abs(r) ** 2, axis=1, keepdims=True) - gain, np.inf
+        ) / energy(y)
         # Rounded, so that ties go to the first column on any number of ranks.
         after = np.maximum(after, level).astype(np.float32).ravel()
         cut = np.partition(after, min(4 * width, after.size - 1))[min(4 * width, after.size - 1)]

@@ -24,6 +24,11 @@ _WORK_PER_BYTE = 3e4
 """Conjugate gradients reads A some thousands of times, in which time BLAS does this much for each byte."""
 
 
+def is_operator(problem: Problem) -> bool:
+    """Whether any rank knows its block only by its products. Collective."""
+    return bool(problem.world.sum(np.array(float(not problem.block.raw.explicit))))
+
+
 class ShortGram:
     """A A^H if A is wide, else A^H A. Every method is collective."""
 
@@ -35,8 +40,8 @@ class ShortGram:
         """Whether it beats products with A, and that many matrices of its size fit in memory."""
         problem, raw = self.problem, self.problem.block.raw
         short, long = sorted(problem.shape)
-        stored, opaque = problem.world.sum(np.array([raw.nbytes, not raw.explicit], float))
-        if short > _LONGEST_SIDE or (opaque and long > _LONGEST_SIDE):
+        stored = problem.world.sum(np.array(float(raw.nbytes)))
+        if short > _LONGEST_SIDE or (is_operator(problem) and long > _LONGEST_SIDE):
             return False
         room = WORKSPACE_BYTES + 0.15 * stored / problem.world.size
         quick = short**2 * long <= max(_ALWAYS_CHEAP, _WORK_PER_BYTE * stored)

@@ -81,7 +81,7 @@ class OrthogonalStep(LinearStep):
 
     def correct(self, e: Array, variance: float, noise: float, learn_noise: bool) -> Correction:
         spectrum = np.array([[self._value], [self.rows.count], [self.problem.over_rows(energy(e))]])
-        variance, noise = _fit_variances(*spectrum, variance, None if learn_noise else noise)
+        variance, noise = _fit_variances(spectrum, variance, None if learn_noise else noise)
         weight = 1 / (self._value + noise / variance)
         gain = self._value * weight
         return Correction(self.problem.adjoint(weight * e), gain * e, gain * self.rows.count, variance, noise)
@@ -122,7 +122,7 @@ class DirectStep(LinearStep):
             [np.array([self.values, np.ones(len(along)), np.abs(along) ** 2]), self._beyond]
         )
         least = self.caution * variance
-        fit = _fit_variances(*spectrum, variance, None if learn_noise else noise)
+        fit = _fit_variances(spectrum, variance, None if learn_noise else noise)
         variance, noise = self.problem.world.broadcast(np.array(fit)).tolist()
         variance = max(variance, least)
         gain = self.values / (self.values + noise / variance)
@@ -222,14 +222,13 @@ class IterativeStep(LinearStep):
         return solutions
 
 
-def _fit_variances(
-    values: Array, counts: Array, energies: Array, guess: float, noise: float | None
-) -> tuple[float, float]:
-    """The most likely variance and noise, given e's energy in each eigenspace of A A^H.
+def _fit_variances(spectrum: Array, guess: float, noise: float | None) -> tuple[float, float]:
+    """The most likely variance and noise, given each eigenspace's value, dimension and share of e's energy.
 
-    Each of the `counts` components of an eigenspace has variance `variance * value + noise`. A flat
+    Each component of e in an eigenspace of A A^H has variance `variance * value + noise`. A flat
     spectrum cannot tell the two terms apart, so the denoiser's `guess` at the variance counts as evidence.
     """
+    values, counts, energies = spectrum
     trust = _TRUST * counts[values > 0].sum()
     weight = counts.sum() + trust
 

@@ -44,6 +44,9 @@ class NetPath:
     Only a working set of columns is optimised. One pass over A, shared by the folds, finds those to add.
     """
 
+    point: Point
+    _gradient: Array
+
     def __init__(self, folds: Folds, ridge_share: float, nonnegative: bool, tick: Callable[[], None]) -> None:
         self.folds, self.problem = folds, folds.problem
         self._ridge_share, self._nonnegative, self._tick = ridge_share, nonnegative, tick
@@ -78,7 +81,7 @@ class NetPath:
         self._step += 1
         candidate = self._candidate(point)
         interpolates = mean_square(problem, point.residuals[-1]) < 1e-3 * candidate.typical
-        costly = problem.over_columns(np.any(point.x != 0, axis=0).sum()) > _COSTLY and not takes_all(
+        costly = int(problem.over_columns(np.any(point.x != 0, axis=0).sum())) > _COSTLY and not takes_all(
             self.folds
         )
         self.finished = (

@@ -92,7 +92,7 @@ def _stacked(problem: Problem, errors: Mapping[str, Array], names: list[str]) ->
             weights[subset] = np.linalg.solve(cost[np.ix_(subset, subset)] / cost.max(), np.ones(size))
             weights /= weights.sum()
             if weights[subset].min() >= _LEAST_WEIGHT and weights @ cost @ weights < least:
-                best, least = weights, weights @ cost @ weights
+                best, least = weights, float(weights @ cost @ weights)
     agreed = problem.world.broadcast(best).tolist()
     return {name: weight for name, weight in zip(names, agreed, strict=True) if weight}
 

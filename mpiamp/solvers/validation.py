@@ -82,11 +82,11 @@ def row_cap(problem: Problem, squares: Array) -> float:
     """
     share, cap = max(0.03, 10 / problem.shape[0]), math.inf
     for _ in range(60):
-        total = problem.over_rows(np.minimum(squares, cap).sum())
+        total = float(problem.over_rows(np.minimum(squares, cap).sum()))
         previous, cap = cap, share * total + 1e-24
         if cap > 0.99 * previous:
             break
-    return float(cap)
+    return cap
 
 
 def mean_square(problem: Problem, errors: Array) -> float:

@@ -18,7 +18,7 @@ from mpiamp.result import Status
 from mpiamp.settings import DEFAULT_TOL, Settings
 from mpiamp.solvers import exact, polish
 from mpiamp.solvers.folds import Rows, with_means
-from mpiamp.solvers.gram import ShortGram
+from mpiamp.solvers.gram import ShortGram, is_operator
 from mpiamp.solvers.linear_step import choose_step
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.outcome import Outcome
@@ -101,7 +101,10 @@ def run(
     A tentative run gives up, as diverged, as soon as it needs strong damping. `stage` names the run
     in progress reports and checkpoints.
     """
-    state = monitor.begin(stage, _TENTATIVE_LIMIT if tentative else _DEFAULT_LIMIT)
+    # On an operator the last resort is slow, so more patience pays.
+    state = monitor.begin(
+        stage, _TENTATIVE_LIMIT if tentative and not is_operator(problem) else _DEFAULT_LIMIT
+    )
     vamp = Vamp(gram, Rows(gram.problem), settings, tentative)
     if state is not None:
         vamp.restore(state)
@@ -134,6 +137,7 @@ class Vamp:
         self.rows, self.settings = rows, settings
         self._least_damping = _LEAST_TENTATIVE_DAMPING if tentative else _LEAST_DAMPING
         self._step = choose_step(gram, rows, settings.seed)
+        self._extra_em_steps = 2 if self._step.flat else 1  # Fewer iterations are left to learn in.
         self._denoiser = denoisers.build(problem, settings)
         self._y = rows.project(problem.y)
         self._y_energy = float(problem.over_rows(energy(self._y)))
@@ -214,7 +218,7 @@ class Vamp:
         tau = damping * math.sqrt(linear.variance * (1 - share) / share) + (1 - damping) * math.sqrt(now.tau2)
         tau2 = max(float(problem.world.broadcast(np.array(tau * tau))), 1e-30)
 
-        extra = (1 if problem.block.raw.explicit else 2) if course.iteration else _FIRST_EM_STEPS
+        extra = self._extra_em_steps if course.iteration else _FIRST_EM_STEPS
         for _ in range(extra if course.learning else 0):
             self._denoiser.learn(self._denoise(f, tau2)[1], tau2)
         x, statistics = self._denoise(f, tau2)
@@ -300,13 +304,12 @@ class Vamp:
 
     def restore(self, state: State) -> None:
         arrays = state.like_x | state.like_y
-        self.now, self._best = (
-            _Iterate(
-                *(arrays[f"{name}_{part}"] for part in ("x", "f", "fitted", "f_fitted")),
-                *state.replicated[name].tolist(),
-            )
-            for name in ("now", "best")
-        )
+
+        def iterate(name: str) -> _Iterate:
+            vectors = [arrays[f"{name}_{part}"] for part in ("x", "f", "fitted", "f_fitted")]
+            return _Iterate(*[*vectors, *state.replicated[name].tolist()])
+
+        self.now, self._best = iterate("now"), iterate("best")
         self.course = _Course(*state.replicated["course"].tolist())
         self._denoiser.parameters, self._best_prior = (
             state.replicated["prior"],
