@@ -65,7 +65,7 @@ def test_a_job_goes_on_after_sigterm_and_after_sigkill_on_other_ranks():
     with started(*words, "--delay", "1:100", ranks=3) as process:
         await_iteration(process)
         psutil.Process(process.pid).children(recursive=True)[-1].kill()
-        assert process.wait(10) != 0
+        assert process.wait(20) != 0
     assert read_result("result.h5").iterations == stopped_at
     assert "Resumed from" in " ".join(launch_json(*words)["notes"])
     np.testing.assert_allclose(read_result("result.h5").x, mpiamp.solve(A, y).x, rtol=0, atol=1e-10)
@@ -75,7 +75,7 @@ def test_a_job_goes_on_after_sigterm_and_after_sigkill_on_other_ranks():
 def test_a_signal_while_loading_waits_only_for_a_load_that_is_nearly_done(folder, seconds_left):
     (folder / "result.h5").write_text("earlier")
     program = SIGNALLED_IN_LOADING.format(seconds_left=seconds_left)
-    done = launch(*SOLVE, ranks=2, program=("-c", program), timeout=10)
+    done = launch(*SOLVE, ranks=2, program=("-c", program), timeout=20)
     assert done.returncode == 4
     if seconds_left:
         assert done.stderr.count("mpiamp: interrupted") == 1

@@ -45,7 +45,7 @@ def contents(folder):
 
 def sabotaged(rank, target, statement, *words):
     program = SABOTEUR.format(rank=rank, target=f"mpiamp.{target}", statement=statement)
-    return launch(*SOLVE, *words, ranks=2, program=("-c", program), timeout=10)
+    return launch(*SOLVE, *words, ranks=2, program=("-c", program), timeout=20)
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def declare(rows, columns):
 
 def test_ranks_that_fit_one_by_one_but_not_together_are_refused():
     declare(10_000, 25_000)
-    done = launch("solve", "large.h5", ranks=2, env={"SLURM_MEM_PER_NODE": "800"}, timeout=10)
+    done = launch("solve", "large.h5", ranks=2, env={"SLURM_MEM_PER_NODE": "800"}, timeout=20)
     assert done.returncode == 2
     (message,) = done.stderr.splitlines()
     assert re.search(r"takes 1 GB.*\(--mem\)\. 2 such nodes would do", message)

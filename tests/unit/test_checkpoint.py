@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -156,6 +157,16 @@ def test_the_file_is_hdf5_and_a_later_format_is_refused(path, monkeypatch):
 def test_an_unusable_path_is_refused_before_the_first_iteration(tmp_path, name, cause):
     with pytest.raises(mpiamp.InputError, match=cause):
         mpiamp.solve(A, y, checkpoint=tmp_path / name, callback=pytest.fail)
+
+
+def test_a_stored_checkpoint_of_format_1_still_resumes(path):
+    random = np.random.RandomState(0)  # whose stream never changes
+    matrix = random.randn(40, 60)
+    measured = matrix[:, :4].sum(axis=1) + 0.01 * random.randn(40)
+    path.write_bytes(Path(__file__).with_name("format-1.checkpoint").read_bytes())
+    result = mpiamp.solve(matrix, measured, method="mp-amp", checkpoint=path)
+    assert "after iteration 3." in " ".join(result.notes)
+    np.testing.assert_allclose(result.x, np.arange(60) < 4, atol=0.01)
 
 
 def test_only_this_checkpoints_leftovers_are_removed(path):
