@@ -129,15 +129,14 @@ class _Progress:
 
         self._store = store
         self._awaited = {(case.key, draw.trial) for draw in draws for case in draw.cases}
-        self._total = len(self._awaited)
+        self._total, self._earlier, self._done = len(self._awaited), len(store.records), 0
         self._started = self._looked = self._printed = time.monotonic()
         # No smoothing: the cases take unlike times, and each round of trials has the same mix of them.
         shown = sys.stderr.isatty() and self._total
         self._bar = tqdm(total=self._total, unit="trial", smoothing=0, leave=False) if shown else None
 
     def left(self) -> int:
-        self._awaited = {key for key in self._awaited if key not in self._store.records}
-        return len(self._awaited)
+        return len(self._awaited - self._store.records.keys())
 
     def tick(self) -> None:
         from tqdm import tqdm
@@ -146,9 +145,11 @@ class _Progress:
         if not self._awaited or now - self._looked < _LOOK_SECONDS:
             return
         self._looked, elapsed = now, now - self._started
-        if not self._store.refresh(own_task=True):
+        self._store.refresh(own_task=True)
+        done = min(len(self._store.records) - self._earlier, self._total)
+        if done == self._done:
             return
-        done = self._total - self.left()
+        self._done = done
         if self._bar is not None:
             self._bar.update(done - self._bar.n)
         elif now - self._printed >= max(_LINE_SECONDS, elapsed / 20):

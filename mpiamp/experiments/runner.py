@@ -17,7 +17,7 @@ from mpiamp.parallel.spawn import find_mpirun, new_ranks
 from mpiamp.parallel.teams import first_ranks, meet_asleep
 from mpiamp.parallel.world import World
 
-_POLL_SECONDS, _START_SECONDS = 0.1, 300
+_POLL_SECONDS, _START_SECONDS = 0.2, 300
 
 
 def ranks_needed(draws: list[Draw]) -> int:
@@ -114,6 +114,7 @@ class Runner:
             while process.poll() is None:
                 time.sleep(_POLL_SECONDS)
                 self.tick()
+                store.refresh(own_task=True)
                 if len(store.records) > count:
                     count, heard = len(store.records), time.monotonic()
                 elif time.monotonic() - heard > patience:

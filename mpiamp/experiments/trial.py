@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ class Bench:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._made: dict[tuple[Any, ...], Data] = {}
+        self._warm: set[tuple[str, int]] = set()
 
     def run(self, case: Case, trial: int, team: World) -> Record:
         """Collective over `team`, which is the case's ranks on the real clock, and else one process."""
@@ -52,6 +54,10 @@ class Bench:
 
     def _on_real_ranks(self, case: Case, settings: Settings, data: Data, team: World) -> Record:
         A, y, x = data
+        if (case.name, team.size) not in self._warm:
+            # A method's first solve also imports its code, which is not what is being timed.
+            solve_block(A, y, team, case.split, replace(settings, max_iterations=1, delay={}))
+            self._warm.add((case.name, team.size))
         cores = sum(team.share(team.placement.core_share))  # Also lets all ranks start together.
         result = solve_block(A, y, team, case.split, settings, x)
         return self._measures(result) | {
