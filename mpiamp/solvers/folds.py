@@ -54,7 +54,7 @@ class Rows:
         """
         if self.problem.means is None:
             return z
-        mask = np.ones(z.shape, bool) if self.mask is None else self.mask
+        mask = np.broadcast_to(True if self.mask is None else self.mask, z.shape)
         total, count = self.problem.add_row_parts(np.array([z.sum(-1, where=mask), mask.sum(-1)]))
         return z - (total / count)[..., np.newaxis]
 

@@ -40,7 +40,7 @@ class ShortGram:
         """Whether it beats products with A, and that many matrices of its size fit in memory."""
         problem, raw = self.problem, self.problem.block.raw
         short, long = sorted(problem.shape)
-        stored = problem.world.sum(np.array(float(raw.nbytes)))
+        stored = float(problem.world.sum(np.array(float(raw.nbytes))))
         if short > _LONGEST_SIDE or (is_operator(problem) and long > _LONGEST_SIDE):
             return False
         room = WORKSPACE_BYTES + 0.15 * stored / problem.world.size

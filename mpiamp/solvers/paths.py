@@ -54,7 +54,7 @@ class NetPath:
         self._top = max(problem.world.share(float(np.abs(problem.correlation).max(initial=0)))) or 1.0
         # Noise in a gradient grows with the root of the number of rows, and the penalty should too.
         self._fold_factor = np.sqrt(folds.sizes / problem.shape[0])[:, np.newaxis]
-        self._step, self._lookout = 0, Lookout()
+        self._step, self._lookout = 0, Lookout(problem.shape[0])
         self._index = np.empty(0, int)
         self._set: WorkingSet | None = None
         self.finished = False
@@ -151,7 +151,7 @@ def best_ridge(folds: Folds, gram: ShortGram, tick: Callable[[], None]) -> Candi
         fits.append(step.regress(step.analyse(rows.project(problem.y)), ridges[:, np.newaxis]))
         del step
         tick()
-    lookout, best = Lookout(), (math.inf, 0.0, problem.y, problem.y)
+    lookout, best = Lookout(problem.shape[0]), (math.inf, 0.0, problem.y, problem.y)
     for ridge, stack in zip(ridges.tolist(), np.stack(fits, axis=1), strict=True):
         errors = folds.held_out(folds.stack.centre(problem.y - gram.to_y(stack)))
         error = mean_square(problem, errors)

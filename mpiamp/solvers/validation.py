@@ -97,6 +97,7 @@ def mean_square(problem: Problem, errors: Array) -> float:
 class Lookout:
     """Watches the held-out error along a path of falling penalties, to tell when to stop."""
 
+    rows: float
     least: float = math.inf
     least_typical: float = math.inf
     since: float = 0
@@ -111,4 +112,4 @@ class Lookout:
         self.least, self.least_typical = min(self.least, error), min(self.least_typical, typical)
         rise = min(error / self.least, typical / self.least_typical) if typical else 1.0
         # On spectra the error can rest for a decade of penalties and then fall again.
-        return self.since >= 10 or (self.since >= 3 and rise > 1.08)
+        return self.since >= 10 or (self.since >= 3 and rise > 1 + min(0.08, 40 / self.rows))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import astuple, dataclass
+from typing import Any
 
 import numpy as np
 
@@ -306,8 +307,8 @@ class Vamp:
         arrays = state.like_x | state.like_y
 
         def iterate(name: str) -> _Iterate:
-            vectors = [arrays[f"{name}_{part}"] for part in ("x", "f", "fitted", "f_fitted")]
-            return _Iterate(*[*vectors, *state.replicated[name].tolist()])
+            vectors: list[Any] = [arrays[f"{name}_{part}"] for part in ("x", "f", "fitted", "f_fitted")]
+            return _Iterate(*vectors, *state.replicated[name].tolist())
 
         self.now, self._best = iterate("now"), iterate("best")
         self.course = _Course(*state.replicated["course"].tolist())
