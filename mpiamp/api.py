@@ -126,7 +126,7 @@ def prepare_all(A: Any, y: Any, world: World, split: Split | None, settings: Set
     with world.together():
         if len(set(choices)) > 1:
             raise InputError("all ranks must pass the same split and options")
-    problems = standardise(block, measurements, world, split, settings.intercept, compact)
+    problems = standardise(block, measurements, world, split, settings, compact)
     with world.together():
         if (settings.sparsity or 0) > problems[0].shape[1]:
             raise InputError(

@@ -44,6 +44,8 @@ class Problem:
     """Of the columns and of y, if an intercept is fitted."""
     precision: float
     """The relative residual that rounding of the user's A and y can explain."""
+    mean_kept: float = 1.0
+    """The factor by which the means of y and of the columns were shrunk."""
     compact: Standardised | None = None
     """An 8-bit likeness of `block`, on all ranks or on none."""
 

@@ -16,8 +16,10 @@ from mpiamp.operators.standardised import Standardised
 from mpiamp.parallel.world import World
 from mpiamp.problem import Problem
 from mpiamp.result import Split
+from mpiamp.settings import Settings
 
 _EPSILON = float(np.finfo(float).eps)
+_LEAST_ORTHOGONAL_ROWS = 200
 
 
 class _Facts(NamedTuple):
@@ -31,17 +33,21 @@ class _Facts(NamedTuple):
 
 
 def standardise(
-    raw: Block, given: Array, world: World, split: Split, intercept: bool, compact: bool
+    raw: Block, given: Array, world: World, split: Split, settings: Settings, compact: bool
 ) -> list[Problem]:
     """One Problem per right-hand side, all on the same block. Collective."""
+    # Scaling the columns would spoil orthogonal rows, which VAMP can exploit.
+    intercept, find_orthogonal = settings.intercept, settings.method in ("auto", "vamp")
     is_complex = "c" in (raw.dtype.kind, given.dtype.kind)
     rounding = rounding_error(raw.dtype, given.dtype)
     facts = world.share(_Facts(raw.shape, given.shape[1:], is_complex, rounding, raw.explicit))
     y = np.array(given.T, complex if any(each.is_complex for each in facts) else float, order="C", ndmin=2)
     frame = _frame(raw, y, world, split, facts)
     m = frame.shape[0]
-    if world.size > 1 and not all(each.explicit for each in facts):
-        raw.row_energy = _whole_row_energy(frame, single=max(each.rounding for each in facts) > _EPSILON)
+    single = max(each.rounding for each in facts) > _EPSILON
+    explicit = all(each.explicit for each in facts)
+    if world.size > 1 and not explicit:
+        raw.row_energy = _whole_row_energy(frame, single)
 
     y_means = frame.over_rows(y.sum(axis=1)) / m
     centred = y - y_means[:, np.newaxis]
@@ -57,6 +63,13 @@ def standardise(
         copy = None
     mean, spread, correlations = _over_all_rows(frame, survey)
 
+    if explicit and find_orthogonal and not intercept and _LEAST_ORTHOGONAL_ROWS <= m < frame.shape[1]:
+        # A A^H = c I implies ||A^H y||^2 = c ||y||^2, which costs nothing to test first.
+        back = correlations[0] + m * y_means[0] * mean.conj()
+        size, gain = frame.over_columns([np.sum(spread + m * np.abs(mean) ** 2), energy(back)])
+        if abs(gain - size / m * frame.over_rows(energy(y[0]))) < 1e-5 * gain:
+            raw.row_energy = _whole_row_energy(frame, single)
+
     kept = 0.0 if intercept else 1.0 if raw.row_energy else _share_of_mean(frame, mean, spread)
     norms = np.sqrt(spread + kept**2 * m * np.abs(mean) ** 2)
     if raw.row_energy:
@@ -64,7 +77,9 @@ def standardise(
     scale = np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)
     block = Standardised(raw, scale, None if kept == 1 else (1 - kept) * mean)
     total, live = frame.over_columns([energy(norms), np.count_nonzero(norms)])
-    frame = replace(frame, block=block, compact=copy.standardised_like(block) if copy else None)
+    frame = replace(
+        frame, block=block, mean_kept=kept, compact=copy.standardised_like(block) if copy else None
+    )
 
     problems = []
     for own, y_mean, varying, correlation in zip(y, y_means, centred, correlations, strict=True):

@@ -194,7 +194,20 @@ class _Driver:
         if posterior is None:  # Stein's unbiased estimate
             error = max(float(problem.over_columns(energy(now.x - now.f))) + 2 * error - n * tau2, 0.0)
         noise = max(now.z_energy - error, 0) / m
-        return Outcome(self.method, status, now.x, posterior, noise, error, details=self._details())
+        x = now.x
+        if status == "converged" and 0 < problem.mean_kept < 1:
+            x = self._with_mean(posterior.variance if posterior else tau2 * (x != 0), noise)
+        return Outcome(self.method, status, x, posterior, noise, error, details=self._details())
+
+    def _with_mean(self, variance: Array, noise: float) -> Array:
+        """x after a Kalman step on the mean of y, which is known far better than its shrunken weight says."""
+        problem, x = self.problem, self.now.x
+        m, kept = problem.shape[0], problem.mean_kept
+        row = problem.block.shift * problem.block.scale / (1 - kept)
+        unexplained = problem.over_rows(np.sum(problem.y - self.now.fitted)) / (m * kept)
+        doubt = problem.over_columns(variance @ np.abs(row) ** 2) + noise / m
+        x = x + variance * row.conj() * (unexplained / doubt if doubt > 0 else 0)
+        return np.maximum(x, 0) if self.settings.nonnegative else x
 
     def _details(self) -> dict[str, object]:
         return {

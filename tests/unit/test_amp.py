@@ -161,3 +161,10 @@ def test_mmse_matches_simulation(tau2):
 
 def test_the_donoho_tanner_curve_has_its_published_value():
     assert minimax(0.5)[0] == pytest.approx(0.3857, abs=1e-3)
+
+
+@both_methods
+def test_the_mean_of_y_is_fitted_though_it_was_shrunk(method):
+    A, y, _ = Recipe(300, 800, sparsity=25, matrix="binary", snr_db=20).make()
+    residual = y - mpiamp.solve(A, y, method=method).predict(A)
+    assert abs(residual.mean()) < 0.02 * residual.std()
