@@ -49,10 +49,11 @@ def solve(problem: Problem, settings: Settings, monitor: Monitor) -> Outcome:
     start = problem.zeros() if state is None else state.like_x["x"]
     with _blocks(problem, layout) as (blocks, chances):
         for step_size in _STEP_SIZES if settings.step_size is None else (settings.step_size,):
-            attempt = replace(settings, step_size=step_size)
-            board = open_board(world, stoiht_worker.fields(layout, attempt, start.dtype))
-            worker = StoihtWorker(board, layout, blocks, chances, attempt, start)
-            outcome = _Checker(problem, layout, attempt, monitor, worker).run()
+            board = open_board(world, stoiht_worker.fields(layout, settings, start.dtype))
+            worker = StoihtWorker(
+                board, layout, blocks, chances, replace(settings, step_size=step_size), start
+            )
+            outcome = _Checker(problem, layout, settings, monitor, worker).run()
             board.close()
             if outcome is not None:
                 break
@@ -110,7 +111,7 @@ class _Checker:
         """None if the iterates blew up."""
         problem, settings, worker = self._problem, self._settings, self._worker
         usual = max(_LEAST_LIMIT, _LIMIT_PER_BLOCK * self._layout.block_count)
-        limit = math.inf if settings.max_iterations else usual / min(settings.step_size or 1, 1)
+        limit = math.inf if settings.max_iterations else usual / min(worker.step_size, 1)
         # Least squares does the rest, long before the iterations would get there.
         early = settings.tol * math.sqrt(problem.shape[0]) if settings.finish else 0.0
         worker.goal = max(_MARGIN * self._goal, early)
@@ -131,6 +132,9 @@ class _Checker:
                 return outcome
             if stalled:
                 worker.patience *= 2
+                if settings.step_size is None:
+                    # One block's step is stable up to about M / 2.
+                    worker.least_boost = max(min(3 * worker.least_boost, self._layout.block_count / 4), 1.0)
             else:
                 worker.goal *= _MARGIN
             worker.watch_afresh()

@@ -53,11 +53,13 @@ class StoihtWorker(Worker):
         """The residual at which to call for a check."""
         self.patience = 1
         """Multiplies the time that a stall must last before it calls for a check."""
+        self.least_boost = 1.0
+        """Multiplies the step. Longer steps let a missing column past the smallest of those kept."""
         self.stalled = False
         self.tally = tally.build(board, layout.sparsity, settings)
         self._layout, self._blocks, self._chances = layout, blocks, chances
         self._cumulative = np.cumsum(chances)[:-1]
-        self._gamma = settings.step_size or 1.0
+        self.step_size = settings.step_size or 1.0
         self._random = np.random.default_rng([settings.seed, board.rank])
         self._memory = max(2.0, SAMPLE_ROWS * layout.block_count / layout.shape[0])
         self._trusted = np.empty(0, np.int64)
@@ -91,12 +93,13 @@ class StoihtWorker(Worker):
             return
         x, weights = self._mean_iterate(counts) if layout.owned else (self.x, None)
         # A mean over P ranks has divided each one's step by P, and has averaged out their noise.
-        boost = 1.0 if weights is None else max(1.0, 0.5 * min(1 / (weights @ weights), layout.block_count))
+        ranks = 1.0 if weights is None else min(1 / float(weights @ weights), layout.block_count)
+        boost = max(self.least_boost, 0.5 * ranks)
 
         drawn = self._cumulative.searchsorted(self._random.random(), "right")  # 1: randomize
         block = self._blocks[drawn]
         z, proxy = block.sweep(x, block.y)  # 2: proxy
-        proxy *= boost * self._gamma / (len(self._blocks) * self._chances[drawn])
+        proxy *= boost * self.step_size / (len(self._blocks) * self._chances[drawn])
         proxy += x
         detected = largest(proxy, layout.sparsity)  # 3: identify
         self._trusted = self.tally.read()
@@ -144,7 +147,7 @@ class StoihtWorker(Worker):
         self.diverged = not block_misfit < BLOWN_UP
 
         self._window.append(misfit)
-        self._epochs += boost * min(self._gamma, 1.0) / layout.block_count
+        self._epochs += boost * min(self.step_size, 1.0) / layout.block_count
         if self._epochs >= STALL_EPOCHS * self.patience and len(self._window) >= 2 * STALE_AFTER:
             level = sum(self._window) / len(self._window)
             self._window, self._epochs = [], 0.0
