@@ -50,6 +50,7 @@ def solve(problem: Problem, settings: Settings, monitor: Monitor) -> Outcome:
             break
     outcome.details = {
         "prior": world.agree(denoiser.describe(problem.x_unit)),
+        "column_norm": problem.y_unit / problem.x_unit,
         "damping": min(world.share(worker.damping)),
         "torn_reads": sum(world.share(board.torn_reads)),
     }
@@ -128,7 +129,7 @@ class _Checker:
         return Outcome(_METHOD, status, estimate if x is None else x, posterior, noise, error)
 
     def _exact_outcome(self, fit: polish.Fit) -> Outcome:
-        bayesian = self._worker.denoiser.posterior(self._worker.view.f, 1.0) is not None
+        bayesian = self._worker.denoiser.bayesian
         posterior = Posterior(np.zeros(len(fit.x)), (fit.x != 0).astype(float)) if bayesian else None
         return Outcome(_METHOD, "converged", fit.x, posterior, 0.0, 0.0, exact=True, residual=fit.residual)
 

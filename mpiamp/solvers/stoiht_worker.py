@@ -115,7 +115,7 @@ class StoihtWorker(Worker):
         else:
             self.x = np.zeros(len(x), x.dtype)
             self.x[kept] = values
-        self._watch(energy(z) / len(block), weights, boost)
+        self._watch(energy(z) / len(block), weights, boost, missed)
 
     def _mean_iterate(self, counts: Array) -> tuple[Array, Array]:
         """The reliability-weighted mean of the fresh iterates, and its weights."""
@@ -134,10 +134,12 @@ class StoihtWorker(Worker):
         native.blend(weights, slots["size"], slots["positions"], as_reals(slots["values"]), as_reals(x))
         return x, weights
 
-    def _watch(self, block_misfit: float, weights: Array | None, boost: float) -> None:
+    def _watch(self, block_misfit: float, weights: Array | None, boost: float, missed: int) -> None:
         """Decide whether to call for a check."""
         layout, slots, draft = self._layout, self.board.slots, self.board.draft
-        draft["misfit"] += (block_misfit - draft["misfit"]) / min(int(draft["iterations"]), self._memory)
+        # The mean iterate moves at the quickest ranks' pace, and a slow rank must forget as quickly.
+        memory = max(self._memory / (1 + missed * layout.owned), 1.0)
+        draft["misfit"] += (block_misfit - draft["misfit"]) / min(int(draft["iterations"]), memory)
         misfit, rows = float(draft["misfit"]), layout.shape[0]
         if weights is not None:
             misfits = slots["misfit"].copy()

@@ -141,6 +141,17 @@ def test_ten_ranks_that_own_their_rows_need_a_quarter_of_the_serial_steps():
     assert ten <= limping <= serial / 4
 
 
+def test_a_slow_rank_does_not_spoil_the_others_estimate_of_the_residual():
+    settings = Settings(method="stoiht", sparsity=20)
+    problem = prepare(*small()[:2], World(), "rows", settings)
+    workers = scripted.build_workers(problem, settings, 10)
+    for now in range(60):
+        for worker in workers[: 10 if now % 8 == 0 else 8]:
+            worker.step()
+            worker.board.publish()
+        assert workers[0].residual < 100 * np.linalg.norm(problem.y - problem.forward(workers[0].x))
+
+
 def test_the_finish_saves_time_steps():
     plain, finished = (play([1, 1, 4], blocks="all", finish=finish) for finish in (False, True))
     assert plain.converged and finished.converged and finished.time_steps < plain.time_steps
