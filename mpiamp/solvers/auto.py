@@ -54,8 +54,19 @@ def solve_many(problems: Sequence[Problem], settings: Settings, monitors: Sequen
     for problem, monitor, tried in zip(problems, monitors, tries, strict=True):
         outcome, reason = _Chooser(problem, settings, monitor).choose(tried, flaw)
         monitor.notes.insert(0, f"auto chose {outcome.method}: {reason}.")
+        # After AMP the pass would slow the common case, and a transform has too many columns to compare.
+        if outcome.exact and outcome is not tried and not _is_transform(problem):
+            _mention_twins(problem, outcome, monitor)
         outcomes.append(outcome)
     return outcomes
+
+
+def _mention_twins(problem: Problem, outcome: Outcome, monitor: Monitor) -> None:
+    if count := evidence.twins(problem, outcome.x):
+        monitor.notes.append(
+            f"x is not unique: {count} of its nonzeros belong to duplicate columns, and could as well be "
+            "moved to the copies."
+        )
 
 
 def _is_transform(problem: Problem) -> bool:

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from mpiamp.arrays import energy
+from mpiamp.arrays import Array, energy
 from mpiamp.problem import Problem
 from mpiamp.solvers.gram import column_gram, is_operator
 from mpiamp.solvers.outcome import Outcome
@@ -60,6 +60,16 @@ def entangled(problem: Problem, outcome: Outcome) -> bool:
     values = np.linalg.eigvalsh(column_gram(problem, index))
     least_squares_error = (outcome.noise_variance or 0) * np.sum(1 / np.maximum(values, 1e-12))
     return problem.world.agree(bool(least_squares_error > _UNDERSTATEMENT * (outcome.squared_error or 0)))
+
+
+def twins(problem: Problem, x: Array) -> int:
+    """How many nonzeros of x belong to a column that is a multiple of another. One pass."""
+    probe = np.random.default_rng(0).standard_normal(problem.shape[0])[problem.rows].astype(problem.y.dtype)
+    marks = np.abs(problem.adjoint(probe))
+    used = problem.world.concatenate(marks[x != 0]) if problem.split == "columns" else marks[x != 0]
+    used = problem.world.agree(used)
+    low, high = np.searchsorted(np.sort(marks), np.outer([1 - 1e-11, 1 + 1e-11], used))
+    return int(np.count_nonzero(problem.over_columns(high - low) > 1))
 
 
 def estimated_nmse(problem: Problem, outcome: Outcome) -> float:

@@ -67,6 +67,8 @@ class _Iterate:
     misfit: float
     """||y - A r||^2 for the denoiser's message r: what the next linear step has to explain."""
     residual: float
+    linear_residual: float
+    """||y - A x|| for this x, and for the linear step's estimate. They meet at a fixed point."""
 
 
 @dataclass
@@ -158,7 +160,7 @@ class Vamp:
         if self._step.flat and rows.count > 0.9 * self._live:
             tau2 /= 2  # Otherwise x would at once explain all of y, and no noise could ever be learned.
         self.now = self._best = _Iterate(
-            x, x, nothing, nothing, tau2, 0.5, max(noise, 1e-30), math.inf, math.sqrt(self._y_energy)
+            x, x, nothing, nothing, tau2, 0.5, max(noise, 1e-30), math.inf, math.sqrt(self._y_energy), 0.0
         )
         self._best_prior = self._denoiser.parameters
 
@@ -178,6 +180,10 @@ class Vamp:
         with np.errstate(all="ignore"):  # Divergence is detected, and is no cause for noise.
             self.now = now = self._next(before)
             step = math.sqrt(problem.over_columns(energy(now.x - before.x)))
+            # Where A is nearly singular x has a large error, beside which a step that still matters to
+            # A x looks small. So that step counts too, against the error in A x.
+            seen = float(problem.over_rows(energy(now.fitted - before.fitted)))
+            step = max(step, math.sqrt(seen * self.squared_error / (now.misfit + 1e-300)))
         course.iteration += 1
         step /= course.damping
         if self._exploding(step):
@@ -197,7 +203,8 @@ class Vamp:
         yardstick = settled * math.sqrt(self.squared_error) if course.iteration > 3 else -1.0
         rounding = now.residual**2 <= polish.FLOOR**2 * self._y_energy and self.settings.tol > 0
         if step < self.settings.tol * yardstick or rounding or self._meets_atol():
-            return "converged" if now.residual**2 <= 1.02 * self._y_energy else "diverged"
+            apart = now.residual > max(2 * now.linear_residual, 0.5 * math.sqrt(self._y_energy))
+            return "diverged" if apart or now.residual**2 > 1.02 * self._y_energy else "converged"
         if step < DEFAULT_TOL * yardstick or course.iteration >= _LEARNING_ITERATIONS:
             course.learning = False
         return None
@@ -228,10 +235,9 @@ class Vamp:
         slope = min(max(float(statistics[0]) / self._live, 1e-10), 0.99)
         fitted = self.rows.forward(x)
         left = self._y - fitted
-        misfit, residual = problem.over_rows(
-            [energy(left + slope / (1 - slope) * (f_fitted - fitted)), energy(left)]
-        )
-        return _Iterate(x, f, fitted, f_fitted, tau2, slope, linear.noise, misfit, residual**0.5)
+        parts = (left + slope / (1 - slope) * (f_fitted - fitted), left, self._y - r_fitted - linear.fitted)
+        misfit, *residuals = problem.over_rows([energy(part) for part in parts]).tolist()
+        return _Iterate(x, f, fitted, f_fitted, tau2, slope, linear.noise, misfit, *map(math.sqrt, residuals))
 
     def _denoise(self, f: Array, tau2: float) -> tuple[Array, Array]:
         """Zero columns measure nothing, so they are kept out of what is learned."""

@@ -120,6 +120,29 @@ def test_a_search_does_not_mistake_noise_for_an_exact_fit(precision):
         assert mpiamp.solve(A.astype(precision), y.astype(precision)).method != "search"
 
 
+def test_duplicate_columns_are_pointed_out():
+    A, y, x = Recipe(30, 60, sparsity=3).make()
+    assert len(mpiamp.solve(A, y).notes) == 1
+    assert "not unique: 1 of" in mpiamp.solve(np.column_stack([A, -2 * A[:, x.argmax()]]), y).notes[1]
+
+
+def test_spikes_under_a_smooth_wavelet_are_not_smeared():
+    lag = np.subtract.outer(np.arange(220), np.arange(220)) * 0.31
+    A = (1 - 2 * lag**2) * np.exp(-(lag**2))
+    x = np.zeros(220)
+    x[[8, 13, 35, 90, 150, 163, 219]] = [-0.7, -0.6, 1, 0.3, -0.5, -1.3, 1.3]
+    y = A @ x + 0.003 * np.random.default_rng(0).standard_normal(220)
+    assert mpiamp.solve(A, y, true_x=x).nmse < 1e-3
+
+
+def test_vamp_is_validated_by_products_too(monkeypatch):
+    monkeypatch.setattr(ShortGram, "affordable", lambda self, copies: False)
+    A, y, x = Recipe(80, 100, sparsity=5, snr_db=20, matrix="conditioned", condition=10).make()
+    result = mpiamp.solve(A, y + 1, intercept=True, true_x=x)
+    assert "vamp" in result.details["candidates"]
+    assert result.nmse < 0.01
+
+
 def test_spgl1_demo(data):
     demo = np.load(data / "spgl1_demo.npz")
     assert mpiamp.solve(demo["A"], demo["y"], true_x=demo["x"]).nmse < 1e-12
