@@ -16,7 +16,7 @@ def findings(job: Job, finished: list[list[Record]]) -> Iterator[str]:
     """A heading for each panel, and a line for each of its curves."""
     for panel in job.panels:
         what = {
-            "curves": f"mean {panel.y} +/- 95%{f' at each {panel.x}' * bool(panel.x)}",
+            "curves": f"mean {panel.y} (95% interval){f' at each {panel.x}' * bool(panel.x)}",
             "convergence": "mean MSE per entry",
             "phase": "s/m at 50% success (its height above the Donoho-Tanner curve) at each m/N",
         }[panel.kind]
@@ -33,9 +33,9 @@ def _curve(points: list[Point], panel: Panel) -> str:
         failed = sum(record["status"] != "converged" for record in point.records)
         places.append(point.case.parameters.get(panel.x, ""))
         means.append(centre)
-        value = f"{centre:.4g} +/- {(high - low) / 2:.2g}{f' ({failed} not converged)' * bool(failed)}"
+        value = f"{centre:.4g} ({max(low, 0):.4g} to {high:.4g}{f'; {failed} not converged' * bool(failed)})"
         parts.append(f"[{places[-1]}] {value}" if panel.x else value)
-    if len(points) > 2 and all(isinstance(place, int | float) for place in places):
+    if panel.y == "seconds" and len(points) > 2 and all(isinstance(place, int | float) for place in places):
         parts.append(f"slope {np.polyfit(places, means, 1)[0]:.3g}")
     return ", ".join(parts)
 

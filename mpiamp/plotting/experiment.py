@@ -116,6 +116,8 @@ def _curves(axes: Axes, panel: Panel, series: Series, looks: Looks, baselines: s
     _legend_below(axes)
     if numeric and all(isinstance(value, int) for value in values):
         whole_ticks(axes)
+    if not numeric:
+        axes.margins(x=0.3)
     if not panel.x:
         axes.set_xticks([])
     if panel.log and panel.y != "nmse":
