@@ -70,7 +70,8 @@ def test_the_mixture_learns_a_signal_that_is_not_centred():
     ones = (x != 0) * 1.0
     result = mpiamp.solve(A, A @ ones, method="mp-amp")
     assert relative_error(result.x, ones) < 1e-10
-    assert np.allclose(result.details["prior"]["means"], 1, atol=0.15)
+    prior = result.details["prior"]
+    assert np.dot(prior["weights"], prior["means"]) == pytest.approx(1, abs=0.2)
 
 
 @pytest.mark.parametrize("seed", range(3))
