@@ -14,7 +14,7 @@ from mpiamp.problem import Problem
 from mpiamp.settings import Settings
 from mpiamp.solvers import amp, descent, evidence, exact, vamp
 from mpiamp.solvers.folds import with_means
-from mpiamp.solvers.gram import ShortGram, is_operator
+from mpiamp.solvers.gram import ShortGram, is_operator, is_thin
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.outcome import Outcome
 
@@ -46,7 +46,7 @@ def solve_many(problems: Sequence[Problem], settings: Settings, monitors: Sequen
     use_amp = min(first.shape) >= _FEWEST_FOR_AMP and not _is_transform(first)
     tries: Sequence[Outcome | None] = [None] * len(problems)
     if use_amp and monitors[0].resumed_method not in _LATER_STAGES:
-        tries = amp.solve_many(problems, settings, monitors, tentative=True)
+        tries = amp.solve_many(problems, settings, monitors, tentative=not is_thin(first))
     flaw = None
     if any(each and each.status == "converged" and not each.exact for each in tries):
         flaw = evidence.unlike_random(first, settings.seed)
@@ -86,9 +86,11 @@ class _Chooser:
 
     @cached_property
     def _is_operator(self) -> bool:
-        return self.problem.shape[0] >= _FEWEST_ROWS_TO_TRUST and (
-            _is_transform(self.problem) or is_operator(self.problem)
-        )
+        """Whether A is a transform, or an operator too large to write out."""
+        problem = self.problem
+        if _is_transform(problem):
+            return min(problem.shape) >= _FEWEST_FOR_AMP
+        return math.prod(problem.shape) > 1 << 20 and is_operator(problem)
 
     def choose(self, by_amp: Outcome | None, flaw: str | None) -> tuple[Outcome, str]:
         problem = self.problem
@@ -96,7 +98,7 @@ class _Chooser:
             return self._after_amp("an earlier run had ruled out AMP")
         if by_amp is None:
             if _is_transform(problem) and min(problem.shape) >= _FEWEST_FOR_AMP:
-                return self._after_amp("A is a fast transform")
+                return self._after_amp("A has orthogonal rows")
             return self._search() or self._after_amp("A is too small for AMP")
         if by_amp.exact:
             return by_amp, "a sparse x explains y to rounding"
@@ -127,7 +129,9 @@ class _Chooser:
             found = vamp.run(problem, gram, settings, monitor, tentative=not self._has_model)
             if chosen := self._judge_vamp(found, why):
                 return chosen
-            promising = self._credible(found) and evidence.estimated_nmse(problem, found) < _PROMISING_NMSE
+            # By conjugate gradients, VAMP on every fold takes several times as long as all the other fits.
+            bar = _PROMISING_NMSE if gram.affordable(copies=3) else _LOST_NMSE
+            promising = evidence.estimated_nmse(problem, found) < bar and self._credible(found)
             del found
         if self._is_operator and not settings.nonnegative and monitor.resumed_method != "descent":
             # Imaging operators have rows, such as low frequencies, that no others can predict.
@@ -153,7 +157,7 @@ class _Chooser:
         if (searched := self._search()) or found.status != "converged":
             return searched
         if found.details["orthogonal"] and min(problem.shape) >= _FEWEST_FOR_ORTHOGONAL:
-            return self._unless_noise(found, f"{why}; VAMP is at its best on an orthogonal A")
+            return self._unless_noise(found, f"{why}; VAMP is at its best without correlations")
         if self._has_model:
             return found, f"{why}; VAMP converged with the given prior"
         if credible and self._is_operator and evidence.estimated_nmse(problem, found) < _LOST_NMSE:

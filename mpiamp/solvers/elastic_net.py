@@ -16,7 +16,7 @@ from mpiamp.arrays import Array
 from mpiamp.kernels import native
 from mpiamp.problem import Problem
 from mpiamp.solvers.folds import Folds, Rows
-from mpiamp.solvers.gram import WORKSPACE_BYTES, fold_grams, is_operator, member_gram
+from mpiamp.solvers.gram import WORKSPACE_BYTES, fold_grams, is_operator, is_thin, member_gram
 
 _ROUNDS = 40
 _SHARED_WIDTH = 600
@@ -59,7 +59,9 @@ def working_set(folds: Folds, index: Array, nonnegative: bool, tick: Callable[[]
     """The fastest kind that fits. `tick` is called on every rank during long work. Collective."""
     problem = folds.problem
     width = problem.over_columns(len(index))
-    if is_operator(problem) and math.prod(problem.shape) > 1 << 20:
+    if (is_operator(problem) and math.prod(problem.shape) > 1 << 20) or (
+        width > _SHARED_WIDTH and is_thin(problem)
+    ):
         return ByProducts(folds, index, nonnegative, tick)
     # A set of all columns never changes, so its Gram matrices are made once.
     shared = width <= gram_capacity(folds, folds.count + 3) and (width <= _SHARED_WIDTH or takes_all(folds))

@@ -85,4 +85,5 @@ def explains_nothing(problem: Problem, outcome: Outcome) -> bool:
     if outcome.squared_error is None or outcome.noise_variance is None:
         return False
     rows = problem.shape[0]
-    return outcome.noise_variance + outcome.squared_error / rows > math.exp(-_CHANCE_GAIN / rows)
+    unexplained = outcome.details.get("unexplained", outcome.noise_variance + outcome.squared_error / rows)
+    return unexplained > math.exp(-_CHANCE_GAIN / rows)

@@ -121,7 +121,7 @@ def _sparsest(
             continue
         # The logarithm of the number of supports of this size that would fit as well by chance.
         luck = math.log(math.comb(len(order), len(index))) + (rank - len(index)) * math.log(precision)
-        if luck < -3 or (determined and noiseless):
+        if luck < -3 or (determined and must_fit):
             return x, True
         if must_fit and unproven is None:
             unproven = x, False

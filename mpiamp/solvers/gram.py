@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -18,7 +19,7 @@ WORKSPACE_BYTES = 128 << 20
 _PANEL_ENTRIES = 1 << 20
 _LONGEST_SIDE = 10_000
 """One rank diagonalises, and takes minutes at this size."""
-_ALWAYS_CHEAP = 2e10
+_ALWAYS_CHEAP = 4e10
 """Multiplications that take about a second."""
 _WORK_PER_BYTE = 3e4
 """Conjugate gradients reads A some thousands of times, in which time BLAS does this much for each byte."""
@@ -27,6 +28,16 @@ _WORK_PER_BYTE = 3e4
 def is_operator(problem: Problem) -> bool:
     """Whether any rank knows its block only by its products. Collective."""
     return bool(problem.world.sum(np.array(float(not problem.block.raw.explicit))))
+
+
+def is_thin(problem: Problem) -> bool:
+    """Whether A is large and so sparse that products with it cost little beside dense work. Collective."""
+    entries = math.prod(problem.shape)
+    return entries > 1 << 22 and _stored_bytes(problem) < entries / 4 and not is_operator(problem)
+
+
+def _stored_bytes(problem: Problem) -> float:
+    return float(problem.world.sum(np.array(float(problem.block.raw.nbytes))))
 
 
 class ShortGram:
@@ -38,13 +49,13 @@ class ShortGram:
 
     def affordable(self, copies: int) -> bool:
         """Whether it beats products with A, and that many matrices of its size fit in memory."""
-        problem, raw = self.problem, self.problem.block.raw
+        problem = self.problem
         short, long = sorted(problem.shape)
-        stored = float(problem.world.sum(np.array(float(raw.nbytes))))
+        stored = _stored_bytes(problem)
         if short > _LONGEST_SIDE or (is_operator(problem) and long > _LONGEST_SIDE):
             return False
         room = WORKSPACE_BYTES + 0.15 * stored / problem.world.size
-        quick = short**2 * long <= max(_ALWAYS_CHEAP, _WORK_PER_BYTE * stored)
+        quick = short**2 * (long + 10 * short) <= max(_ALWAYS_CHEAP, _WORK_PER_BYTE * stored)
         return bool(quick and copies * short**2 * problem.y.itemsize <= room)
 
     @cached_property

@@ -283,6 +283,7 @@ class Vamp:
             "damping": self.course.damping,
             "linear_step": self._step.name,
             "orthogonal": self._step.flat,
+            "unexplained": min(now.misfit / self._y_energy, 1.0) if self._y_energy else 1.0,
         }
         if status == "diverged" or now.misfit == math.inf:
             return Outcome("vamp", status, now.x, details=details)

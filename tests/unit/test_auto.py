@@ -135,12 +135,14 @@ def test_spikes_under_a_smooth_wavelet_are_not_smeared():
     assert mpiamp.solve(A, y, true_x=x).nmse < 1e-3
 
 
-def test_vamp_is_validated_by_products_too(monkeypatch):
-    monkeypatch.setattr(ShortGram, "affordable", lambda self, copies: False)
-    A, y, x = Recipe(80, 100, sparsity=5, snr_db=20, matrix="conditioned", condition=10).make()
-    result = mpiamp.solve(A, y + 1, intercept=True, true_x=x)
-    assert "vamp" in result.details["candidates"]
-    assert result.nmse < 0.01
+def test_vamp_by_products_on_a_fold_ignores_the_other_rows():
+    A, y, _ = Recipe(60, 100, sparsity=5, snr_db=20).make()
+    used, fits = np.arange(60) % 5 > 0, []
+    for values in (y, np.where(used, y, -y)):
+        problem = prepare(A, values + 1, World(), "rows", Settings(method="vamp", intercept=True))
+        rows = Rows(problem, used)
+        fits.append(problem.to_user(IterativeStep(rows, 0).correct(rows.project(problem.y), 1, 0.1, True).d))
+    np.testing.assert_allclose(*fits, atol=1e-6)
 
 
 def test_spgl1_demo(data):
