@@ -103,6 +103,13 @@ void favourites(Evidence evidence, Positions positions) {
     select(phi, length, positions.size(), positions.data());
 }
 
+// The end of line 2: turns the block's gradient into the proxy, x + factor gradient.
+void ascend(Input x, double factor, Output gradient) {
+    require_size(gradient, x.size());
+    std::transform(x.data(), x.data() + x.size(), gradient.data(), gradient.data(),
+                   [factor](double entry, double slope) { return entry + factor * slope; });
+}
+
 // The union of two rising lists. Returns its length.
 Index unite(Support first, Support second, Positions both) {
     require(both.size() >= first.size() + second.size(), "no room for the union");
@@ -202,6 +209,7 @@ std::uint64_t checksum(Words words) {
 void bind_stoiht(nb::module_& module) {
     module.def("largest", &largest, array("values"), array("positions"));
     module.def("favourites", &favourites, array("evidence"), array("positions"));
+    module.def("ascend", &ascend, array("x"), nb::arg("factor"), array("gradient"));
     module.def("unite", &unite, array("first"), array("second"), array("both"));
     module.def("blend", &blend, array("weights"), array("sizes"), array("positions"), array("values"), array("x"));
     module.def("infer", &infer, array("evidence"), array("detected"), array("observed"), nb::arg("beta1"),

@@ -77,7 +77,8 @@ class RmaBoard(Board):
         live[BODY:] = self._words[self.rank]
         live[VERSION] += 1
         live[CHECKSUM] = native.checksum(live[VERSION:])
-        self._renew_steady_copy(STEADY_READS * max(peer.seconds for peer in self._peers.values()))
+        if self._large:
+            self._renew_steady_copy(STEADY_READS * max(peer.seconds for peer in self._peers.values()))
         self._window.Sync()
 
     def refresh(self, linger: float = 0.0) -> None:

@@ -76,7 +76,7 @@ class AmpWorker(Worker):
         opening = View(problem.correlation, 1.0, rank_rows / problem.shape[0])
         self._least_variance = max((settings.noise_variance or 0) / problem.y_unit**2, SMALLEST_VARIANCE)
         self.goal = self.laggard_goal = 0.0
-        """The tau2 at which to call for a check at once, and the same for a rank that lags."""
+        """The tau2 at which to call for a check at once, and the same for the rank that lags most."""
         self._settings = settings
         self.denoiser, self.view = denoiser, opening
         self._rows, self._rank_rows, self._opening = rows, rank_rows, opening
@@ -141,9 +141,9 @@ class AmpWorker(Worker):
 
     def calls_unprompted(self) -> bool:
         # The check needs this rank, whose next iteration would keep the others waiting.
-        slots, heard = self.board.slots, self._heard()
-        lags = self.lagging()[self.board.rank]
-        return bool(lags and slots["tau2"].min(where=heard, initial=np.inf) <= self.laggard_goal)
+        slots, heard, rank = self.board.slots, self._heard(), self.board.rank
+        last = self.lagging()[rank] and slots["iterations"][rank] == slots["iterations"].min()
+        return bool(last and slots["tau2"].min(where=heard, initial=np.inf) <= self.laggard_goal)
 
     def allowed_step(self, lagging: bool) -> float:
         """How far x may move in an iteration and count as settled: little beside y and beside its error."""

@@ -6,6 +6,7 @@ import os
 import sys
 import time
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 
@@ -49,9 +50,9 @@ class Worker(ABC):
         self._iterate()
 
     def lagging(self) -> Array:
-        """A mask of the ranks that have done under half as many iterations as the leader."""
+        """A mask of the ranks that lag."""
         counts = self.board.slots["iterations"]
-        return counts.max() > 2 * counts + 1
+        return lags(counts, counts.max())
 
     def calls_unprompted(self) -> bool:
         """Whether the others' slots alone show it to be time for the check."""
@@ -67,6 +68,11 @@ class Worker(ABC):
     @abstractmethod
     def snapshot(self) -> State:
         """What a new run on any number of ranks needs in order to go on."""
+
+
+def lags(iterations: Any, leaders: int) -> Any:
+    """Whether a rank has done under half as many iterations as the leader."""
+    return leaders > 2 * iterations + 1
 
 
 def run_until_check(worker: Worker, world: World, monitor: Monitor, limit: float) -> Status | None:
@@ -93,13 +99,14 @@ def run_until_check(worker: Worker, world: World, monitor: Monitor, limit: float
         if _called(board, checks) or worker.calls_unprompted():
             break
         stop = monitor.step_alone(worker.residual, worker.x, worker.snapshot)
+        counts = board.slots["iterations"].tolist()
         # Across a network, the replies that await a rank are as old as its iteration was long. A slow rank
         # spends a small part of that on fresher ones. After one iteration it cannot know yet if it is slow.
-        slow = board.draft["iterations"] == 1 or worker.lagging()[board.rank]
+        slow = counts[board.rank] == 1 or lags(counts[board.rank], max(counts))
         linger = LINGER * (time.perf_counter() - began) * slow
         if worker.diverged:
             stop = "diverged"
-        elif stop is None and board.slots["iterations"].min() >= limit:
+        elif stop is None and min(counts) >= limit:
             stop = "max-iterations"
         if stop or worker.ready:
             break
@@ -119,7 +126,7 @@ def run_until_check(worker: Worker, world: World, monitor: Monitor, limit: float
 
 
 def _called(board: Board, checks: int) -> bool:
-    return bool(board.slots["calls"].max() > checks)
+    return max(board.slots["calls"].tolist()) > checks  # On so few numbers NumPy's max is slower.
 
 
 def _rest(board: Board, awaited: Array, checks: int, seconds: float) -> float:

@@ -7,6 +7,7 @@ find x by itself. So it also publishes its iterate, and starts each step from th
 from __future__ import annotations
 
 import math
+from bisect import bisect
 
 import numpy as np
 
@@ -57,11 +58,12 @@ class StoihtWorker(Worker):
         """Multiplies the step. Longer steps let a missing column past the smallest of those kept."""
         self.stalled = False
         self.tally = tally.build(board, layout.sparsity, settings)
-        self._layout, self._blocks, self._chances = layout, blocks, chances
-        self._cumulative = np.cumsum(chances)[:-1]
+        self._layout, self._blocks, self._chances = layout, blocks, chances.tolist()
+        self._cumulative = np.cumsum(chances)[:-1].tolist()
         self.step_size = settings.step_size or 1.0
         self._random = np.random.default_rng([settings.seed, board.rank])
         self._memory = max(2.0, SAMPLE_ROWS * layout.block_count / layout.shape[0])
+        self._enough_rows = min(layout.ample_rows, layout.shape[0] / 2)
         self._trusted = np.empty(0, np.int64)
         self.watch_afresh()
 
@@ -84,7 +86,7 @@ class StoihtWorker(Worker):
     def _iterate(self) -> None:
         layout, draft = self._layout, self.board.draft
         counts = self.board.slots["iterations"]
-        missed = max(int((counts - draft["heard"]).max()) - 1, 0)
+        missed = max(max((counts - draft["heard"]).tolist()) - 1, 0)
         draft["heard"] = counts
         if not self._blocks:
             self.awaited = layout.rank_rows > 0
@@ -96,11 +98,12 @@ class StoihtWorker(Worker):
         ranks = 1.0 if weights is None else min(1 / float(weights @ weights), layout.block_count)
         boost = max(self.least_boost, 0.5 * ranks)
 
-        drawn = self._cumulative.searchsorted(self._random.random(), "right")  # 1: randomize
+        drawn = bisect(self._cumulative, self._random.random())  # 1: randomize
         block = self._blocks[drawn]
-        z, proxy = block.sweep(x, block.y)  # 2: proxy
-        proxy *= boost * self.step_size / (len(self._blocks) * self._chances[drawn])
-        proxy += x
+        z, gradient = block.sweep(x, block.y)  # 2: proxy
+        proxy = np.ascontiguousarray(gradient, x.dtype)
+        factor = boost * self.step_size / (len(self._blocks) * self._chances[drawn])
+        native.ascend(as_reals(x), factor, as_reals(proxy))
         detected = largest(proxy, layout.sparsity)  # 3: identify
         self._trusted = self.tally.read()
         kept = np.empty(2 * layout.sparsity, np.int64)
@@ -123,13 +126,13 @@ class StoihtWorker(Worker):
         # Age is told by the quickest ranks that could do without the rest, and runs from the moment when
         # an iterate's inputs were read: one that has only just arrived may be old already.
         ahead = (counts - slots["heard"] > STALE_AFTER) @ layout.rank_rows
-        fresh = (ahead < min(layout.ample_rows, layout.shape[0] / 2)) & (slots["size"] > 0)
-        if not fresh.any():
-            fresh = slots["size"] > 0
-        if not fresh.any():
+        trust = self.tally.reliabilities() * (slots["size"] > 0)
+        weights = trust * (ahead < self._enough_rows)
+        if not (total := weights.sum()):
+            weights, total = trust, trust.sum()
+        if not total:
             return self.x, np.eye(1, self.board.size, rank)[0]
-        weights = fresh * self.tally.reliabilities()
-        weights /= weights.sum()
+        weights /= total
         x = np.zeros(len(self.x), self.x.dtype)
         native.blend(weights, slots["size"], slots["positions"], as_reals(slots["values"]), as_reals(x))
         return x, weights
@@ -139,13 +142,12 @@ class StoihtWorker(Worker):
         layout, slots, draft = self._layout, self.board.slots, self.board.draft
         # The mean iterate moves at the quickest ranks' pace, and a slow rank must forget as quickly.
         memory = max(self._memory / (1 + missed * layout.owned), 1.0)
-        draft["misfit"] += (block_misfit - draft["misfit"]) / min(int(draft["iterations"]), memory)
-        misfit, rows = float(draft["misfit"]), layout.shape[0]
+        misfit = float(draft["misfit"])
+        draft["misfit"] = misfit = misfit + (block_misfit - misfit) / min(int(draft["iterations"]), memory)
         if weights is not None:
-            misfits = slots["misfit"].copy()
-            misfits[self.board.rank] = misfit
-            misfit, rows = float(weights @ misfits), layout.rank_rows[weights > 0].sum()
-        self.residual = math.sqrt(layout.shape[0] * misfit)
+            rank = self.board.rank
+            misfit = float(weights @ slots["misfit"] + weights[rank] * (misfit - slots["misfit"][rank]))
+        self.residual = math.sqrt(layout.shape[0] * max(misfit, 0.0))
         self.diverged = not block_misfit < BLOWN_UP
 
         self._window.append(misfit)
@@ -157,8 +159,10 @@ class StoihtWorker(Worker):
             if not self.stalled:
                 self._best, self._heard_at_best = level, slots["iterations"].copy()
         # A check needs every rank. While one is silent it is better to go on trying than to block.
-        silent = slots["iterations"] == self._heard_at_best
-        self.awaited = silent if self.stalled and silent.any() else None
-        # Any y can be fitted on fewer than 2 s rows.
-        fitted = self.residual <= self.goal and rows >= min(2 * layout.sparsity, layout.shape[0])
+        self.awaited = None
+        if self.stalled and (silent := slots["iterations"] == self._heard_at_best).any():
+            self.awaited = silent
+        fitted = self.residual <= self.goal
+        if fitted and weights is not None:  # Any y can be fitted on fewer than 2 s rows.
+            fitted = layout.rank_rows[weights > 0].sum() >= min(2 * layout.sparsity, layout.shape[0])
         self.ready = fitted or (self.stalled and self.awaited is None)
