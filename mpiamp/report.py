@@ -156,7 +156,7 @@ def _straggler(per_rank: dict[str, Array]) -> list[str]:
         return []
     pace = per_rank["work_seconds"] / np.maximum(per_rank["iterations"], 1)
     slowest = int(pace.argmax())
-    usual = float(np.median(np.delete(pace, slowest)))
+    usual = np.sort(pace)[(len(pace) - 2) // 2]  # the median of the others
     if pace[slowest] < 3 * usual + 0.005:
         return []
     paces = f"{1e3 * pace[slowest]:.0f} ms per iteration, against {1e3 * usual:.1f} ms"

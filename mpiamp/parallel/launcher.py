@@ -63,8 +63,10 @@ def start_world() -> World:
     # Some mismatches would abort inside MPI_Init, with a message that names no remedy.
     foreign = _cannot_join(launcher, library)
     if not foreign and not MPI.Is_initialized():
+        # MPICH yields in a blocking call only at the highest thread level.
+        yielding = os.environ.get("MPIR_CVAR_ENABLE_HEAVY_YIELD") == "1" and "MPICH" in library
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # mpi4py's own, on each rank
-            MPI.Init_thread(MPI.THREAD_FUNNELED)
+            MPI.Init_thread(MPI.THREAD_MULTIPLE if yielding else MPI.THREAD_FUNNELED)
     if foreign or MPI.COMM_WORLD.Get_size() == 1:
         raise SetupError(
             f"{launcher.name} started {launcher.size} processes, but they cannot join up under {library}. "
