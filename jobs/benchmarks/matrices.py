@@ -62,7 +62,7 @@ def main() -> None:
     options, world = parser.parse_args(), start_world()
     for kind in options.kinds:
         if kind == "calibration":
-            line = calibration(5 * options.seeds, world)
+            line = calibration(20 * options.seeds, world)
         else:
             line = recovery(kind, options.seeds, world, options.split)
         if world.rank == 0:

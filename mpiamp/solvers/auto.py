@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -47,12 +47,10 @@ def solve_many(problems: Sequence[Problem], settings: Settings, monitors: Sequen
     tries: Sequence[Outcome | None] = [None] * len(problems)
     if use_amp and monitors[0].resumed_method not in _LATER_STAGES:
         tries = amp.solve_many(problems, settings, monitors, tentative=not is_thin(first))
-    flaw = None
-    if any(each and each.status == "converged" and not each.exact for each in tries):
-        flaw = evidence.unlike_random(first, settings.seed)
+    flaw = cache(partial(evidence.unlike_random, first, settings.seed))  # Two passes, so only if needed.
     outcomes = []
     for problem, monitor, tried in zip(problems, monitors, tries, strict=True):
-        outcome, reason = _Chooser(problem, settings, monitor).choose(tried, flaw)
+        outcome, reason = _Chooser(problem, settings, monitor, flaw).choose(tried)
         monitor.notes.insert(0, f"auto chose {outcome.method}: {reason}.")
         # After AMP the pass would slow the common case, and a transform has too many columns to compare.
         if outcome.exact and outcome is not tried and not _is_transform(problem):
@@ -76,8 +74,11 @@ def _is_transform(problem: Problem) -> bool:
 class _Chooser:
     """Each method returns an outcome and the reason for it."""
 
-    def __init__(self, problem: Problem, settings: Settings, monitor: Monitor) -> None:
-        self.problem, self.settings, self.monitor = problem, settings, monitor
+    def __init__(
+        self, problem: Problem, settings: Settings, monitor: Monitor, flaw: Callable[[], str | None]
+    ) -> None:
+        self.problem, self.settings, self.monitor, self._flaw = problem, settings, monitor, flaw
+        self._nearly_square = abs(math.log(problem.shape[0] / problem.shape[1])) < 0.05
         self._may_search = settings.finish and not settings.noise_variance and exact.searchable(problem)
         # Validation would overrule the user's own model of x, so then it is only for emergencies.
         self._has_model = settings.denoiser != "mixture" or any(
@@ -92,7 +93,13 @@ class _Chooser:
             return min(problem.shape) >= _FEWEST_FOR_AMP
         return math.prod(problem.shape) > 1 << 20 and is_operator(problem)
 
-    def choose(self, by_amp: Outcome | None, flaw: str | None) -> tuple[Outcome, str]:
+    @cached_property
+    def _is_random(self) -> bool:
+        """Whether A is one for which the theory of message passing holds."""
+        suits = min(self.problem.shape) >= _FEWEST_FOR_AMP and not _is_transform(self.problem)
+        return suits and not self._nearly_square and self._flaw() is None
+
+    def choose(self, by_amp: Outcome | None) -> tuple[Outcome, str]:
         problem = self.problem
         if self.monitor.resumed_method in _LATER_STAGES:
             return self._after_amp("an earlier run had ruled out AMP")
@@ -106,13 +113,9 @@ class _Chooser:
             return by_amp, "it is the cheapest method, and was stopped before its answer could be judged"
         if by_amp.status != "converged":
             return self._after_amp("AMP does not settle on this matrix")
-        if (
-            flaw is None
-            and abs(math.log(problem.shape[0] / problem.shape[1])) < 0.05
-            and not self._decisive(by_amp)
-        ):
+        if self._nearly_square and not self._decisive(by_amp):
             return self._after_amp("A is nearly square, where AMP cannot tell a dense x from noise")
-        if flaw is None:
+        if (flaw := self._flaw()) is None:
             quick = problem.shape[0] ** 2 * problem.shape[1] <= _QUICK_SEARCH
             lost = evidence.estimated_nmse(problem, by_amp) > _LOST_NMSE
             found = self._search() if quick and lost else None
@@ -126,7 +129,9 @@ class _Chooser:
         gram = ShortGram(with_means(problem))
         promising = False
         if monitor.resumed_method not in (_SOFT_VAMP, "descent"):
-            found = vamp.run(problem, gram, settings, monitor, tentative=not self._has_model)
+            found = vamp.run(
+                problem, gram, settings, monitor, tentative=not (self._has_model or self._is_random)
+            )
             if chosen := self._judge_vamp(found, why):
                 return chosen
             # By conjugate gradients, VAMP on every fold takes several times as long as all the other fits.
@@ -158,6 +163,8 @@ class _Chooser:
             return searched
         if found.details["orthogonal"] and min(problem.shape) >= _FEWEST_FOR_ORTHOGONAL:
             return self._unless_noise(found, f"{why}; VAMP is at its best without correlations")
+        if self._is_random:
+            return self._unless_noise(found, f"{why}; A behaves like a random matrix, which suits VAMP")
         if self._has_model:
             return found, f"{why}; VAMP converged with the given prior"
         if credible and self._is_operator and evidence.estimated_nmse(problem, found) < _LOST_NMSE:

@@ -99,6 +99,15 @@ def test_beyond_the_threshold_the_error_is_owned_up_to(matrix):
     assert result.estimated_nmse == pytest.approx(result.nmse, rel=0.4)
 
 
+def test_support_probabilities_are_calibrated():
+    A, random = Recipe(600, 1200, sparsity=1).make()[0], np.random.default_rng(0)
+    signals = random.standard_normal((1200, 200)) * (random.random((1200, 200)) < 0.15)
+    claimed = mpiamp.solve(A, A @ signals + 0.2 * random.standard_normal((600, 200))).support_probability
+    tenth = np.minimum(10 * claimed, 9).astype(int).ravel()
+    gap = np.bincount(tenth, ((signals != 0) - claimed).ravel()) / np.bincount(tenth)
+    assert np.abs(gap).max() < 0.05, gap
+
+
 def test_denoising_under_the_identity():
     x = np.zeros(300)
     x[:20] = 3
