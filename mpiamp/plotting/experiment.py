@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from mpiamp.experiments.job import Job, Panel
 from mpiamp.experiments.series import Point, Series, error_history, measure, predicted_error, series_of
 from mpiamp.experiments.store import Record
-from mpiamp.plotting.canvas import decibels, grid, literal, look, whole_ticks
+from mpiamp.plotting.canvas import decibels, grid, literal, logarithmic, look, whole_ticks
 from mpiamp.plotting.phase import draw_phase
 
 _WORDS = {
@@ -34,7 +34,7 @@ _WORDS = {
 _COSTS = ("iterations", "time_steps", "seconds", "seconds_per_iteration")
 _BAND: dict[str, Any] = {"alpha": 0.18, "linewidth": 0}
 _TINY = 1e-33
-_LEGEND_INCHES = 0.5
+_LEGEND_LINE_INCHES, _LONGEST_PAIRED_LABEL = 0.17, 23
 
 Looks = Callable[[str], dict[str, Any]]
 
@@ -51,7 +51,8 @@ def draw_experiment(figure: Figure, job: Job, finished: list[list[Record]]) -> N
     def looks(label: str) -> dict[str, Any]:
         return look(labels.index(label))  # A curve looks the same in every panel.
 
-    room = _LEGEND_INCHES * any(panel.kind != "phase" for panel in job.panels)
+    lines = [(len(each) + 1) / _legend_columns(each) for panel, each in views if panel.kind != "phase"]
+    room = _LEGEND_LINE_INCHES * max(lines, default=0)
     panels = grid(figure, len(views), job.title + " (shrunk by --quick)" * job.quick, room)
     for axes, (panel, series) in zip(panels, views, strict=True):
         axes.set_title(literal(panel.title))
@@ -112,7 +113,7 @@ def _curves(axes: Axes, panel: Panel, series: Series, looks: Looks, baselines: s
     # A run that gave up counts with the time that it took, which the reader must know.
     if unconverged and panel.y in _COSTS:
         ring: dict[str, Any] = {"markersize": 9, "fillstyle": "none", "markeredgewidth": 0.6}
-        axes.plot(*zip(*unconverged, strict=True), "ko", label="some trials did not converge", **ring)
+        axes.plot(*zip(*unconverged, strict=True), "ko", label="not all converged", **ring)
     _legend_below(axes)
     if numeric and all(isinstance(value, int) for value in values):
         whole_ticks(axes)
@@ -121,7 +122,7 @@ def _curves(axes: Axes, panel: Panel, series: Series, looks: Looks, baselines: s
     if not panel.x:
         axes.set_xticks([])
     if panel.log and panel.y != "nmse":
-        axes.set_yscale("log")
+        logarithmic(axes)
     elif panel.y.startswith("seconds"):
         axes.set_ylim(bottom=0)
     axes.set(xlabel=_in_words(panel.x), ylabel=_in_words(panel.y))
@@ -163,4 +164,9 @@ def _convergence(axes: Axes, panel: Panel, series: Series, looks: Looks) -> None
 
 def _legend_below(axes: Axes) -> None:
     """Inside the panel there may be no place where it hides nothing."""
-    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2, columnspacing=1, frameon=False)
+    columns = _legend_columns(axes.get_legend_handles_labels()[1])
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=columns, columnspacing=1, frameon=False)
+
+
+def _legend_columns(labels: Collection[str]) -> int:
+    return 2 if max(map(len, labels), default=0) <= _LONGEST_PAIRED_LABEL else 1

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
-from mpiamp.plotting.canvas import COLOURS, decibels, grid, whole_ticks
+from mpiamp.plotting.canvas import COLOURS, decibels, grid, logarithmic, whole_ticks
 from mpiamp.result import Result
 from mpiamp.theory.learned_prior import predicted_history
 
@@ -57,7 +57,7 @@ def _convergence(axes: Axes, name: str, measured: Array, predicted: Array | None
     if len(measured) and name == "residual_norm" and result.residual_norm < 1e-3 * measured[-1]:
         axes.plot([], [], " ", label=f"then {result.residual_norm:.1e}, by least squares")
     if name == "residual_norm" and np.any(measured > 0):
-        axes.set_yscale("log")
+        logarithmic(axes)
     axes.set_title("Error against the true x" if name == "mse" else "Residual")
     axes.set_ylabel("MSE per entry (dB)" if name == "mse" else r"$\|y - Ax\|$")
     axes.set_xlabel("outer iteration" if result.method == "c-mp-amp" else "iteration")
