@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +17,7 @@ from mpiamp.solvers.folds import Folds, Rows
 
 WORKSPACE_BYTES = 128 << 20
 """What Gram matrices and their factors may take on a rank, whatever the size of its block."""
+_WORTH_THREADS = 5e9
 _PANEL_ENTRIES = 1 << 20
 _LONGEST_SIDE = 10_000
 """One rank diagonalises, and takes minutes at this size."""
@@ -66,7 +68,7 @@ class ShortGram:
             return column_gram(problem, np.arange(problem.block.shape[1]))
         gram = np.zeros((problem.shape[0],) * 2, problem.y.dtype)
         local = problem.split == "columns"
-        with blas_threads():
+        with _threads_for(problem.shape[0] ** 2 * problem.shape[1]):
             for piece in _pieces(problem.block.shape[1], problem.shape[0]):
                 panel = problem.block.panel(slice(None), piece)
                 if not local:
@@ -132,7 +134,7 @@ def eigenpairs(problem: Problem, gram: Array) -> tuple[Array, Array]:
     """Rank 0's eigenvalues above rounding error, and their vectors as rows. Spoils `gram`. Collective."""
     values, vectors = np.empty(len(gram)), gram
     if problem.world.rank == 0:
-        with blas_threads():
+        with _threads_for(10 * len(gram) ** 3):
             if gram.nbytes <= WORKSPACE_BYTES // 6:
                 values, columns = np.linalg.eigh(gram)
             else:
@@ -155,7 +157,7 @@ def _column_grams(problem: Problem, index: Array, labels: Array, count: int) -> 
     width = int(problem.over_columns(len(index)))
     grams = np.zeros((count, width, width), problem.y.dtype)
     sums = np.zeros((count, width), problem.y.dtype)
-    with blas_threads():
+    with _threads_for(width**2 * problem.shape[0]):
         for piece in _pieces(problem.block.shape[0], width):
             panel = problem.block.panel(piece, index)
             own = labels[problem.rows][piece]
@@ -181,6 +183,11 @@ def _centred(problem: Problem, gram: Array, sums: Array, count: int) -> Array:
         for piece in _pieces(len(gram), 32 * len(gram)):  # Pieces that stay in cache.
             gram[piece] -= np.outer(sums[piece].conj() / count, sums)
     return gram
+
+
+def _threads_for(work: float) -> AbstractContextManager[None]:
+    """BLAS threads spin for a while afterwards, against the kernels' own. Only long work repays that."""
+    return blas_threads() if work > _WORTH_THREADS else nullcontext()
 
 
 def _add_gram(gram: Array, panel: Array) -> None:
