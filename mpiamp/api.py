@@ -118,10 +118,8 @@ def prepare_all(A: Any, y: Any, world: World, split: Split | None, settings: Set
             raise InputError(f"cannot delay rank {max(settings.delay)}: the ranks are 0 to {world.size - 1}")
         if settings.checkpoint and measurements.ndim == 2:
             raise InputError("a checkpoint holds one right-hand side: solve the columns of y one at a time")
-    # With the copy the prior is learned along a slightly different path, which a tight tol or a run that is
-    # resumed from a checkpoint would expose.
-    compact = settings.compact and settings.method == "auto"
-    compact = compact and settings.tol >= DEFAULT_TOL and not settings.checkpoint
+    # With the copy the prior is learned along a slightly different path, which a tight tol would expose.
+    compact = settings.compact and settings.method == "auto" and settings.tol >= DEFAULT_TOL
     choices = world.share((split, settings.method, settings.intercept, compact, settings.tol))
     with world.together():
         if len(set(choices)) > 1:

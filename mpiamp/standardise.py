@@ -11,7 +11,8 @@ from mpiamp.arrays import Array, energy
 from mpiamp.errors import InputError
 from mpiamp.inputs import rounding_error
 from mpiamp.operators.block import Block, Survey
-from mpiamp.operators.compact import survey_and_copy
+from mpiamp.operators.compact import COPY_ERROR, SAMPLE_ROWS, CompactBlock, sample_energy, worthwhile
+from mpiamp.operators.dense import DenseBlock
 from mpiamp.operators.standardised import Standardised
 from mpiamp.parallel.world import World
 from mpiamp.problem import Problem
@@ -51,17 +52,7 @@ def standardise(
 
     y_means = frame.over_rows(y.sum(axis=1)) / m
     centred = y - y_means[:, np.newaxis]
-    probe = centred[0] if len(y) == 1 else centred
-    with np.errstate(all="ignore"):
-        if compact and len(y) == 1:
-            survey, copy = survey_and_copy(raw, probe, len(world.placement.neighbours))
-        else:
-            survey, copy = raw.survey(probe), None
-    with world.together():
-        _require_in_range(frame, survey)
-    if compact and not all(world.share(copy is not None)):
-        copy = None
-    mean, spread, correlations = _over_all_rows(frame, survey)
+    (mean, spread, correlations), copy = _first_pass(frame, centred, compact and len(y) == 1)
 
     if explicit and find_orthogonal and not intercept and _LEAST_ORTHOGONAL_ROWS <= m < frame.shape[1]:
         # A A^H = c I implies ||A^H y||^2 = c ||y||^2, which costs nothing to test first.
@@ -135,6 +126,27 @@ def _frame(raw: Block, y: Array, world: World, split: Split, facts: list[_Facts]
                 )
     unscaled = Standardised(raw, np.empty(0), None)
     return Problem(world, split, shape, rows, columns, unscaled, y, y, 0.0, 0.0, y, None, 0.0)
+
+
+def _first_pass(frame: Problem, sides: Array, compact: bool) -> tuple[Survey, CompactBlock | None]:
+    """The survey over all rows and, from the same read of A, a compact copy if that is worth having."""
+    raw, world, (m, n) = frame.block.raw, frame.world, frame.shape
+    probe, copy = sides[0] if len(sides) == 1 else sides, None
+    copying = compact and all(world.share(worthwhile(raw, frame.shape, len(world.placement.neighbours))))
+    with np.errstate(all="ignore"):  # NaN and Inf are found from what they do to the sums.
+        if copying and isinstance(raw, DenseBlock):
+            copy = CompactBlock(raw, frame.add_row_parts(sample_energy(raw, frame.rows.start)) / SAMPLE_ROWS)
+            survey = raw.survey(probe, (copy.gain, copy.lines, copy.peak))
+        else:
+            survey = raw.survey(probe)
+    with world.together():
+        _require_in_range(frame, survey)
+    survey = _over_all_rows(frame, survey)
+    if copy is None or not world.sum(np.array(copy.error(survey.spread / m))) <= COPY_ERROR**2 * m * n:
+        return survey, None
+    assert isinstance(raw, DenseBlock)
+    raw.spare_bytes -= copy.lines.nbytes
+    return survey, copy
 
 
 def _whole_row_energy(frame: Problem, single: bool) -> float | None:

@@ -9,13 +9,12 @@ from dataclasses import astuple, dataclass, replace
 import numpy as np
 
 from mpiamp import denoisers
-from mpiamp.arrays import Array, energy
-from mpiamp.denoisers.base import Posterior
+from mpiamp.arrays import Array
 from mpiamp.operators.compact import Anchored
 from mpiamp.problem import Problem
 from mpiamp.result import Status
 from mpiamp.settings import DEFAULT_TOL, Settings
-from mpiamp.solvers import amp_state, column_amp, polish, row_amp
+from mpiamp.solvers import amp_state, column_amp, endings, polish, row_amp
 from mpiamp.solvers.amp_iterate import Controls
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.outcome import Outcome
@@ -73,7 +72,7 @@ class _Driver:
         denoiser = denoisers.build(problem, settings)
         self.controls = Controls(problem.block, denoiser, settings.damping or 1.0, max(noise, 1e-32))
         if problem.compact is not None and self.controls.damping == 1:
-            self.controls.block = Anchored(problem.block, problem.compact)
+            self.controls.block = Anchored(problem.block, problem.compact, problem.y.dtype)
         self.course = _Course(
             learning=denoiser.learns, finish_below=_FIRST_FINISH * settings.finish * (not noise)
         )
@@ -99,7 +98,8 @@ class _Driver:
             exact = self._try_finish(verdict)
             stop = self.monitor.step(residual, x, None if verdict or exact else self._snapshot)
             if exact is not None:
-                return self._exact_outcome(exact)
+                outcome = endings.exact(self.method, exact.x, self.controls.denoiser.bayesian)
+                return replace(outcome, details=self._details(), residual=exact.residual)
             if verdict or stop:
                 return self._outcome(verdict or stop or "diverged")
 
@@ -111,9 +111,9 @@ class _Driver:
         if now.z_energy < self.best.z_energy:
             self.best, self.best_prior = now, controls.denoiser.parameters
 
-        # x has settled once its step is small beside y, and beside the error that it still has.
+        # x has settled once the way that it has left, some three steps, is small beside y and beside its error.
         step = max(now.step, controls.block.moved(now.step) if isinstance(controls.block, Anchored) else 0)
-        yardstick = min(self.y_norm, 100 * math.sqrt(now.z_energy))
+        yardstick = min(self.y_norm, 100 * math.sqrt(now.z_energy)) / 3
         if step <= self.settings.tol * yardstick or self._meets_atol():
             return "converged" if now.residual <= 1.01 * self.y_norm else "diverged"
         if now.residual <= polish.FLOOR * self.y_norm and self.settings.tol:
@@ -176,38 +176,16 @@ class _Driver:
         course.finish_below = min(tau2, fit.residual**2 / problem.shape[0]) / 10
         return None
 
-    def _exact_outcome(self, fit: polish.Fit) -> Outcome:
-        bayesian = self.controls.denoiser.bayesian
-        posterior = Posterior(np.zeros(len(fit.x)), (fit.x != 0).astype(float)) if bayesian else None
-        outcome = Outcome(self.method, "converged", fit.x, posterior, 0.0, 0.0, True, self._details())
-        outcome.residual = fit.residual
-        return outcome
-
     def _outcome(self, status: Status) -> Outcome:
         now, problem = self.now, self.problem
-        m, n = problem.shape
         if status == "diverged":
             return Outcome(self.method, status, now.x, details=self._details())
         posterior = self.controls.denoiser.posterior(now.f, now.tau2)
-        tau2, derivatives = problem.world.agree(now.tau2), float(now.statistics[0])
-        error = derivatives * tau2
-        if posterior is None:  # Stein's unbiased estimate
-            error = max(float(problem.over_columns(energy(now.x - now.f))) + 2 * error - n * tau2, 0.0)
-        noise = max(now.z_energy - error, 0) / m
-        x = now.x
-        if status == "converged" and 0 < problem.mean_kept < 1:
-            x = self._with_mean(posterior.variance if posterior else tau2 * (x != 0), noise)
-        return Outcome(self.method, status, x, posterior, noise, error, details=self._details())
-
-    def _with_mean(self, variance: Array, noise: float) -> Array:
-        """x after a Kalman step on the mean of y, which is known far better than its shrunken weight says."""
-        problem, x = self.problem, self.now.x
-        m, kept = problem.shape[0], problem.mean_kept
-        row = problem.block.shift * problem.block.scale / (1 - kept)
-        unexplained = problem.over_rows(np.sum(problem.y - self.now.fitted)) / (m * kept)
-        doubt = problem.over_columns(variance @ np.abs(row) ** 2) + noise / m
-        x = x + variance * row.conj() * (unexplained / doubt if doubt > 0 else 0)
-        return np.maximum(x, 0) if self.settings.nonnegative else x
+        tau2 = problem.world.agree(now.tau2)
+        error = endings.squared_error(problem, now.x, now.f, tau2, now.statistics[0], posterior)
+        noise = max(now.z_energy - error, 0) / problem.shape[0]
+        outcome = Outcome(self.method, status, now.x, posterior, noise, error, details=self._details())
+        return endings.with_mean(problem, outcome, self.settings.nonnegative)
 
     def _details(self) -> dict[str, object]:
         return {
@@ -221,6 +199,7 @@ class _Driver:
         state = State()
         amp_state.store(self.problem, self.now, "now", state)
         amp_state.store(self.problem, self.best, "best", state)
+        amp_state.store_anchor(self.controls.block, state)
         state.replicated |= {
             "course": np.array([self.controls.damping, *astuple(self.course)], float),
             "prior": self.controls.denoiser.parameters,
@@ -231,6 +210,7 @@ class _Driver:
     def _restore(self, state: State) -> None:
         self.now, self.best = (amp_state.fetch(self.problem, name, state) for name in ("now", "best"))
         damping, *course = state.replicated["course"].tolist()
-        self.controls, self.course = replace(self.controls, damping=damping), _Course(*course)
+        block = amp_state.fetch_anchor(self.problem, self.controls.block, state)
+        self.controls, self.course = replace(self.controls, block=block, damping=damping), _Course(*course)
         self.controls.denoiser.parameters = state.replicated["prior"]
         self.best_prior = state.replicated["best_prior"]

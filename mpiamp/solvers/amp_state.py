@@ -6,9 +6,11 @@ import math
 
 import numpy as np
 
+from mpiamp.operators.compact import Anchored
 from mpiamp.problem import Problem
 from mpiamp.solvers.amp_iterate import Iterate
 from mpiamp.solvers.state import State
+from mpiamp.solvers.sweeps import Sweeper
 
 
 def first(problem: Problem) -> Iterate:
@@ -45,3 +47,18 @@ def fetch(problem: Problem, name: str, state: State) -> Iterate:
     scalars = state.replicated[f"{name}_scalars"]
     tau2, z_energy, residual, step = scalars[:4].tolist()
     return Iterate(x, fitted, z, carried, f, tau2, scalars[4:], z_energy, residual, step)
+
+
+def store_anchor(block: Sweeper, state: State) -> None:
+    if isinstance(block, Anchored):
+        state.like_x["anchor_x"], state.like_y["anchor_z"] = block.anchor.x, block.anchor.z
+        state.replicated["anchor"] = np.array([block.drift, block.due], float)
+
+
+def fetch_anchor(problem: Problem, block: Sweeper, state: State) -> Sweeper:
+    """The block to go on with: anchored as before, unless either run is without the compact copy."""
+    if not (isinstance(block, Anchored) and "anchor" in state.replicated):
+        return problem.block
+    block.anchor_at(state.like_x["anchor_x"], state.like_y["anchor_z"])
+    block.drift, block.due = float(state.replicated["anchor"][0]), bool(state.replicated["anchor"][1])
+    return block

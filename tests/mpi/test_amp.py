@@ -61,12 +61,18 @@ def test_learning_gives_the_answer_of_one_process(comm, split, noise):
 
 
 @both_splits
-def test_the_compact_copy_across_ranks(comm, world, split, monkeypatch):
+def test_the_compact_copy_is_the_same_on_any_ranks_and_resumes(comm, shared_folder, split, monkeypatch):
     monkeypatch.setattr(compact, "_LEAST_BYTES", 0)
-    A, y, _ = Recipe(450, 1200, rate=0.06, snr_db=25).make(world, split)
-    fast, exact = (mpiamp.solve(A, y, comm=comm, split=split, compact=allowed) for allowed in (True, False))
-    assert fast.details["compact"]
-    assert relative_error(fast.x, exact.x) < 3e-4
+    A, y, _ = Recipe(450, 1200, rate=0.06, snr_db=25).make(split=split)
+    result, fast = solve(comm, split, A, y, method="auto")
+    assert result.details["compact"]
+    assert relative_error(fast, mpiamp.solve(A, y, compact=False).x) < 1e-4
+    assert relative_error(fast, mpiamp.solve(A, y).x) < 1e-7
+    for limit in (3, result.iterations - 3, None):
+        _, x = solve(
+            comm, split, A, y, method="auto", checkpoint=shared_folder / "state", max_iterations=limit
+        )
+    assert relative_error(x, fast) < 1e-10
 
 
 @both_splits

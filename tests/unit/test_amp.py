@@ -133,7 +133,7 @@ def test_the_compact_copy_does_not_change_the_answer(kind, order, monkeypatch):
     A = np.asarray(A, order=order)
     fast, exact = mpiamp.solve(A, y), mpiamp.solve(A, y, compact=False)
     assert fast.details["compact"] == (kind != "heavy tails")
-    assert relative_error(fast.x, exact.x) < 3e-4
+    assert relative_error(fast.x, exact.x) < 1e-4
 
 
 def test_state_evolution_matches_an_independent_computation():

@@ -103,11 +103,11 @@ def test_compact_copy(dtype, order):
     is_complex = "complex" in dtype
     A = np.asarray(normal(stream, (203, 341), is_complex) * 10 ** stream.uniform(-3, 3, 341), dtype, order)
     block = DenseBlock(A)
-    copy, peak = CompactBlock(block), np.zeros(len(block.lines))
-    block.survey(np.zeros(203), (copy.gain, copy.lines, peak))
+    copy = CompactBlock(block, np.mean(np.abs(A[:48]) ** 2, axis=0, dtype=float))
+    block.survey(np.zeros(203), (copy.gain, copy.lines, copy.peak))
     scaled = DenseBlock(A * copy.gain).lines
     assert np.abs(copy.lines - np.clip(scaled, -128, 127)).max() <= 0.5 + 1e-9
-    assert abs(peak.max() - np.abs(scaled).max()) <= 0.5
+    assert abs(copy.peak.max() - np.abs(scaled).max()) <= 0.5
     x, z = normal(stream, 341, is_complex), normal(stream, 203, is_complex)
     assert relative_error(copy.forward(x), A @ (copy.gain * x)) < COPY_ERROR
     assert relative_error(copy.adjoint(z), copy.gain * (z @ A.conj())) < COPY_ERROR
