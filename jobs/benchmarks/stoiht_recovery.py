@@ -1,7 +1,7 @@
 """How often StoIHT reaches ||y - Ax|| <= 1e-7 on the paper's two problems, and in how many time steps.
 
-    mpirun -n 5 python jobs/benchmarks/stoiht_recovery.py small --blocks all
-    python jobs/benchmarks/stoiht_recovery.py large --no-finish --scripted 30
+mpirun -n 5 python jobs/benchmarks/stoiht_recovery.py small --blocks all
+python jobs/benchmarks/stoiht_recovery.py large --no-finish --scripted 30
 """
 
 import argparse
