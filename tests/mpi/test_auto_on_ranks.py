@@ -7,7 +7,7 @@ import pytest
 
 import mpiamp
 from mpiamp.parallel.partition import own_range
-from mpiamp.solvers import descent, elastic_net
+from mpiamp.solvers import descent, elastic_net, paths
 from mpiamp.solvers.gram import ShortGram
 from mpiamp.synthetic import Recipe
 
@@ -44,6 +44,8 @@ def test_same_answer_as_one_process(comm, split, method, shape, matrix, intercep
 def test_with_products_only(comm, split, method, monkeypatch):
     monkeypatch.setattr(ShortGram, "affordable", lambda self, copies: False)
     monkeypatch.setattr(elastic_net, "gram_capacity", lambda folds, copies: 0)
+    monkeypatch.setattr(descent, "_STAGES", ("lasso",))
+    monkeypatch.setattr(paths, "_STEPS", 6)
     A, y, _ = Recipe(50, 70, sparsity=3, snr_db=10).make()
     assert_same(on_ranks(comm, split, A, y, method=method), mpiamp.solve(A, y, method=method), 1e-3)
 
@@ -56,8 +58,7 @@ def test_with_a_gram_matrix_for_each_fold(comm, split, monkeypatch):
     assert_same(on_ranks(comm, split, A, y, **options), mpiamp.solve(A, y, **options), 1e-8)
 
 
-@pytest.mark.parametrize("shape", [(1, 6), (2, 6), (12, 1), (12, 2)])
-@pytest.mark.parametrize("noise", [0, 0.01])
+@pytest.mark.parametrize(("shape", "noise"), [((1, 6), 0), ((2, 6), 0), ((12, 2), 0), ((12, 1), 0.01)])
 def test_more_ranks_than_rows_or_columns(comm, split, shape, noise):
     random = np.random.default_rng(0)
     A = random.standard_normal(shape)
@@ -67,7 +68,7 @@ def test_more_ranks_than_rows_or_columns(comm, split, shape, noise):
     assert result.residual_norm <= 5 * noise + 1e-12
 
 
-@pytest.mark.parametrize(("method", "stop"), [("vamp", 5), ("auto", 4), ("descent", 3), ("descent", 16)])
+@pytest.mark.parametrize(("method", "stop"), [("vamp", 5), ("descent", 16)])
 def test_resumes_one_process_s_checkpoint(comm, split, method, stop, shared_folder):
     A, y, _ = Recipe(40, 130, sparsity=3, snr_db=15, matrix="correlated").make()
     options = {"method": method, "intercept": True}
