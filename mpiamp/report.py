@@ -17,7 +17,7 @@ from mpiamp.settings import Settings
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.outcome import Outcome
 
-_UNCERTAIN_NMSE = 0.1
+_UNCERTAIN_NMSE, _UNCERTAIN_IF_STARVED = 0.1, 1e-3
 _REMEDIES: dict[Status, str] = {
     "diverged": "diverged; x is the best estimate on the way. The method auto copes with more matrices",
     "max-iterations": "reached its iteration limit before it converged; raise max-iterations",
@@ -80,7 +80,9 @@ def report(
     if outcome.squared_error is not None:
         size = float(problem.over_columns(energy(outcome.x))) + outcome.squared_error
         result.estimated_nmse = outcome.squared_error / size if size else 1.0
-        if result.estimated_nmse > _UNCERTAIN_NMSE:
+        # Beyond the recovery threshold the error is far above what the noise accounts for.
+        starved = outcome.squared_error > 5 * problem.shape[0] * (outcome.noise_variance or 0)
+        if result.estimated_nmse > (_UNCERTAIN_IF_STARVED if starved else _UNCERTAIN_NMSE):
             decibels = 10 * math.log10(result.estimated_nmse)
             result.notes.append(
                 f"The answer is uncertain: its estimated error is {decibels:.1f} dB (NMSE). "

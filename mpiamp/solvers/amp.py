@@ -111,7 +111,7 @@ class _Driver:
         if now.z_energy < self.best.z_energy:
             self.best, self.best_prior = now, controls.denoiser.parameters
 
-        # x has settled once the way that it has left, some three steps, is small beside y and beside its error.
+        # x has settled once the way that it has left, some three steps, is small beside y and its error.
         step = max(now.step, controls.block.moved(now.step) if isinstance(controls.block, Anchored) else 0)
         yardstick = min(self.y_norm, 100 * math.sqrt(now.z_energy)) / 3
         if step <= self.settings.tol * yardstick or self._meets_atol():

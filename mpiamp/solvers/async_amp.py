@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from mpiamp import denoisers
 from mpiamp.arrays import Array, energy
-from mpiamp.denoisers.base import Posterior
 from mpiamp.parallel.board import open_board
 from mpiamp.problem import Problem
 from mpiamp.result import Status
 from mpiamp.settings import Settings
-from mpiamp.solvers import async_amp_worker, polish
+from mpiamp.solvers import async_amp_worker, endings, polish
 from mpiamp.solvers.async_amp_worker import AmpWorker
 from mpiamp.solvers.async_rows import Rows
 from mpiamp.solvers.async_worker import UNLIMITED, run_until_check
@@ -115,23 +115,23 @@ class _Checker:
 
     def _outcome(self, status: Status, x: Array | None = None) -> Outcome:
         """From rank 0's combined view, which is every rank's but for rounding."""
-        world, worker, (m, n) = self._problem.world, self._worker, self._problem.shape
+        world, worker = self._problem.world, self._worker
         f, denoiser = world.broadcast(worker.view.f), worker.denoiser
         tau2, noise, denoiser.parameters = world.agree(
             (worker.view.tau2, worker.noise_variance(), denoiser.parameters)
         )
         estimate, statistics = denoiser.apply(f, tau2)
         posterior = denoiser.posterior(f, tau2)
-        error = float(statistics[0]) * tau2
-        if posterior is None:  # Stein's unbiased estimate
-            error = max(energy(estimate - f) + 2 * error - n * tau2, 0.0)
-            noise = max(tau2 - error / m, 0.0)
-        return Outcome(_METHOD, status, estimate if x is None else x, posterior, noise, error)
+        error = endings.squared_error(self._problem, estimate, f, tau2, statistics[0], posterior)
+        if posterior is None:
+            noise = max(tau2 - error / self._problem.shape[0], 0.0)
+        if x is not None:
+            return Outcome(_METHOD, status, x, posterior, noise, error)
+        outcome = Outcome(_METHOD, status, estimate, posterior, noise, error)
+        return endings.with_mean(self._problem, outcome, self._settings.nonnegative)
 
     def _exact_outcome(self, fit: polish.Fit) -> Outcome:
-        bayesian = self._worker.denoiser.bayesian
-        posterior = Posterior(np.zeros(len(fit.x)), (fit.x != 0).astype(float)) if bayesian else None
-        return Outcome(_METHOD, "converged", fit.x, posterior, 0.0, 0.0, exact=True, residual=fit.residual)
+        return replace(endings.exact(_METHOD, fit.x, self._worker.denoiser.bayesian), residual=fit.residual)
 
     def _cut_short(self, stop: Status) -> Outcome:
         """Also says what was left out."""

@@ -169,3 +169,12 @@ def test_the_mean_of_y_is_fitted_though_it_was_shrunk(method):
     A, y, _ = Recipe(300, 800, sparsity=25, matrix="binary", snr_db=20).make()
     residual = y - mpiamp.solve(A, y, method=method).predict(A)
     assert abs(residual.mean()) < 0.02 * residual.std()
+
+
+@pytest.mark.filterwarnings("ignore::mpiamp.ConvergenceWarning")
+@pytest.mark.parametrize("seed", range(3))
+def test_just_beyond_the_recovery_threshold_the_answer_is_called_uncertain(seed):
+    A, y, x = Recipe(700, 1000, sparsity=590, seed=seed).make()
+    result = mpiamp.solve(A, y, method="mp-amp", true_x=x)
+    assert result.nmse > 1e-3
+    assert any("uncertain" in note for note in result.notes)
