@@ -76,9 +76,8 @@ def main() -> None:
                 efficiency = alone / seconds / (ranks if kind == "strong" else 1)
                 model = iteration_cost(shape, ranks, split, Machine(memory_bandwidth=bandwidth)).seconds
                 size = f"{shape[0]:,} x {shape[1]:,}"
-                print(
-                    f"| {split} | {kind} | {ranks} | {size} | {1e3 * seconds:.2f} | {efficiency:.0%} | {1e3 * model:.2f} |"
-                )
+                figures = f"{1e3 * seconds:.2f} | {efficiency:.0%} | {1e3 * model:.2f}"
+                print(f"| {split} | {kind} | {ranks} | {size} | {figures} |")
 
     layouts = [(1, cores, isa) for isa in native.instruction_sets()] + [(cores, 1, native.isa())]
     rounds = [
@@ -90,9 +89,8 @@ def main() -> None:
     ]
     medians = np.median(rounds, axis=0)
     for (ranks, threads, isa), seconds in zip(layouts, medians, strict=True):
-        print(
-            f"whole solve, {ranks} rank(s) x {threads} thread(s), {isa}: {1e3 * seconds:.1f} ms ({seconds / medians[0]:.2f})"
-        )
+        layout = f"{ranks} rank(s) x {threads} thread(s), {isa}"
+        print(f"whole solve, {layout}: {1e3 * seconds:.1f} ms ({seconds / medians[0]:.2f})")
 
 
 if __name__ == "__main__":

@@ -34,9 +34,8 @@ def main() -> None:
                 )
                 seconds[name].append(time.perf_counter() - started)
     for name, taken in seconds.items():
-        print(
-            f"{name:16} {1e3 * np.median(taken):4.0f} ms  {np.median(taken) / np.median(seconds['import numpy']):.2f}"
-        )
+        median = np.median(taken)
+        print(f"{name:16} {1e3 * median:4.0f} ms  {median / np.median(seconds['import numpy']):.2f}")
 
 
 if __name__ == "__main__":

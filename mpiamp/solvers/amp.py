@@ -29,6 +29,9 @@ _PATIENCE = 20
 """Undamped iterations without progress that count as a failure."""
 _LEAST_DAMPING, _LEAST_TENTATIVE_DAMPING = 0.05, 0.6
 _DAMPING_FACTOR = 0.7
+_DOUBT = 10.0
+"""Fitting tau^2 and the prior to the same data makes the posterior too sure. Simulations with 150 to 1,500
+rows are calibrated if tau^2 is taken to be larger by this many parts in m."""
 _FIRST_FINISH = 0.005
 """tau^2 at which the support is first good enough to try least squares. It starts at 1."""
 
@@ -180,7 +183,7 @@ class _Driver:
         now, problem = self.now, self.problem
         if status == "diverged":
             return Outcome(self.method, status, now.x, details=self._details())
-        posterior = self.controls.denoiser.posterior(now.f, now.tau2)
+        posterior = self.controls.denoiser.posterior(now.f, now.tau2 * (1 + _DOUBT / problem.shape[0]))
         tau2 = problem.world.agree(now.tau2)
         error = endings.squared_error(problem, now.x, now.f, tau2, now.statistics[0], posterior)
         noise = max(now.z_energy - error, 0) / problem.shape[0]
