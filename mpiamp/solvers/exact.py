@@ -10,10 +10,9 @@ from itertools import chain
 import numpy as np
 
 from mpiamp.arrays import Array, energy
-from mpiamp.denoisers.base import Posterior
 from mpiamp.problem import Problem
 from mpiamp.settings import Settings
-from mpiamp.solvers import polish
+from mpiamp.solvers import endings, polish
 from mpiamp.solvers.outcome import Outcome
 
 _SEARCH_WORK = 1e8
@@ -34,13 +33,9 @@ def from_support(problem: Problem, index: Array, start: Array, settings: Setting
 
 def outcome(method: str, x: Array, rough: Outcome | None = None) -> Outcome:
     """The outcome for an x that explains y to rounding, in place of the `rough` one that led to it."""
-    certain = Posterior(np.zeros(len(x)), (x != 0).astype(float))
-    found = Outcome(method, "converged", x, certain, 0.0, 0.0, exact=True)
-    return (
-        found
-        if rough is None
-        else replace(found, posterior=rough.posterior and certain, details=rough.details)
-    )
+    if rough is None:
+        return endings.exact(method, x, bayesian=True)
+    return replace(endings.exact(method, x, rough.posterior is not None), details=rough.details)
 
 
 def residual(problem: Problem, x: Array) -> float:

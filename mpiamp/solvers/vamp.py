@@ -17,7 +17,7 @@ from mpiamp.arrays import Array, energy
 from mpiamp.problem import Problem
 from mpiamp.result import Status
 from mpiamp.settings import DEFAULT_TOL, Settings
-from mpiamp.solvers import exact, polish
+from mpiamp.solvers import endings, exact, polish
 from mpiamp.solvers.folds import Rows, with_means
 from mpiamp.solvers.gram import ShortGram, is_operator
 from mpiamp.solvers.linear_step import choose_step
@@ -288,11 +288,7 @@ class Vamp:
         if status == "diverged" or now.misfit == math.inf:
             return Outcome("vamp", status, now.x, details=details)
         posterior = self._denoiser.posterior(now.f, now.tau2)
-        error = self.squared_error
-        if posterior is None:  # Stein's unbiased estimate
-            error = max(
-                float(problem.over_columns(energy(now.x - now.f))) + 2 * error - self._live * now.tau2, 0.0
-            )
+        error = endings.squared_error(problem, now.x, now.f, now.tau2, self._live * now.slope, posterior)
         return Outcome("vamp", status, now.x, posterior, now.noise, error, details=details)
 
     def snapshot(self) -> State:
