@@ -23,7 +23,7 @@ from mpiamp.result import Split
 from mpiamp.settings import Settings
 from mpiamp.synthetic import Recipe
 
-ROUNDS, REPEATS = 5, 12
+ROUNDS, REPEATS = 15, 12
 
 
 def timed(world: World, work: Callable[[], object]) -> float:
@@ -66,24 +66,20 @@ def main() -> None:
     splits: tuple[Split, ...] = ("rows", "columns")
     for split in splits:
         A, y, _ = Recipe(3000, 10_000, rate=0.1, snr_db=15, single=single).make(world, split)
-        rounds = [
-            (read_seconds(world, A), iteration_seconds(world, A, y, split), numpy_seconds(world, A))
-            for _ in range(ROUNDS)
-        ]
-        read, iteration, numpy = 1e3 * np.median(rounds, axis=0)
-        lines.append(
-            f"{split:8} read {read:.2f} ms, iteration {iteration:.2f} ms = {iteration / read:.2f} reads; "
-            f"NumPy {numpy:.2f} ms = {numpy / iteration:.2f} iterations"
-        )
-        if world.size == 1:
-            stream = np.random.default_rng(0)
-            many = A @ (stream.standard_normal((10_000, 16)) * (stream.random((10_000, 16)) < 0.1))
-            sixteen = 1e3 * iteration_seconds(
-                world, A, many + 0.1 * stream.standard_normal(many.shape), split
+        stream = np.random.default_rng(0)
+        many = A @ (stream.standard_normal((A.shape[1], 16)) * (stream.random((A.shape[1], 16)) < 0.1))
+        many += 0.1 * stream.standard_normal(many.shape)
+        # Each round has its own ratios, since a shared machine's memory speed drifts within seconds.
+        rounds = []
+        for _ in range(ROUNDS):
+            read, iteration = read_seconds(world, A), iteration_seconds(world, A, y, split)
+            numpy = numpy_seconds(world, A)
+            sixteen = iteration_seconds(world, A, many, split) if world.size == 1 else np.nan
+            rounds.append(
+                (1e3 * read, 1e3 * iteration, iteration / read, numpy / iteration, sixteen / iteration)
             )
-            lines.append(
-                f"{'':8} 16 right-hand sides {sixteen:.1f} ms = {sixteen / iteration:.2f} iterations"
-            )
+        figures = "read {:.1f} ms, iteration {:.1f} ms = {:.2f} reads; NumPy {:.2f}x; 16 sides {:.1f}x"
+        lines.append(f"{split:8} {figures.format(*np.median(rounds, axis=0))}")
     if world.rank == 0:
         print("\n".join(lines))
 

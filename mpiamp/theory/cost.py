@@ -13,7 +13,7 @@ _SECONDS_PER_ENTRY = 30e-9
 """Denoising and learning, per entry of x that the rank holds."""
 _SECONDS_PER_ITERATION = 200e-6
 """Python's share."""
-_SWEEP_OVER_READ = 1.1
+_SWEEP_OVER_READ = 1.3
 
 
 @dataclass(frozen=True)

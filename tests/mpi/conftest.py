@@ -9,12 +9,16 @@ from pathlib import Path
 import pytest
 from mpi4py import MPI
 
+from mpiamp.parallel.launcher import find_launcher
 from mpiamp.parallel.mpi_world import MpiWorld
 
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--with-mpi"):
         raise pytest.UsageError("tests/mpi needs mpirun and --with-mpi; see `make test`")
+    launcher = find_launcher()
+    if launcher and launcher.size != MPI.COMM_WORLD.size:
+        raise pytest.UsageError("this mpirun belongs to another MPI, so the ranks have not joined up")
 
 
 @pytest.hookimpl(wrapper=True)
