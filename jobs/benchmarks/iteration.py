@@ -78,7 +78,9 @@ def main() -> None:
             rounds.append(
                 (1e3 * read, 1e3 * iteration, iteration / read, numpy / iteration, sixteen / iteration)
             )
-        figures = "read {:.1f} ms, iteration {:.1f} ms = {:.2f} reads; NumPy {:.2f}x; 16 sides {:.1f}x"
+        figures = "read {:.1f} ms, iteration {:.1f} ms = {:.2f} reads; NumPy {:.2f}x"
+        if world.size == 1:
+            figures += "; 16 right-hand sides {:.1f}x"
         lines.append(f"{split:8} {figures.format(*np.median(rounds, axis=0))}")
     if world.rank == 0:
         print("\n".join(lines))

@@ -133,7 +133,6 @@ def poster(shrink: int, seed: int) -> Record:
 
 def mouse(shrink: int, seed: int) -> Record:
     """Each solver chooses its own penalty. Errors are held-out MSE over var(y)."""
-    import celer
     from sklearn.linear_model import LassoCV
 
     with np.load(Path(os.environ["MPIAMP_TEST_DATA"], "mouse_cd8.npz")) as data:
@@ -143,13 +142,17 @@ def mouse(shrink: int, seed: int) -> Record:
     mean, deviation = A.mean(axis=0), np.where(A.std(axis=0) > 0, A.std(axis=0), 1)
     standard, new = np.asfortranarray((A - mean) / deviation), (genotypes[held] - mean) / deviation
 
-    def tuned(model: Any) -> tuple[str, Attempt]:
-        return "5-fold cross-validation", clocked(lambda: model(cv=5).fit(standard, y).predict(new))
+    def lasso(**options: Any) -> Array:
+        return LassoCV(cv=5, **options).fit(standard, y).predict(new)
 
     entrants: dict[str, tuple[str, Attempt] | None] = {
         "mpiamp": ("intercept", clocked(lambda: mpiamp.solve(A, y, intercept=True).predict(genotypes[held]))),
-        "celer": tuned(partial(celer.LassoCV, eps=1e-2, n_alphas=30, tol=1e-2)),
-        "scikit-learn Lasso": tuned(LassoCV),
+        "LassoCV, short path": (
+            "30 penalties, eps 0.03, tol 0.01",
+            clocked(lasso, alphas=30, eps=0.03, tol=0.01),
+        ),
+        # Its default path, down to eps = 0.001, takes minutes.
+        "LassoCV": ("30 penalties, eps 0.01", clocked(lasso, alphas=30, eps=0.01)),
     }
     return race(A, entrants, lambda guess: float(np.mean((guess - trait[held]) ** 2) / trait.var()))
 
