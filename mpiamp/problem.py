@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,18 @@ class Problem:
     def adjoint(self, z: Array) -> Array:
         """A^H z. Collective."""
         return self.add_row_parts(self.block.adjoint(z))
+
+    def residual_and_gradient(self, x: Array, y: Array) -> tuple[Array, Array]:
+        """r = y - A x and A^H r, in one pass where the split allows. Collective."""
+        if self.split == "rows":
+            r, back = self.block.row_sweep(x, y)
+            return r, self.world.sum(back)
+        r = y - self.forward(x)
+        return r, self.adjoint(r)
+
+    def restricted(self, index: Array) -> Problem:
+        """The problem with only those local columns in its block. `shape` stays that of the whole A."""
+        return replace(self, block=self.block.columns(index), compact=None)
 
     def add_row_parts(self, part: Array) -> Array:
         """Completes an array that is a sum over this rank's rows. Collective."""

@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -97,7 +96,7 @@ class ByProducts(WorkingSet):
 
     def __init__(self, folds: Folds, index: Array, nonnegative: bool, tick: Callable[[], None]) -> None:
         super().__init__(folds, index, nonnegative, tick)
-        part = replace(self.problem, block=self.problem.block.columns(index), compact=None)
+        part = self.problem.restricted(index)
         self._rows = Rows(part, folds.stack.mask)
         self._y = self._rows.project(np.tile(self.problem.y, (folds.count + 1, 1)))
 

@@ -28,11 +28,7 @@ def unlike_random(problem: Problem, seed: int) -> str | None:
     m, n = problem.shape
     alive = problem.block.scale != 0
     probe = np.random.default_rng(seed).choice([-1.0, 1.0], n)[problem.columns] + problem.zeros()
-    if problem.split == "rows":
-        z, back = problem.block.row_sweep(probe, np.zeros_like(problem.y))
-        back = problem.world.sum(back)
-    else:
-        back = problem.adjoint(z := problem.forward(probe))
+    z, back = problem.residual_and_gradient(probe, np.zeros_like(problem.y))
     gain, live = problem.over_columns([energy(back), alive.sum()])
     # The second moment of the spectrum over the first, against the Marchenko-Pastur law.
     if gain > (1.05 + 5 / math.sqrt(min(m, n))) * (1 + live / m) * problem.over_rows(energy(z)):

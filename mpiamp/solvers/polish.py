@@ -30,7 +30,7 @@ class Fit(NamedTuple):
 
 def least_squares(problem: Problem, index: Array, start: Array) -> Fit:
     """The best x on those columns, by conjugate gradients from `start`, which is shaped like x."""
-    x, r = _descend(_restricted(problem, index), start[index], problem.y, slack=1e-10)
+    x, r = _descend(problem.restricted(index), start[index], problem.y, slack=1e-10)
     return Fit(_scattered(problem, index, x), _norm(problem, r))
 
 
@@ -63,7 +63,7 @@ def pursue(problem: Problem, index: Array, start: Array) -> Fit:
         if not 0 < count < m:
             break
         if part is problem:
-            part = _restricted(problem, index)
+            part = problem.restricted(index)
         else:
             part = replace(part, block=problem.block.columns_again(index, part.block, kept))
         values, r = _descend(part, x[index], problem.y, slack=0.3 * math.sqrt(count / m))
@@ -114,13 +114,13 @@ def _descend(part: Problem, x: Array, y: Array, slack: float) -> tuple[Array, Ar
     and a complete one to rounding.
     """
     rows = part.shape[0]
-    r, gradient = _residual_and_gradient(part, x, y)
+    r, gradient = part.residual_and_gradient(x, y)
     direction, gamma = gradient, float(part.over_columns(energy(gradient)))
     left = _norm(part, r) ** 2
     for _ in range(min(20 + 3 * _count(part, x), 600)):
         if not (gamma > slack**2 * left and gamma > (0.1 * FLOOR) ** 2 * rows and left > FLOOR**2 * rows):
             break
-        r_change, gradient_change = _residual_and_gradient(part, direction, np.zeros_like(y))
+        r_change, gradient_change = part.residual_and_gradient(direction, np.zeros_like(y))
         curvature, cross, left = part.over_rows([energy(r_change), np.vdot(r, r_change).real, energy(r)])
         if not curvature > 0:
             break
@@ -130,18 +130,6 @@ def _descend(part: Problem, x: Array, y: Array, slack: float) -> tuple[Array, Ar
         gamma, previous = float(part.over_columns(energy(gradient))), gamma
         direction = gradient + gamma / previous * direction
     return x, y - part.forward(x)
-
-
-def _residual_and_gradient(part: Problem, x: Array, y: Array) -> tuple[Array, Array]:
-    if part.split == "rows":
-        r, back = part.block.row_sweep(x, y)
-        return r, part.world.sum(back)
-    r = y - part.forward(x)
-    return r, part.adjoint(r)
-
-
-def _restricted(problem: Problem, index: Array) -> Problem:
-    return replace(problem, block=problem.block.columns(index), compact=None)
 
 
 def _scattered(problem: Problem, index: Array, values: Array) -> Array:

@@ -195,7 +195,7 @@ class _Checker:
             if not fit.residual < best.residual:
                 break
             best = fit
-            proxy = fit.x + problem.add_row_parts(problem.block.row_sweep(fit.x, problem.y)[1])
+            proxy = fit.x + problem.residual_and_gradient(fit.x, problem.y)[1]
         return best
 
     def _noisy_outcome(self, x: Array, residual: float, with_more_columns: float) -> Outcome:
