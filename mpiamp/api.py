@@ -13,13 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from mpiamp import denoisers, interrupts, kernels
+from mpiamp import denoisers, interrupts
 from mpiamp.arrays import Array
 from mpiamp.errors import ConvergenceWarning, InputError, MpiampError
 from mpiamp.inputs import as_block, as_measurements
+from mpiamp.machine import kernels
+from mpiamp.machine.threads import kernel_threads
 from mpiamp.operators.dense import DenseBlock
 from mpiamp.parallel.launcher import abort
-from mpiamp.parallel.threads import kernel_threads
 from mpiamp.parallel.world import World
 from mpiamp.problem import Problem
 from mpiamp.report import combine, explanation, report

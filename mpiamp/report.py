@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mpiamp.arrays import Array, energy
-from mpiamp.kernels import native
+from mpiamp.machine.kernels import native
 from mpiamp.problem import Problem
 from mpiamp.result import Result, Status
 from mpiamp.settings import Settings

@@ -21,7 +21,8 @@ from mpiamp.io.results import read_result
 # Runs a command, and prints the largest peak memory among the ranks.
 MEASURED = """
 import sys
-from mpiamp import cli, memory
+from mpiamp import cli
+from mpiamp.machine import memory
 from mpiamp.parallel.launcher import start_world
 code = cli.main(sys.argv[1:])
 world = start_world()

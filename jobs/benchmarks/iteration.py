@@ -15,9 +15,9 @@ from threadpoolctl import threadpool_limits
 
 from mpiamp.api import solve_block
 from mpiamp.arrays import Array
-from mpiamp.kernels import native
+from mpiamp.machine.kernels import native
+from mpiamp.machine.threads import kernel_threads
 from mpiamp.parallel.launcher import start_world
-from mpiamp.parallel.threads import kernel_threads
 from mpiamp.parallel.world import World
 from mpiamp.result import Split
 from mpiamp.settings import Settings

@@ -21,8 +21,8 @@ from peer_solvers import Attempt, Ladder, clocked, ladders
 
 import mpiamp
 from mpiamp.arrays import Array, energy
-from mpiamp.kernels import native
-from mpiamp.parallel.threads import kernel_threads
+from mpiamp.machine.kernels import native
+from mpiamp.machine.threads import kernel_threads
 from mpiamp.parallel.world import World
 from mpiamp.synthetic import Recipe
 

@@ -15,9 +15,9 @@ import numpy as np
 from iteration import iteration_seconds, read_seconds
 
 from mpiamp.api import solve_block
-from mpiamp.kernels import native
+from mpiamp.machine.cores import allowed_cores
+from mpiamp.machine.kernels import native
 from mpiamp.parallel.launcher import start_world
-from mpiamp.parallel.placement import allowed_cores
 from mpiamp.settings import Settings
 from mpiamp.synthetic import Recipe
 from mpiamp.theory.cost import Machine, iteration_cost

@@ -15,9 +15,9 @@ import numpy as np
 
 from mpiamp.api import prepare, solve_block
 from mpiamp.arrays import Array
-from mpiamp.kernels import native
+from mpiamp.machine.kernels import native
+from mpiamp.machine.threads import kernel_threads
 from mpiamp.parallel.launcher import start_world
-from mpiamp.parallel.threads import kernel_threads
 from mpiamp.parallel.world import World
 from mpiamp.settings import Settings
 from mpiamp.solvers import scripted

@@ -69,8 +69,8 @@ def run(arguments: argparse.Namespace, world: World) -> int:
 
 
 def _recipe(arguments: argparse.Namespace) -> Recipe:
-    from mpiamp import memory
     from mpiamp.io import read
+    from mpiamp.machine import memory
     from mpiamp.synthetic import Recipe
 
     signal = None

@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace, world: World) -> int:
 
 
 def _record(world: World, library: str | None) -> dict[str, Any]:
-    from mpiamp import memory
+    from mpiamp.machine import memory
     from mpiamp.parallel import diagnosis
 
     placement, launcher = world.placement, find_launcher()
@@ -50,7 +50,7 @@ def _record(world: World, library: str | None) -> dict[str, Any]:
     node_cores, domains = diagnosis.node_cores(), diagnosis.numa_domains(seat.cores)
     faults = list(diagnosis.binding_faults(placement, node_cores, domains))
     try:
-        from mpiamp.kernels import wanted_isa
+        from mpiamp.machine.kernels import wanted_isa
 
         isa = wanted_isa()
     except SetupError as error:
@@ -85,7 +85,7 @@ def _record(world: World, library: str | None) -> dict[str, Any]:
 
 
 def _described(record: dict[str, Any]) -> str:
-    from mpiamp.memory import in_words
+    from mpiamp.machine.memory import in_words
 
     library = record["mpi_library"]
     table = {

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from mpiamp.cli.display import print_json
 from mpiamp.cli.options import schedule
 from mpiamp.errors import InputError
-from mpiamp.memory import in_words
+from mpiamp.machine.memory import in_words
 from mpiamp.parallel.partition import own_range
 from mpiamp.theory.cost import Machine, iteration_cost
 

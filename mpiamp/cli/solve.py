@@ -119,7 +119,7 @@ def _choose_split(source: ProblemSource, settings: Settings, asked: Split | None
 
 
 def _require_memory(source: ProblemSource, split: Split, world: World) -> None:
-    from mpiamp.memory import require_room
+    from mpiamp.parallel.room import require_room
 
     assert source.y is not None
     rows, columns = source.shape
@@ -132,7 +132,7 @@ def _require_memory(source: ProblemSource, split: Split, world: World) -> None:
 
 
 def _record(result: Result, world: World, load_seconds: float) -> dict[str, Any]:
-    from mpiamp.memory import peak_rss
+    from mpiamp.machine.memory import peak_rss
 
     peaks, loads = zip(*world.share((peak_rss(), load_seconds)), strict=True)
     record = {name: getattr(result, name) for name in _JSON_FIELDS}

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpiamp import kernels
 from mpiamp.arrays import Array
+from mpiamp.machine import kernels
 
 
 class Posterior(NamedTuple):

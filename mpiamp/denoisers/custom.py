@@ -13,7 +13,7 @@ import numpy as np
 from mpiamp.arrays import Array
 from mpiamp.denoisers.base import NativeDenoiser
 from mpiamp.errors import InputError
-from mpiamp.kernels import DenoiserKernel, denoise, native
+from mpiamp.machine.kernels import DenoiserKernel, denoise, native
 
 Function = Callable[[float, float], tuple[float, float]]
 _CONTRACT = "it must take two floats (f, tau2) and return two: the estimate and its derivative in f"

@@ -11,7 +11,7 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.denoisers.base import NativeDenoiser, Posterior
-from mpiamp.kernels import DenoiserKernel, denoise, native
+from mpiamp.machine.kernels import DenoiserKernel, denoise, native
 
 _PSEUDO_COUNT = 2.0
 """Imaginary entries per component. They keep one from collapsing onto a few coefficients of its own."""

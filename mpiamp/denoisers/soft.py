@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from mpiamp.denoisers.base import NativeDenoiser
-from mpiamp.kernels import DenoiserKernel, native
+from mpiamp.machine.kernels import DenoiserKernel, native
 
 
 class SoftThreshold(NativeDenoiser):

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from mpiamp import memory
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
 from mpiamp.io import read
+from mpiamp.machine import memory
 from mpiamp.synthetic import Recipe
 
 

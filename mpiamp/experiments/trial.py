@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from mpiamp import memory
 from mpiamp.api import prepare, solve_block
 from mpiamp.arrays import Array, energy
 from mpiamp.experiments.case import Case
 from mpiamp.experiments.job import Job
 from mpiamp.experiments.store import Record
+from mpiamp.machine import memory
+from mpiamp.machine.threads import kernel_threads
 from mpiamp.parallel.partition import own_range
 from mpiamp.parallel.thread_world import on_threads
-from mpiamp.parallel.threads import kernel_threads
 from mpiamp.parallel.world import World
 from mpiamp.result import Result
 from mpiamp.settings import Settings

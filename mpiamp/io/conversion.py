@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from mpiamp import memory
 from mpiamp.arrays import Array
 from mpiamp.io.layout import HDF5_SUFFIXES, suffix_among
 from mpiamp.io.problems import check_problem_output, chunk_shape, write_sparse_problem, write_tiles
 from mpiamp.io.source import ProblemSource, open_problem
 from mpiamp.io.stored import PIECE_BYTES, check_finite, cut
+from mpiamp.machine import memory
 from mpiamp.parallel.world import World
 
 TILE_BYTES = 4 * PIECE_BYTES

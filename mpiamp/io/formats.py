@@ -8,10 +8,10 @@ import re
 from importlib import import_module
 from typing import IO
 
-from mpiamp import memory
 from mpiamp.errors import InputError
 from mpiamp.io.contents import Contents
 from mpiamp.io.stored import reading
+from mpiamp.machine import memory
 
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 HEAD_BYTES = 1 << 16

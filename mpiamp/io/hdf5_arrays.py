@@ -93,7 +93,7 @@ class Dataset(Tiled):
     def _read_chunks(
         self, offsets: dict[tuple[int, ...], int], tile: Array, lines: slice, span: slice
     ) -> None:
-        from mpiamp.kernels import native
+        from mpiamp.machine.kernels import native
 
         height, width = self._dataset.chunks
         descriptor = self._dataset.file.id.get_vfd_handle()

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 from PIL import Image
 
-from mpiamp import memory
 from mpiamp.errors import InputError
 from mpiamp.io.contents import Contents
 from mpiamp.io.stored import Loaded
+from mpiamp.machine import memory
 
 
 def read_image(contents: Contents) -> None:

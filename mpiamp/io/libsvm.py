@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mpiamp import memory
 from mpiamp.errors import InputError
 from mpiamp.io.contents import Contents
 from mpiamp.io.formats import unpacked
 from mpiamp.io.stored import Loaded, describe
+from mpiamp.machine import memory
 
 
 def read_libsvm(contents: Contents) -> None:

@@ -12,10 +12,10 @@ import numpy as np
 from scipy import sparse
 from scipy.io import loadmat, whosmat
 
-from mpiamp import memory
 from mpiamp.errors import InputError
 from mpiamp.io.contents import MOST_CELLS, Contents
 from mpiamp.io.stored import Loaded, checked_sparse, describe
+from mpiamp.machine import memory
 
 CLASSES = {"double": "f8", "single": "f4", "logical": "?"} | {
     f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)

@@ -13,11 +13,11 @@ import numpy as np
 from scipy import sparse
 from scipy.io import mminfo, mmread
 
-from mpiamp import memory
 from mpiamp.errors import InputError
 from mpiamp.io.contents import Contents
 from mpiamp.io.formats import unpacked
 from mpiamp.io.stored import Loaded, checked_sparse, describe
+from mpiamp.machine import memory
 
 HEADER = re.compile(rb"(?:[ \t]*(?:%.*)?\n)*+.*\n?")
 """The banner, the comments and the line of sizes."""

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from mpiamp import memory
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
 from mpiamp.io.contents import Contents
 from mpiamp.io.stored import PIECE_BYTES, Loaded, checked_sparse, cut, length
 from mpiamp.io.tiled import Tiled
+from mpiamp.machine import memory
 
 SHORT_LINE_BYTES = 8 << 10
 """Reading a whole line this short is cheaper than a system call for its part."""

@@ -10,12 +10,12 @@ from typing import IO, Any
 
 import numpy as np
 
-from mpiamp import memory
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
 from mpiamp.io.atomic import writing
 from mpiamp.io.layout import HDF5_SUFFIXES, STAMP, check_target, is_per_rank, replacing_together
 from mpiamp.io.stored import cut, describe, length, within
+from mpiamp.machine import memory
 from mpiamp.parallel.world import World
 
 SUFFIXES = (*HDF5_SUFFIXES, ".npz")

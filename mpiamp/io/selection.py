@@ -8,13 +8,13 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from mpiamp import memory
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
 from mpiamp.io import columns, names
 from mpiamp.io.contents import Contents
 from mpiamp.io.formats import open_file, split_source
 from mpiamp.io.stored import Stored, check_finite, describe
+from mpiamp.machine import memory
 
 
 class Selection(ExitStack):

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from mpiamp import memory
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
 from mpiamp.io import shards
 from mpiamp.io.layout import for_rank, is_per_rank
 from mpiamp.io.selection import Selection, floating, read_vectors
 from mpiamp.io.stored import PIECE_BYTES, Loaded, Stored, check_finite, cut, describe, length
+from mpiamp.machine import memory
 from mpiamp.parallel.partition import own_range
 from mpiamp.parallel.world import World
 from mpiamp.result import Split

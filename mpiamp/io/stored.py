@@ -11,9 +11,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from mpiamp import memory
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError, MpiampError
+from mpiamp.machine import memory
 
 Order = Literal["C", "F"]
 

@@ -73,7 +73,7 @@ class Tiled(Stored):
 
 def _transpose(tile: Array, target: Array) -> None:
     """Copies rows into a target whose columns are contiguous."""
-    from mpiamp.kernels import native
+    from mpiamp.machine.kernels import native
 
     for strip in cut(slice(0, len(tile)), MOST_STRIP_LINES):
         native.transpose(tile[strip], target[strip].T)

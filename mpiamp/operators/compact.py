@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpiamp import memory
 from mpiamp.arrays import Array, energy
 from mpiamp.denoisers.base import Denoiser
+from mpiamp.machine import memory
 from mpiamp.operators.block import Block, ColumnStep
 from mpiamp.operators.dense import DenseBlock
 from mpiamp.operators.standardised import Standardised

@@ -6,7 +6,7 @@ import numpy as np
 
 from mpiamp.arrays import Array, as_reals
 from mpiamp.denoisers.base import Denoiser
-from mpiamp.kernels import native
+from mpiamp.machine.kernels import native
 from mpiamp.operators.block import Block, ColumnStep, ColumnSubset, Survey
 
 

@@ -19,7 +19,7 @@ import numpy as np
 from mpi4py import MPI
 
 from mpiamp.arrays import Array
-from mpiamp.kernels import native
+from mpiamp.machine.kernels import native
 from mpiamp.parallel.board import Board
 from mpiamp.parallel.mpi_world import MpiWorld
 

@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
+from mpiamp.machine.cores import count_in, cpu_quota
 from mpiamp.parallel.launcher import Launcher
-from mpiamp.parallel.placement import Placement, count_in, cpu_quota
+from mpiamp.parallel.placement import Placement
 
 
 def binding_faults(placement: Placement, node_cores: int, domains: int) -> Iterator[str]:

@@ -155,7 +155,7 @@ def _unname_shared_memory() -> None:
 
 def _prepare_for_crowding() -> None:
     """With more ranks than cores, MPICH must be told to yield before it starts."""
-    from mpiamp.parallel.placement import allowed_cores
+    from mpiamp.machine.cores import allowed_cores
 
     neighbours = int(os.environ.get("MPI_LOCALNRANKS", 1))
     bound = "HYDRA_USER_PROVIDED_BINDING" in os.environ

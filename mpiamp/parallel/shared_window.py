@@ -10,9 +10,9 @@ from contextlib import contextmanager
 import numpy as np
 from mpi4py import MPI
 
-from mpiamp import memory
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
+from mpiamp.machine import memory
 from mpiamp.parallel.mpi_world import MESSAGE_BYTES, MpiWorld
 from mpiamp.parallel.world import World
 

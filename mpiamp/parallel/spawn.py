@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from mpiamp.parallel.placement import allowed_cores
+from mpiamp.machine.cores import allowed_cores
 
 # With these the new ranks would try to join the job that this process belongs to.
 _MEMBERSHIP = ("PMI_", "PMIX_", "HYDRA_", "HYDI_", "MPI_LOCAL", "OMPI_", "OPAL_", "PRTE_", "SLURM")

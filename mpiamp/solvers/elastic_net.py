@@ -12,7 +12,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.kernels import native
+from mpiamp.machine.kernels import native
 from mpiamp.problem import Problem
 from mpiamp.solvers.folds import Folds, Rows
 from mpiamp.solvers.gram import WORKSPACE_BYTES, fold_grams, is_operator, is_thin, member_gram

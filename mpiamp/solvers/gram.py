@@ -10,8 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from mpiamp.arrays import Array
+from mpiamp.machine.threads import blas_threads
 from mpiamp.parallel.partition import own_range
-from mpiamp.parallel.threads import blas_threads
 from mpiamp.problem import Problem
 from mpiamp.solvers.folds import Folds, Rows
 

@@ -12,7 +12,7 @@ from bisect import bisect
 import numpy as np
 
 from mpiamp.arrays import Array, as_reals, energy
-from mpiamp.kernels import native
+from mpiamp.machine.kernels import native
 from mpiamp.parallel.board import Board, Fields
 from mpiamp.settings import Settings
 from mpiamp.solvers import tally

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.kernels import native
+from mpiamp.machine.kernels import native
 from mpiamp.parallel.board import Board, Fields
 from mpiamp.settings import Settings
 

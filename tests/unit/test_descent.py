@@ -6,7 +6,7 @@ from sklearn.linear_model import ElasticNet, Ridge
 
 import mpiamp
 from mpiamp.api import prepare
-from mpiamp.kernels import native
+from mpiamp.machine.kernels import native
 from mpiamp.parallel.world import World
 from mpiamp.settings import Settings
 from mpiamp.solvers import elastic_net, paths

@@ -5,10 +5,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import mixture_posterior, normal, relative_error
 
-from mpiamp import kernels
 from mpiamp.denoisers.mixture import Learned, Mixture
 from mpiamp.denoisers.soft import SoftThreshold
-from mpiamp.kernels import native
+from mpiamp.machine import kernels
+from mpiamp.machine.kernels import native
 from mpiamp.operators.compact import COPY_ERROR, CompactBlock
 from mpiamp.operators.dense import DenseBlock
 

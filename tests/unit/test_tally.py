@@ -5,7 +5,7 @@ import pytest
 from scipy.special import digamma
 
 from mpiamp.api import prepare
-from mpiamp.kernels import native
+from mpiamp.machine.kernels import native
 from mpiamp.parallel.board import Board, slot_type
 from mpiamp.parallel.world import World
 from mpiamp.settings import Settings

@@ -5,27 +5,21 @@ from __future__ import annotations
 import math
 import resource
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from mpiamp.errors import InputError
-from mpiamp.parallel.placement import count_in
+from mpiamp.machine.cores import count_in
 
-if TYPE_CHECKING:
-    from mpiamp.parallel.world import World
-
-_CERTAIN = 1 << 26
+CERTAIN = 1 << 26
 """A request below this is granted without asking, which spares small solves an import."""
-_FILL = 0.85
-"""Advice fills nodes this far, which leaves the solver room for its copies of columns."""
 
 
 def available() -> int:
     """Bytes that this process can still get."""
-    return int(max(0, min(*_node_headroom(_status("VmRSS:")).values(), _address_headroom())))
+    return int(max(0, min(*node_headroom(rss()).values(), address_headroom())))
 
 
 def fits(nbytes: float) -> bool:
-    return nbytes < _CERTAIN or nbytes <= available()
+    return nbytes < CERTAIN or nbytes <= available()
 
 
 def require(nbytes: float, what: str) -> None:
@@ -36,33 +30,9 @@ def require(nbytes: float, what: str) -> None:
         )
 
 
-def require_room(what: str, block: int, divided: int, replicated: int, world: World) -> None:
-    """Refuses a problem that the ranks of some node cannot hold, and says how many nodes could. Collective.
-
-    This rank is about to take `block` bytes of A, `divided` more that would shrink likewise with more ranks,
-    and `replicated` that would not.
-    """
-    seats = world.placement.seats
-    blocks, shares, held = zip(*world.share((block, block + divided, _status("VmRSS:"))), strict=True)
-    local = [rank for rank, seat in enumerate(seats) if seat.host == seats[world.rank].host]
-    needed = sum(shares[rank] + replicated for rank in local)
-    with world.together():
-        if needed < _CERTAIN:
-            return
-        limits = _node_headroom(sum(held[rank] for rank in local))
-        limits["under `ulimit -v`"] = len(local) * _address_headroom()
-        where, free = min(limits.items(), key=lambda limit: limit[1])
-        if needed <= free:
-            return
-        if (room := _FILL * free - len(local) * replicated) > 0:
-            nodes = max(math.ceil(sum(shares) / room), world.placement.nodes + 1)
-            remedy = f"{nodes:,} such nodes would do"
-        else:
-            remedy = "Every rank holds whole vectors, so try the other --split, or fewer ranks per node"
-        raise InputError(
-            f"{what} takes {in_words(sum(blocks))}. To solve it, node {seats[world.rank].host} needs "
-            f"{in_words(needed)} of memory, but only {in_words(max(free, 0))} is free {where}. {remedy}"
-        )
+def rss() -> int:
+    """The memory that this process holds, in bytes."""
+    return _status("VmRSS:")
 
 
 def peak_rss() -> int:
@@ -79,7 +49,7 @@ def in_words(nbytes: float) -> str:
     return f"{nbytes:.3g} PB"
 
 
-def _node_headroom(held: int) -> dict[str, float]:
+def node_headroom(held: int) -> dict[str, float]:
     """What each limit on this node's ranks leaves them, when they already hold `held` bytes."""
     import psutil
 
@@ -92,7 +62,7 @@ def _node_headroom(held: int) -> dict[str, float]:
     return limits
 
 
-def _address_headroom() -> float:
+def address_headroom() -> float:
     limit = resource.getrlimit(resource.RLIMIT_AS)[0]
     return math.inf if limit == resource.RLIM_INFINITY else limit - _status("VmSize:")
 

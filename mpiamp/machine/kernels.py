@@ -10,7 +10,7 @@ import numpy as np
 
 from mpiamp.arrays import Array, as_reals
 from mpiamp.errors import SetupError
-from mpiamp.parallel.placement import allowed_cores
+from mpiamp.machine.cores import allowed_cores
 
 DenoiserKernel: TypeAlias = Any
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from threadpoolctl import ThreadpoolController
 
-from mpiamp.kernels import native
+from mpiamp.machine.kernels import native
 
 
 @contextmanager
