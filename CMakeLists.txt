@@ -6,12 +6,26 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
+include(CheckCXXSourceCompiles)
+check_cxx_source_compiles("
+  typedef int Ints __attribute__((vector_size(16)));
+  typedef float Floats __attribute__((vector_size(16)));
+  int main() { return __builtin_convertvector(Ints{}, Floats)[0]; }" HAS_VECTOR_TYPES)
+if(NOT HAS_VECTOR_TYPES)
+  message(FATAL_ERROR "mpiamp needs GCC 9 or later, or Clang, for their vector types. This compiler is "
+    "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}: load a newer module, or name another in CXX.")
+endif()
+
 find_package(OpenMP REQUIRED)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(
   COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
   OUTPUT_STRIP_TRAILING_WHITESPACE OUTPUT_VARIABLE nanobind_ROOT)
 find_package(nanobind CONFIG REQUIRED)
+
+# A site's CXXFLAGS may hold -ffast-math, which would remove the checks for NaN. This comes after them.
+add_compile_options(-fno-fast-math)
+add_link_options(-fno-fast-math)
 
 file(GLOB bindings CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(_native NOMINSIZE ${bindings})

@@ -34,6 +34,7 @@ void bind_denoisers(nb::module_& module);
 void bind_sweeps(nb::module_& module);
 void bind_loading(nb::module_& module);
 void bind_stoiht(nb::module_& module);
+void bind_checksum(nb::module_& module);
 void bind_descent(nb::module_& module);
 
 }  // namespace mpiamp

@@ -7,5 +7,6 @@ NB_MODULE(_native, module) {
     mpiamp::bind_sweeps(module);
     mpiamp::bind_loading(module);
     mpiamp::bind_stoiht(module);
+    mpiamp::bind_checksum(module);
     mpiamp::bind_descent(module);
 }

@@ -1,5 +1,5 @@
 // What the asynchronous solvers need beside the row sweep: top-s selection, the tally and its variational
-// update, the mean of sparse iterates, and the checksum that exposes a torn read.
+// update, and the mean of sparse iterates.
 #include <nanobind/stl/pair.h>
 
 #include <algorithm>
@@ -14,7 +14,6 @@
 namespace mpiamp {
 namespace {
 
-using Words = nb::ndarray<const std::uint64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Positions = nb::ndarray<std::int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Support = nb::ndarray<const std::int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 // One field of every slot on a board. Only the first axis, which runs over ranks, may have gaps.
@@ -185,25 +184,6 @@ std::pair<double, double> infer(Evidence evidence, Support detected, Support obs
     return {new1, new0};
 }
 
-// Every word is mixed into one of several chains, so that changes cannot cancel as they would in a sum.
-std::uint64_t checksum(Words words) {
-    nb::gil_scoped_release released;
-    const auto mix = [](std::uint64_t state, std::uint64_t word) {
-        state = (state ^ word) * 0x9e3779b97f4a7c15u;
-        return state << 29 | state >> 35;
-    };
-    constexpr std::size_t chains = 6;
-    std::uint64_t state[chains] = {1, 2, 3, 4, 5, 6}, result = 7;
-    const std::uint64_t* data = words.data();
-    const std::size_t length = words.size();
-    std::size_t n = 0;
-    for (; n + chains <= length; n += chains)
-        for (std::size_t chain = 0; chain < chains; ++chain) state[chain] = mix(state[chain], data[n + chain]);
-    for (; n < length; ++n) result = mix(result, data[n]);
-    for (const std::uint64_t each : state) result = mix(result, each);
-    return result;
-}
-
 }  // namespace
 
 void bind_stoiht(nb::module_& module) {
@@ -215,7 +195,6 @@ void bind_stoiht(nb::module_& module) {
     module.def("infer", &infer, array("evidence"), array("detected"), array("observed"), nb::arg("beta1"),
                nb::arg("beta0"), nb::arg("missed"), nb::arg("passes"), nb::arg("tolerance"), array("own"),
                array("shown"));
-    module.def("checksum", &checksum, array("words"));
 }
 
 }  // namespace mpiamp

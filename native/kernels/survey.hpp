@@ -12,7 +12,7 @@ class Quantiser {
         *to = static_cast<std::int8_t>(clipped + __builtin_copysign(0.5, clipped));
     }
 
-#if defined(__AVX2__)
+#if MPIAMP_VECTOR_BYTES >= 32
     MPIAMP_INLINE void many(const Doubles (&scaled)[stretch_vectors], std::int8_t* to) {
         __m256d quarters[4];
         __builtin_memcpy(quarters, scaled, sizeof quarters);

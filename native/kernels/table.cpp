@@ -1,7 +1,7 @@
 // Compiled once per instruction set. Everything but the table has internal linkage.
 #include <omp.h>
 
-#if defined(__AVX2__)
+#if MPIAMP_VECTOR_BYTES >= 32
 #include <immintrin.h>
 #endif
 

@@ -22,7 +22,8 @@ MPIAMP_INLINE Vector<Real> load(const Stored* from) {
 }
 
 // GCC turns the generic widening into several steps, or into scalar code.
-#if defined(__AVX512F__)
+// The width decides, not __AVX512F__: a site's -march turns that on for every table.
+#if MPIAMP_VECTOR_BYTES == 64
 template <>
 MPIAMP_INLINE Doubles load<double, float>(const float* from) {
     return _mm512_maskz_cvtps_pd(0xff, _mm256_loadu_ps(from));
@@ -36,7 +37,7 @@ MPIAMP_INLINE Vector<float> load<float, std::int8_t>(const std::int8_t* from) {
     const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
     return _mm512_maskz_cvtepi32_ps(0xffff, _mm512_maskz_cvtepi8_epi32(0xffff, bytes));
 }
-#elif defined(__AVX2__) && MPIAMP_VECTOR_BYTES == 32
+#elif MPIAMP_VECTOR_BYTES == 32
 template <>
 MPIAMP_INLINE Doubles load<double, float>(const float* from) {
     return _mm256_cvtps_pd(_mm_loadu_ps(from));
