@@ -29,7 +29,7 @@ test: $(VENV)/has-test
 
 test-rma: $(VENV)/has-test
 	$(BIN)/mpirun -n 3 $(MPI_PYTEST) tests/mpi/test_rma*.py
-	$(BIN)/python -m pytest -q tests/launch/test_rma*.py
+	$(BIN)/python -m pytest -q tests/launch/test_rma*.py tests/launch/test_launchers.py
 
 test-openmpi:
 	$(MAKE) test-rma MPI=openmpi VENV=.venv-openmpi
@@ -38,9 +38,11 @@ test-openmpi:
 test-slurm: $(VENV)/has-test
 	tests/slurm/run
 
+# mypy finds the stubs of the native module beside the installed one, where stubgen puts them.
 lint: $(VENV)/has-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/python -P -m nanobind.stubgen --quiet --module mpiamp._native
 	$(BIN)/mypy
 
 benchmark: $(VENV)/has-benchmark

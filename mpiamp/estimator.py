@@ -4,23 +4,19 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted, check_scalar, validate_data
 
 from mpiamp import errors
 from mpiamp.api import solve
 from mpiamp.arrays import Array
+from mpiamp.parallel.world import World
 from mpiamp.report import explanation
-
-try:
-    from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.utils.validation import check_is_fitted, validate_data
-except ImportError as error:
-    raise ImportError(
-        "SparseRegressor needs scikit-learn 1.6 or later: pip install 'mpiamp[sklearn]'"
-    ) from error
 
 _AS_GIVEN: dict[str, Any] = {"accept_sparse": ("csr", "csc"), "dtype": (np.float64, np.float32, np.int8)}
 """The forms of X that are used without a copy."""
@@ -40,7 +36,7 @@ class SparseRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     max_iter : int or None
         A limit on the iterations of all methods together.
     n_jobs : int or None
-        Threads. None or -1 is every core that the process may use.
+        Threads. None or -1 is every core that the process may use, -2 all but one, and so on.
     random_state : int, RandomState or None
         Seeds the folds. None is 0, so fits repeat by default.
     denoiser, sparsity, noise_variance, groups, tol, time_limit
@@ -103,7 +99,7 @@ class SparseRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
                 tol=self.tol,
                 max_iterations=self.max_iter,
                 time_limit=self.time_limit,
-                threads=None if self.n_jobs == -1 else self.n_jobs,
+                threads=_threads(self.n_jobs),
                 seed=seed.randint(1 << 31) if isinstance(seed, np.random.RandomState) else seed,
             )
         if not result.converged:
@@ -123,3 +119,12 @@ class SparseRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+
+def _threads(n_jobs: int | None) -> int | None:
+    """Negative numbers count back from all cores, as in joblib."""
+    if n_jobs is None or check_scalar(n_jobs, "n_jobs", Integral) > 0:
+        return n_jobs
+    if n_jobs == 0:
+        raise errors.InputError("n_jobs cannot be 0: give a number of threads, or -1 for every core")
+    return max(1, World().placement.threads + 1 + n_jobs)

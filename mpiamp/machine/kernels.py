@@ -3,30 +3,29 @@
 from __future__ import annotations
 
 import os
-from importlib import import_module
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from mpiamp.arrays import Array, as_reals
 from mpiamp.errors import SetupError
-from mpiamp.machine.cores import allowed_cores
+from mpiamp.machine.cores import unpin
 
-DenoiserKernel: TypeAlias = Any
-
-allowed_cores()  # Remembered now, before OpenMP can narrow the mask.
+unpin()  # Our OpenMP runtime keeps its threads to the cores that it finds when it loads.
 try:
-    native: Any = import_module("mpiamp._native")
+    from mpiamp import _native as native
 except ImportError as error:
     raise SetupError(
         f"the native module cannot be loaded ({error}). Build it with `pip install .` in a checkout of "
         "mpiamp, which needs a C++ compiler with OpenMP"
     ) from None
 
+DenoiserKernel: TypeAlias = native.Denoiser
+
 
 def wanted_isa() -> str:
     """The instruction set that MPIAMP_ISA names, or else this processor's best."""
-    available: list[str] = native.instruction_sets()
+    available = native.instruction_sets()
     wanted = os.environ.get("MPIAMP_ISA", "").lower().replace("-", "") or available[0]
     if wanted not in available:
         raise SetupError(f"MPIAMP_ISA is {wanted!r}, but this processor runs only {', '.join(available)}")

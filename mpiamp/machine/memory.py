@@ -7,6 +7,7 @@ import resource
 from pathlib import Path
 
 from mpiamp.errors import InputError
+from mpiamp.machine.cgroups import memory_headrooms
 from mpiamp.machine.cores import count_in
 
 CERTAIN = 1 << 26
@@ -54,7 +55,7 @@ def node_headroom(held: int) -> dict[str, float]:
     import psutil
 
     limits: dict[str, float] = {"there": psutil.virtual_memory().available}
-    limits["under the job's limit"] = min(_group_headroom(), default=math.inf)
+    limits["under the job's limit"] = min(memory_headrooms(), default=math.inf)
     # Some sites enforce SLURM's limit by polling, without a control group.
     per_cpu = (count_in("SLURM_MEM_PER_CPU") or 0) * (count_in("SLURM_CPUS_ON_NODE") or 0)
     if mebibytes := count_in("SLURM_MEM_PER_NODE") or per_cpu:
@@ -68,27 +69,5 @@ def address_headroom() -> float:
 
 
 def _status(name: str) -> int:
-    return 1024 * int(_field(Path("/proc/self/status"), name))
-
-
-def _group_headroom() -> list[int]:
-    """What each limit above this process leaves, counting reclaimable file cache as free."""
-    headroom = []
-    for line in Path("/proc/self/cgroup").read_text().splitlines():
-        _, controllers, name = line.split(":", 2)
-        if not controllers:
-            root, limit, used = Path("/sys/fs/cgroup"), "memory.max", "anon"
-        elif "memory" in controllers.split(","):
-            root, limit, used = Path("/sys/fs/cgroup/memory"), "memory.limit_in_bytes", "total_rss"
-        else:
-            continue
-        group = Path(name.lstrip("/"))
-        for folder in (root / part for part in (group, *group.parents)):
-            if (folder / limit).exists() and (text := (folder / limit).read_text().strip()).isdigit():
-                headroom.append(int(text) - int(_field(folder / "memory.stat", used)))
-    return headroom
-
-
-def _field(path: Path, name: str) -> str:
-    words = path.read_text().split()
-    return words[words.index(name) + 1]
+    words = Path("/proc/self/status").read_text().split()
+    return 1024 * int(words[words.index(name) + 1])
