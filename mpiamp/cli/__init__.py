@@ -28,6 +28,7 @@ COMMANDS = {
     "convert": "rewrite a problem as HDF5 that both splits read quickly",
     "info": "show MPI, ranks, threads and anything that looks wrong",
 }
+_FOR_ONE_PROCESS, _QUESTIONS = ("plan", "plot"), ("-h", "--help", "--version", "--srun-mpi")
 _INTERRUPTED = 4
 _LOADING_GRACE = 3
 """Seconds in which a signalled solve may still reach an iteration, and so end in order with a result."""
@@ -35,9 +36,7 @@ _LOADING_GRACE = 3
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        refusal = InputError(f"{message} (see `{self.prog} --help`)")
-        refusal.on_every_rank = True
-        raise refusal
+        raise InputError(f"{message} (see `{self.prog} --help`)")
 
 
 def main(words: Sequence[str] | None = None) -> int:
@@ -51,18 +50,31 @@ def main(words: Sequence[str] | None = None) -> int:
 
 def _start(words: list[str]) -> int:
     launcher = find_launcher()
+    if launcher and _needs_no_ranks(words):
+        if launcher.rank:
+            return 0
+        launcher = None
     try:
-        # Under a launcher MPI starts first, so that no rank exits before rank 0 has said why.
+        # MPI starts first, so that no rank exits before rank 0 has said why.
         world = start_world() if launcher else None
-        with contextlib.redirect_stdout(None if world and world.rank else sys.stdout):
+        with world.together() if world else contextlib.nullcontext():
             arguments = _parser(words).parse_args(words)
     except MpiampError as error:
-        if launcher is None or launcher.rank == 0:
-            print(f"mpiamp: {error}", file=sys.stderr, flush=True)
-        elif not error.on_every_rank:
+        rank = launcher.rank if launcher else 0
+        if rank and not error.on_every_rank:
             time.sleep(1)  # A launcher kills rank 0 as soon as another rank fails.
+        # Where the launcher tells no size, rank 0 may take itself for the only one.
+        if not rank or (launcher and launcher.size is None and not error.on_every_rank):
+            print(f"mpiamp: {error}", file=sys.stderr, flush=True)
         return error.exit_code
-    return _run(arguments, world or start_world())
+    from mpiamp.parallel.world import World
+
+    return _run(arguments, world or World())
+
+
+def _needs_no_ranks(words: list[str]) -> bool:
+    """Rank 0 does these alone, so they work even where MPI cannot start."""
+    return any(word in _FOR_ONE_PROCESS for word in words[:1]) or any(word in _QUESTIONS for word in words)
 
 
 def _run(arguments: argparse.Namespace, world: World) -> int:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from mpiamp.cli.display import print_json
 from mpiamp.errors import SetupError
-from mpiamp.parallel.launcher import find_launcher, mpi_library, srun_plugin
+from mpiamp.parallel.launcher import find_launcher, mpi_library, srun_advice, srun_plugin
 from mpiamp.version import __version__
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ def _described(record: dict[str, Any]) -> str:
     library = record["mpi_library"]
     table = {
         "mpiamp": f"{record['version']} on Python {record['python']}",
-        "MPI library": f"{library} (with SLURM: srun --mpi={record['srun_mpi']})" if library else "none",
+        "MPI library": f"{library} (with SLURM: {srun_advice(library)})" if library else "none",
         "launcher": record["launcher"] or "none",
         "ranks": record["ranks"],
         "nodes": record["nodes"],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -14,9 +15,12 @@ from pathlib import Path
 
 from mpiamp.machine.cores import allowed_cores
 
-# With these the new ranks would try to join the job that this process belongs to.
-_MEMBERSHIP = ("PMI_", "PMIX_", "HYDRA_", "HYDI_", "MPI_LOCAL", "OMPI_", "OPAL_", "PRTE_", "SLURM")
-_CONSENT = "OMPI_ALLOW_RUN_AS_ROOT"
+_MEMBERSHIP = re.compile(r"(PMIX?|PALS|OMPI|PRTE|HYDRA|HYDI)_|I_MPI_(PMI|HYDRA)|MPI_LOCAL|OPAL_USER_|SLURM")
+"""With these the new ranks would try to join the job that this process belongs to."""
+_USERS_OWN = re.compile(
+    r"(OMPI|PRTE|PMIX)_(ALLOW_RUN_AS_ROOT|(INSTALL_)?PREFIX|MCA_(?!ess|orte_(?!tmpdir)|pmix$|plm|ras|num_procs))"
+)
+"""But not with these: where Open MPI lies, and its parameters, less those by which it starts a job."""
 _OPEN_MPI = {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "OMPI_MCA_hwloc_base_binding_policy": "none",
@@ -36,11 +40,6 @@ def find_mpirun() -> str | None:
 @contextmanager
 def new_ranks(mpirun: str, ranks: int, words: Sequence[str]) -> Iterator[subprocess.Popen[bytes]]:
     """`mpirun -n RANKS python -m mpiamp WORDS`, which outlives neither this context nor this process."""
-    kept = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith(_MEMBERSHIP) or name.startswith(_CONSENT)
-    }
     prctl, cores = ctypes.CDLL(None).prctl, allowed_cores()
 
     def in_child() -> None:
@@ -50,9 +49,14 @@ def new_ranks(mpirun: str, ranks: int, words: Sequence[str]) -> Iterator[subproc
     command = [mpirun, "-n", str(ranks), sys.executable, "-m", "mpiamp", *words]
     # In a session of its own, so that Ctrl-C is reported once, by this process.
     with subprocess.Popen(
-        command, env=_OPEN_MPI | kept, stdin=subprocess.DEVNULL, preexec_fn=in_child, start_new_session=True
+        command, env=_environment(), stdin=subprocess.DEVNULL, preexec_fn=in_child, start_new_session=True
     ) as process:
         try:
             yield process
         finally:
             process.kill()  # Ranks end when they lose their launcher.
+
+
+def _environment() -> dict[str, str]:
+    kept = (name for name in os.environ if _USERS_OWN.match(name) or not _MEMBERSHIP.match(name))
+    return {name: os.environ[name] for name in kept} | _OPEN_MPI

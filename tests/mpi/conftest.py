@@ -17,7 +17,7 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--with-mpi"):
         raise pytest.UsageError("tests/mpi needs mpirun and --with-mpi; see `make test`")
     launcher = find_launcher()
-    if launcher and launcher.size != MPI.COMM_WORLD.size:
+    if launcher and launcher.size and launcher.size != MPI.COMM_WORLD.size:
         raise pytest.UsageError("this mpirun belongs to another MPI, so the ranks have not joined up")
 
 
