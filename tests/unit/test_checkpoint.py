@@ -8,6 +8,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from stored_checkpoints import SOLVES
 
 import mpiamp
 from mpiamp.io import checkpoint as checkpoint_file
@@ -15,6 +16,7 @@ from mpiamp.synthetic import Recipe
 
 pytestmark = pytest.mark.filterwarnings("ignore::mpiamp.ConvergenceWarning")
 
+STORED = Path(__file__).parents[1] / "stored"
 A, y, x = Recipe(120, 300, sparsity=15, snr_db=25).make()
 CORRELATED = Recipe(100, 150, sparsity=8, snr_db=25, matrix="correlated", correlation=0.95).make()
 COMPLEX = Recipe(120, 300, sparsity=15, snr_db=25, matrix="complex").make()
@@ -159,14 +161,25 @@ def test_an_unusable_path_is_refused_before_the_first_iteration(tmp_path, name, 
         mpiamp.solve(A, y, checkpoint=tmp_path / name, callback=pytest.fail)
 
 
-def test_a_stored_checkpoint_of_format_1_still_resumes(path):
-    random = np.random.RandomState(0)  # whose stream never changes
-    matrix = random.randn(40, 60)
-    measured = matrix[:, :4].sum(axis=1) + 0.01 * random.randn(40)
-    path.write_bytes(Path(__file__).with_name("format-1.checkpoint").read_bytes())
-    result = mpiamp.solve(matrix, measured, method="mp-amp", checkpoint=path)
-    assert "after iteration 3." in " ".join(result.notes)
-    np.testing.assert_allclose(result.x, np.arange(60) < 4, atol=0.01)
+@pytest.mark.parametrize("name", SOLVES)
+def test_a_checkpoint_of_the_first_release_resumes(path, name):
+    (matrix, measured, _), options, stopped_at = SOLVES[name]
+    path.write_bytes((STORED / f"{name}.checkpoint").read_bytes())
+    seen = []
+    result = mpiamp.solve(matrix, measured, checkpoint=path, callback=seen.append, **options)
+    assert result.converged and seen[0].iteration == stopped_at + 1
+    unbroken = np.load(STORED / "answers.npz")[name]
+    assert np.linalg.norm(result.x - unbroken) < 0.005 * np.linalg.norm(unbroken)
+
+
+@pytest.mark.parametrize("name", SOLVES)
+def test_the_outcome_in_a_checkpoint_of_the_first_release_is_given_again(path, name):
+    (matrix, measured, _), options, stopped_at = SOLVES[name]
+    path.write_bytes((STORED / f"{name}.checkpoint").read_bytes())
+    options = options | {"max_iterations": stopped_at, "callback": pytest.fail}
+    result = mpiamp.solve(matrix, measured, checkpoint=path, **options)
+    assert (result.status, result.iterations) == ("max-iterations", stopped_at)
+    assert result.residual_norm < np.linalg.norm(measured)
 
 
 def test_only_this_checkpoints_leftovers_are_removed(path):
