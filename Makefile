@@ -15,7 +15,7 @@ BIN := $(VENV)/bin
 SOURCES := pyproject.toml CMakeLists.txt $(shell find native mpiamp -type f -not -name '*.pyc')
 MPI_PYTEST = $(BIN)/python -m pytest --with-mpi -q -p no:cacheprovider
 
-.PHONY: demo install test test-rma test-openmpi test-slurm lint benchmark clean
+.PHONY: demo install test test-faults test-rma test-openmpi test-slurm lint benchmark clean
 
 demo: install
 	mpirun -n 2 python -m mpiamp
@@ -26,6 +26,10 @@ test: $(VENV)/has-test
 	$(BIN)/python -m pytest -q tests/unit
 	for ranks in 1 2 3; do $(BIN)/mpirun -n $$ranks $(MPI_PYTEST) tests/mpi || exit; done
 	$(BIN)/python -m pytest -q tests/launch
+
+FAULTS ?= 14
+test-faults: install
+	$(BIN)/python jobs/faults/run.py --faults $(FAULTS)
 
 test-rma: $(VENV)/has-test
 	$(BIN)/mpirun -n 3 $(MPI_PYTEST) tests/mpi/test_rma*.py

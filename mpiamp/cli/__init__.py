@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import os
 import sys
 import time
@@ -49,7 +48,7 @@ def main(words: Sequence[str] | None = None) -> int:
 
 
 def _start(words: list[str]) -> int:
-    launcher = find_launcher()
+    launcher, parser = find_launcher(), _parser(words)
     if launcher and _needs_no_ranks(words):
         if launcher.rank:
             return 0
@@ -57,19 +56,18 @@ def _start(words: list[str]) -> int:
     try:
         # MPI starts first, so that no rank exits before rank 0 has said why.
         world = start_world() if launcher else None
-        with world.together() if world else contextlib.nullcontext():
-            arguments = _parser(words).parse_args(words)
+        if world is None:
+            parser.parse_args(words)  # Answers --help and mistakes before NumPy is loaded.
     except MpiampError as error:
-        rank = launcher.rank if launcher else 0
-        if rank and not error.on_every_rank:
+        if launcher and launcher.rank:
             time.sleep(1)  # A launcher kills rank 0 as soon as another rank fails.
         # Where the launcher tells no size, rank 0 may take itself for the only one.
-        if not rank or (launcher and launcher.size is None and not error.on_every_rank):
+        if not (launcher and launcher.rank and launcher.size):
             print(f"mpiamp: {error}", file=sys.stderr, flush=True)
         return error.exit_code
     from mpiamp.parallel.world import World
 
-    return _run(arguments, world or World())
+    return _run(parser, words, world or World())
 
 
 def _needs_no_ranks(words: list[str]) -> bool:
@@ -77,8 +75,10 @@ def _needs_no_ranks(words: list[str]) -> bool:
     return any(word in _FOR_ONE_PROCESS for word in words[:1]) or any(word in _QUESTIONS for word in words)
 
 
-def _run(arguments: argparse.Namespace, world: World) -> int:
+def _run(parser: argparse.ArgumentParser, words: list[str], world: World) -> int:
     try:
+        with world.together():
+            arguments = parser.parse_args(words)
         command = import_module(f"mpiamp.cli.{arguments.command or 'demo'}")
         try:
             interrupts.admit(_LOADING_GRACE if arguments.command == "solve" else 0)

@@ -73,6 +73,7 @@ def start_world() -> World:
             "or install one with `pip install mpich`"
         )
     from mpi4py import MPI
+    from mpi4py.run import set_abort_status
 
     from mpiamp.parallel.mpi_world import MpiWorld
 
@@ -91,7 +92,11 @@ def start_world() -> World:
         )
     if MPI.COMM_WORLD.Get_size() == 1:
         return World()
-    world = MpiWorld(MPI.COMM_WORLD)
+    try:
+        world = MpiWorld(MPI.COMM_WORLD)
+    except BaseException:
+        set_abort_status(1)  # The others wait in a collective, so this rank must not wait in MPI_Finalize.
+        raise
     _unname_shared_memory()
     return world
 

@@ -64,3 +64,11 @@ def test_a_mistake_in_one_ranks_words_ends_all():
     done = launch("info", *second, ranks=1, timeout=30)
     assert done.returncode == 2
     assert done.stderr.count("mpiamp: unrecognized arguments: --jsno") == 1
+
+
+@pytest.mark.parametrize("number", [1, 2, 3, 4])
+def test_a_failure_in_the_first_collectives_ends_all(tmp_path, number):
+    trap = {"kind": "raise", "detail": "MPI.Exception", "event": "collective", "rank": 1, "number": number}
+    saboteur = Path(__file__).parents[2] / "jobs" / "faults" / "saboteur.py"
+    done = launch("info", ranks=2, program=(saboteur, json.dumps(trap), tmp_path), timeout=30)
+    assert done.returncode == 1 and "MPI.Exception" in done.stderr
