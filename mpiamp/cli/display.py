@@ -9,11 +9,17 @@ import time
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tqdm import tqdm
+
     from mpiamp.parallel.world import World
     from mpiamp.result import Result
     from mpiamp.solvers.monitor import Progress
 
-_BAR_WIDTH, _BAR_DECADES = 24, 12
+_BAR_DECIBELS = 240
+"""The bar is full when the residual has fallen this far, which is to rounding."""
+_BAR_AFTER_SECONDS = 0.3
+"""A solve that is over sooner shows no bar, and is spared loading tqdm."""
+_LINE_SECONDS = 10
 
 
 def say(world: World, text: str) -> None:
@@ -34,27 +40,36 @@ class ProgressDisplay:
 
     def __init__(self) -> None:
         self._terminal = sys.stderr.isatty()
-        self._shown_at, self._next_line = -math.inf, 1
-        self._bar_open = False
+        self._shown_at, self._next_line = time.monotonic(), 1
+        self._bar: tqdm | None = None
 
     def __call__(self, progress: Progress) -> None:
         now = time.monotonic()
         text = f"iteration {progress.iteration}, residual {progress.residual_norm:.3e}"
-        if self._terminal and now - self._shown_at >= 0.1:
-            relative = progress.relative_residual
-            decades = -math.log10(max(relative, 10.0**-_BAR_DECADES)) if relative < 1 else 0
-            bar = "#" * round(_BAR_WIDTH * decades / _BAR_DECADES)
-            print(
-                f"\r{progress.method} [{bar:<{_BAR_WIDTH}}] {text}\x1b[K", end="", file=sys.stderr, flush=True
-            )
-            self._shown_at, self._bar_open = now, True
-        elif not self._terminal and (progress.iteration >= self._next_line or now - self._shown_at >= 10):
+        if self._terminal:
+            if now - self._shown_at >= _BAR_AFTER_SECONDS:
+                self._draw(progress, text)
+        elif progress.iteration >= self._next_line or now - self._shown_at >= _LINE_SECONDS:
             print(f"{progress.method}: {text}", file=sys.stderr, flush=True)
             self._shown_at, self._next_line = now, 2 * progress.iteration
 
     def close(self) -> None:
-        if self._bar_open:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+        if self._bar is not None:
+            self._bar.close()
+
+    def _draw(self, progress: Progress, text: str) -> None:
+        from tqdm import tqdm
+
+        relative = max(progress.relative_residual, 10 ** (-_BAR_DECIBELS / 20))
+        fallen = round(-20 * math.log10(relative)) if relative < 1 else 0
+        if self._bar is None:
+            layout = {"bar_format": "{desc} |{bar:24}| {elapsed}{postfix}", "leave": False, "miniters": 0}
+            self._bar = tqdm(
+                total=_BAR_DECIBELS, initial=fallen, desc=progress.method, postfix=text, **layout
+            )
+        self._bar.set_description_str(progress.method, refresh=False)
+        self._bar.set_postfix_str(text, refresh=False)
+        self._bar.update(fallen - self._bar.n)
 
 
 def summary(result: Result, nonzeros: int) -> str:
