@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
 
+from mpiamp.experiments import keys
 from mpiamp.experiments.case import Case
+
+Measure = Literal[
+    "nmse", "success", "iterations", "residual_norm", "time_steps", "seconds", "seconds_per_iteration"
+]
 
 
 @dataclass(frozen=True)
 class Panel:
     """One [[panel]] of a job file."""
 
-    kind: str = "curves"
-    title: str = ""
-    x: str = ""
-    y: str = "nmse"
-    where: dict[str, Any] = field(default_factory=dict)
-    methods: list[str] = field(default_factory=list)
-    log: bool = False
-    predicted: bool = False
-    success_nmse: float = 1e-6
+    kind: Literal["curves", "convergence", "phase"] = "curves"
+    title: keys.Text = ""
+    x: keys.Text = ""
+    y: Measure = "nmse"
+    where: keys.Table = field(default_factory=dict)
+    methods: keys.Names = field(default_factory=list)
+    log: keys.Switch = False
+    predicted: keys.Switch = False
+    success_nmse: keys.Positive = 1e-6
 
     def shows(self, case: Case) -> bool:
         """A case that does not have a parameter is not ruled out by it."""
@@ -44,12 +49,6 @@ class Job:
 
     def as_record(self) -> dict[str, Any]:
         return asdict(self)
-
-    @classmethod
-    def from_record(cls, record: dict[str, Any]) -> Job:
-        cases = [Case(**each) for each in record["cases"]]
-        panels = [Panel(**each) for each in record["panels"]]
-        return replace(cls(**record), cases=cases, panels=panels)
 
     def changes_since(self, old: Job) -> list[str]:
         """What differs in a way that bears on the numbers. Titles, panels and order do not."""

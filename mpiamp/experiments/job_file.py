@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_type_hints
 
 from mpiamp.errors import InputError
 from mpiamp.experiments import keys, own_matrix
@@ -98,9 +98,7 @@ def _listed(tables: Any) -> list[dict[str, Any]]:
     return tables if isinstance(tables, list) else [tables]
 
 
-def _entries(
-    tables: Any, rules: dict[str, keys.Rule], kind: str, naming_key: str, default: str
-) -> list[_Entry]:
+def _entries(tables: Any, rules: keys.Rules, kind: str, naming_key: str, default: str) -> list[_Entry]:
     entries: list[_Entry] = []
     for table in _listed(tables):
         fixed = keys.checked(table, rules | keys.NAMED, f"[{kind}]")
@@ -156,7 +154,7 @@ def _cases(
 
 
 def _panel(table: dict[str, Any], job: Job) -> Panel:
-    given = keys.checked(table, keys.PANEL, "[[panel]]")
+    given = keys.checked(table, get_type_hints(Panel, include_extras=True), "[[panel]]")
     given["where"] = keys.checked(given.get("where", {}), keys.PARAMETERS, "the where of a panel")
     axes = [name for name in job.swept if name not in (*given["where"], "method")]
     given["x"] = (

@@ -2,102 +2,70 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Mapping
 from dataclasses import fields
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import msgspec
+from msgspec import Meta
 
 from mpiamp.errors import InputError
 from mpiamp.settings import Settings, suggestion
 
+_FINITE = sys.float_info.max
+Count = Annotated[int, Meta(ge=1, description="a whole number of at least 1")]
+Whole = Annotated[int, Meta(ge=0, description="a whole number of at least 0")]
+Number = Annotated[float, Meta(ge=-_FINITE, le=_FINITE, description="a number")]
+Positive = Annotated[float, Meta(gt=0, le=_FINITE, description="a positive number")]
+NotNegative = Annotated[float, Meta(ge=0, le=_FINITE, description="a number of at least 0")]
+Fraction = Annotated[float, Meta(ge=0, le=1, description="a number from 0 to 1")]
+Text = Annotated[str, Meta(description="text in quotes")]
+Switch = Annotated[bool, Meta(description="true or false")]
+Names = Annotated[list[str], Meta(description="a list of the methods' names")]
+Table = Annotated[dict[str, Any], Meta(description="a table")]
+Tables = Annotated[dict[str, Any] | list[dict[str, Any]], Meta(description="a table")]
+LeftToSettings = Annotated[
+    bool | float | str | list[Number], Meta(description="a number, a list of numbers, text, true or false")
+]
 
-class Rule(NamedTuple):
-    wanted: str
-    holds: Callable[[Any], bool]
+Rules = dict[str, Any]
+"""The type of each key of a table."""
 
-
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float) and math.isfinite(value)
-
-
-def _whole(least: int) -> Rule:
-    return Rule(f"a whole number of at least {least}", lambda value: type(value) is int and value >= least)
-
-
-def _one_of(*choices: str) -> Rule:
-    return Rule(f"one of {', '.join(choices)}", lambda value: value in choices)
-
-
-def _list_of(kind: type, wanted: str) -> Rule:
-    return Rule(wanted, lambda value: type(value) is list and all(type(each) is kind for each in value))
-
-
-_NUMBER = Rule("a number", _is_number)
-_POSITIVE = Rule("a positive number", lambda value: _is_number(value) and value > 0)
-_FRACTION = Rule("a number from 0 to 1", lambda value: _is_number(value) and 0 <= value <= 1)
-_TEXT = Rule("text in quotes", lambda value: type(value) is str)
-_SWITCH = Rule("true or false", lambda value: type(value) is bool)
-_TABLE = Rule("a table", lambda value: type(value) is dict)
-_TABLES = Rule("a table", lambda value: _TABLE.holds(value) or _list_of(dict, "").holds(value))
-_LEFT_TO_SETTINGS = Rule(
-    "a number, text or a list of numbers",
-    lambda value: all(map(_is_number, value)) if type(value) is list else type(value) in (int, float, str),
-)
-
-TOP = {
-    "title": _TEXT,
-    "seed": _whole(0),
-    "trials": _whole(1),
-    "history": _SWITCH,
-    **dict.fromkeys(("problem", "method", "panel"), _TABLES),
-    **dict.fromkeys(("solver", "sweep"), _TABLE),
+TOP: Rules = {
+    "title": Text,
+    "seed": Whole,
+    "trials": Count,
+    "history": Switch,
+    **dict.fromkeys(("problem", "method", "panel"), Tables),
+    **dict.fromkeys(("solver", "sweep"), Table),
 }
-PROBLEM = {
-    **dict.fromkeys(("rows", "cols", "sparsity"), _whole(1)),
-    **dict.fromkeys(("rows_per_col", "nonzeros_per_row"), _POSITIVE),
-    **dict.fromkeys(("snr_db", "condition", "correlation"), _NUMBER),
-    "rate": _FRACTION,
-    **dict.fromkeys(("matrix", "matrix_file"), _TEXT),
-    "dtype": _one_of("float64", "float32"),
+PROBLEM: Rules = {
+    **dict.fromkeys(("rows", "cols", "sparsity"), Count),
+    **dict.fromkeys(("rows_per_col", "nonzeros_per_row"), Positive),
+    **dict.fromkeys(("snr_db", "condition", "correlation"), Number),
+    "rate": Fraction,
+    **dict.fromkeys(("matrix", "matrix_file"), Text),
+    "dtype": Literal["float64", "float32"],
 }
 _SET_BY_THE_JOB = ("sparsity", "rate", "seed", "delay", "groups", "checkpoint", "checkpoint_interval")
-OPTIONS = {
-    option.name: _SWITCH if type(option.default) is bool else _LEFT_TO_SETTINGS
-    for option in fields(Settings)
-    if option.name not in _SET_BY_THE_JOB
+OPTIONS: Rules = {
+    option.name: LeftToSettings for option in fields(Settings) if option.name not in _SET_BY_THE_JOB
 }
 """The options of `solve` that keep their name and meaning."""
-SOLVER = {
+SOLVER: Rules = {
     **OPTIONS,
-    **dict.fromkeys(("ranks", "slow_period", "assumed_sparsity"), _whole(1)),
-    **dict.fromkeys(("slow_fraction", "assumed_rate"), _FRACTION),
-    "slow_ranks": _whole(0),
-    "sleep_ms": Rule("a number of at least 0", lambda value: _is_number(value) and value >= 0),
-    "prior": _one_of("learned", "given"),
-    "split": _one_of("rows", "columns"),
-    "clock": _one_of("none", "scripted", "real"),
+    **dict.fromkeys(("ranks", "slow_period", "assumed_sparsity"), Count),
+    **dict.fromkeys(("slow_fraction", "assumed_rate"), Fraction),
+    "slow_ranks": Whole,
+    "sleep_ms": NotNegative,
+    "prior": Literal["learned", "given"],
+    "split": Literal["rows", "columns"],
+    "clock": Literal["none", "scripted", "real"],
 }
 PARAMETERS = PROBLEM | SOLVER
-NAMED = {"name": _TEXT, "sweep": _TABLE}
-RANGE = {"from": _NUMBER, "to": _NUMBER, "step": _POSITIVE}
-MEASURES = (
-    "nmse",
-    "success",
-    "iterations",
-    "residual_norm",
-    "time_steps",
-    "seconds",
-    "seconds_per_iteration",
-)
-PANEL = {
-    "kind": _one_of("curves", "convergence", "phase"),
-    **dict.fromkeys(("title", "x"), _TEXT),
-    "y": _one_of(*MEASURES),
-    "where": _TABLE,
-    "methods": _list_of(str, "a list of the methods' names"),
-    **dict.fromkeys(("log", "predicted"), _SWITCH),
-    "success_nmse": _POSITIVE,
-}
+NAMED: Rules = {"name": Text, "sweep": Table}
+RANGE: Rules = {"from": Number, "to": Number, "step": Positive}
 
 _HOMES = {
     "the top of the file, above every [table]": TOP,
@@ -107,21 +75,23 @@ _HOMES = {
 _SYNONYMS = {"columns": "cols", "delay": "sleep_ms", "figure": "panel", "label": "name", "snr": "snr_db"}
 
 
-def checked(table: Mapping[str, Any], rules: Mapping[str, Rule], place: str) -> dict[str, Any]:
+def checked(table: Mapping[str, Any], rules: Rules, place: str) -> dict[str, Any]:
     """The table with its keys in their usual spelling. An unknown key or a bad value is an InputError."""
     clean: dict[str, Any] = {}
     for written, value in table.items():
         key = known_key(written, rules, place)
         if key in clean:
             raise InputError(f"{key} is given twice in {place}")
-        if not rules[key].holds(value):
+        try:
+            msgspec.convert(value, rules[key])  # The value is kept as written: 15 does not become 15.0.
+        except msgspec.ValidationError:
             hint = ". Several values go in [sweep]" if type(value) is list and key in PARAMETERS else ""
-            raise InputError(f"{key} in {place} must be {rules[key].wanted}, not {value!r}{hint}")
+            raise InputError(f"{key} in {place} must be {_wanted(rules[key])}, not {value!r}{hint}") from None
         clean[key] = value
     return clean
 
 
-def known_key(written: str, rules: Mapping[str, Rule], place: str) -> str:
+def known_key(written: str, rules: Rules, place: str) -> str:
     """Letter case does not matter, and hyphens may stand for underscores as on the command line."""
     key = written.lower().replace("-", "_")
     if key in rules:
@@ -130,8 +100,13 @@ def known_key(written: str, rules: Mapping[str, Rule], place: str) -> str:
     home = next((name for name, others in _HOMES.items() if key in others), None)
     if meant in rules:
         advice = f"; did you mean {meant!r}?"
-    elif home is not None and rules is not PANEL:
+    elif home is not None and place != "[[panel]]":
         advice = f"; it belongs in {home}"
     else:
         advice = suggestion(key, list(rules))
     raise InputError(f"unknown key {written!r} in {place}{advice}")
+
+
+def _wanted(rule: Any) -> str:
+    parts = get_args(rule)
+    return f"one of {', '.join(parts)}" if get_origin(rule) is Literal else parts[1].description

@@ -11,6 +11,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from mpiamp.errors import InputError
 from mpiamp.experiments.job import Job
 from mpiamp.io.atomic import replacing, writing
@@ -35,7 +37,8 @@ class Store:
         self._bytes_read: dict[Path, int] = {}
 
     def job(self) -> Job:
-        return Job.from_record(self._header()["job"])
+        with reading(str(self.folder / JOB)):
+            return msgspec.convert(self._header()["job"], Job)
 
     def begin(self, job: Job, extend: bool) -> None:
         """Makes the folder, or checks that it holds this very job. `extend` lets the job have grown."""
