@@ -15,7 +15,7 @@ BIN := $(VENV)/bin
 SOURCES := pyproject.toml CMakeLists.txt $(shell find native mpiamp -type f -not -name '*.pyc')
 MPI_PYTEST = $(BIN)/python -m pytest --with-mpi -q -p no:cacheprovider
 
-.PHONY: demo install test test-faults test-rma test-openmpi test-slurm lint benchmark clean
+.PHONY: demo install test test-faults test-rma test-openmpi test-oldest test-slurm lint benchmark clean
 
 demo: install
 	mpirun -n 2 python -m mpiamp
@@ -38,6 +38,16 @@ test-rma: $(VENV)/has-test
 test-openmpi:
 	$(MAKE) test-rma MPI=openmpi VENV=.venv-openmpi
 
+# Every dependency at the lower bound that pyproject.toml states, and CMake at that of CMakeLists.txt.
+test-oldest:
+	$(PYTHON) -m venv --clear .venv-oldest
+	.venv-oldest/bin/pip install --quiet 'cmake==3.21.*' $$($(PYTHON) -c "import tomllib; \
+		file = tomllib.load(open('pyproject.toml', 'rb')); extras = file['project']['optional-dependencies']; \
+		print(*file['build-system']['requires'], *file['project']['dependencies'], *extras['$(MPI)'], *extras['test'])" \
+		| sed 's/>=/==/g')
+	.venv-oldest/bin/pip install --quiet --no-build-isolation --no-deps -Cbuild-dir=.venv-oldest/build .
+	.venv-oldest/bin/python -m pytest -q --disable-warnings tests/unit tests/launch/test_info.py
+
 # Needs root, and Debian's slurm-wlm and munge.
 test-slurm: $(VENV)/has-test
 	tests/slurm/run
@@ -53,7 +63,7 @@ benchmark: $(VENV)/has-benchmark
 	$(BIN)/python jobs/benchmarks/peers.py
 
 clean:
-	rm -rf .venv .venv-openmpi build
+	rm -rf .venv .venv-openmpi .venv-oldest build
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
