@@ -4,7 +4,7 @@ import pkgutil
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from mpiamp.errors import ConvergenceWarning, InputError
+from mpiamp.errors import ConvergenceWarning, FileWarning, InputError
 from mpiamp.version import __version__
 
 # In a checkout the source folder shadows the installed package, and only that has the native module.
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from mpiamp.io import read
     from mpiamp.result import Result
 
-__all__ = ["ConvergenceWarning", "InputError", "Result", "__version__", "read", "solve"]
+__all__ = ["ConvergenceWarning", "FileWarning", "InputError", "Result", "__version__", "read", "solve"]
 
 # Importing NumPy takes longer than many solves, so each name loads on first use.
 _HOMES = {"solve": "api", "read": "io", "Result": "result", "SparseRegressor": "estimator"}

@@ -21,5 +21,9 @@ class SetupError(MpiampError, RuntimeError):
     exit_code = 2
 
 
+class FileWarning(UserWarning):
+    """`read` left something out of a file, or filled something in."""
+
+
 class ConvergenceWarning(UserWarning):
     """The solver stopped before it had an answer that it could vouch for."""

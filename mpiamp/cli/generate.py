@@ -37,14 +37,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace, world: World) -> int:
     import numpy as np
 
+    from mpiamp.io.formats import files_behind
     from mpiamp.io.problems import check_problem_output, write_problem
     from mpiamp.operators.dense import DenseBlock
     from mpiamp.parallel.partition import own_range
 
     with world.together():
         recipe = _recipe(arguments)
-    inputs = [arguments.signal, arguments.signal.rpartition(":")[0]] if arguments.signal else []
-    check_problem_output(arguments.output, [path for path in inputs if path], world)
+        inputs = files_behind(arguments.signal) if arguments.signal else []
+    check_problem_output(arguments.output, inputs, world)
     products = [np.zeros(0, np.result_type(recipe.dtype, recipe.x))]
 
     def panels() -> Iterator[tuple[int, Array]]:

@@ -37,9 +37,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, world: World) -> int:
-    from mpiamp.io.layout import check_target
+    from mpiamp.io.layout import check_target, is_per_rank
 
-    check_target(arguments.output, _SUFFIXES, [arguments.path], world)
+    with world.together():
+        if is_per_rank(arguments.output):
+            raise InputError(f"cannot write {arguments.output}: a figure is one file, without {{rank}}")
+    check_target(arguments.output, _SUFFIXES, [arguments.path], world, "figure")
     with world.together():
         if not _LEAST_DPI <= arguments.dpi <= _MOST_DPI:
             raise InputError(f"--dpi must be from {_LEAST_DPI} to {_MOST_DPI}, not {arguments.dpi:g}")

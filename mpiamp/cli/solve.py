@@ -47,7 +47,7 @@ def run(arguments: argparse.Namespace, world: World) -> int:
     started = time.perf_counter()
     source = open_problem(arguments.a_source, arguments.y_source, arguments.target, world)
     if arguments.output:
-        check_output(arguments.output, source.paths, world)
+        check_output(arguments.output, source.paths, world, source.shape[1])
     if settings.checkpoint:
         from mpiamp.io.checkpoint import check_path
 
@@ -67,7 +67,8 @@ def run(arguments: argparse.Namespace, world: World) -> int:
         "target": arguments.target,
     }
     if arguments.output:
-        write_result(arguments.output, result, world, source.column_names)
+        for note in write_result(arguments.output, result, world, source.column_names):
+            say(world, note)
         say(world, f"Wrote {arguments.output}")
     elif not arguments.json:
         say(world, "Add -o result.h5 to keep x.")

@@ -16,7 +16,9 @@ import msgspec
 from mpiamp.errors import InputError
 from mpiamp.experiments.job import Job
 from mpiamp.io.atomic import replacing, writing
-from mpiamp.io.layout import STAMP, check_version
+from mpiamp.io.formats import files_behind
+from mpiamp.io.kinds import STAMP, check_version
+from mpiamp.io.layout import check_file
 from mpiamp.io.stored import reading
 
 JOB, JOURNAL, TABLE, ARCHIVE = "job.json", "journal", "trials.csv", "trials.h5"
@@ -51,6 +53,11 @@ class Store:
             raise InputError(
                 f"{self.folder} holds a {taken[0]} that is not from this job. Choose another folder"
             )
+        matrices = {case.parameters.get("matrix_file") for case in job.cases} - {None}
+        inputs = [path for each in matrices for path in files_behind(os.path.join(job.folder, str(each)))]
+        for name in (TABLE, ARCHIVE):
+            if (self.folder / name).exists():
+                check_file(self.folder / name, inputs, "table of trials")
         with writing(self.folder):
             self._journal.parent.mkdir(parents=True, exist_ok=True)
         with replacing(self.folder / JOB) as temporary:

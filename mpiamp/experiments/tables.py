@@ -13,7 +13,7 @@ from mpiamp.experiments import keys
 from mpiamp.experiments.job import Job
 from mpiamp.experiments.store import ARCHIVE, TABLE, Store
 from mpiamp.io.atomic import replacing
-from mpiamp.io.layout import STAMP
+from mpiamp.io.kinds import STAMP
 from mpiamp.io.results import as_text
 
 _FIRST = ("name", "problem", "trial", "seed", *keys.PARAMETERS)
@@ -29,10 +29,10 @@ def write_tables(store: Store, job: Job) -> int:
         if rows:
             present = dict.fromkeys(name for row in rows for name in row if name not in ("case", "history"))
             columns = [name for name in dict.fromkeys([*_FIRST, *present]) if name in present]
-            with replacing(store.folder / ARCHIVE) as temporary:
-                _write_hdf5(temporary, job, columns, rows)
-            with replacing(store.folder / TABLE) as temporary:
-                _write_csv(temporary, columns, rows)
+            with replacing(store.folder / TABLE) as table:
+                _write_csv(table, columns, rows)
+                with replacing(store.folder / ARCHIVE) as archive:
+                    _write_hdf5(archive, job, columns, rows)
         # Another task may have finished meanwhile, and its fuller tables have just been replaced.
         if not store.refresh():
             return len(rows)

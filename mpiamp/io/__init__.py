@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import warnings
 from typing import Any
 
+from mpiamp.errors import FileWarning
 from mpiamp.io.formats import open_file, split_source
 from mpiamp.io.stored import check_finite
 
@@ -23,6 +25,8 @@ def read(path: str | os.PathLike[str], name: str | None = None) -> Any:
     with open_file(file) as contents:
         stored = contents.only() if name is None else contents.named(name)
         array = stored.whole()
+        for note in stored.inspect():
+            warnings.warn(note, FileWarning, stacklevel=2)
     if contents.is_table and array.shape[1:] == (1,):
         array = array[:, 0]
     check_finite(array, stored.label)

@@ -5,10 +5,62 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from mpiamp.errors import InputError
+from mpiamp.errors import InputError, MpiampError
+from mpiamp.parallel.world import World
+
+
+class Replacement:
+    """An empty hidden file, in the folder that `path` really lies in, that is to take its place.
+
+    A link at `path` keeps pointing to the new file. Closing removes whatever hidden file is left.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._final = final = Path(os.path.realpath(path))
+        if final.exists() and not final.is_file():
+            raise InputError(
+                f"cannot write {path}: it is {'a folder' if final.is_dir() else 'no ordinary file'}"
+            )
+        self.temporary, self._earlier = (
+            final.with_name(f".{final.stem[:40]}.{os.urandom(4).hex()}.partial{Path(path).suffix}")
+            for _ in range(2)
+        )
+        self._is_new, self._committed = not final.exists(), False
+        # What replaces a private file must not be readable by others even while it is being written.
+        self.temporary.touch(0o666 if self._is_new else 0o600, exist_ok=False)
+
+    def flush(self) -> None:
+        """The last step at which a full disk can show."""
+        _sync(self.temporary, os.O_RDWR)
+        # There may be no earlier file, and some file systems have no modes.
+        with suppress(OSError):
+            shutil.copymode(self._final, self.temporary)
+
+    def keep_earlier(self) -> None:
+        """Lets `undo` bring the earlier file back, on file systems that have hard links."""
+        with suppress(OSError):
+            os.link(self._final, self._earlier)
+
+    def commit(self) -> None:
+        os.replace(self.temporary, self._final)
+        self._committed = True
+        # The new name survives a power cut only once its folder is synced, which not every system allows.
+        with suppress(OSError):
+            _sync(self._final.parent, os.O_RDONLY)
+
+    def undo(self) -> None:
+        with suppress(OSError):
+            if self._committed and self._is_new:
+                self._final.unlink()
+            elif self._committed:
+                os.replace(self._earlier, self._final)
+
+    def close(self) -> None:
+        self.temporary.unlink(missing_ok=True)
+        self._earlier.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -18,13 +70,39 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     On any failure the earlier file stays as it was and the temporary one is removed. An OSError becomes
     an InputError. Not collective.
     """
-    with writing(path):
-        temporary = start_beside(path)
-        try:
-            yield temporary
-            put_in_place(temporary, path)
-        finally:
-            temporary.unlink(missing_ok=True)
+    with writing(path), closing(Replacement(path)) as replacement:
+        yield replacement.temporary
+        replacement.flush()
+        replacement.commit()
+
+
+@contextmanager
+def replacing_together(path: str, writes: bool, world: World) -> Iterator[Path | None]:
+    """`replacing` on the ranks that write, so that either all their files are replaced or none. Collective.
+
+    The body may communicate, and must raise its InputErrors on every rank.
+    """
+    own = None
+    try:
+        with world.together(), writing(path):
+            own = Replacement(path) if writes else None
+        yield own.temporary if own else None
+        several = sum(world.share(writes)) > 1
+        with world.together(), writing(path):
+            if own:
+                own.flush()
+                if several:
+                    own.keep_earlier()
+        with world.together(), writing(path):
+            if own:
+                own.commit()
+    except MpiampError:
+        if own:
+            own.undo()
+        raise
+    finally:
+        if own:
+            own.close()
 
 
 @contextmanager
@@ -36,23 +114,9 @@ def writing(path: str | os.PathLike[str]) -> Iterator[None]:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error
 
 
-def start_beside(path: str | os.PathLike[str]) -> Path:
-    """Creates an empty hidden file in the folder that `path` really lies in."""
-    final = Path(os.path.realpath(path))
-    if final.exists() and not final.is_file():
-        raise InputError(f"cannot write {path}: it is {'a folder' if final.is_dir() else 'no ordinary file'}")
-    temporary = final.with_name(f".{final.stem[:40]}.{os.urandom(4).hex()}.partial{Path(path).suffix}")
-    # What replaces a private file must not be readable by others even while it is being written.
-    temporary.touch(0o600 if final.exists() else 0o666, exist_ok=False)
-    return temporary
-
-
-def put_in_place(temporary: Path, path: str | os.PathLike[str]) -> None:
-    """Flushes `temporary` to the disk and renames it. A link at `path` keeps pointing to the new file."""
-    final = os.path.realpath(path)
-    with open(temporary, "rb+") as file:
-        os.fsync(file.fileno())
-    # There may be no earlier file, and some file systems have no modes.
-    with suppress(OSError):
-        shutil.copymode(final, temporary)
-    os.replace(temporary, final)
+def _sync(path: Path, access: int) -> None:
+    descriptor = os.open(path, access)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

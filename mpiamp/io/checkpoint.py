@@ -17,9 +17,10 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
-from mpiamp.io.atomic import writing
+from mpiamp.io.atomic import replacing_together, writing
 from mpiamp.io.hdf5_output import as_json, editing
-from mpiamp.io.layout import STAMP, check_target, check_version, for_rank, is_per_rank, replacing_together
+from mpiamp.io.kinds import STAMP, check_version
+from mpiamp.io.layout import check_target, for_rank, is_per_rank
 from mpiamp.io.stored import reading
 from mpiamp.parallel.world import World
 from mpiamp.problem import Problem

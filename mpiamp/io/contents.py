@@ -24,6 +24,8 @@ class Contents(ExitStack):
     def __init__(self, path: str) -> None:
         super().__init__()
         self.path = path
+        self.paths = [path]
+        """With every other file that it draws on."""
         self.arrays: dict[str, Stored] = {}
         self.others: dict[str, str] = {}
         """What each entry that is no numeric array holds."""
@@ -37,6 +39,10 @@ class Contents(ExitStack):
     def add(self, stored: Stored) -> None:
         self.arrays[stored.name] = stored
 
+    def candidates(self) -> list[Stored]:
+        """The arrays that may be taken without being named."""
+        return [each for each in self.arrays.values() if not each.by_name_only]
+
     def keep(self, resource: AbstractContextManager[T]) -> T:
         """Holds `resource` open for as long as the arrays may be read."""
         return self.enter_context(resource)
@@ -44,9 +50,9 @@ class Contents(ExitStack):
     def only(self) -> Stored:
         if self.main is not None:
             return self.main
-        if len(self.arrays) != 1:
+        if len(candidates := self.candidates()) != 1:
             raise self.refusal("name the array that you mean" if self.arrays else "no numeric array is in it")
-        return next(iter(self.arrays.values()))
+        return candidates[0]
 
     def named(self, name: str) -> Stored:
         """The array of that name. NAME.T is its transpose, and in a table a name picks a column."""
@@ -62,10 +68,13 @@ class Contents(ExitStack):
 
             return take_column(self.only(), name)
         for other in matching(name, self.others):
-            raise self.refusal(f"{other} is no numeric array")
+            raise self.not_numeric(other)
         if "" in self.arrays and name.casefold() in ("a", "x", "phi", "y", "b"):
             return self.arrays[""]
         raise self.refusal(f"no array is named {name!r}")
+
+    def not_numeric(self, name: str) -> InputError:
+        return self.refusal(f"{name or 'it'} is no numeric array, but holds {self.others[name]}")
 
     def refusal(self, cause: str) -> InputError:
         """An error that lists the file's arrays, and shows how to name one."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from mpiamp.arrays import Array
 from mpiamp.io.layout import HDF5_SUFFIXES, suffix_among
-from mpiamp.io.problems import check_problem_output, chunk_shape, write_sparse_problem, write_tiles
+from mpiamp.io.problems import check_problem_output, chunk_shape, write_tiles, write_whole
 from mpiamp.io.source import ProblemSource, open_problem
 from mpiamp.io.stored import PIECE_BYTES, check_finite, cut
 from mpiamp.machine import memory
@@ -32,7 +32,7 @@ def convert(
             x = world.concatenate(x)
         names = source.column_names
         if source.sparse:
-            write_sparse_problem(path, _sparse_at_root(source, world), (y, x), world, names)
+            write_whole(path, _sparse_at_root(source, world), (y, x), world, {}, names)
         else:
             tiles = _tiles(source, _origin(source, world))
             write_tiles(path, source.shape, source.dtype, tiles, lambda: (y, x), world, {}, names)

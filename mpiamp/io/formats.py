@@ -66,6 +66,16 @@ def open_file(path: str) -> Contents:
     return contents
 
 
+def files_behind(source: str) -> list[str]:
+    """The file of "FILE:NAME", and every other that it draws on."""
+    path = split_source(source)[0]
+    with reading(path):
+        if not _is_hdf5(path):
+            return [path]
+    with open_file(path) as contents:
+        return contents.paths
+
+
 def unpacked(path: str) -> bytes:
     """The bytes of a text file, through gzip, bzip2 or xz if it is packed."""
     pieces: list[bytes] = []
@@ -92,6 +102,9 @@ def _reader(path: str) -> str:
         raise InputError(
             f"cannot read {path}: it is {'a folder' if os.path.isdir(path) else 'no ordinary file'}"
         )
+    # MATLAB's own header cannot be trusted: some v7.3 files call themselves 7.0.
+    if _is_hdf5(path):
+        return "hdf5.read_hdf5"
     with open(path, "rb") as file:
         packed = file.read(8).startswith(tuple(PACKERS))
     with _open_unpacked(path) as stream:
@@ -115,9 +128,15 @@ def _reader(path: str) -> str:
     return "tables.read_table"
 
 
+def _is_hdf5(path: str) -> bool:
+    """The signature is at the start, or after a user block of 512 bytes, or twice that, and so on."""
+    with open(path, "rb", buffering=0) as file:
+        blocks = (1 << power for power in range(9, os.path.getsize(path).bit_length()))
+        return any(os.pread(file.fileno(), 8, offset) == HDF5_SIGNATURE for offset in (0, *blocks))
+
+
 def _binary_reader(head: bytes, suffix: str) -> str | None:
-    # MATLAB's own header cannot be trusted: some v7.3 files call themselves 7.0.
-    if any(head.startswith(HDF5_SIGNATURE, offset) for offset in (0, *(512 << k for k in range(7)))):
+    if head.startswith(HDF5_SIGNATURE):
         return "hdf5.read_hdf5"
     for signature, reader in SIGNATURES.items():
         if head.startswith(signature):

@@ -7,25 +7,18 @@ from typing import Any
 import h5py
 import numpy as np
 
+from mpiamp.io import anndata
 from mpiamp.io.contents import MOST_CELLS, Contents
 from mpiamp.io.hdf5_arrays import Compressed, Dataset, number_types
-from mpiamp.io.layout import check_version
+from mpiamp.io.hdf5_backing import Backing, open_hdf5
+from mpiamp.io.kinds import check_version
 from mpiamp.io.stored import Loaded
 
 COLUMN_MAJOR_MARKS = ("MATLAB_class", "rhdf5-NA.OK")
 COLUMN_MAJOR_HEADERS = (b"MATLAB", b"Julia data file", b"HDF5-based Julia")
+HIDDEN = ("#refs#", "#subsystem#", "_types", "_creator")
+"""Where MATLAB and Julia keep their own records."""
 MATLAB_NUMBERS = {"double", "single", "logical"} | {f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)}
-
-
-def open_hdf5(path: str) -> h5py.File:
-    """Read-only, and without the lock that many cluster file systems refuse."""
-    try:
-        return h5py.File(path, "r", locking=False)
-    except OSError as error:
-        # HDF5 wants one policy per file, and the caller may have this one open.
-        if "locking" not in str(error):
-            raise
-        return h5py.File(path, "r")
 
 
 def read_hdf5(contents: Contents) -> None:
@@ -36,19 +29,17 @@ def read_hdf5(contents: Contents) -> None:
     _walk(contents, "", file, False if ours else column_major, ())
     if ours and "column_names" in file and "A" in contents.arrays:
         contents.arrays["A"].column_names = list(file["column_names"].asstr()[()])
+    anndata.name_axes(contents, file)
 
 
 def _walk(
     contents: Contents, name: str, node: Any, column_major: bool | None, above: tuple[Any, ...]
 ) -> None:
     """Adds every array under `node`. `column_major` is None until something shows who wrote the file."""
-    if node is None:
-        contents.others[name] = "a broken link"
-        return
     if node.id in above or isinstance(node, h5py.Datatype):
         return
     above = (*above, node.id)
-    kind = _text(node, "MATLAB_class")
+    kind, encoding = _text(node, "MATLAB_class"), _text(node, "encoding-type")
     if any(mark in node.attrs for mark in COLUMN_MAJOR_MARKS):
         column_major = True
     if kind and kind not in MATLAB_NUMBERS | {"struct", "cell"}:
@@ -56,18 +47,35 @@ def _walk(
     elif "pandas_type" in node.attrs:
         contents.others[name] = "a pandas table, which can be read once it is saved as CSV"
     elif isinstance(node, h5py.Dataset):
+        if node.is_virtual or node.external:
+            with Backing() as backing:
+                backing.trace(node)
+            contents.paths += backing.paths
         try:
             _add_dataset(contents, name, node, column_major, above)
         except (TypeError, ValueError) as error:
             contents.others[name] = f"a type that h5py cannot read: {error}"
     elif "OCTAVE_NEW_FORMAT" in node.attrs and "value" in node:
         _walk(contents, name, node["value"], True, above)
-    elif (compressed := _as_compressed(contents.path, name or "A", node)) is not None:
+    elif encoding == "categorical" or encoding.startswith("nullable-"):
+        anndata.add_column(contents, name, node, encoding)
+    elif (compressed := _as_compressed(contents, name or "A", node)) is not None:
         contents.add(compressed)
     else:
         for key in node:
-            if key not in ("#refs#", "#subsystem#", "_types", "_creator"):
-                _walk(contents, f"{name}/{key}".lstrip("/"), node.get(key), column_major, above)
+            inner = f"{name}/{key}".lstrip("/")
+            if key not in HIDDEN and (child := _child(contents, inner, node, key)) is not None:
+                _walk(contents, inner, child, column_major, above)
+
+
+def _child(contents: Contents, name: str, group: h5py.Group, key: str) -> Any:
+    """A member of a group, or None if it is a broken link. The files that a link leads through are inputs."""
+    backing = contents.keep(Backing())
+    child = backing.follow(group, key)
+    contents.paths += backing.paths
+    if child is None:
+        contents.others[name] = f"a broken link: it {backing.faults[0]}"
+    return child
 
 
 def _add_dataset(
@@ -75,6 +83,8 @@ def _add_dataset(
 ) -> None:
     if node.shape is None:
         contents.others[name] = "nothing"
+    elif _text(node, "NAME").startswith("This is a netCDF dimension but not"):
+        return
     elif node.attrs.get("MATLAB_empty", 0):
         if node.size <= 32 and 0 in node[()]:
             contents.add(Loaded.of(contents.path, name, np.empty(tuple(node[()].ravel()))))
@@ -83,27 +93,29 @@ def _add_dataset(
             if reference:
                 _walk(contents, f"{name}/{number}", node.file[reference], column_major, above)
     elif number_types(node.dtype)[0].kind in "biufc":
-        stored = Dataset(
-            contents.path, name, node, bool(column_major), _text(node, "MATLAB_class") == "logical"
-        )
+        stored = Dataset(contents, name, node, bool(column_major), _text(node, "MATLAB_class") == "logical")
+        # The coordinates along an axis are often called x or y, and AnnData 0.7 keeps codes of categories.
+        stored.by_name_only = _text(node, "CLASS") == "DIMENSION_SCALE" or "categories" in node.attrs
         stored.orientation_known = column_major is not None
         contents.add(stored)
     else:
         contents.others[name] = "records" if node.dtype.names else "text or objects"
 
 
-def _as_compressed(path: str, name: str, group: h5py.Group) -> Compressed | None:
+def _as_compressed(contents: Contents, name: str, group: h5py.Group) -> Compressed | None:
     """The sparse layouts of MATLAB, AnnData (which `convert` writes) and h5sparse."""
     if "MATLAB_sparse" in group.attrs:
         logical = _text(group, "MATLAB_class") == "logical"
         # A matrix of zeros has neither values nor indices.
         parts = [group.get("data", np.empty(0)), group.get("ir", np.empty(0)), group["jc"]]
-        return Compressed(path, name, parts, int(group.attrs["MATLAB_sparse"]), True, logical)
+        return Compressed(contents, name, parts, int(group.attrs["MATLAB_sparse"]), True, logical)
     layout = (_text(group, "encoding-type") or _text(group, "h5sparse_format"))[:3]
     if layout in ("csr", "csc"):
         shape = group.attrs.get("shape", group.attrs.get("h5sparse_shape"))
-        parts = [group["data"], group["indices"], group["indptr"]]
-        return Compressed(path, name, parts, int(shape[int(layout == "csr")]), layout == "csc")
+        parts = [_child(contents, f"{name}/{key}", group, key) for key in ("data", "indices", "indptr")]
+        if any(part is None for part in parts):
+            raise contents.refusal(f"a part of the sparse {name} is missing")
+        return Compressed(contents, name, parts, int(shape[int(layout == "csr")]), layout == "csc")
     return None
 
 

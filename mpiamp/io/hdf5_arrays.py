@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-import os
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import h5py
@@ -12,12 +12,18 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
-from mpiamp.io.stored import PIECE_BYTES, Order, Stored, checked_sparse, cut, length, within
+from mpiamp.io.contents import Contents
+from mpiamp.io.hdf5_backing import Backing, chunk_offsets
+from mpiamp.io.hdf5_packing import packing_of
+from mpiamp.io.stored import PIECE_BYTES, Order, Stored, checked_sparse, cut, length, reading, within
 from mpiamp.io.tiled import Tiled
 
 COMPLEX_FIELDS = {("real", "imag"), ("re", "im"), ("r", "i"), ("re_", "im_"), ("real", "imaginary")}
 LEAST_DIRECT_CHUNK_BYTES = 64 << 10
 """For smaller chunks, a call from Python for each costs more than the copy that it saves."""
+
+MOST_GAPS = 3
+"""A virtual data set may have thousands of sources, each with its own note."""
 
 MOST_CHUNKS = 512
 """HDF5 keeps some kilobytes for each chunk that one read touches."""
@@ -27,13 +33,26 @@ class Dataset(Tiled):
     """A dense array."""
 
     def __init__(
-        self, path: str, name: str, dataset: h5py.Dataset, column_major: bool, logical: bool
+        self, contents: Contents, name: str, dataset: h5py.Dataset, column_major: bool, logical: bool
     ) -> None:
-        super().__init__(path, name, dataset.shape, column_major)
+        super().__init__(contents.path, name, dataset.shape, column_major)
         self._dataset = dataset
         self.stored_dtype, self._memory_type = number_types(dataset.dtype)
         self._logical = logical
-        self._from_r = "rhdf5-NA.OK" in dataset.attrs
+        self._packing = packing_of(dataset, self.stored_dtype)
+        if self._packing is not None:
+            self.stored_dtype = self._memory_type = self._packing.dtype
+        self._gaps = cache(partial(_gaps, contents, self.label, [dataset]))
+
+    def inspect(self) -> list[str]:
+        packing = self._packing
+        if packing is None or (packing.scale, packing.offset) == (1, 0):
+            return self._gaps()
+        return [
+            *self._gaps(),
+            f"{self.label} is unpacked by its scale_factor ({packing.scale:g}) and add_offset "
+            f"({packing.offset:g}).",
+        ]
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -51,23 +70,18 @@ class Dataset(Tiled):
     def _whole(self) -> Array:
         if len(self.stored_shape) == 2:
             return np.asarray(super()._whole())
-        self._check_sources()
         whole = np.empty(self.stored_shape, self.stored_dtype)
         if whole.size:
             self._dataset.read_direct(whole.view(self._memory_type))
-        self._check_missing(whole, (0,) * whole.ndim)
+        self._unpack(whole, (0,) * whole.ndim)
         return whole.astype(self.dtype, copy=False)
-
-    def _block(self, lines: slice, span: slice, dtype: np.dtype[Any], order: Order) -> Array:
-        self._check_sources()
-        return super()._block(lines, span, dtype, order)
 
     def _fill(self, target: Array, place: tuple[slice, slice], lines: slice, span: slice) -> None:
         if self._chunk_offsets is None:
             self._dataset.read_direct(target.view(self._memory_type), (lines, span), place)
         else:
             self._read_chunks(self._chunk_offsets, target[place], lines, span)
-        self._check_missing(target[place], (lines.start, span.start))
+        self._unpack(target[place], (lines.start, span.start))
 
     @cached_property
     def _chunk_offsets(self) -> dict[tuple[int, ...], int] | None:
@@ -76,6 +90,9 @@ class Dataset(Tiled):
         chunks, file = dataset.chunks, dataset.file
         plain = (
             chunks is not None
+            and hasattr(dataset.id, "chunk_iter")
+            # HDF5 misplaces the chunks that it lists of an array whose later axes can grow.
+            and dataset.maxshape[1:] == dataset.shape[1:]
             and self.entries * itemsize > PIECE_BYTES
             and LEAST_DIRECT_CHUNK_BYTES <= math.prod(chunks) * itemsize <= PIECE_BYTES
             and dataset.id.get_create_plist().get_nfilters() == 0
@@ -85,10 +102,9 @@ class Dataset(Tiled):
         )
         if not plain:
             return None
-        offsets: dict[tuple[int, ...], int] = {}
-        dataset.id.chunk_iter(lambda chunk: offsets.update({chunk.chunk_offset: chunk.byte_offset}))
-        count = math.prod(-(-whole // each) for whole, each in zip(self.stored_shape, chunks, strict=True))
-        return offsets if len(offsets) == count else None
+        offsets = chunk_offsets(dataset.id)
+        starts = (range(0, whole, each) for whole, each in zip(self.stored_shape, chunks, strict=True))
+        return offsets if all(start in offsets for start in itertools.product(*starts)) else None
 
     def _read_chunks(
         self, offsets: dict[tuple[int, ...], int], tile: Array, lines: slice, span: slice
@@ -106,21 +122,13 @@ class Dataset(Tiled):
                 target = tile[within(band, lines), within(piece, span)]
                 native.read_rows(descriptor, start, width * tile.itemsize, target)
 
-    def _check_missing(self, values: Array, origin: tuple[int, ...]) -> None:
-        """R stores NA among integers as the most negative one."""
-        if self._from_r and values.dtype.kind == "i":
-            for place in np.argwhere(values == np.iinfo(values.dtype).min)[:1]:
-                entry = ", ".join(map(str, (place + origin)[::-1]))
-                raise InputError(f"{self.label} has NA at entry {entry} (counted from 0)")
-
-    def _check_sources(self) -> None:
-        """HDF5 would silently give zeros for the part of a virtual data set whose file is gone."""
-        folder = os.path.dirname(self._dataset.file.filename)
-        for source in self._dataset.virtual_sources() if self._dataset.is_virtual else ():
-            if not (
-                os.path.exists(source.file_name) or os.path.exists(os.path.join(folder, source.file_name))
-            ):
-                raise InputError(f"{self.label} takes its values from {source.file_name}, which is missing")
+    def _unpack(self, values: Array, origin: tuple[int, ...]) -> None:
+        if self._packing is None:
+            return
+        if (place := self._packing.first_gap(values)) is not None:
+            entry = ", ".join(map(str, (place + origin)[:: -1 if self.column_major else 1]))
+            raise InputError(f"{self.label} has {self._packing.gap_name} at entry {entry} (counted from 0)")
+        self._packing.unpack(values)
 
 
 class Compressed(Stored):
@@ -129,11 +137,22 @@ class Compressed(Stored):
     sparse = True
 
     def __init__(
-        self, path: str, name: str, parts: list[Any], width: int, column_major: bool, logical: bool = False
+        self,
+        contents: Contents,
+        name: str,
+        parts: list[Any],
+        width: int,
+        column_major: bool,
+        logical: bool = False,
     ) -> None:
         self._values, self._indices, self._starts = parts
-        super().__init__(path, name, (len(self._starts) - 1, width), column_major)
+        super().__init__(contents.path, name, (len(self._starts) - 1, width), column_major)
         self._logical = logical
+        datasets = [part for part in parts if isinstance(part, h5py.Dataset)]
+        self._gaps = cache(partial(_gaps, contents, self.label, datasets))
+
+    def inspect(self) -> list[str]:
+        return self._gaps()
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -165,6 +184,19 @@ class Compressed(Stored):
         parts = np.concatenate(values), np.concatenate(indices), own_starts
         block = checked_sparse(sparse.csr_array(parts, shape=(length(lines), length(span))))
         return block if order == "C" else block.tocsc()
+
+
+def _gaps(contents: Contents, label: str, datasets: list[h5py.Dataset]) -> list[str]:
+    """Refuses an array whose values are not all there, and tells of parts that were never written."""
+    backing = contents.keep(Backing())
+    with reading(label):
+        for dataset in datasets:
+            backing.trace(dataset)
+    contents.paths += backing.paths
+    if backing.faults:
+        more = f" (the first of {len(backing.faults):,} such faults)" * (len(backing.faults) > 1)
+        raise InputError(f"{label} {backing.faults[0]}{more}")
+    return [f"{label} {gap}. The fill value, as a rule 0, is read there." for gap in backing.gaps[:MOST_GAPS]]
 
 
 def number_types(dtype: np.dtype[Any]) -> tuple[np.dtype[Any], np.dtype[Any]]:

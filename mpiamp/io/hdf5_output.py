@@ -12,6 +12,12 @@ from typing import Any
 import h5py
 import numpy as np
 
+OLDEST_WITH_CHECKSUMS = ("v108", "v108")
+"""HDF5 1.8 reads such a file, and notices a changed byte in a shape, a type or an attribute."""
+
+MOST_CHECKED_BYTES = 8 << 20
+"""Checking this much takes some milliseconds. On a large A it would make loading several times slower."""
+
 
 class _Forgiving(io.FileIO):
     """Hides failures from HDF5, which cannot close a file after a failed write, and crashes at exit."""
@@ -44,7 +50,7 @@ def editing(path: Path, mode: str) -> Iterator[h5py.File]:
     """An existing file, emptied if `mode` is "w" and extended if it is "r+"."""
     with _Forgiving(path, "r+") as stream:
         try:
-            with h5py.File(stream, mode) as file:
+            with h5py.File(stream, mode, libver=OLDEST_WITH_CHECKSUMS) as file:
                 yield file
         finally:
             if stream.failure is not None:
@@ -59,6 +65,13 @@ def put_attributes(node: Any, values: Mapping[str, Any]) -> None:
             node.attrs[name] = value
         elif value is not None:
             node.attrs[name] = as_json(value)
+
+
+def put_arrays(group: Any, arrays: Mapping[str, Any]) -> None:
+    """Small arrays get HDF5's own checksum, which every program that reads or edits them keeps up."""
+    for name, array in arrays.items():
+        checked = array.ndim > 0 and 0 < array.nbytes <= MOST_CHECKED_BYTES
+        group.create_dataset(name, data=array, chunks=array.shape if checked else None, fletcher32=checked)
 
 
 def put_text(group: Any, name: str, lines: list[str] | None) -> None:

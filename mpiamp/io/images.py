@@ -10,9 +10,13 @@ from mpiamp.io.contents import Contents
 from mpiamp.io.stored import Loaded
 from mpiamp.machine import memory
 
+FORMATS = ["PNG", "JPEG", "TIFF", "BMP", "GIF", "PPM"]
+
 
 def read_image(contents: Contents) -> None:
-    with Image.open(contents.path, formats=["PNG", "JPEG", "TIFF", "BMP", "GIF", "PPM"]) as image:
+    with Image.open(contents.path, formats=FORMATS) as image:
+        image.verify()  # Loading ignores the checksums of a PNG file.
+    with Image.open(contents.path, formats=FORMATS) as image:
         if image.format != "MPO" and getattr(image, "n_frames", 1) > 1:
             raise InputError(f"{contents.path} holds several pictures. Save the one that you mean by itself")
         memory.require(12 * image.width * image.height, contents.path)

@@ -1,35 +1,22 @@
-"""What the problem and result files have in common: their version, and where they may be written."""
+"""The one rule for writing: an output is never an input, and replaces only an output of its own kind."""
 
 from __future__ import annotations
 
+import glob
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
 from mpiamp.errors import InputError
-from mpiamp.io.atomic import put_in_place, start_beside, writing
+from mpiamp.io.atomic import Replacement, writing
+from mpiamp.io.kinds import Kind, kind_of
 from mpiamp.parallel.world import World
-from mpiamp.version import __version__
 
-FORMAT_VERSION = 1
-STAMP = {"format_version": FORMAT_VERSION, "creator": f"mpiamp {__version__}"}
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
 RANK_FIELD = re.compile(r"\{rank(?::(0\d)d?)?\}")
 """{rank}, or {rank:03d} for leading zeros."""
-
-
-def check_version(attributes: Mapping[str, Any], path: str) -> bool:
-    """Whether mpiamp wrote the file. One from a release with a later format is refused."""
-    ours = str(attributes.get("creator", "")).startswith("mpiamp")
-    if ours and attributes["format_version"] > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {attributes['format_version']}, and this mpiamp reads up to "
-            f"{FORMAT_VERSION}. Upgrade mpiamp"
-        )
-    return ours
 
 
 def is_per_rank(path: str) -> bool:
@@ -40,6 +27,18 @@ def for_rank(path: str, rank: int) -> str:
     return RANK_FIELD.sub(lambda field: format(rank, field[1] or ""), path)
 
 
+def beyond(path: str, ranks: int) -> list[str]:
+    """The files that a name with {rank} gives to more ranks than there are."""
+    pattern = "[0-9]*".join(map(glob.escape, RANK_FIELD.split(path)[::2]))
+    start = len(RANK_FIELD.split(path)[0])
+    found = []
+    for name in glob.glob(pattern) if is_per_rank(path) else ():
+        digits = re.split(r"\D", name[start:])[0]
+        numbers = {int(digits[:count]) for count in range(1, len(digits) + 1)}
+        found += [name for rank in numbers if rank >= ranks and Path(for_rank(path, rank)) == Path(name)]
+    return sorted(found)
+
+
 def suffix_among(path: str, suffixes: Collection[str]) -> str:
     suffix = Path(path).suffix.lower()
     if suffix not in suffixes:
@@ -47,40 +46,39 @@ def suffix_among(path: str, suffixes: Collection[str]) -> str:
     return suffix
 
 
-def check_target(path: str, suffixes: Collection[str], inputs: Iterable[Any], world: World) -> None:
-    """Refuses an output that could not be written, or that is an input under any name. Collective."""
+def check_target(
+    path: str, suffixes: Collection[str], inputs: Iterable[Any], world: World, kind: Kind | None = None
+) -> None:
+    """`check_file` for each rank that will write, against the inputs of all ranks. Collective."""
     every_input = {os.fspath(each) for some in world.share(list(inputs)) for each in some}
+    own = for_rank(path, world.rank)
+    places = world.share((os.uname().nodename, os.path.realpath(own)))
     with world.together():
         suffix_among(path, suffixes)
+        if is_per_rank(path) and (first := places.index(places[world.rank])) != world.rank:
+            raise InputError(f"cannot write {own}: it is the same file as {for_rank(path, first)}")
         if world.rank == 0 or is_per_rank(path):
-            own = for_rank(path, world.rank)
-            with writing(own):
-                for each in every_input:
-                    if os.path.exists(own) and os.path.exists(each) and os.path.samefile(own, each):
-                        raise InputError(f"the output {own} would overwrite the input {each}")
-                if not os.path.isdir(folder := os.path.dirname(own) or "."):
-                    raise InputError(f"cannot write {own}: there is no folder {folder}")
-                start_beside(own).unlink()
-                if os.path.exists(own) and not os.access(own, os.W_OK):
-                    raise InputError(f"cannot write {own}: it is write-protected")
+            check_file(own, every_input, kind)
 
 
-@contextmanager
-def replacing_together(path: str, writes: bool, world: World) -> Iterator[Path | None]:
-    """`replacing` on the ranks that write, where none renames until all have succeeded. Collective.
+def check_file(path: str | os.PathLike[str], inputs: Iterable[str], kind: Kind | None) -> None:
+    """Refuses an output that is an input under any name, or that could not be written. Not collective.
 
-    The body may communicate, and must raise its InputErrors on every rank.
+    A file that is there must be empty or of that `kind`. With no kind, it is for the caller to judge.
     """
-    temporary = None
-    try:
-        with world.together(), writing(path):
-            if writes:
-                temporary = start_beside(path)
-        yield temporary
-        world.barrier()
-        with world.together(), writing(path):
-            if temporary is not None:
-                put_in_place(temporary, path)
-    finally:
-        if temporary is not None:
-            temporary.unlink(missing_ok=True)
+    with writing(path):
+        exists = os.path.exists(path)
+        for each in inputs:
+            if exists and os.path.exists(each) and os.path.samefile(path, each):
+                raise InputError(f"the output {path} would overwrite the input {each}")
+        if not os.path.isdir(folder := os.path.dirname(path) or "."):
+            raise InputError(f"cannot write {path}: there is no folder {folder}")
+        Replacement(path).close()
+        if exists and not os.access(path, os.W_OK):
+            raise InputError(f"cannot write {path}: it is write-protected")
+        if exists and kind is not None and os.path.getsize(path) and (found := kind_of(path)) != kind:
+            what = f"a {found}" if found else f"a file that is no {kind} of mpiamp"
+            raise InputError(
+                f"cannot write {path}: it would replace {what}, and a {kind} replaces only a {kind}. "
+                "Choose another name, or delete the file"
+            )

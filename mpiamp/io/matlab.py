@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import os
+import struct
 import warnings
 from functools import partial
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from scipy import sparse
@@ -20,20 +21,23 @@ from mpiamp.machine import memory
 CLASSES = {"double": "f8", "single": "f4", "logical": "?"} | {
     f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
+MATRIX_TAG = 14
+TAGS = {*range(1, 8), 9, *range(12, 19)}
+"""The types of element that version 5 of the format has."""
 
 
 def read_matlab(contents: Contents) -> None:
     """Plain variables load on first use, so a workspace's other large arrays cost nothing."""
     path = contents.path
     with open(path, "rb") as stream:
+        head = stream.read(128)
+        if 0 not in head[:4] and (order := {b"IM": "<", b"MI": ">"}.get(head[126:])):
+            _check_variables(stream, order, path)
         try:
             variables = whosmat(stream)
         except TypeError:
             # SciPy cannot list a file with a string, table or other modern object in it, but can load it.
             return _add_eagerly(contents, None)
-        # Listing skips from one variable to the next, and does not mind landing beyond the end.
-        if variables and stream.tell() >= (size := os.path.getsize(path)):
-            raise InputError(f"{path} is truncated: it ends at byte {size:,}, within {variables[-1][0]}")
     for name, shape, kind in variables:
         if name.startswith("__"):
             continue
@@ -47,6 +51,23 @@ def read_matlab(contents: Contents) -> None:
             _add_eagerly(contents, [name])
         else:
             contents.others[name] = f"a MATLAB {kind}"
+
+
+def _check_variables(stream: BinaryIO, order: str, path: str) -> None:
+    """SciPy lists a variable that is cut short, and crashes on an element whose type is changed."""
+    end, size = stream.tell(), os.path.getsize(path)
+    while end + 8 <= size:
+        stream.seek(end)
+        tag, length = struct.unpack(f"{order}II", stream.read(8))
+        if (end := end + 8 + length) > size:
+            raise InputError(f"{path} is truncated: it ends at byte {size:,} of {end:,}")
+        while tag == MATRIX_TAG and (start := stream.tell()) + 8 <= end:
+            inner, length = struct.unpack(f"{order}II", stream.read(8))
+            if inner & 0xFFFF not in TAGS:
+                raise InputError(f"{path} is damaged: the element at byte {start:,} has no known type")
+            # A small element has its length beside its type, and its data in place of the length.
+            if inner != MATRIX_TAG and not inner >> 16:
+                stream.seek(length + -length % 8, os.SEEK_CUR)
 
 
 def _variables(path: str, names: list[str] | None, **options: Any) -> dict[str, Any]:

@@ -20,9 +20,11 @@ def is_vector(stored: Stored) -> bool:
 
 
 def find_matrix(contents: Contents) -> Stored:
-    if contents.main is not None or len(contents.arrays) == 1:
+    # An x that holds no numbers may be anything, but an X is meant to be the matrix.
+    unread = [name for name in contents.others if leaf(name) in ("a", "phi") or name == "X"]
+    if contents.main is not None or (len(contents.candidates()) == 1 and not unread):
         return contents.only()
-    flat = [each for each in contents.arrays.values() if len(each.shape) == 2]
+    flat = [each for each in contents.candidates() if len(each.shape) == 2]
     matrices = [each for each in flat if not is_vector(each) and leaf(each.name) not in MEASUREMENT_NAMES]
     named = _called(matrices, MATRIX_NAMES) or _called(flat, ("a", "phi"))
     if len(named) == 2:
@@ -35,9 +37,8 @@ def find_matrix(contents: Contents) -> Stored:
         return named[0]
     if named:
         raise contents.refusal(f"A could be {' or '.join(each.name for each in named)}")
-    for other in contents.others:
-        if leaf(other) in ("a", "phi"):
-            raise contents.refusal(f"{other} is no numeric array")
+    if unread:
+        raise contents.not_numeric(unread[0])
     if len(matrices) == 1:
         return matrices[0]
     raise contents.refusal("no matrix is named A, X or Phi")
@@ -45,7 +46,7 @@ def find_matrix(contents: Contents) -> Stored:
 
 def find_measurements(contents: Contents, A: Stored) -> Stored | None:
     """The y that goes with A, or None if nothing in the file could be it."""
-    arrays = [each for each in contents.arrays.values() if each.label != A.label]
+    arrays = [each for each in contents.candidates() if each.label != A.label]
     named = _beside(A, _called(arrays, MEASUREMENT_NAMES))
     if len(named) > 1:
         named = [each for each in named if _has_length(each, A.shape[0])] or named
@@ -53,11 +54,11 @@ def find_measurements(contents: Contents, A: Stored) -> Stored | None:
         return named[0]
     if named:
         raise contents.refusal(f"y could be {' or '.join(each.name for each in named)}")
-    if contents.path != A.path and len(arrays) == 1:
-        return arrays[0]
     for other in contents.others:
         if leaf(other) in MEASUREMENT_NAMES:
-            raise contents.refusal(f"{other or 'it'} is no numeric array")
+            raise contents.not_numeric(other)
+    if contents.path != A.path and len(arrays) == 1:
+        return arrays[0]
     fitting = [
         each
         for each in arrays
@@ -74,7 +75,7 @@ def find_truth(files: list[Contents], A: Stored, y: Stored | None, shape: tuple[
     arrays = [
         each
         for contents in files
-        for each in contents.arrays.values()
+        for each in contents.candidates()
         if all(each.label != other.label for other in taken)
         and any(_group(each) == _group(other) for other in taken)
     ]

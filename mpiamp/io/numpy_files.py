@@ -75,13 +75,23 @@ class Flat(Tiled):
                 self._read(line, number * width + span.start)
 
     def _read(self, array: Array, first_entry: int) -> None:
-        self._stream.seek(self._start + first_entry * array.itemsize)
+        self._seek(self._start + first_entry * array.itemsize)
         rest = array.reshape(-1).view(np.uint8).data
         while rest:
             count = self._stream.readinto(rest[:PIECE_BYTES])
             if not count:
                 raise InputError(f"{self.label} is truncated at byte {self._stream.tell():,}")
             rest = rest[count:]
+
+    def _seek(self, offset: int) -> None:
+        """A zip member is read all the way, so that whoever reads its last entry also checks its CRC."""
+        if self._rewinds:
+            self._stream.seek(offset)
+            return
+        if offset < self._stream.tell():
+            self._stream.seek(0)
+        for piece in cut(slice(self._stream.tell(), offset), PIECE_BYTES):
+            self._stream.read(length(piece))
 
 
 def read_npy(contents: Contents) -> None:
@@ -102,27 +112,46 @@ def read_npz(contents: Contents) -> None:
             "save it as CSV"
         )
     if {"format", "shape", "data"} <= members.keys():
-        size = sum(members.pop(name).file_size for name in SPARSE_MEMBERS & members.keys())
-        memory.require(size, contents.path)
+        parts = [members.pop(name) for name in SPARSE_MEMBERS & members.keys()]
+        memory.require(sum(part.file_size for part in parts), contents.path)
+        for part in parts:
+            with archive.open(part) as stream:
+                _header(stream, part.file_size, f"{contents.path}:{part.filename}")
         _add_sparse(contents)
     for name, member in members.items():
         _add(contents, name, contents.keep(archive.open(member)), member.file_size, rewinds=False)
 
 
 def _add(contents: Contents, name: str, stream: Any, size: int, rewinds: bool) -> None:
-    read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-    shape, column_major, dtype = read_header(stream)
+    shape, column_major, dtype = _header(stream, size, f"{contents.path}:{name}" if name else contents.path)
     if dtype.kind not in "biufc":
         contents.others[name] = (
             "pickled objects, which are never loaded" if dtype.hasobject else f"{dtype} values"
         )
         return
     stored_shape = shape[::-1] if column_major else shape
-    stored = Flat(contents.path, name, stream, stored_shape, dtype, column_major, rewinds)
+    contents.add(Flat(contents.path, name, stream, stored_shape, dtype, column_major, rewinds))
+
+
+def _header(stream: Any, size: int, label: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """The shape, whether it is stored by columns, and the type. These must account for `size` bytes."""
+    read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+    shape, column_major, dtype = read_header(stream)
     needed = stream.tell() + math.prod(shape) * dtype.itemsize
-    if size < needed:
-        raise InputError(f"{stored.label} is truncated: it ends at byte {size:,} of {needed:,}")
-    contents.add(stored)
+    if size < needed and not dtype.hasobject:
+        raise InputError(f"{label} is truncated: it ends at byte {size:,} of {needed:,}")
+    if size > needed and not dtype.hasobject and not _saved_again(stream, needed):
+        raise InputError(f"{label} is damaged: it has {size:,} bytes, and its header accounts for {needed:,}")
+    return shape, column_major, dtype
+
+
+def _saved_again(stream: Any, end: int) -> bool:
+    """Whether another array follows, as when `numpy.save` is called twice on one open file."""
+    start = stream.tell()
+    stream.seek(end)
+    found = stream.read(len(npy.MAGIC_PREFIX))
+    stream.seek(start)
+    return bool(found == npy.MAGIC_PREFIX)
 
 
 def _add_sparse(contents: Contents) -> None:

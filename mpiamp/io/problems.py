@@ -12,8 +12,9 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
-from mpiamp.io.atomic import writing
-from mpiamp.io.layout import HDF5_SUFFIXES, STAMP, check_target, is_per_rank, replacing_together
+from mpiamp.io.atomic import replacing_together, writing
+from mpiamp.io.kinds import STAMP
+from mpiamp.io.layout import HDF5_SUFFIXES, check_target, is_per_rank
 from mpiamp.io.stored import cut, describe, length, within
 from mpiamp.machine import memory
 from mpiamp.parallel.world import World
@@ -28,11 +29,11 @@ Vectors = tuple[Array | None, Array | None]
 
 
 def check_problem_output(path: str | os.PathLike[str], inputs: Iterable[Any], world: World) -> None:
-    """Refuses a problem file that could not be written, or that is one of `inputs`. Collective."""
+    """Refuses a problem file that breaks the rule for writing, or has {rank} in its name. Collective."""
     with world.together():
         if is_per_rank(os.fspath(path)):
             raise InputError(f"cannot write {path}: a problem is written as one file, without {{rank}}")
-    check_target(os.fspath(path), SUFFIXES, inputs, world)
+    check_target(os.fspath(path), SUFFIXES, inputs, world, "problem file")
 
 
 def write_problem(
@@ -50,12 +51,9 @@ def write_problem(
     `vectors` is collective, and is called after the last panel.
     """
     path = os.fspath(path)
-    check_problem_output(path, (), world)
-    if path.lower().endswith(".npz"):
-        _write_npz(path, shape, np.dtype(dtype), panels, vectors, world, attributes)
-    else:
-        tiles = ((first_row, 0, panel) for first_row, panel in panels)
-        write_tiles(path, shape, np.dtype(dtype), tiles, vectors, world, attributes)
+    write = _write_npz if path.lower().endswith(".npz") else write_tiles
+    tiles = ((first_row, 0, panel) for first_row, panel in panels)
+    write(path, shape, np.dtype(dtype), tiles, vectors, world, attributes)
 
 
 def write_tiles(
@@ -72,8 +70,11 @@ def write_tiles(
 
     Serial HDF5 allows one writer, so rank 0 lays the chunks out, and all ranks fill them with plain writes.
     """
-    from mpiamp.io.hdf5_output import editing
+    from mpiamp.io.hdf5_output import MOST_CHECKED_BYTES, editing
 
+    if shape[0] * shape[1] * dtype.itemsize <= MOST_CHECKED_BYTES:
+        A = _assembled(shape, dtype, tiles, world)
+        return write_whole(path, A, vectors(), world, attributes, column_names)
     with replacing_together(path, world.rank == 0, world) as own:
         with world.together(), writing(path):
             needed = shape[0] * shape[1] * dtype.itemsize
@@ -103,20 +104,28 @@ def write_tiles(
                     _put_rest(file, y_and_x, column_names, attributes)
 
 
-def write_sparse_problem(
-    path: str, A: Any, vectors: Vectors, world: World, column_names: list[str] | None
+def write_whole(
+    path: str,
+    A: Any,
+    vectors: Vectors,
+    world: World,
+    attributes: Mapping[str, Any],
+    column_names: list[str] | None,
 ) -> None:
-    """Writes rank 0's CSR or CSC matrix in the HDF5 layout of AnnData. Collective."""
-    from mpiamp.io.hdf5_output import editing
+    """Writes rank 0's A as HDF5: a dense array, or CSR or CSC in the layout of AnnData. Collective."""
+    from mpiamp.io.hdf5_output import editing, put_arrays
 
     with replacing_together(path, world.rank == 0, world) as own, world.together(), writing(path):
         if own is not None:
             with editing(own, "w") as file:
-                group = file.create_group("A")
-                group.update(data=A.data, indices=A.indices, indptr=A.indptr)
-                group.attrs.update({"encoding-type": f"{A.format}_matrix", "encoding-version": "0.1.0"})
-                group.attrs["shape"] = A.shape
-                _put_rest(file, vectors, column_names, {})
+                if isinstance(A, np.ndarray):
+                    file.create_dataset("A", data=A, chunks=chunk_shape(A.shape, A.dtype), fletcher32=True)
+                else:
+                    group = file.create_group("A")
+                    put_arrays(group, {"data": A.data, "indices": A.indices, "indptr": A.indptr})
+                    group.attrs.update({"encoding-type": f"{A.format}_matrix", "encoding-version": "0.1.0"})
+                    group.attrs["shape"] = A.shape
+                _put_rest(file, vectors, column_names, attributes)
 
 
 def chunk_shape(shape: tuple[int, int], dtype: np.dtype[Any]) -> tuple[int, int]:
@@ -146,17 +155,16 @@ class _Chunks:
         """Creates A with every chunk allocated and none written."""
         from h5py import h5d, h5p, h5s, h5t
 
+        from mpiamp.io.hdf5_backing import chunk_offsets
+
         options = h5p.create(h5p.DATASET_CREATE)
         options.set_chunk((self.height, self.width))
         options.set_alloc_time(h5d.ALLOC_TIME_EARLY)
         options.set_fill_time(h5d.FILL_TIME_NEVER)
         options.set_obj_track_times(False)
         space, kind = h5s.create_simple(self.shape), h5t.py_create(self.dtype, logical=True)
-        h5d.create(file.id, b"A", kind, space, options).chunk_iter(self._note)
-
-    def _note(self, chunk: Any) -> None:
-        row, column = chunk.chunk_offset
-        self.offsets[row // self.height, column // self.width] = chunk.byte_offset
+        for (row, column), offset in chunk_offsets(h5d.create(file.id, b"A", kind, space, options)).items():
+            self.offsets[row // self.height, column // self.width] = offset
 
     def fill(self, stream: IO[bytes], first_row: int, first_column: int, tile: Array) -> None:
         rows = slice(first_row, first_row + tile.shape[0])
@@ -184,18 +192,29 @@ def _named(vectors: Vectors) -> dict[str, Any]:
 def _put_rest(
     file: Any, vectors: Vectors, column_names: list[str] | None, attributes: Mapping[str, Any]
 ) -> None:
-    from mpiamp.io.hdf5_output import put_attributes, put_text
+    from mpiamp.io.hdf5_output import put_arrays, put_attributes, put_text
 
-    file.update(_named(vectors))
+    put_arrays(file, _named(vectors))
     put_text(file, "column_names", column_names)
     put_attributes(file, {**attributes, **STAMP})
+
+
+def _assembled(
+    shape: tuple[int, int], dtype: np.dtype[Any], tiles: Iterable[tuple[int, int, Array]], world: World
+) -> Array:
+    """The whole A, on rank 0. Collective."""
+    with world.together():
+        A = np.zeros(shape, dtype)
+        for row, column, tile in tiles:
+            A[row : row + tile.shape[0], column : column + tile.shape[1]] = tile
+    return world.sum_at_root(A)
 
 
 def _write_npz(
     path: str,
     shape: tuple[int, int],
     dtype: np.dtype[Any],
-    panels: Iterable[tuple[int, Array]],
+    tiles: Iterable[tuple[int, int, Array]],
     vectors: Callable[[], Vectors],
     world: World,
     attributes: Mapping[str, Any],
@@ -203,10 +222,7 @@ def _write_npz(
     with world.together():
         what = f"writing A ({describe(shape)}) as .npz, which unlike .h5 holds it whole on every rank,"
         memory.require(2 * shape[0] * shape[1] * dtype.itemsize, what)
-        A = np.zeros(shape, dtype)
-        for first_row, panel in panels:
-            A[first_row : first_row + len(panel)] = panel
-    arrays = {"A": world.sum_at_root(A), **_named(vectors())}
+    arrays = {"A": _assembled(shape, dtype, tiles, world), **_named(vectors())}
     # As text, so that the numeric arrays are the problem's alone.
     arrays["attributes"] = json.dumps({**attributes, **STAMP}, default=str)
     with replacing_together(path, world.rank == 0, world) as own, world.together(), writing(path):

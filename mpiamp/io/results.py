@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import csv
 import dataclasses
+import itertools
 import json
 import os
 import platform
+import shutil
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,17 +18,9 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
-from mpiamp.io.atomic import writing
-from mpiamp.io.layout import (
-    HDF5_SUFFIXES,
-    STAMP,
-    check_target,
-    check_version,
-    for_rank,
-    is_per_rank,
-    replacing_together,
-    suffix_among,
-)
+from mpiamp.io.atomic import replacing, replacing_together, writing
+from mpiamp.io.kinds import NPY_HEADER_BYTES, STAMP, check_version, kind_of, unmarked_length
+from mpiamp.io.layout import HDF5_SUFFIXES, beyond, check_target, for_rank, is_per_rank, suffix_among
 from mpiamp.io.stored import reading
 from mpiamp.parallel.partition import own_range
 from mpiamp.parallel.world import World
@@ -41,15 +35,33 @@ SCALARS = tuple(
 )
 
 
-def check_output(path: str | os.PathLike[str], inputs: Iterable[Any], world: World) -> None:
-    """Refuses a result file that could not be written, or that is one of `inputs`. Collective."""
-    check_target(os.fspath(path), SUFFIXES, inputs, world)
+def check_output(
+    path: str | os.PathLike[str], inputs: Iterable[Any], world: World, columns: int | None = None
+) -> None:
+    """Refuses a result file that breaks the rule for writing, or would leave stale parts. Collective.
+
+    Release 0.1.0 did not mark its .npy results. These pass if they hold an entry for each of A's `columns`.
+    """
+    path = os.fspath(path)
+    own = unmarked_length(for_rank(path, world.rank)) if world.rank == 0 or is_per_rank(path) else None
+    fits = sum(each or 0 for each in world.share(own)) == columns and path.lower().endswith(".npy")
+    with world.together():
+        for stale in beyond(path, world.size) if world.rank == 0 else ():
+            if kind_of(stale) == "result" or unmarked_length(stale) is not None:
+                raise InputError(
+                    f"{stale} is left from a run on more ranks, and would be taken for a part of this x. "
+                    "Delete it, or choose another name"
+                )
+    check_target(path, SUFFIXES, inputs, world, None if fits and own is not None else "result")
 
 
 def write_result(
     path: str | os.PathLike[str], result: Result, world: World, column_names: list[str] | None = None
-) -> None:
-    """Collective. With {rank} in the path each rank writes its own entries of x, and none is gathered."""
+) -> list[str]:
+    """Collective. With {rank} in the path each rank writes its own entries of x, and none is gathered.
+
+    Returns what the user should be told.
+    """
     path = os.fspath(path)
     with world.together():
         suffix = suffix_among(path, SUFFIXES)
@@ -64,6 +76,7 @@ def write_result(
         column_names = column_names[result.first_column : result.first_column + len(result.x)]
     path = for_rank(path, world.rank)
     write = {".mat": _write_matlab, ".npy": _write_npy, ".csv": _write_csv}.get(suffix, _write_hdf5)
+    notes = []
     with (
         replacing_together(path, per_rank or world.rank == 0, world) as temporary,
         world.together(),
@@ -71,11 +84,23 @@ def write_result(
     ):
         if temporary is not None:
             write(temporary, result, column_names)
+            notes = _keep_unmarked(path)
+    return [note for some in world.share(notes) for note in some]
+
+
+def _keep_unmarked(path: str) -> list[str]:
+    """A result of release 0.1.0 in a .npy file cannot be told from the user's own true x."""
+    if unmarked_length(path) is None:
+        return []
+    copy = next(name for count in itertools.count(1) if not os.path.lexists(name := f"{path}.~{count}~"))
+    with replacing(copy) as temporary:
+        shutil.copy(path, temporary)
+    return [f"The earlier {path} may not have been a result, so it is kept as {copy}."]
 
 
 def read_result(path: str | os.PathLike[str]) -> Result:
     """The result in an HDF5 result file. Not collective."""
-    from mpiamp.io.hdf5 import open_hdf5
+    from mpiamp.io.hdf5_backing import open_hdf5
 
     path = os.fspath(path)
     with reading(path):
@@ -118,10 +143,10 @@ def _attributes(result: Result) -> dict[str, Any]:
 
 
 def _write_hdf5(path: Path, result: Result, column_names: list[str] | None) -> None:
-    from mpiamp.io.hdf5_output import editing, put_attributes, put_text
+    from mpiamp.io.hdf5_output import editing, put_arrays, put_attributes, put_text
 
     with editing(path, "w") as file:
-        file.update(_arrays(result))
+        put_arrays(file, _arrays(result))
         for name in GROUPS:
             file.create_group(name).update(getattr(result, name))
         put_text(file, "column_names", column_names)
@@ -142,9 +167,10 @@ def _write_matlab(path: Path, result: Result, column_names: list[str] | None) ->
 
 def _write_npy(path: Path, result: Result, column_names: list[str] | None) -> None:
     x = np.ascontiguousarray(result.x)
+    start = np.lib.format.magic(1, 0) + (NPY_HEADER_BYTES - 10).to_bytes(2, "little")
+    header = start + repr(np.lib.format.header_data_from_array_1_0(x)).encode()
     with open(path, "wb") as stream:
-        # Not np.save, whose C stream loses the cause of a failed write.
-        np.lib.format.write_array_header_1_0(stream, np.lib.format.header_data_from_array_1_0(x))
+        stream.write(header.ljust(NPY_HEADER_BYTES - 1) + b"\n")
         stream.write(x.data)
 
 

@@ -63,7 +63,9 @@ class Selection(ExitStack):
             self.y = names.find_measurements(y_file, self.A)
             if self.y is None and y_file is not a_file:
                 raise y_file.refusal("no array is named y or b")
+        self.notes += self.A.inspect()
         if self.y is not None:
+            self.notes += self.y.inspect()
             self._check_row_names(self.y)
 
     def _check_row_names(self, y: Stored) -> None:

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +21,9 @@ from mpiamp.result import Split
 
 SAME_Y = 1e-3
 """Copies of one y may differ this much, relative to its norm, from having been saved with few digits."""
+
+QUOTED = re.compile(r"""(?<!\w)b?(['"])((?:\\.|[^\\])*?)\1""")
+"""Text as `repr` shows it."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,20 @@ def check_count(source: str, world: World) -> None:
         raise InputError(f"the shard {own} is missing. Shards are numbered from 0, one for each rank")
     if os.path.exists(surplus):
         raise InputError(f"no rank would read the shard {surplus}. Start one rank for each shard")
+
+
+@contextmanager
+def without_cells(typed: str) -> Iterator[None]:
+    """A refusal reaches every rank, so what it quotes from a shard is taken out. What was `typed` stays."""
+    try:
+        yield
+    except InputError as error:
+        message = QUOTED.sub(
+            lambda quote: quote[0] if quote[2] in typed.split() else "(withheld)", str(error)
+        )
+        if message == str(error):
+            raise
+        raise InputError(f"{message}. To see what is withheld, read that shard by itself") from None
 
 
 def join(selection: Selection, world: World) -> Joined:

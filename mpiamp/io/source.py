@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,11 @@ class ProblemSource:
             if 0 in self.shape:
                 raise InputError(f"A is empty: {selection.A.label} has shape {describe(self.shape)}")
             A = selection.A
-            facts = self._own_dtype(A, sharded), A.sparse, [each.path for each in selection.files]
+            facts = (
+                self._own_dtype(A, sharded),
+                A.sparse,
+                [path for each in selection.files for path in each.paths],
+            )
         dtypes, kinds, paths = zip(*world.share(facts), strict=True)
         self.dtype: np.dtype[Any] = np.result_type(*dtypes)
         """As A will be held."""
@@ -56,7 +61,11 @@ class ProblemSource:
         self.natural_split: Split = self.forced_split or ("columns" if A.column_major else "rows")
         """The split whose blocks are contiguous in the file."""
         self.paths: list[str] = list(dict.fromkeys(path for some in paths for path in some))
+        """Every file that some rank's input draws on."""
         self.notes: list[str] = world.agree(selection.notes)
+        if sharded:
+            others = world.share([] if world.rank == 0 else A.inspect())
+            self.notes = self.notes + [note for some in others for note in some]
 
     def _take_whole(self, needs_y: bool) -> None:
         selection = self.selection
@@ -153,7 +162,8 @@ def open_problem(
 ) -> ProblemSource:
     """Finds A, y and the true x. Collective, and cheap for formats that can be read by block."""
     sharded = is_per_rank(a_source)
-    with world.together():
+    typed = f"{a_source} {y_source} {target}"
+    with world.together(), shards.without_cells(typed) if sharded and world.size > 1 else nullcontext():
         if sharded:
             shards.check_count(a_source, world)
         elif y_source is not None and is_per_rank(y_source):

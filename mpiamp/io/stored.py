@@ -47,6 +47,8 @@ class Stored:
     """False where the file does not tell whether its writer stored rows or columns."""
     column_names: list[str] | None = None
     row_names: list[str] | None = None
+    by_name_only = False
+    """True for what goes with the data, such as an axis, and so is never taken unless it is named."""
 
     def __init__(self, path: str, name: str, stored_shape: tuple[int, ...], column_major: bool) -> None:
         self.path = path
@@ -79,6 +81,10 @@ class Stored:
         index_bytes = 4 if max(self.entries, *self.shape) < 2**31 else 8
         return self.entries * (dtype.itemsize + index_bytes) + index_bytes * max(self.shape)
 
+    def inspect(self) -> list[str]:
+        """What the user should know about the values. It refuses an array if some of them are missing."""
+        return []
+
     def transposed(self) -> Stored:
         other = copy.copy(self)
         other.column_major = not self.column_major
@@ -90,6 +96,7 @@ class Stored:
         """The array, of any number of dimensions."""
         with reading(self.label):
             memory.require(self.nbytes(self.dtype), f"{self.label} ({describe(self.shape)})")
+            self.inspect()
             array = self._whole()
         return array.T if self.column_major else array
 
@@ -98,6 +105,7 @@ class Stored:
         lines, span = (columns, rows) if self.column_major else (rows, columns)
         along = (order == "F") == self.column_major
         with reading(self.label):
+            self.inspect()
             part = self._block(lines, span, dtype, "C" if along else "F")
         return part.T if self.column_major else part
 

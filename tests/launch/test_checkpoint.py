@@ -73,13 +73,13 @@ def test_a_job_goes_on_after_sigterm_and_after_sigkill_on_other_ranks():
 
 @pytest.mark.parametrize("seconds_left", [0, 60])
 def test_a_signal_while_loading_waits_only_for_a_load_that_is_nearly_done(folder, seconds_left):
-    (folder / "result.h5").write_text("earlier")
+    (folder / "result.h5").write_text("")
     program = SIGNALLED_IN_LOADING.format(seconds_left=seconds_left)
     done = launch(*SOLVE, ranks=2, program=("-c", program), timeout=20)
     assert done.returncode == 4
     if seconds_left:
         assert done.stderr.count("mpiamp: interrupted") == 1
-        assert (folder / "result.h5").read_text() == "earlier"
+        assert (folder / "result.h5").read_text() == ""
     else:
         assert read_result("result.h5").status == "interrupted"
 

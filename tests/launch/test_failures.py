@@ -35,7 +35,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     A, y, _ = Recipe(120, 300, sparsity=25, snr_db=20).make()
     np.savez("problem.npz", A=A, y=y)
-    (tmp_path / "result.h5").write_text("earlier")
+    main([*SOLVE, "--method", "mp-amp", "--max-iterations", "1"])
     return tmp_path
 
 

@@ -61,7 +61,9 @@ def test_every_format_loads_and_converts(world, shared_folder, name):
 
 @pytest.mark.parametrize("suffix", [".h5", ".npz"])
 @pytest.mark.parametrize(("shape", "dtype"), [((1, 2), "f8"), ((530, 601), "f8"), ((9, 300), "c16")])
-def test_written_problems(world, shared_folder, suffix, shape, dtype):
+@pytest.mark.parametrize("assembled", [0, 8 << 20])
+def test_written_problems(world, shared_folder, monkeypatch, suffix, shape, dtype, assembled):
+    monkeypatch.setattr("mpiamp.io.hdf5_output.MOST_CHECKED_BYTES", assembled)
     rng = np.random.default_rng(1)
     values, rows = rng.standard_normal(shape).astype(dtype), own(shape[0], world)
     panels = (
@@ -87,7 +89,9 @@ def test_a_fault_in_one_block_is_raised_on_every_rank(world, shared_folder):
 
 @pytest.mark.parametrize("y_place", ["each shard", "own file", "one file", "first shard"])
 @pytest.mark.parametrize("split", ["rows", "columns"])
-def test_shards(world, shared_folder, split, y_place):
+def test_shards(world, shared_folder, monkeypatch, split, y_place):
+    if y_place != "each shard":
+        monkeypatch.setattr("mpiamp.io.hdf5_output.MOST_CHECKED_BYTES", 0)
     rows, columns = (own(30, world), slice(None)) if split == "rows" else (slice(None), own(70, world))
     inside = {"each shard": {"y": y[rows]}, "first shard": {} if world.rank else {"y": y}}.get(y_place, {})
     np.savez(shared_folder / f"A-{world.rank:02}.npz", A=A[rows, columns], x=x[columns], **inside)

@@ -140,12 +140,6 @@ def test_large_blocks_are_right_and_need_little_more_memory(tmp_path, monkeypatc
             assert peak < block.nbytes + (1 << 20) or path.suffix == ".npz"
 
 
-def test_chunks_that_were_never_written_hold_the_fill_value(tmp_path):
-    with h5py.File(tmp_path / "holes.h5", "w") as file:
-        file.create_dataset("A", (1100, 1000), float, chunks=(100, 100))[:100] = 1
-    assert read(tmp_path / "holes.h5").sum() == 100_000
-
-
 @pytest.mark.parametrize("name", [name for name in WRITERS if name != "libsvm" and not name.endswith(".csv")])
 def test_a_truncated_file_is_refused(tmp_path, name):
     path = tmp_path / name

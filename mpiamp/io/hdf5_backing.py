@@ -1,0 +1,233 @@
+"""Where the values of an HDF5 data set really lie: behind links, in virtual sources, in raw files.
+
+HDF5 reads whatever it cannot find there as zeros, without a word.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5s, h5z
+
+MOST_LINKS = 16
+"""HDF5's own limit on a chain of links."""
+
+MOST_LOOKUPS = 1024
+"""Looking up more chunks than this, one call for each, would show in the time of loading."""
+
+FILTER_NAMES = {
+    4: "szip",
+    307: "bzip2",
+    32001: "Blosc",
+    32004: "LZ4",
+    32008: "bitshuffle",
+    32015: "Zstandard",
+}
+
+
+def open_hdf5(path: str) -> h5py.File:
+    """Read-only, and without the lock that many cluster file systems refuse."""
+    try:
+        return h5py.File(path, "r", locking=False)
+    except OSError as error:
+        # HDF5 wants one policy per file, and the caller may have this one open.
+        if "locking" not in str(error):
+            raise
+        return h5py.File(path, "r")
+
+
+def chunk_offsets(dataset: Any) -> dict[tuple[int, ...], int]:
+    """The byte at which each written chunk lies, by its first entry. `dataset` is h5py's low-level one."""
+    chunks: list[Any] = []
+    if hasattr(dataset, "chunk_iter"):
+        dataset.chunk_iter(chunks.append)
+    else:
+        # Before HDF5 1.10.10 and 1.12.3. Each call goes through the index from its start.
+        chunks = [dataset.get_chunk_info(number) for number in range(dataset.get_num_chunks())]
+    return {chunk.chunk_offset: chunk.byte_offset for chunk in chunks}
+
+
+class Backing(ExitStack):
+    """Follows links and data sets as HDF5 does. The files stay open until it is left, so HDF5 finds them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.paths: list[str] = []
+        """Every other file that was met."""
+        self.faults: list[str] = []
+        """Why values cannot be read. Each, like each of the gaps, goes on from the name of the array."""
+        self.gaps: list[str] = []
+        """Parts that nobody wrote, which is no fault in itself."""
+        self._files: dict[str, h5py.File] = {}
+
+    def follow(self, group: h5py.Group, name: str, depth: int = 0) -> Any:
+        """What `name` leads to from `group`. If that is nothing, None, and `faults` says why."""
+        node = group.file if name.startswith("/") else group
+        for part in (part for part in name.split("/") if part not in ("", ".")):
+            link = node.get(part, getlink=True) if isinstance(node, h5py.Group) else None
+            if link is None or depth > MOST_LINKS:
+                self.faults.append(f"takes its values from {group.file.filename}:{name}, which is missing")
+                return None
+            if isinstance(link, h5py.ExternalLink):
+                file = self._open(link.filename, node.file, "HDF5_EXT_PREFIX")
+                node = None if file is None else self.follow(file, link.path, depth + 1)
+            else:
+                node = (
+                    self.follow(node, link.path, depth + 1) if isinstance(link, h5py.SoftLink) else node[part]
+                )
+            if node is None:
+                return None
+        return node
+
+    def trace(self, dataset: h5py.Dataset, above: tuple[Any, ...] = ()) -> None:
+        """Looks for every value of `dataset`. `above` are the virtual data sets that led to it."""
+        where = f"takes its values from {dataset.file.filename}:{dataset.name}, which " if above else ""
+        if dataset.id in above:
+            self.faults.append(f"{where}is its own source")
+        elif dataset.is_virtual:
+            mapped = sum(self._trace_mapping(dataset, each, above) for each in dataset.virtual_sources())
+            if mapped < dataset.size:
+                self.gaps.append(f"{where}has no source for {dataset.size - mapped:,} of its values")
+        elif dataset.external:
+            self._trace_raw(dataset)
+        elif dataset.size and dataset.id.get_storage_size() == 0:
+            self.gaps.append(f"{where}was never written")
+        elif dataset.size and dataset.chunks:
+            self._check_chunks(dataset, where)
+            self._check_filters(dataset, where)
+
+    def _trace_mapping(self, dataset: h5py.Dataset, mapping: Any, above: tuple[Any, ...]) -> int:
+        """Returns how many values of the virtual `dataset` the mapping is to supply."""
+        count, blocks = _supplied(mapping.vspace, dataset.shape)
+        names = mapping.file_name, mapping.dset_name
+        numbered = any("%b" in name.replace("%%", "") for name in names)
+        for block in range(blocks if numbered else min(count, 1)):
+            path, name = (_numbered(each, block) for each in names)
+            file = dataset.file if path == "." else self._open(path, dataset.file, "HDF5_VDS_PREFIX")
+            if file is None or (source := self.follow(file, name)) is None:
+                continue
+            where = f"takes its values from {file.filename}:{name}, which"
+            if not isinstance(source, h5py.Dataset):
+                self.faults.append(f"{where} is no data set")
+            elif not _holds(source, mapping.src_space, count // blocks if numbered else count):
+                self.faults.append(f"{where} has shape {source.shape}, and not the one that it had")
+            else:
+                self.trace(source, (*above, dataset.id))
+        return count
+
+    def _trace_raw(self, dataset: h5py.Dataset) -> None:
+        rest = dataset.size * dataset.id.get_type().get_size()
+        prefix = os.fsdecode(dataset.id.get_access_plist().get_efile_prefix())
+        for name, offset, size in dataset.external:
+            path, used = os.path.abspath(os.path.join(prefix, name)), min(size, rest)
+            rest -= used
+            self.paths.append(path)
+            if used and not os.path.isfile(path):
+                self.faults.append(f"takes its values from {path}, which is missing")
+            elif used and (found := os.path.getsize(path)) < offset + used:
+                self.faults.append(
+                    f"takes its values from {path}, which is truncated: it ends at byte {found:,} of "
+                    f"{offset + used:,}"
+                )
+
+    def _check_chunks(self, dataset: h5py.Dataset, where: str) -> None:
+        starts = [range(0, whole, each) for whole, each in zip(dataset.shape, dataset.chunks, strict=True)]
+        count, written = math.prod(map(len, starts)), dataset.id.get_num_chunks()
+        if written < count:
+            self.gaps.append(f"{where}has chunks that were never written ({count - written:,} of {count:,})")
+        # The usual index of chunks has no checksum, and a changed byte in it makes a chunk seem unwritten.
+        elif count <= MOST_LOOKUPS:
+            for start in itertools.product(*starts):
+                if not _finds_chunk(dataset, start):
+                    self.faults.append(f"{where}is damaged: its chunk at {start} cannot be found")
+
+    def _check_filters(self, dataset: h5py.Dataset, where: str) -> None:
+        options = dataset.id.get_create_plist()
+        for number, _, _, name in map(options.get_filter, range(options.get_nfilters())):
+            if not h5z.filter_avail(number) and not _readable(dataset):
+                known = (
+                    FILTER_NAMES.get(number) or name.decode(errors="replace").partition(";")[0] or "unnamed"
+                )
+                self.faults.append(
+                    f"{where}is compressed by the filter {number} ({known}), which this HDF5 lacks. Set "
+                    "HDF5_PLUGIN_PATH to a folder that has it, such as the plugins of the package hdf5plugin"
+                )
+
+    def _open(self, name: str, parent: h5py.File, variable: str) -> h5py.File | None:
+        cause = "is missing"
+        for path in filter(os.path.lexists, _places(name, parent.filename, variable)):
+            self.paths.append(path)
+            try:
+                if path not in self._files:
+                    self._files[path] = self.enter_context(open_hdf5(path))
+                return self._files[path]
+            except OSError as error:
+                cause = f"cannot be read: {os.strerror(error.errno) if error.errno else error}"
+        self.faults.append(f"takes its values from {name}, which {cause}")
+        return None
+
+
+def _places(name: str, parent: str, variable: str) -> Iterator[str]:
+    """Where HDF5 looks for a file that `parent` names, in its order. `variable` may list more folders."""
+    if os.path.isabs(name):
+        yield name
+        name = os.path.basename(name)
+    origin = os.path.dirname(os.path.abspath(parent))
+    listed = [each.replace("${ORIGIN}", origin) for each in os.environ.get(variable, "").split(":") if each]
+    for folder in (*listed, origin, os.getcwd(), os.path.dirname(os.path.realpath(parent))):
+        yield os.path.join(folder, name)
+
+
+def _numbered(name: str, block: int) -> str:
+    """In the name of a virtual source, %b is the number of the block and %% is a percent sign."""
+    return re.sub("%[b%]", lambda field: str(block) if field[0] == "%b" else "%", name)
+
+
+def _supplied(space: Any, shape: tuple[int, ...]) -> tuple[int, int]:
+    """How many entries of an array a selection holds and, if it has no end, in how many blocks."""
+    if space.get_select_type() == h5s.SEL_ALL:
+        return math.prod(shape), 1
+    if space.get_select_type() != h5s.SEL_HYPERSLABS or not space.is_regular_hyperslab():
+        return space.get_select_npoints(), 1
+    entries = blocks = 1
+    for whole, start, stride, count, block in zip(shape, *space.get_regular_hyperslab(), strict=True):
+        if count == h5s.UNLIMITED:
+            blocks = count = max(0, -(-(whole - start) // stride))
+        entries *= count * (max(0, whole - start) if block == h5s.UNLIMITED else block)
+    return entries, blocks
+
+
+def _holds(source: h5py.Dataset, space: Any, count: int) -> bool:
+    """Whether the `count` entries that `space` selects all lie within `source`."""
+    if space.get_select_type() == h5s.SEL_ALL:
+        return source.size == count
+    if space.is_regular_hyperslab() and h5s.UNLIMITED in sum(space.get_regular_hyperslab(), ()):
+        return _supplied(space, source.shape)[0] >= count
+    last = space.get_select_bounds()[1]
+    return len(last) == source.ndim and bool(np.less(last, source.shape).all())
+
+
+def _finds_chunk(dataset: h5py.Dataset, start: tuple[int, ...]) -> bool:
+    """Only this call searches the index as a read does. With no room for the chunk, it stops at that."""
+    try:
+        dataset.id.read_direct_chunk(start, out=bytearray(1))
+    except (ValueError, RuntimeError, OSError) as error:
+        return "buffer" in str(error)
+    return True
+
+
+def _readable(dataset: h5py.Dataset) -> bool:
+    """A writer that lacked an optional filter has skipped it."""
+    try:
+        dataset[(0,) * dataset.ndim]
+    except OSError:
+        return False
+    return True

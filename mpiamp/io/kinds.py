@@ -1,0 +1,98 @@
+"""Telling by its content whether mpiamp wrote a file, and as what."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, BinaryIO, Literal
+
+import numpy as np
+
+from mpiamp.errors import InputError
+from mpiamp.version import __version__
+
+Kind = Literal["result", "problem file", "checkpoint", "figure", "table of trials"]
+
+FORMAT_VERSION = 1
+STAMP = {"format_version": FORMAT_VERSION, "creator": f"mpiamp {__version__}"}
+
+NPY_HEADER_BYTES = 448
+"""The format has no place for a stamp, so a result is marked by padding its header to this length."""
+
+_RESULT_CSV = re.compile(rb'(\xef\xbb\xbf)?"name","x(_1)?"(,"\w+")*\r\n')
+_TRIALS_CSV = re.compile(rb"(\xef\xbb\xbf)?name,(problem,)?trial,seed,.*\r\n")
+_FIGURE_STARTS = (b"\x89PNG", b"%PDF", b"<?xml")
+_LOOK_BYTES = 1 << 20
+"""Matplotlib signs a figure within this much of its start or, in a PDF file, of its end."""
+
+
+def check_version(attributes: Mapping[str, Any], path: str) -> bool:
+    """Whether mpiamp wrote the file. One from a release with a later format is refused."""
+    ours = _stamped(attributes)
+    if ours and attributes["format_version"] > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {attributes['format_version']}, and this mpiamp reads up to "
+            f"{FORMAT_VERSION}. Upgrade mpiamp"
+        )
+    return ours
+
+
+def kind_of(path: str | os.PathLike[str]) -> Kind | None:
+    """None for anyone else's file, and for one that cannot be read."""
+    # On a damaged file the libraries raise every kind of exception.
+    with suppress(Exception), open(path, "rb") as stream:
+        head = stream.read(_LOOK_BYTES)
+        stream.seek(0)
+        if head.startswith(b"\x89HDF"):
+            return _hdf5_kind(os.fspath(path))
+        if head.startswith(b"MATLAB 5"):
+            return _matlab_kind(stream)
+        if head.startswith(b"PK"):
+            with np.load(stream) as archive:
+                return "problem file" if _stamped(json.loads(archive["attributes"].item())) else None
+        if head.startswith(b"\x93NUMPY"):
+            return "result" if head.find(b"\n", 10) + 1 == NPY_HEADER_BYTES else None
+        if head.startswith(_FIGURE_STARTS):
+            stream.seek(max(0, os.path.getsize(path) - _LOOK_BYTES))
+            return "figure" if b"Matplotlib" in head + stream.read() else None
+        return "result" if _RESULT_CSV.match(head) else "table of trials" if _TRIALS_CSV.match(head) else None
+    return None
+
+
+def unmarked_length(path: str) -> int | None:
+    """The length of the x in a .npy file that has no mark, but could be a result of release 0.1.0."""
+    with suppress(Exception), open(path, "rb") as stream:
+        if np.lib.format.read_magic(stream) == (1, 0) and kind_of(path) is None:
+            shape, by_columns, dtype = np.lib.format.read_array_header_1_0(stream)
+            return shape[0] if len(shape) <= 2 and dtype.kind in "fc" and not by_columns else None
+    return None
+
+
+def _stamped(attributes: Mapping[str, Any]) -> bool:
+    return str(attributes.get("creator", "")).startswith("mpiamp")
+
+
+def _hdf5_kind(path: str) -> Kind | None:
+    from mpiamp.io.hdf5_backing import open_hdf5
+
+    with open_hdf5(path) as file:
+        if not _stamped(file.attrs):
+            return None
+        if "A" in file:
+            return "problem file"
+        if "status" in file.attrs and "x" in file:
+            return "result"
+        return "table of trials" if "job" in file.attrs else "checkpoint"
+
+
+def _matlab_kind(stream: BinaryIO) -> Kind | None:
+    from scipy.io import loadmat, whosmat
+
+    # Someone who loads a result and saves the workspace under its name keeps the stamp among their own data.
+    names = [name for name, _, _ in whosmat(stream)]
+    if names[0] != "x" or "A" in names:
+        return None
+    return "result" if _stamped(loadmat(stream, variable_names=["creator"], simplify_cells=True)) else None
