@@ -19,7 +19,7 @@ import h5py
 import numpy as np
 
 from mpiamp.io.problems import write_problem
-from mpiamp.io.source import open_problem
+from mpiamp.io.sources.problem_source import open_problem
 from mpiamp.parallel.world import World
 from mpiamp.result import Split
 

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace, world: World) -> int:
     from mpiamp.io.conversion import convert
-    from mpiamp.io.stored import describe
+    from mpiamp.io.formats.stored import describe
 
     source = convert(arguments.a_source, arguments.y_source, arguments.target, arguments.output, world)
     for note in source.notes:

@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace, world: World) -> int:
     import numpy as np
 
-    from mpiamp.io.formats import files_behind
+    from mpiamp.io.formats.opening import files_behind
     from mpiamp.io.problems import check_problem_output, write_problem
     from mpiamp.operators.dense import DenseBlock
     from mpiamp.parallel.partition import own_range

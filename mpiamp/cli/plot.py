@@ -37,7 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, world: World) -> int:
-    from mpiamp.io.layout import check_target, is_per_rank
+    from mpiamp.io.output import check_target
+    from mpiamp.io.rank_names import is_per_rank
 
     with world.together():
         if is_per_rank(arguments.output):

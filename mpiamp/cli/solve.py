@@ -14,7 +14,7 @@ from mpiamp.errors import InputError
 from mpiamp.settings import SPLIT_OF_METHOD, Settings
 
 if TYPE_CHECKING:
-    from mpiamp.io.source import ProblemSource
+    from mpiamp.io.sources.problem_source import ProblemSource
     from mpiamp.parallel.world import World
     from mpiamp.result import Result, Split
 
@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace, world: World) -> int:
     from mpiamp.io.results import check_output, write_result
-    from mpiamp.io.source import open_problem
+    from mpiamp.io.sources.problem_source import open_problem
 
     with world.together():
         settings = settings_from(arguments)

@@ -16,10 +16,10 @@ import msgspec
 from mpiamp.errors import InputError
 from mpiamp.experiments.job import Job
 from mpiamp.io.atomic import replacing, writing
-from mpiamp.io.formats import files_behind
-from mpiamp.io.kinds import STAMP, check_version
-from mpiamp.io.layout import check_file
-from mpiamp.io.stored import reading
+from mpiamp.io.formats.opening import files_behind
+from mpiamp.io.formats.stored import reading
+from mpiamp.io.output import check_file
+from mpiamp.io.stamp import STAMP, check_version
 
 JOB, JOURNAL, TABLE, ARCHIVE = "job.json", "journal", "trials.csv", "trials.h5"
 

@@ -13,8 +13,8 @@ from mpiamp.experiments import keys
 from mpiamp.experiments.job import Job
 from mpiamp.experiments.store import ARCHIVE, TABLE, Store
 from mpiamp.io.atomic import replacing
-from mpiamp.io.kinds import STAMP
 from mpiamp.io.results import as_text
+from mpiamp.io.stamp import STAMP
 
 _FIRST = ("name", "problem", "trial", "seed", *keys.PARAMETERS)
 

@@ -7,8 +7,8 @@ import warnings
 from typing import Any
 
 from mpiamp.errors import FileWarning
-from mpiamp.io.formats import open_file, split_source
-from mpiamp.io.stored import check_finite
+from mpiamp.io.formats.opening import open_file, split_source
+from mpiamp.io.formats.stored import check_finite
 
 __all__ = ["read"]
 

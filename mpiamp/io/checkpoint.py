@@ -18,10 +18,11 @@ import numpy as np
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
 from mpiamp.io.atomic import replacing_together, writing
+from mpiamp.io.formats.stored import reading
 from mpiamp.io.hdf5_output import as_json, editing
-from mpiamp.io.kinds import STAMP, check_version
-from mpiamp.io.layout import check_target, for_rank, is_per_rank
-from mpiamp.io.stored import reading
+from mpiamp.io.output import check_target
+from mpiamp.io.rank_names import for_rank, is_per_rank
+from mpiamp.io.stamp import STAMP, check_version
 from mpiamp.parallel.world import World
 from mpiamp.problem import Problem
 from mpiamp.solvers.state import State

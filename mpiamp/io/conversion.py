@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from mpiamp.arrays import Array
-from mpiamp.io.layout import HDF5_SUFFIXES, suffix_among
+from mpiamp.io.formats.stored import PIECE_BYTES, check_finite, cut
+from mpiamp.io.output import HDF5_SUFFIXES, suffix_among
 from mpiamp.io.problems import check_problem_output, chunk_shape, write_tiles, write_whole
-from mpiamp.io.source import ProblemSource, open_problem
-from mpiamp.io.stored import PIECE_BYTES, check_finite, cut
+from mpiamp.io.sources.problem_source import ProblemSource, open_problem
 from mpiamp.machine import memory
 from mpiamp.parallel.world import World
 

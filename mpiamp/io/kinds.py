@@ -5,19 +5,14 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, BinaryIO, Literal
+from typing import BinaryIO, Literal
 
 import numpy as np
 
-from mpiamp.errors import InputError
-from mpiamp.version import __version__
+from mpiamp.io.stamp import is_stamped
 
 Kind = Literal["result", "problem file", "checkpoint", "figure", "table of trials"]
-
-FORMAT_VERSION = 1
-STAMP = {"format_version": FORMAT_VERSION, "creator": f"mpiamp {__version__}"}
 
 NPY_HEADER_BYTES = 448
 """The format has no place for a stamp, so a result is marked by padding its header to this length."""
@@ -27,17 +22,6 @@ _TRIALS_CSV = re.compile(rb"(\xef\xbb\xbf)?name,(problem,)?trial,seed,.*\r\n")
 _FIGURE_STARTS = (b"\x89PNG", b"%PDF", b"<?xml")
 _LOOK_BYTES = 1 << 20
 """Matplotlib signs a figure within this much of its start or, in a PDF file, of its end."""
-
-
-def check_version(attributes: Mapping[str, Any], path: str) -> bool:
-    """Whether mpiamp wrote the file. One from a release with a later format is refused."""
-    ours = _stamped(attributes)
-    if ours and attributes["format_version"] > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {attributes['format_version']}, and this mpiamp reads up to "
-            f"{FORMAT_VERSION}. Upgrade mpiamp"
-        )
-    return ours
 
 
 def kind_of(path: str | os.PathLike[str]) -> Kind | None:
@@ -52,7 +36,7 @@ def kind_of(path: str | os.PathLike[str]) -> Kind | None:
             return _matlab_kind(stream)
         if head.startswith(b"PK"):
             with np.load(stream) as archive:
-                return "problem file" if _stamped(json.loads(archive["attributes"].item())) else None
+                return "problem file" if is_stamped(json.loads(archive["attributes"].item())) else None
         if head.startswith(b"\x93NUMPY"):
             return "result" if head.find(b"\n", 10) + 1 == NPY_HEADER_BYTES else None
         if head.startswith(_FIGURE_STARTS):
@@ -71,15 +55,11 @@ def unmarked_length(path: str) -> int | None:
     return None
 
 
-def _stamped(attributes: Mapping[str, Any]) -> bool:
-    return str(attributes.get("creator", "")).startswith("mpiamp")
-
-
 def _hdf5_kind(path: str) -> Kind | None:
-    from mpiamp.io.hdf5_backing import open_hdf5
+    from mpiamp.io.formats.hdf5.backing import open_hdf5
 
     with open_hdf5(path) as file:
-        if not _stamped(file.attrs):
+        if not is_stamped(file.attrs):
             return None
         if "A" in file:
             return "problem file"
@@ -95,4 +75,4 @@ def _matlab_kind(stream: BinaryIO) -> Kind | None:
     names = [name for name, _, _ in whosmat(stream)]
     if names[0] != "x" or "A" in names:
         return None
-    return "result" if _stamped(loadmat(stream, variable_names=["creator"], simplify_cells=True)) else None
+    return "result" if is_stamped(loadmat(stream, variable_names=["creator"], simplify_cells=True)) else None

@@ -13,9 +13,10 @@ import numpy as np
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
 from mpiamp.io.atomic import replacing_together, writing
-from mpiamp.io.kinds import STAMP
-from mpiamp.io.layout import HDF5_SUFFIXES, check_target, is_per_rank
-from mpiamp.io.stored import cut, describe, length, within
+from mpiamp.io.formats.stored import cut, describe, length, within
+from mpiamp.io.output import HDF5_SUFFIXES, check_target
+from mpiamp.io.rank_names import is_per_rank
+from mpiamp.io.stamp import STAMP
 from mpiamp.machine import memory
 from mpiamp.parallel.world import World
 
@@ -155,7 +156,7 @@ class _Chunks:
         """Creates A with every chunk allocated and none written."""
         from h5py import h5d, h5p, h5s, h5t
 
-        from mpiamp.io.hdf5_backing import chunk_offsets
+        from mpiamp.io.formats.hdf5.backing import chunk_offsets
 
         options = h5p.create(h5p.DATASET_CREATE)
         options.set_chunk((self.height, self.width))

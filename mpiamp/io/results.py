@@ -19,9 +19,11 @@ import numpy as np
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
 from mpiamp.io.atomic import replacing, replacing_together, writing
-from mpiamp.io.kinds import NPY_HEADER_BYTES, STAMP, check_version, kind_of, unmarked_length
-from mpiamp.io.layout import HDF5_SUFFIXES, beyond, check_target, for_rank, is_per_rank, suffix_among
-from mpiamp.io.stored import reading
+from mpiamp.io.formats.stored import reading
+from mpiamp.io.kinds import NPY_HEADER_BYTES, kind_of, unmarked_length
+from mpiamp.io.output import HDF5_SUFFIXES, check_target, suffix_among
+from mpiamp.io.rank_names import beyond, for_rank, is_per_rank
+from mpiamp.io.stamp import STAMP, check_version
 from mpiamp.parallel.partition import own_range
 from mpiamp.parallel.world import World
 from mpiamp.result import Result
@@ -100,7 +102,7 @@ def _keep_unmarked(path: str) -> list[str]:
 
 def read_result(path: str | os.PathLike[str]) -> Result:
     """The result in an HDF5 result file. Not collective."""
-    from mpiamp.io.hdf5_backing import open_hdf5
+    from mpiamp.io.formats.hdf5.backing import open_hdf5
 
     path = os.fspath(path)
     with reading(path):

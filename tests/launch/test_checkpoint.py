@@ -17,7 +17,7 @@ SOLVE = ("solve", "problem.npz", "-o", "result.h5")
 SIGNALLED_IN_LOADING = """
 import signal, sys, time
 from mpiamp import cli
-from mpiamp.io.source import ProblemSource
+from mpiamp.io.sources.problem_source import ProblemSource
 
 def load(source, split, original=ProblemSource.load):
     if source._world.rank:

@@ -51,7 +51,7 @@ def sabotaged(rank, target, statement, *words):
 @pytest.mark.parametrize(
     ("rank", "target", "words"),
     [
-        (1, "io.source.ProblemSource.read_block", ()),
+        (1, "io.sources.problem_source.ProblemSource.read_block", ()),
         (1, "solvers.monitor.Monitor.step", ()),
         (0, "solvers.monitor.Monitor.step_alone", ("--method", "async-amp")),
         (0, "io.results._attributes", ()),

@@ -17,7 +17,7 @@ from mpiamp import InputError, Result, read
 from mpiamp.io.conversion import convert
 from mpiamp.io.problems import write_problem
 from mpiamp.io.results import check_output, read_result, write_result
-from mpiamp.io.source import open_problem
+from mpiamp.io.sources.problem_source import open_problem
 from mpiamp.parallel.partition import own_range
 
 pytestmark = pytest.mark.mpi

@@ -16,7 +16,7 @@ from saved_problems import WRITERS, dense, problem, save, save_v73
 from scipy import sparse
 
 from mpiamp import InputError, read
-from mpiamp.io.formats import open_file
+from mpiamp.io.formats.opening import open_file
 
 SQUARE = np.array([[1.0, 3.0], [4.0, 2.0]])
 BANNER = "%%MatrixMarket matrix coordinate real general\n"
@@ -114,10 +114,10 @@ def test_links_are_followed_and_a_missing_virtual_source_is_refused(tmp_path):
 
 @pytest.mark.parametrize("dtype", ["i1", "f4", "f8", "c16"])
 def test_large_blocks_are_right_and_need_little_more_memory(tmp_path, monkeypatch, dtype):
-    for module in ("tiled", "numpy_files", "hdf5_arrays"):
-        monkeypatch.setattr(f"mpiamp.io.{module}.PIECE_BYTES", 1 << 17)
-    monkeypatch.setattr("mpiamp.io.numpy_files.SHORT_LINE_BYTES", 1500)
-    monkeypatch.setattr("mpiamp.io.hdf5_arrays.LEAST_DIRECT_CHUNK_BYTES", 0)
+    for module in ("tiled", "numpy_files", "hdf5.arrays"):
+        monkeypatch.setattr(f"mpiamp.io.formats.{module}.PIECE_BYTES", 1 << 17)
+    monkeypatch.setattr("mpiamp.io.formats.numpy_files.SHORT_LINE_BYTES", 1500)
+    monkeypatch.setattr("mpiamp.io.formats.hdf5.arrays.LEAST_DIRECT_CHUNK_BYTES", 0)
     rng = np.random.default_rng(0)
     A = rng.integers(-100, 100, (601, 1003)).astype(dtype) * (1 + 2j if dtype == "c16" else 1)
     np.save(tmp_path / "c.npy", A)
@@ -244,7 +244,7 @@ def test_paths_with_colons_and_paths_that_are_no_files(tmp_path):
 def test_a_small_npz_needs_only_numpy(tmp_path):
     np.savez(tmp_path / "p.npz", A=SQUARE, y=[1, 2])
     program = (
-        "import sys, mpiamp.io.results, mpiamp.io.source as s;"
+        "import sys, mpiamp.io.results, mpiamp.io.sources.problem_source as s;"
         "s.open_problem(sys.argv[1], None, None, s.World()).load('columns');"
         "assert not {'scipy', 'h5py', 'pandas', 'psutil', 'charset_normalizer'} & set(sys.modules)"
     )

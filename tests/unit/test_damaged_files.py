@@ -12,7 +12,7 @@ from scipy import sparse
 
 from mpiamp import InputError, read
 from mpiamp.io.conversion import convert
-from mpiamp.io.source import open_problem
+from mpiamp.io.sources.problem_source import open_problem
 from mpiamp.parallel.thread_world import on_threads
 from mpiamp.parallel.world import World
 

@@ -10,8 +10,8 @@ from hdf5_files import plain, raw, virtual
 from saved_problems import problem
 
 from mpiamp import FileWarning, InputError, read
-from mpiamp.io.hdf5_backing import chunk_offsets
-from mpiamp.io.source import open_problem
+from mpiamp.io.formats.hdf5.backing import chunk_offsets
+from mpiamp.io.sources.problem_source import open_problem
 from mpiamp.parallel.world import World
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -6,7 +6,7 @@ import pytest
 from saved_problems import problem
 
 from mpiamp import InputError
-from mpiamp.io.source import open_problem
+from mpiamp.io.sources.problem_source import open_problem
 from mpiamp.parallel.world import World
 
 A, y, x = problem(5, 8)

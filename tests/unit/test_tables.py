@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from mpiamp import InputError, read
-from mpiamp.io.formats import open_file
+from mpiamp.io.formats.opening import open_file
 
 VALUES = [[1.5, -2, 1234.5], [0.25, 3, 2000], [-1, 0.125, 12]]
 NAMES = ["âge", "b", "y"]

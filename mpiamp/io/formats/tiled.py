@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.io.stored import PIECE_BYTES, Order, Stored, cut, length, within
+from mpiamp.io.formats.stored import PIECE_BYTES, Order, Stored, cut, length, within
 
 STRIP_BYTES = 512
 """The least that a transposed tile writes to each line of the block."""

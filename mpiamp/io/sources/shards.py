@@ -12,10 +12,10 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
-from mpiamp.io.formats import split_source
-from mpiamp.io.layout import for_rank
-from mpiamp.io.selection import Selection, read_vectors
-from mpiamp.io.stored import Loaded, describe
+from mpiamp.io.formats.opening import split_source
+from mpiamp.io.formats.stored import Loaded, describe
+from mpiamp.io.rank_names import for_rank
+from mpiamp.io.sources.pick_arrays import Selection, read_vectors
 from mpiamp.parallel.world import World
 from mpiamp.result import Split
 

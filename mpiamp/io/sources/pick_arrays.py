@@ -10,10 +10,11 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
-from mpiamp.io import columns, names
-from mpiamp.io.contents import Contents
-from mpiamp.io.formats import open_file, split_source
-from mpiamp.io.stored import Stored, check_finite, describe
+from mpiamp.io.formats import columns
+from mpiamp.io.formats.contents import Contents
+from mpiamp.io.formats.opening import open_file, split_source
+from mpiamp.io.formats.stored import Stored, check_finite, describe
+from mpiamp.io.sources import names
 from mpiamp.machine import memory
 
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
-from mpiamp.io.contents import Contents
-from mpiamp.io.stored import Loaded
+from mpiamp.io.formats.contents import Contents
+from mpiamp.io.formats.stored import Loaded
 
 
 def add_column(contents: Contents, name: str, group: h5py.Group, encoding: str) -> None:

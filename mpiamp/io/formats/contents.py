@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import re
-import unicodedata
-from collections.abc import Iterable
 from contextlib import AbstractContextManager, ExitStack
 from typing import TypeVar
 
 from mpiamp.errors import InputError
-from mpiamp.io.stored import Stored, describe
+from mpiamp.io.formats.columns import take_column
+from mpiamp.io.formats.naming import MOST_LISTED, matching
+from mpiamp.io.formats.stored import Stored, describe
 
 T = TypeVar("T")
 
-MOST_LISTED = 20
 MOST_CELLS = 1000
 """A larger cell array holds records or text, and listing it would take long."""
 
@@ -64,8 +62,6 @@ class Contents(ExitStack):
         if name.endswith(".T"):
             return (self.named(name[:-2]) if name[:-2] else self.only()).transposed()
         if self.is_table:
-            from mpiamp.io.columns import take_column
-
             return take_column(self.only(), name)
         for other in matching(name, self.others):
             raise self.not_numeric(other)
@@ -87,25 +83,3 @@ class Contents(ExitStack):
             lines[MOST_LISTED:] = [f"  and {len(lines) - MOST_LISTED:,} more"]
         advice = " Its arrays, in the FILE:NAME form that picks one:" if any(self.arrays) else ""
         return InputError("\n".join([f"{self.path}: {cause}.{advice}", *lines]))
-
-
-def matching(name: str, names: Iterable[str]) -> list[str]:
-    """The best matches: exact, else in any letter case, else as MATLAB writes a field, else by last part."""
-    names = list(names)
-    for form in (str, folded, _as_path):
-        if found := [each for each in names if form(each) == form(name)]:
-            return found
-    return [each for each in names if leaf(each) == folded(name)]
-
-
-def folded(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).strip().casefold()
-
-
-def leaf(name: str) -> str:
-    """The last part of a nested name, in lower case."""
-    return folded(name).rpartition("/")[2]
-
-
-def _as_path(name: str) -> str:
-    return re.sub(r"[./{}]+", "/", folded(name)).strip("/")

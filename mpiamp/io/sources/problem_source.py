@@ -10,10 +10,10 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
-from mpiamp.io import shards
-from mpiamp.io.layout import for_rank, is_per_rank
-from mpiamp.io.selection import Selection, floating, read_vectors
-from mpiamp.io.stored import PIECE_BYTES, Loaded, Stored, check_finite, cut, describe, length
+from mpiamp.io.formats.stored import PIECE_BYTES, Loaded, Stored, check_finite, cut, describe, length
+from mpiamp.io.rank_names import for_rank, is_per_rank
+from mpiamp.io.sources import shards
+from mpiamp.io.sources.pick_arrays import Selection, floating, read_vectors
 from mpiamp.machine import memory
 from mpiamp.parallel.partition import own_range
 from mpiamp.parallel.world import World

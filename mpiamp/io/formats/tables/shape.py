@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 
 from mpiamp.errors import InputError
-from mpiamp.io.cells import is_missing, is_number, is_word, value
-from mpiamp.io.contents import folded
+from mpiamp.io.formats.naming import folded
+from mpiamp.io.formats.tables.cells import is_missing, is_number, is_word, value
 
 Row = tuple[int, list[str]]
 """A line number, from 1, and the cells."""

@@ -11,9 +11,9 @@ from numpy.lib import format as npy
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
-from mpiamp.io.contents import Contents
-from mpiamp.io.stored import PIECE_BYTES, Loaded, checked_sparse, cut, length
-from mpiamp.io.tiled import Tiled
+from mpiamp.io.formats.contents import Contents
+from mpiamp.io.formats.stored import PIECE_BYTES, Loaded, checked_sparse, cut, length
+from mpiamp.io.formats.tiled import Tiled
 from mpiamp.machine import memory
 
 SHORT_LINE_BYTES = 8 << 10

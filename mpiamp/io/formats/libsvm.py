@@ -9,9 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from mpiamp.errors import InputError
-from mpiamp.io.contents import Contents
-from mpiamp.io.formats import unpacked
-from mpiamp.io.stored import Loaded, describe
+from mpiamp.io.formats.contents import Contents
+from mpiamp.io.formats.stored import Loaded, describe
+from mpiamp.io.formats.text import unpacked
 from mpiamp.machine import memory
 
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import glob
 import os
-import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
@@ -12,31 +10,10 @@ from typing import Any
 from mpiamp.errors import InputError
 from mpiamp.io.atomic import Replacement, writing
 from mpiamp.io.kinds import Kind, kind_of
+from mpiamp.io.rank_names import for_rank, is_per_rank
 from mpiamp.parallel.world import World
 
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
-RANK_FIELD = re.compile(r"\{rank(?::(0\d)d?)?\}")
-"""{rank}, or {rank:03d} for leading zeros."""
-
-
-def is_per_rank(path: str) -> bool:
-    return RANK_FIELD.search(path) is not None
-
-
-def for_rank(path: str, rank: int) -> str:
-    return RANK_FIELD.sub(lambda field: format(rank, field[1] or ""), path)
-
-
-def beyond(path: str, ranks: int) -> list[str]:
-    """The files that a name with {rank} gives to more ranks than there are."""
-    pattern = "[0-9]*".join(map(glob.escape, RANK_FIELD.split(path)[::2]))
-    start = len(RANK_FIELD.split(path)[0])
-    found = []
-    for name in glob.glob(pattern) if is_per_rank(path) else ():
-        digits = re.split(r"\D", name[start:])[0]
-        numbers = {int(digits[:count]) for count in range(1, len(digits) + 1)}
-        found += [name for rank in numbers if rank >= ranks and Path(for_rank(path, rank)) == Path(name)]
-    return sorted(found)
 
 
 def suffix_among(path: str, suffixes: Collection[str]) -> str:

@@ -12,11 +12,12 @@ from charset_normalizer import from_bytes
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
-from mpiamp.io.cells import Mark, decimal_mark, is_missing, is_word, value
-from mpiamp.io.contents import Contents, folded
-from mpiamp.io.formats import unpacked
-from mpiamp.io.stored import Loaded
-from mpiamp.io.table_shape import Row, TableShape, find_shape, is_comment, rows_of
+from mpiamp.io.formats.contents import Contents
+from mpiamp.io.formats.naming import folded
+from mpiamp.io.formats.stored import Loaded
+from mpiamp.io.formats.tables.cells import Mark, decimal_mark, is_missing, is_word, value
+from mpiamp.io.formats.tables.shape import Row, TableShape, find_shape, is_comment, rows_of
+from mpiamp.io.formats.text import unpacked
 
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 TOTALS = {"total", "totals", "grand total", "sum", "mean", "average"}

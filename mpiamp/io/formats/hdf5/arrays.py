@@ -12,11 +12,11 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
-from mpiamp.io.contents import Contents
-from mpiamp.io.hdf5_backing import Backing, chunk_offsets
-from mpiamp.io.hdf5_packing import packing_of
-from mpiamp.io.stored import PIECE_BYTES, Order, Stored, checked_sparse, cut, length, reading, within
-from mpiamp.io.tiled import Tiled
+from mpiamp.io.formats.contents import Contents
+from mpiamp.io.formats.hdf5.backing import Backing, chunk_offsets
+from mpiamp.io.formats.hdf5.packing import packing_of
+from mpiamp.io.formats.stored import PIECE_BYTES, Order, Stored, checked_sparse, cut, length, reading, within
+from mpiamp.io.formats.tiled import Tiled
 
 COMPLEX_FIELDS = {("real", "imag"), ("re", "im"), ("r", "i"), ("re_", "im_"), ("real", "imaginary")}
 LEAST_DIRECT_CHUNK_BYTES = 64 << 10

@@ -6,8 +6,8 @@ import numpy as np
 from PIL import Image
 
 from mpiamp.errors import InputError
-from mpiamp.io.contents import Contents
-from mpiamp.io.stored import Loaded
+from mpiamp.io.formats.contents import Contents
+from mpiamp.io.formats.stored import Loaded
 from mpiamp.machine import memory
 
 FORMATS = ["PNG", "JPEG", "TIFF", "BMP", "GIF", "PPM"]

@@ -7,8 +7,8 @@ import re
 import numpy as np
 
 from mpiamp.errors import InputError
-from mpiamp.io.contents import MOST_LISTED, folded
-from mpiamp.io.stored import Loaded, Stored
+from mpiamp.io.formats.naming import MOST_LISTED, folded
+from mpiamp.io.formats.stored import Loaded, Stored
 
 
 def take_column(table: Stored, name: str) -> Stored:

@@ -14,8 +14,8 @@ from scipy import sparse
 from scipy.io import loadmat, whosmat
 
 from mpiamp.errors import InputError
-from mpiamp.io.contents import MOST_CELLS, Contents
-from mpiamp.io.stored import Loaded, checked_sparse, describe
+from mpiamp.io.formats.contents import MOST_CELLS, Contents
+from mpiamp.io.formats.stored import Loaded, checked_sparse, describe
 from mpiamp.machine import memory
 
 CLASSES = {"double": "f8", "single": "f4", "logical": "?"} | {

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 
 from mpiamp.errors import InputError
-from mpiamp.io.contents import Contents, leaf
-from mpiamp.io.stored import Stored
+from mpiamp.io.formats.contents import Contents
+from mpiamp.io.formats.naming import leaf
+from mpiamp.io.formats.stored import Stored
 
 MATRIX_NAMES = ("a", "phi", "x")
 MEASUREMENT_NAMES = ("y", "b")

@@ -6,17 +6,14 @@ import codecs
 import os
 import re
 from importlib import import_module
-from typing import IO
 
 from mpiamp.errors import InputError
-from mpiamp.io.contents import Contents
-from mpiamp.io.stored import reading
-from mpiamp.machine import memory
+from mpiamp.io.formats.contents import Contents
+from mpiamp.io.formats.stored import reading
+from mpiamp.io.formats.text import PACKERS, open_unpacked
 
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 HEAD_BYTES = 1 << 16
-TEXT_PIECE_BYTES = 16 << 20
-MEMORY_PER_TEXT_BYTE = 5
 
 SIGNATURES = {
     b"\x93NUMPY": "numpy_files.read_npy",
@@ -27,7 +24,6 @@ SIGNATURES = {
     b"II*\x00": "images.read_image",
     b"MM\x00*": "images.read_image",
 }
-PACKERS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ": "lzma"}
 REFUSED = {
     b"\x80\x02": "a pickle, which could run code and is never loaded. Save the arrays with numpy.savez",
     b"# Created by Octave": "in Octave's text format. Save it with: save -v7",
@@ -58,8 +54,8 @@ def open_file(path: str) -> Contents:
     contents = Contents(path)
     try:
         with reading(path):
-            module, _, function = _reader(path).partition(".")
-            getattr(import_module(f"mpiamp.io.{module}"), function)(contents)
+            module, _, function = _reader(path).rpartition(".")
+            getattr(import_module(f"mpiamp.io.formats.{module}"), function)(contents)
     except BaseException:
         contents.close()
         raise
@@ -76,27 +72,6 @@ def files_behind(source: str) -> list[str]:
         return contents.paths
 
 
-def unpacked(path: str) -> bytes:
-    """The bytes of a text file, through gzip, bzip2 or xz if it is packed."""
-    pieces: list[bytes] = []
-    with _open_unpacked(path) as stream:
-        # A packed file does not tell its size, so memory is checked as the text grows.
-        while piece := stream.read(TEXT_PIECE_BYTES):
-            pieces.append(piece)
-            size = max(os.path.getsize(path), sum(map(len, pieces)))
-            memory.require(MEMORY_PER_TEXT_BYTE * size, f"reading the text of {path}")
-    return b"".join(pieces).removeprefix(codecs.BOM_UTF8)
-
-
-def _open_unpacked(path: str) -> IO[bytes]:
-    with open(path, "rb") as file:
-        head = file.read(8)
-    for signature, module in PACKERS.items():
-        if head.startswith(signature):
-            return import_module(module).open(path, "rb")
-    return open(path, "rb")
-
-
 def _reader(path: str) -> str:
     if os.path.exists(path) and not os.path.isfile(path):
         raise InputError(
@@ -104,10 +79,10 @@ def _reader(path: str) -> str:
         )
     # MATLAB's own header cannot be trusted: some v7.3 files call themselves 7.0.
     if _is_hdf5(path):
-        return "hdf5.read_hdf5"
+        return "hdf5.reader.read_hdf5"
     with open(path, "rb") as file:
         packed = file.read(8).startswith(tuple(PACKERS))
-    with _open_unpacked(path) as stream:
+    with open_unpacked(path) as stream:
         head = stream.read(HEAD_BYTES)
     if not head.strip():
         raise InputError(f"{path} is empty")
@@ -125,7 +100,7 @@ def _reader(path: str) -> str:
         return "matrix_market.read_matrix_market"
     if LIBSVM_LINE.search(head.removeprefix(codecs.BOM_UTF8)):
         return "libsvm.read_libsvm"
-    return "tables.read_table"
+    return "tables.delimited.read_table"
 
 
 def _is_hdf5(path: str) -> bool:
@@ -137,7 +112,7 @@ def _is_hdf5(path: str) -> bool:
 
 def _binary_reader(head: bytes, suffix: str) -> str | None:
     if head.startswith(HDF5_SIGNATURE):
-        return "hdf5.read_hdf5"
+        return "hdf5.reader.read_hdf5"
     for signature, reader in SIGNATURES.items():
         if head.startswith(signature):
             return reader

@@ -14,9 +14,9 @@ from scipy import sparse
 from scipy.io import mminfo, mmread
 
 from mpiamp.errors import InputError
-from mpiamp.io.contents import Contents
-from mpiamp.io.formats import unpacked
-from mpiamp.io.stored import Loaded, checked_sparse, describe
+from mpiamp.io.formats.contents import Contents
+from mpiamp.io.formats.stored import Loaded, checked_sparse, describe
+from mpiamp.io.formats.text import unpacked
 from mpiamp.machine import memory
 
 HEADER = re.compile(rb"(?:[ \t]*(?:%.*)?\n)*+.*\n?")

@@ -7,12 +7,12 @@ from typing import Any
 import h5py
 import numpy as np
 
-from mpiamp.io import anndata
-from mpiamp.io.contents import MOST_CELLS, Contents
-from mpiamp.io.hdf5_arrays import Compressed, Dataset, number_types
-from mpiamp.io.hdf5_backing import Backing, open_hdf5
-from mpiamp.io.kinds import check_version
-from mpiamp.io.stored import Loaded
+from mpiamp.io.formats.contents import MOST_CELLS, Contents
+from mpiamp.io.formats.hdf5 import anndata
+from mpiamp.io.formats.hdf5.arrays import Compressed, Dataset, number_types
+from mpiamp.io.formats.hdf5.backing import Backing, open_hdf5
+from mpiamp.io.formats.stored import Loaded
+from mpiamp.io.stamp import check_version
 
 COLUMN_MAJOR_MARKS = ("MATLAB_class", "rhdf5-NA.OK")
 COLUMN_MAJOR_HEADERS = (b"MATLAB", b"Julia data file", b"HDF5-based Julia")

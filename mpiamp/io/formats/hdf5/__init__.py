@@ -1,0 +1,1 @@
+"""HDF5, and the formats that are built on it."""

@@ -1,0 +1,32 @@
+"""How a name that the user typed matches one in a file."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+MOST_LISTED = 20
+"""Names in one message."""
+
+
+def matching(name: str, names: Iterable[str]) -> list[str]:
+    """The best matches: exact, else in any letter case, else as MATLAB writes a field, else by last part."""
+    names = list(names)
+    for form in (str, folded, _as_path):
+        if found := [each for each in names if form(each) == form(name)]:
+            return found
+    return [each for each in names if leaf(each) == folded(name)]
+
+
+def folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).strip().casefold()
+
+
+def leaf(name: str) -> str:
+    """The last part of a nested name, in lower case."""
+    return folded(name).rpartition("/")[2]
+
+
+def _as_path(name: str) -> str:
+    return re.sub(r"[./{}]+", "/", folded(name)).strip("/")

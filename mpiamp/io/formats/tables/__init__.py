@@ -1,0 +1,1 @@
+"""Tables of cells, as people and programs save them."""

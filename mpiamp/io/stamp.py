@@ -1,0 +1,27 @@
+"""The release and the format version, which every file of ours states."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from mpiamp.errors import InputError
+from mpiamp.version import __version__
+
+FORMAT_VERSION = 1
+STAMP = {"format_version": FORMAT_VERSION, "creator": f"mpiamp {__version__}"}
+
+
+def is_stamped(attributes: Mapping[str, Any]) -> bool:
+    return str(attributes.get("creator", "")).startswith("mpiamp")
+
+
+def check_version(attributes: Mapping[str, Any], path: str) -> bool:
+    """Whether mpiamp wrote the file. One from a release with a later format is refused."""
+    ours = is_stamped(attributes)
+    if ours and attributes["format_version"] > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {attributes['format_version']}, and this mpiamp reads up to "
+            f"{FORMAT_VERSION}. Upgrade mpiamp"
+        )
+    return ours
