@@ -13,23 +13,24 @@ from typing import Any
 
 import numpy as np
 
-from mpiamp import denoisers, interrupts
+from mpiamp import interrupts
 from mpiamp.arrays import Array
 from mpiamp.errors import ConvergenceWarning, InputError, MpiampError
-from mpiamp.inputs import as_block, as_measurements
 from mpiamp.machine import kernels
 from mpiamp.machine.threads import kernel_threads
-from mpiamp.operators.dense import DenseBlock
 from mpiamp.parallel.launcher import abort
 from mpiamp.parallel.world import World
-from mpiamp.problem import Problem
+from mpiamp.problem import prior
+from mpiamp.problem.inputs import as_block, as_measurements
+from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.problem import Problem
+from mpiamp.problem.standardise import Wishes, standardise
+from mpiamp.problem.watch import Stopped, Watch
 from mpiamp.report import combine, explanation, report
 from mpiamp.result import Result, Split
 from mpiamp.settings import DEFAULT_TOL, SPLIT_OF_METHOD, Settings
 from mpiamp.solvers import amp
 from mpiamp.solvers.monitor import Monitor, Observer
-from mpiamp.solvers.outcome import Outcome
-from mpiamp.standardise import standardise
 
 
 def solve(
@@ -83,19 +84,21 @@ def solve_block(
     observer: Observer | None = None,
 ) -> Result:
     """As `solve`, for callers that have a World and Settings, and look at the status themselves."""
-    started, waited = time.perf_counter(), world.wait_seconds
-    with world.together():
-        kernels.native.set_isa(kernels.wanted_isa())
+    waited, watch = world.wait_seconds, Watch(world, settings.time_limit)
+    started = watch.started
     with kernel_threads(settings.threads or world.placement.threads):
-        problems = prepare_all(A, y, world, split, settings)
+        problems = prepare_all(A, y, world, split, settings, watch, truth is not None)
         with world.together():
             truths = _truths(truth, problems)
         monitors = [
-            Monitor(problem, settings, started, own, observer if problem is problems[0] else None)
+            Monitor(problem, settings, own, observer if problem is problems[0] else None)
             for problem, own in zip(problems, truths, strict=True)
         ]
-        finished = monitors[0].finished
-        outcomes = [finished] if finished else _run(problems, settings, monitors)
+        problems, finished = [monitor.problem for monitor in monitors], monitors[0].finished
+        try:
+            outcomes = [finished] if finished else _run(problems, settings, monitors)
+        except Stopped as stopped:
+            outcomes = [Outcome(settings.method, stopped.status, problem.zeros()) for problem in problems]
         monitors[0].end(outcomes[0])
         parts = zip(problems, outcomes, monitors, truths, strict=True)
         result = combine([report(*each, settings, started, waited) for each in parts])
@@ -105,33 +108,35 @@ def solve_block(
 
 def prepare(A: Any, y: Any, world: World, split: Split | None, settings: Settings) -> Problem:
     """The standardised problem, for one right-hand side. Collective."""
-    return prepare_all(A, y, world, split, settings)[0]
+    return prepare_all(A, y, world, split, settings, Watch(world, settings.time_limit))[0]
 
 
-def prepare_all(A: Any, y: Any, world: World, split: Split | None, settings: Settings) -> list[Problem]:
+def prepare_all(
+    A: Any,
+    y: Any,
+    world: World,
+    split: Split | None,
+    settings: Settings,
+    watch: Watch,
+    has_truth: bool = False,
+) -> list[Problem]:
     """One standardised problem per right-hand side. Collective."""
+    if world.size > 1:
+        world.require_same(settings.as_record() | {"split": split, "true_x": "given" if has_truth else None})
     with world.together():
+        kernels.native.set_isa(kernels.wanted_isa())
         block = as_block(A)
         measurements = as_measurements(y, block.shape[0])
-        stored: Split = "columns" if isinstance(block, DenseBlock) and not block.by_rows else "rows"
-        split = _checked_split(split, settings, world, stored)
+        split = _checked_split(split, settings, world, block.natural_split)
         if max(settings.delay, default=0) >= world.size:
             raise InputError(f"cannot delay rank {max(settings.delay)}: the ranks are 0 to {world.size - 1}")
         if settings.checkpoint and measurements.ndim == 2:
             raise InputError("a checkpoint holds one right-hand side: solve the columns of y one at a time")
     # With the copy the prior is learned along a slightly different path, which a tight tol would expose.
     compact = settings.compact and settings.method == "auto" and settings.tol >= DEFAULT_TOL
-    choices = world.share((split, settings.method, settings.intercept, compact, settings.tol))
-    with world.together():
-        if len(set(choices)) > 1:
-            raise InputError("all ranks must pass the same split and options")
-    problems = standardise(block, measurements, world, split, settings, compact)
-    with world.together():
-        if (settings.sparsity or 0) > problems[0].shape[1]:
-            raise InputError(
-                f"sparsity is {settings.sparsity}, but A has only {problems[0].shape[1]} columns"
-            )
-    denoisers.check(problems[0], settings)
+    wishes = Wishes(settings.intercept, settings.private, compact, settings.method in ("auto", "vamp"))
+    problems = standardise(block, measurements, world, split, wishes, watch)
+    prior.check(next((each for each in problems if each.x_unit), problems[0]), settings)
     return problems
 
 

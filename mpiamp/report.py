@@ -11,11 +11,11 @@ import numpy as np
 
 from mpiamp.arrays import Array, energy
 from mpiamp.machine.kernels import native
-from mpiamp.problem import Problem
+from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.problem import Problem
 from mpiamp.result import Result, Status
 from mpiamp.settings import Settings
 from mpiamp.solvers.monitor import Monitor
-from mpiamp.solvers.outcome import Outcome
 
 _UNCERTAIN_NMSE, _UNCERTAIN_IF_STARVED = 0.1, 1e-3
 _REMEDIES: dict[Status, str] = {
@@ -61,7 +61,7 @@ def report(
         history=monitor.history(),
         shape=problem.shape,
         split=problem.split,
-        first_column=problem.columns.start,
+        first_column=problem.columns.own.start,
         ranks=world.size,
         threads=world.agree(native.threads()),
         isa=world.agree(native.isa()),
@@ -78,7 +78,7 @@ def report(
     if outcome.noise_variance is not None:
         result.noise_variance = settings.noise_variance or outcome.noise_variance * problem.y_unit**2
     if outcome.squared_error is not None:
-        size = float(problem.over_columns(energy(outcome.x))) + outcome.squared_error
+        size = float(problem.columns.total(energy(outcome.x))) + outcome.squared_error
         result.estimated_nmse = outcome.squared_error / size if size else 1.0
         # Beyond the recovery threshold the error is far above what the noise accounts for.
         starved = outcome.squared_error > 5 * problem.shape[0] * (outcome.noise_variance or 0)
@@ -89,7 +89,7 @@ def report(
                 "There are too few rows, or too much noise, to pin x down."
             )
     if truth is not None:
-        error, size = problem.over_columns([energy(x - truth), energy(truth * 1.0)])
+        error, size = problem.columns.total([energy(x - truth), energy(truth * 1.0)])
         result.nmse = float(error / size) if size else None
     return result
 
@@ -143,7 +143,7 @@ def _verified(problem: Problem, outcome: Outcome) -> tuple[Outcome, float]:
         return outcome, outcome.residual * problem.y_unit
     with np.errstate(all="ignore"):
         residual = problem.true_residual(outcome.x)
-    baseline = math.sqrt(problem.over_rows(energy(problem.given_y)))
+    baseline = math.sqrt(problem.rows.total(energy(problem.given_y)))
     if not math.isfinite(residual):
         empty = Outcome(outcome.method, "diverged", problem.zeros(), details=outcome.details)
         return empty, problem.true_residual(empty.x)

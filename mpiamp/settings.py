@@ -52,6 +52,8 @@ class Settings:
 
     method: str = "auto"
     intercept: bool = False
+    private: bool = False
+    """Whether only products with A, and scalars, may leave a rank."""
 
     denoiser: str | Callable[[float, float], tuple[float, float]] = "mixture"
     sparsity: int | None = None
@@ -136,6 +138,7 @@ class Settings:
         record = {option.name: getattr(self, option.name) for option in fields(self)}
         if self.groups is not None:
             record["groups"] = "given"  # Labels are data, one per entry of x, and can run to millions.
+        record["inner"] = self.inner if isinstance(self.inner, Integral) else list(self.schedule)
         return {name: _plain(value) for name, value in record.items()}
 
 

@@ -20,7 +20,7 @@ import numpy as np
 import psutil
 
 import mpiamp
-from mpiamp.io import checkpoint
+from mpiamp.checkpoint.file import check_path
 from mpiamp.io.results import read_result
 from mpiamp.parallel.world import World
 from mpiamp.synthetic import Recipe
@@ -88,7 +88,7 @@ def main() -> None:
             print(f"{number + 1:3} {victim:7} gone in {seconds:.2f} s{', during a write' * bool(leftovers)}")
             for leftover in leftovers:
                 leftover.unlink()
-            checkpoint.check_path(str(folder / "state.h5"), World())
+            check_path(str(folder / "state.h5"), World(), private=False)
             error = max(error, np.abs(read_result(folder / "result.h5").x - whole.x).max())
             slowest, torn = max(slowest, seconds), torn + bool(leftovers)
             if writing == "result":

@@ -20,6 +20,11 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("model").add_argument
     add("--method", choices=CHOICES["method"], help="default: auto")
     add("--intercept", action="store_true", help="also fit an unpenalised constant")
+    add(
+        "--private",
+        action=argparse.BooleanOptionalAction,
+        help="only products with A leave a rank (default: on for {rank} shards)",
+    )
     add("--denoiser", choices=CHOICES["denoiser"], help="default: mixture")
     add("--nonnegative", action="store_true", help="x has no negative entry")
     add("--sparsity", type=int, metavar="S", help="number of nonzeros; only stoiht requires it")

@@ -22,6 +22,8 @@ _EXIT_CODES = {"converged": 0, "interrupted": 4}
 _NOT_CONVERGED = 3
 _WORKING_VECTORS = 12
 """The fewest vectors of either length that a solve holds at once."""
+_OWN_NAMES = ("a_source", "y_source")
+"""Ranks may find the same input under different names."""
 _JSON_FIELDS = (
     *("status", "method", "iterations", "residual_norm", "estimated_nmse", "noise_variance", "intercept"),
     *("shape", "split", "ranks", "threads", "isa", "solve_seconds", "per_rank", "details", "notes"),
@@ -39,9 +41,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, world: World) -> int:
+    from mpiamp.io.rank_names import is_per_rank
     from mpiamp.io.results import check_output, write_result
     from mpiamp.io.sources.problem_source import open_problem
 
+    if arguments.private is None:
+        arguments.private = is_per_rank(arguments.a_source)
+    world.require_same(
+        vars(arguments) | {name: _kind_of_name(getattr(arguments, name)) for name in _OWN_NAMES}
+    )
     with world.together():
         settings = settings_from(arguments)
     started = time.perf_counter()
@@ -49,9 +57,9 @@ def run(arguments: argparse.Namespace, world: World) -> int:
     if arguments.output:
         check_output(arguments.output, source.paths, world, source.shape[1])
     if settings.checkpoint:
-        from mpiamp.io.checkpoint import check_path
+        from mpiamp.checkpoint.file import check_path
 
-        check_path(arguments.checkpoint, world, source.paths, arguments.output)
+        check_path(arguments.checkpoint, world, settings.private, source.paths, arguments.output)
     with world.together():
         split = _choose_split(source, settings, arguments.split, world.size)
     _require_memory(source, split, world)
@@ -92,6 +100,12 @@ def solve_aloud(A: Any, y: Any, truth: Any, world: World, split: Split, settings
     counts = world.share(int(likely.sum()))
     say(world, summary(result, sum(counts) if result.split == "columns" else counts[0]))
     return result
+
+
+def _kind_of_name(name: str | None) -> str | None:
+    from mpiamp.io.rank_names import is_per_rank
+
+    return name and ("in shards" if is_per_rank(name) else "given")
 
 
 def exit_code(result: Result) -> int:

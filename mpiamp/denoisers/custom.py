@@ -28,7 +28,8 @@ class Custom(NativeDenoiser):
         self._name = getattr(function, "__name__", type(function).__name__)
         self._compiled = _compile(function, _frozen_values(function))
         self._units = np.ascontiguousarray(units, float)
-        self._check(typical_unit)
+        self.curve = self._check(typical_unit)
+        """The estimate at a few points, by which two functions can be told apart."""
 
     def kernel(self, tau2: float) -> DenoiserKernel:
         return native.custom(self._compiled.address, tau2, self._units)
@@ -36,10 +37,10 @@ class Custom(NativeDenoiser):
     def describe(self, unit: float) -> dict[str, Any]:
         return {"function": self._name}
 
-    def _check(self, unit: float) -> None:
+    def _check(self, unit: float) -> list[float]:
         """Try it at the noise level of the first iteration. A wrong derivative would spoil AMP quietly."""
         kernel = native.custom(self._compiled.address, 1.0, np.array([unit]))
-        points, step, wrong = np.linspace(-4.03, 4.09, 40), 1e-5, []
+        points, step, wrong, curve = np.linspace(-4.03, 4.09, 40), 1e-5, [], []
         for f in points:
             (below, _), (x, slope), (above, _) = (
                 denoise(kernel, np.array([f + d])) for d in (-step, 0, step)
@@ -47,12 +48,14 @@ class Custom(NativeDenoiser):
             place = f"at f = {f * unit:.6g}, tau2 = {unit**2:.6g}"
             if not np.isfinite(x[0] + slope[0]):
                 raise InputError(f"the denoiser {self._name} raises an error, or returns NaN or Inf, {place}")
+            curve.append(float(x[0]))
             measured = (above[0] - below[0]) / (2 * step)
             if abs(slope[0] - measured) > 0.05 * abs(measured) + 1e-3:
                 wrong.append(f"{place} it gives {slope[0]:.4g}, but the estimate's slope is {measured:.4g}")
         # A few points may fall on a kink.
         if len(wrong) > len(points) // 10:
             raise InputError(f"the second value of the denoiser {self._name} must be dx/df: {wrong[0]}")
+        return curve
 
 
 @lru_cache(maxsize=16)

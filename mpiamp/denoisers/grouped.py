@@ -4,17 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.denoisers.base import Denoiser, Posterior
-from mpiamp.denoisers.grouping import Grouping
 from mpiamp.denoisers.small_groups import SmallGroups
 
 OWN_SHAPE_FROM = 256
 """A smaller group would fit Gaussians to its own noise, so the small groups share theirs."""
+
+
+class Grouping(NamedTuple):
+    which: Array
+    """The group of each of this rank's entries, as a place in `labels`."""
+    labels: list[Any]
+    """Of all groups. Replicated."""
+    sizes: Array
+    """Over all of x. Replicated."""
 
 
 class Grouped(Denoiser):

@@ -73,7 +73,7 @@ def write_result(
         own = own_range(len(result.x), world.rank, world.size)
         result = _with(result, {name: each[own] for name, each in held.items()}, own.start)
     elif not per_rank and result.split == "columns":
-        result = _with(result, {name: world.concatenate(each) for name, each in held.items()}, 0)
+        result = _with(result, {name: world.concatenate_at_root(each) for name, each in held.items()}, 0)
     if column_names is not None:
         column_names = column_names[result.first_column : result.first_column + len(result.x)]
     path = for_rank(path, world.rank)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from mpiamp.arrays import Array
-
-if TYPE_CHECKING:
-    from mpiamp.denoisers.base import Denoiser
+from mpiamp.denoisers.base import Denoiser
+from mpiamp.result import Split
 
 
 class Survey(NamedTuple):
@@ -32,24 +32,14 @@ class ColumnStep(NamedTuple):
     statistics: Array
 
 
-class Block(ABC):
-    """A rank's own rows or columns of A.
+class Products(ABC):
+    """A matrix that can be multiplied.
 
     Vectors are float64, or complex128 if A or y is complex. The products take one vector, or a stack of
     them of shape (K, length) that share one pass over A, and return new arrays.
     """
 
     shape: tuple[int, int]
-    dtype: np.dtype
-    """Of the stored entries."""
-    nbytes: int = 0
-    """Memory that holds the entries."""
-    explicit: bool = True
-    """False for an operator whose entries cost a product per column."""
-    row_energy: float | None = None
-    """c, if the whole A is known to satisfy A A^H = c I. Its columns are then not scaled one by one."""
-    groups: Array | None = None
-    """Natural groups of coefficients, such as wavelet subbands: one label per column."""
 
     @abstractmethod
     def forward(self, x: Array) -> Array:
@@ -58,22 +48,6 @@ class Block(ABC):
     @abstractmethod
     def adjoint(self, z: Array) -> Array:
         """A^H z."""
-
-    @abstractmethod
-    def survey(self, y: Array) -> Survey:
-        """Column statistics and A^H y. A NaN or Inf among the entries shows as one in `spread`."""
-
-    @abstractmethod
-    def panel(self, rows: slice, columns: slice | Array) -> Array:
-        """Those entries as a dense array, which may be a view and must not be changed."""
-
-    def columns(self, index: Array) -> Block:
-        """The block of just those columns."""
-        return ColumnSubset(self, index)
-
-    def columns_again(self, index: Array, earlier: Block, kept: Array) -> Block:
-        """As `columns`, where the first ones are at the positions `kept` in an earlier answer."""
-        return self.columns(index)
 
     def row_sweep(self, x: Array, target: Array) -> tuple[Array, Array]:
         """z = target - A x, and A^H z: one iteration's work under a row split."""
@@ -95,8 +69,84 @@ class Block(ABC):
         return ColumnStep(f, x, self.forward(scale * x if origin is None else scale * x - origin), statistics)
 
 
+class Likeness(Products):
+    """A copy of A diag(gain) that is cheaper to read, and a little wrong."""
+
+    gain: Array
+    nbytes: int
+
+    @abstractmethod
+    def error(self, variance: Array) -> float:
+        """The sum over entries of the squared error, relative to the variance of the entry's column."""
+
+
+class Block(Products):
+    """A rank's own rows or columns of A. A new kind needs only the two products, `survey` and `panel`."""
+
+    dtype: np.dtype
+    """Of the stored entries."""
+    nbytes: int = 0
+    """Memory that holds the entries, which is what one pass reads."""
+    explicit: bool = True
+    """False for an operator whose entries cost a product per column."""
+    dense: bool = False
+    """Whether `panel` gives a view of the entries, at no cost."""
+    natural_split: Split = "rows"
+    """The split whose sweep is the faster."""
+    row_energy: float | None = None
+    """c, if this block is known to satisfy A A^H = c I."""
+    groups: Array | None = None
+    """Natural groups of coefficients, such as wavelet subbands: one label per column."""
+
+    @abstractmethod
+    def survey(self, y: Array) -> Survey:
+        """Column statistics and A^H y. A NaN or Inf among the entries shows as one in `spread`."""
+
+    @abstractmethod
+    def panel(self, rows: slice, columns: slice | Array) -> Array:
+        """Those entries as a dense array, which may be a view and must not be changed."""
+
+    def within(self, row_energy: float | None, overdue: Callable[[], bool]) -> Block:
+        """This block, told the `row_energy` of the whole A, and when to cut a long survey short."""
+        return self
+
+    def compacts(self, shape: tuple[int, int], neighbours: int) -> bool:
+        """Whether a likeness would pay, in an A of that shape, with so many ranks on this node."""
+        return False
+
+    def compacted(self, y: Array, first_row: int, total: Callable[[Array], Array]) -> tuple[Survey, Likeness]:
+        """`survey`, and a likeness from the same pass. `total` completes a sum over rows."""
+        raise NotImplementedError
+
+    def rows(self, rows: slice) -> Products:
+        """The matrix of just those rows."""
+        return self if len(range(self.shape[0])[rows]) == self.shape[0] else RowSubset(self, rows)
+
+    def columns(self, index: Array) -> Block:
+        """The block of just those columns."""
+        return ColumnSubset(self, index)
+
+    def columns_again(self, index: Array, earlier: Block, kept: Array) -> Block:
+        """As `columns`, where the first ones are at the positions `kept` in an earlier answer."""
+        return self.columns(index)
+
+
+class RowSubset(Products):
+    """Some rows of a block, without a copy. Each product costs as much as the whole block's."""
+
+    def __init__(self, whole: Block, rows: slice) -> None:
+        self._whole, self._rows = whole, rows
+        self.shape = (len(range(whole.shape[0])[rows]), whole.shape[1])
+
+    def forward(self, x: Array) -> Array:
+        return self._whole.forward(x)[..., self._rows]
+
+    def adjoint(self, z: Array) -> Array:
+        return self._whole.adjoint(_padded(z, self._rows, self._whole.shape[0]))
+
+
 class ColumnSubset(Block):
-    """Some columns of another block, without a copy. Each product costs as much as the whole block's."""
+    """The same for some columns."""
 
     def __init__(self, whole: Block, index: Array) -> None:
         self._whole, self._index = whole, index
@@ -104,9 +154,7 @@ class ColumnSubset(Block):
         self.dtype, self.explicit = whole.dtype, whole.explicit
 
     def forward(self, x: Array) -> Array:
-        padded = np.zeros((*x.shape[:-1], self._whole.shape[1]), x.dtype)
-        padded[..., self._index] = x
-        return self._whole.forward(padded)
+        return self._whole.forward(_padded(x, self._index, self._whole.shape[1]))
 
     def adjoint(self, z: Array) -> Array:
         return self._whole.adjoint(z)[..., self._index]
@@ -116,3 +164,9 @@ class ColumnSubset(Block):
 
     def panel(self, rows: slice, columns: slice | Array) -> Array:
         return self._whole.panel(rows, self._index[columns])
+
+
+def _padded(values: Array, places: slice | Array, length: int) -> Array:
+    padded = np.zeros((*values.shape[:-1], length), values.dtype)
+    padded[..., places] = values
+    return padded

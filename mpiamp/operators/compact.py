@@ -8,66 +8,40 @@ import numpy as np
 
 from mpiamp.arrays import Array, energy
 from mpiamp.denoisers.base import Denoiser
-from mpiamp.machine import memory
-from mpiamp.operators.block import Block, ColumnStep
-from mpiamp.operators.dense import DenseBlock
-from mpiamp.operators.standardised import Standardised
+from mpiamp.operators.block import ColumnStep, Likeness
+from mpiamp.operators.lines import Lines
+from mpiamp.operators.standardised import Scaled
 
 COPY_ERROR = 0.015
 """The relative error of a product with the copy: rounding, and as much clipping as is accepted."""
 _TYPICAL_LEVEL = 27.0
 """An entry of typical size becomes this, so entries up to 4.7 times that size are not clipped."""
 SAMPLE_ROWS = 48
-_LEAST_BYTES = 16e6
+"""Enough rows to guess each column's size to about 10%."""
+LEAST_BYTES = 16e6
 """A smaller A stays in cache, where a copy gains nothing."""
 
 
-class CompactBlock(DenseBlock):
-    """round(A diag(gain)) as int8. It offers the products and sweeps only."""
+class Compact(Lines, Likeness):
+    """round(A diag(gain)) as int8."""
 
     single = True
 
-    def __init__(self, exact: DenseBlock, power: Array) -> None:
+    def __init__(self, exact: Lines, power: Array) -> None:
         """`power` is a guess at each column's mean square: the true one is found while the copy is filled."""
         self.shape, self.by_rows, self.dtype = exact.shape, exact.by_rows, exact.dtype
         self.lines = np.empty(exact.lines.shape, np.int8)
-        self.peak = np.zeros(len(self.lines))
+        self.peak, self.nbytes = np.zeros(len(self.lines)), self.lines.nbytes
         self._parts = 2 if self.dtype.kind == "c" else 1
         self.gain = _TYPICAL_LEVEL / np.sqrt(np.where(power > 0, power / self._parts, 1.0))
 
-    def standardised_like(self, exact: Standardised) -> Standardised:
-        shift = None if exact.shift is None else exact.shift * self.gain
-        return Standardised(self, exact.scale / self.gain, shift)
-
     def error(self, variance: Array) -> float:
-        """The sum over entries of the squared error, relative to the variance of the entry's column.
-
-        Heavy tails get clipped, and a column that the guess overrated gets rounded too coarsely.
-        """
+        # Heavy tails get clipped, and a column that the guess overrated gets rounded too coarsely.
         levels = (self.gain**2 * variance / self._parts)[variance > 0]
         if not (self.lines.size and levels.size):
             return 0.0
         clipping = energy(np.maximum(self.peak - 127, 0)) / self.lines.size
         return float((clipping + 1 / 12) * np.mean(1 / levels) * self.shape[0] * self.shape[1])
-
-
-def worthwhile(block: Block, shape: tuple[int, int], neighbours: int) -> bool:
-    """Whether to copy this block of an A of that shape, when `neighbours` ranks share the node's memory."""
-    if not isinstance(block, DenseBlock) or block.dtype == np.int8 or shape[0] < 2 * SAMPLE_ROWS:
-        return False
-    if shape[0] * shape[1] * block.dtype.itemsize < _LEAST_BYTES:
-        return False
-    return block.lines.size <= block.spare_bytes - 20e6 and memory.fits(2 * neighbours * block.lines.size)
-
-
-def sample_energy(block: DenseBlock, first_row: int) -> Array:
-    """Per column, the sum of squares over this block's share of A's first SAMPLE_ROWS rows.
-
-    Those are the same rows however A is split, and so the copy is the same too.
-    """
-    rows = block.entries[: max(SAMPLE_ROWS - first_row, 0)]
-    sample = DenseBlock(rows).survey(np.zeros(len(rows)))
-    return sample.spread + len(rows) * np.abs(sample.mean) ** 2
 
 
 class Anchor(NamedTuple):
@@ -85,7 +59,7 @@ class Anchored:
     Their error is COPY_ERROR times that change, so it vanishes as the iteration settles.
     """
 
-    def __init__(self, exact: Standardised, compact: Standardised, dtype: np.dtype) -> None:
+    def __init__(self, exact: Scaled, compact: Scaled, dtype: np.dtype) -> None:
         self._exact, self._compact = exact, compact
         x, z = np.zeros(exact.shape[1], dtype), np.zeros(exact.shape[0], dtype)
         self.anchor = Anchor(x, z, z, x)

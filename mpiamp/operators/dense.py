@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import weakref
+from collections.abc import Callable
+
 import numpy as np
 
 from mpiamp.arrays import Array, as_reals
-from mpiamp.denoisers.base import Denoiser
+from mpiamp.machine import memory
 from mpiamp.machine.kernels import native
-from mpiamp.operators.block import Block, ColumnStep, ColumnSubset, Survey
+from mpiamp.operators import compact
+from mpiamp.operators.block import Block, ColumnSubset, Likeness, Products, Survey
+from mpiamp.operators.lines import Lines
+
+_SPARE_SHARE, _SPARE_BYTES = 0.17, 100e6
+"""What copies may take, if a rank is to stay within 1.2 blocks and 200 MB."""
+_LEFT_FOR_COLUMNS = 20e6
+"""Of that, the compact copy leaves this much to the finish."""
 
 
-class DenseBlock(Block):
-    """A float64, float32, complex or int8 array with one contiguous axis, used in place.
+class DenseBlock(Lines, Block):
+    """A float64, float32, complex or int8 array with one contiguous axis, used in place."""
 
-    The kernels see only real lines, which are the rows or the columns, whichever are contiguous. A complex
-    vector passes through them as two real ones. Sums are kept in double precision whatever the entries.
-    """
-
-    single = False
-    """Whether sums are kept in single precision instead."""
+    dense = True
 
     def __init__(self, entries: Array) -> None:
         self.entries = entries
@@ -26,44 +31,31 @@ class DenseBlock(Block):
         self.dtype, self.nbytes = entries.dtype, entries.nbytes
         self.by_rows = entries.size == 0 or entries.shape[1] == 1 or entries.strides[1] == entries.itemsize
         self.lines = as_reals(entries if self.by_rows else entries.T)
-        self.spare_bytes = 0.17 * self.nbytes + 100e6
-        """What copies may take, if a rank is to stay within 1.2 blocks and 200 MB."""
+        self.natural_split = "rows" if self.by_rows else "columns"
+        self._copy: Callable[[], Likeness | None] = lambda: None
 
-    def forward(self, x: Array) -> Array:
-        return self._dots(x, conjugate=False) if self.by_rows else self._combination(x, conjugate=False)
+    @property
+    def spare_bytes(self) -> float:
+        """What further copies may take."""
+        copy = self._copy()
+        return _SPARE_SHARE * self.nbytes + _SPARE_BYTES - (copy.nbytes if copy else 0)
 
-    def adjoint(self, z: Array) -> Array:
-        return self._combination(z, conjugate=True) if self.by_rows else self._dots(z, conjugate=True)
+    def compacts(self, shape: tuple[int, int], neighbours: int) -> bool:
+        if self.dtype == np.int8 or shape[0] < 2 * compact.SAMPLE_ROWS:
+            return False
+        if shape[0] * shape[1] * self.dtype.itemsize < compact.LEAST_BYTES:
+            return False
+        size = self.lines.size
+        return size <= self.spare_bytes - _LEFT_FOR_COLUMNS and memory.fits(2 * neighbours * size)
 
-    def row_sweep(self, x: Array, target: Array) -> tuple[Array, Array]:
-        if not self.by_rows:
-            return super().row_sweep(x, target)
-        x = self._promoted(x)
-        vectors = self._encode(x, conjugate=False)
-        z, out = np.array(target.T, x.dtype, order="C"), np.empty_like(vectors)
-        native.residual_sweep(self.lines, len(vectors), self.single, vectors, as_reals(z), out)
-        return z.T, self._decode(out, x, conjugate=True)
-
-    def column_sweep(
-        self,
-        z: Array,
-        base: Array,
-        denoiser: Denoiser,
-        tau2: float,
-        scale: Array,
-        origin: Array | None = None,
-    ) -> ColumnStep:
-        kernel = denoiser.kernel(tau2)
-        if self.by_rows or kernel is None:
-            return super().column_sweep(z, base, denoiser, tau2, scale, origin)
-        z = self._promoted(z)
-        vectors = self._encode(z, conjugate=True)
-        f = np.array(base, z.dtype)
-        x, out, statistics = np.empty_like(f), np.empty_like(vectors), np.zeros(kernel.statistics)
-        origin = None if origin is None else as_reals(origin)
-        arrays = (scale, origin, as_reals(f), as_reals(x), statistics, out)
-        native.denoising_sweep(self.lines, len(vectors), self.single, vectors, kernel, *arrays)
-        return ColumnStep(f, x, self._decode(out, z, conjugate=False), statistics)
+    def compacted(self, y: Array, first_row: int, total: Callable[[Array], Array]) -> tuple[Survey, Likeness]:
+        # The first rows of the whole A are the same however it is split, and so the copy is the same too.
+        rows = self.entries[: max(compact.SAMPLE_ROWS - first_row, 0)]
+        sample = DenseBlock(rows).survey(np.zeros(len(rows)))
+        power = total(sample.spread + len(rows) * np.abs(sample.mean) ** 2) / compact.SAMPLE_ROWS
+        copy = compact.Compact(self, power)
+        self._copy = weakref.ref(copy)
+        return self.survey(y, (copy.gain, copy.lines, copy.peak)), copy
 
     def survey(self, y: Array, copy: tuple[Array, Array, Array] | None = None) -> Survey:
         """With `copy` = (gain per column, int8 lines, peak per line), also fills the last two."""
@@ -90,6 +82,9 @@ class DenseBlock(Block):
         native.gather(part, np.ascontiguousarray(columns, np.int64), taken)
         return taken
 
+    def rows(self, rows: slice) -> Products:
+        return DenseBlock(self.entries[rows])
+
     def columns(self, index: Array) -> Block:
         if self.shape[0] * len(index) * self.dtype.itemsize > self.spare_bytes:
             return ColumnSubset(self, index)
@@ -105,40 +100,3 @@ class DenseBlock(Block):
         native.gather(earlier.entries, kept, taken[:, : len(kept)])
         native.gather(self.entries, index[len(kept) :], taken[:, len(kept) :])
         return DenseBlock(taken)
-
-    def _dots(self, vector: Array, conjugate: bool) -> Array:
-        vector = self._promoted(vector)
-        vectors = self._encode(vector, conjugate)
-        negated = np.zeros((len(self.lines), *vector.shape[:-1]), vector.dtype)
-        native.residual_sweep(self.lines, len(vectors), self.single, vectors, as_reals(negated), None)
-        return np.negative(negated.T, order="C")
-
-    def _combination(self, coefficients: Array, conjugate: bool) -> Array:
-        coefficients = self._promoted(coefficients)
-        width = (len(coefficients) if coefficients.ndim == 2 else 1) * coefficients.itemsize // 8
-        out = np.empty((width, self.lines.shape[1]))
-        values = as_reals(np.array(coefficients.T, order="C"))
-        native.residual_sweep(self.lines, width, self.single, None, values, out)
-        return self._decode(out, coefficients, conjugate)
-
-    def _promoted(self, vector: Array) -> Array:
-        return np.asarray(vector, complex if "c" in (self.dtype.kind, vector.dtype.kind) else float)
-
-    def _encode(self, vector: Array, conjugate: bool) -> Array:
-        """Real vectors whose dots with a line are the real and imaginary parts of its dot with `vector`."""
-        if vector.dtype.kind != "c":
-            return np.ascontiguousarray(np.atleast_2d(vector))
-        if self.dtype.kind != "c":
-            parts = [vector.real, vector.imag]
-        else:
-            parts = [vector, -1j * vector] if conjugate else [vector.conj(), 1j * vector.conj()]
-        stacked = as_reals(np.ascontiguousarray(np.stack(parts, axis=-2)))
-        return stacked.reshape(2 * len(np.atleast_2d(vector)), stacked.shape[-1])
-
-    def _decode(self, out: Array, like: Array, conjugate: bool) -> Array:
-        """The combination of lines, from those with the real and the imaginary parts of the coefficients."""
-        if like.dtype.kind == "c":
-            if self.dtype.kind == "c":
-                out = out.view(complex).conj() if conjugate else out.view(complex)
-            out = out[0::2] + 1j * out[1::2]
-        return out if like.ndim == 2 else out[0]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -18,10 +19,7 @@ _ADJOINT_TOLERANCE = 1e-3
 
 
 class MatrixFreeBlock(Block):
-    """Wraps anything with `shape`, `matvec` and `rmatvec`, once those have passed a dot test.
-
-    `row_energy` starts as that of this block alone. With several ranks, replace it by the whole A's.
-    """
+    """Wraps anything with `shape`, `matvec` and `rmatvec`, once those have passed a dot test."""
 
     explicit = False
 
@@ -30,6 +28,7 @@ class MatrixFreeBlock(Block):
         if len(shape) != 2:
             raise InputError(f"the operator A needs a shape (m, N), but has {shape or 'none'}")
         self._operator = operator
+        self._overdue: Callable[[], bool] = lambda: False
         self.shape = (int(shape[0]), int(shape[1]))
         self.dtype = np.dtype(getattr(operator, "dtype", None))
         self.groups = getattr(operator, "groups", None)
@@ -44,9 +43,14 @@ class MatrixFreeBlock(Block):
     def adjoint(self, z: Array) -> Array:
         return self._product("rmat", z, self.shape[1])
 
+    def within(self, row_energy: float | None, overdue: Callable[[], bool]) -> Block:
+        part = copy(self)
+        part.row_energy, part._overdue = row_energy, overdue
+        return part
+
     def survey(self, y: Array) -> Survey:
         """The means are exact. The spreads are estimates, unless the block is small."""
-        return Survey(*column_statistics(self), self.adjoint(y))
+        return Survey(*column_statistics(self, self._overdue), self.adjoint(y))
 
     def panel(self, rows: slice, columns: slice | Array) -> Array:
         """Costs a product for each row or each column, whichever are fewer."""

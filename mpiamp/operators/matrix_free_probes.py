@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from mpiamp.arrays import Array
@@ -11,17 +13,21 @@ _EXACT_UP_TO = 256
 """With no more rows or columns than this, every entry is looked at."""
 _FEW_PROBES, _MANY_PROBES = 32, 128
 _STACK_ENTRIES = 1 << 22
+_AT_A_TIME = 8
+"""Products between two looks at the clock."""
 
 
-def column_statistics(block: Block) -> tuple[Array, Array]:
-    """Each column's mean, and its sum of |entry - mean|^2. The same on every call."""
+def column_statistics(block: Block, overdue: Callable[[], bool]) -> tuple[Array, Array]:
+    """Each column's mean, and its sum of |entry - mean|^2. The same on every call, unless time runs out."""
     m, n = block.shape
     mean = block.adjoint(np.ones(m)).conj() / max(m, 1)
     if block.row_energy:
         return mean, np.full(n, block.row_energy * m / n)  # Such columns are not scaled one by one.
     if 0 in block.shape:
         return mean, np.zeros(n)
-    spread = _exact_spread(block, mean) if min(m, n) <= _EXACT_UP_TO else _probed_spread(block, mean)
+    spread = _exact_spread(block, mean, overdue) if min(m, n) <= _EXACT_UP_TO else None
+    if spread is None:
+        spread = _probed_spread(block, mean, overdue)
     return np.where(spread + m * np.abs(mean) ** 2 > _rounding(block, mean, spread), mean, 0), spread
 
 
@@ -44,17 +50,19 @@ def stack_height(block: Block) -> int:
     return max(_STACK_ENTRIES // max(*block.shape, 1), 1)
 
 
-def _exact_spread(block: Block, mean: Array) -> Array:
+def _exact_spread(block: Block, mean: Array, overdue: Callable[[], bool]) -> Array | None:
     m, n = block.shape
-    spread, height = np.zeros(n), stack_height(block)
+    spread, height = np.zeros(n), min(stack_height(block), _AT_A_TIME)
     for start in range(0, min(m, n), height):
+        if start + _AT_A_TIME < min(m, n) and overdue():
+            return None
         part = slice(start, start + height)
         rows, columns = (part, slice(None)) if m < n else (slice(None), part)
         spread[columns] += np.sum(np.abs(block.panel(rows, columns) - mean[columns]) ** 2, axis=0)
     return np.where(spread > _rounding(block, mean, spread), spread, 0)
 
 
-def _probed_spread(block: Block, mean: Array) -> Array:
+def _probed_spread(block: Block, mean: Array, overdue: Callable[[], bool]) -> Array:
     """The mean of |A^H w|^2 over centred Gaussian w, drawn towards the typical column's.
 
     Columns are scaled by these numbers, so raw estimates would make equal columns unequal.
@@ -62,16 +70,16 @@ def _probed_spread(block: Block, mean: Array) -> Array:
     m, n = block.shape
     random, total, done = np.random.default_rng(3), np.zeros(n), 0
     for count in (_FEW_PROBES, _MANY_PROBES):
-        while done < count:
-            probes = gaussian(random, (min(stack_height(block), count - done), m), block.dtype)
+        while done < count and not (done >= _AT_A_TIME and overdue()):
+            probes = gaussian(random, (min(stack_height(block), _AT_A_TIME, count - done), m), block.dtype)
             total += np.sum(np.abs(block.adjoint(probes - probes.mean(axis=1, keepdims=True))) ** 2, axis=0)
             done += len(probes)
-        spread = total / count
+        spread = total / done
         live = spread > _rounding(block, mean, spread)
         if not (live.any() and np.isfinite(spread).all()):
             return np.where(np.isfinite(spread), 0, spread)
         logs = np.log(spread[live])
-        degrees = count * (2 if block.dtype.kind == "c" else 1)
+        degrees = done * (2 if block.dtype.kind == "c" else 1)
         chance = 2 / (degrees - 1)  # The variance of the logarithm of a chi-squared variable.
         # Medians, so that a few outlying columns neither hide that the rest are alike nor pass for alike.
         offsets = logs - np.median(logs)

@@ -6,26 +6,33 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.denoisers.base import Denoiser
-from mpiamp.operators.block import Block, ColumnStep
+from mpiamp.operators.block import Block, ColumnStep, Likeness, Products
+
+FEWEST_SECRET_ROWS = 3
+"""The products with one row are multiples of it, and two rows follow from their columns' means and norms."""
 
 
-class Standardised:
-    """(A - 1 shift^T) diag(scale), for the block A. The methods mean what they do on a Block."""
+class LeakError(RuntimeError):
+    """A method has asked for what `private` withholds. That is a fault in the method."""
 
-    def __init__(self, raw: Block, scale: Array, shift: Array | None) -> None:
-        self.raw, self.scale, self.shift = raw, scale, shift
+
+class Scaled:
+    """(A - 1 shift^T) diag(scale), for a matrix A. The methods mean what they do on `Products`."""
+
+    def __init__(self, raw: Products, scale: Array, shift: Array | None) -> None:
+        self._raw, self.scale, self.shift = raw, scale, shift
         self.shape = raw.shape
 
     def forward(self, x: Array) -> Array:
         scaled = self.scale * x
-        return self.raw.forward(scaled) - self._shift_forward(scaled)
+        return self._raw.forward(scaled) - self._shift_forward(scaled)
 
     def adjoint(self, z: Array) -> Array:
-        return self.scale * (self.raw.adjoint(z) - self._shift_adjoint(z))
+        return self.scale * (self._raw.adjoint(z) - self._shift_adjoint(z))
 
     def row_sweep(self, x: Array, target: Array) -> tuple[Array, Array]:
         scaled = self.scale * x
-        z, back = self.raw.row_sweep(scaled, target + self._shift_forward(scaled))
+        z, back = self._raw.row_sweep(scaled, target + self._shift_forward(scaled))
         if self.shift is not None:
             back -= self._shift_adjoint(z)
         back *= self.scale
@@ -37,30 +44,86 @@ class Standardised:
         """f = base + A^H z, x = eta(f), and A (x - origin)."""
         scaled_origin = None if origin is None else self.scale * origin
         if self.shift is None:
-            return self.raw.column_sweep(z, base, denoiser, tau2, self.scale, scaled_origin)
+            return self._raw.column_sweep(z, base, denoiser, tau2, self.scale, scaled_origin)
         base = base - self.scale * self._shift_adjoint(z)
-        step = self.raw.column_sweep(z, base, denoiser, tau2, self.scale, scaled_origin)
+        step = self._raw.column_sweep(z, base, denoiser, tau2, self.scale, scaled_origin)
         moved = step.x if origin is None else step.x - origin
         return step._replace(product=step.product - self._shift_forward(self.scale * moved))
-
-    def columns(self, index: Array) -> Standardised:
-        return self._around(self.raw.columns(index), index)
-
-    def columns_again(self, index: Array, earlier: Standardised, kept: Array) -> Standardised:
-        return self._around(self.raw.columns_again(index, earlier.raw, kept), index)
-
-    def panel(self, rows: slice, columns: slice | Array) -> Array:
-        """Those entries as a new dense array in double precision."""
-        entries = self.raw.panel(rows, columns)
-        if self.shift is not None:
-            entries = entries - self.shift[columns]
-        return entries * self.scale[columns]
-
-    def _around(self, raw: Block, index: Array) -> Standardised:
-        return Standardised(raw, self.scale[index], None if self.shift is None else self.shift[index])
 
     def _shift_forward(self, scaled: Array) -> Array | float:
         return 0.0 if self.shift is None else (scaled @ self.shift)[..., np.newaxis]
 
     def _shift_adjoint(self, z: Array) -> Array | float:
         return 0.0 if self.shift is None else self.shift.conj() * z.sum(axis=-1, keepdims=True)
+
+
+class Standardised(Scaled):
+    """A rank's block as solvers see it, and their only way to A.
+
+    A `sealed` block gives products and nothing else, so that no solver has entries that it could send.
+    """
+
+    _raw: Block
+
+    def __init__(self, raw: Block, scale: Array, shift: Array | None, sealed: bool = False) -> None:
+        super().__init__(raw, scale, shift)
+        self.sealed, self.dense, self.groups, self.dtype = sealed, raw.dense, raw.groups, raw.dtype
+
+    def given_forward(self, x: Array) -> Array:
+        """The product with the user's own block."""
+        return self._raw.forward(x)
+
+    def given_adjoint(self, z: Array) -> Array:
+        """The product with the adjoint of the user's own block."""
+        return self._raw.adjoint(z)
+
+    def given_entries(self) -> Array:
+        """The user's own block, as a dense array."""
+        self._require_open()
+        return self._raw.panel(slice(None), slice(None))
+
+    def panel(self, rows: slice, columns: slice | Array) -> Array:
+        """Those entries as a new dense array in double precision."""
+        self._require_open()
+        return self._panel(rows, columns)
+
+    def fourth_powers(self, index: Array) -> Array:
+        """The sum of |entry|^4 in each of those columns."""
+        return np.sum(np.abs(self._panel(slice(None), index)) ** 4, axis=0)
+
+    def rows(self, rows: slice) -> Scaled:
+        """The matrix of just those rows."""
+        part = Scaled(self._raw.rows(rows), self.scale, self.shift)
+        if 0 < part.shape[0] < FEWEST_SECRET_ROWS:
+            self._require_open()
+        return part
+
+    def columns(self, index: Array) -> Standardised:
+        """The block of just those columns."""
+        return self._around(self._raw.columns(index), index)
+
+    def columns_again(self, index: Array, earlier: Standardised, kept: Array) -> Standardised:
+        """As `columns`, where the first ones are at the positions `kept` in an earlier answer."""
+        return self._around(self._raw.columns_again(index, earlier._raw, kept), index)
+
+    def restandardised(self, scale: Array, shift: Array | None) -> Standardised:
+        """The same block with another scale and shift."""
+        return Standardised(self._raw, scale, shift, self.sealed)
+
+    def likeness(self, copy: Likeness) -> Scaled:
+        """What this would be on that copy of the block."""
+        return Scaled(copy, self.scale / copy.gain, None if self.shift is None else self.shift * copy.gain)
+
+    def _require_open(self) -> None:
+        if self.sealed:
+            raise LeakError("this would give away entries of A, which is private")
+
+    def _panel(self, rows: slice, columns: slice | Array) -> Array:
+        entries = self._raw.panel(rows, columns)
+        if self.shift is not None:
+            entries = entries - self.shift[columns]
+        return entries * self.scale[columns]
+
+    def _around(self, raw: Block, index: Array) -> Standardised:
+        shift = None if self.shift is None else self.shift[index]
+        return Standardised(raw, self.scale[index], shift, self.sealed)

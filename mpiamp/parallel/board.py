@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.parallel.world import World
 
 Fields: TypeAlias = Sequence[tuple[Any, ...]]
 """The layout of a slot, as NumPy's structured types take it."""
@@ -53,14 +52,3 @@ class Board:
 
     def close(self) -> None:
         """Follows a `settle`. Collective, so it must not be called while an exception unwinds."""
-
-
-def open_board(world: World, fields: Fields) -> Board:
-    """A board for the ranks of `world`. Collective."""
-    if world.size == 1:
-        return Board(np.zeros(1, slot_type(fields)), 0)
-    from mpiamp.parallel.board_rma import RmaBoard
-    from mpiamp.parallel.mpi_world import MpiWorld
-
-    assert isinstance(world, MpiWorld)
-    return RmaBoard(world, slot_type(fields))

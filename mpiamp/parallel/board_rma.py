@@ -21,7 +21,7 @@ from mpi4py import MPI
 from mpiamp.arrays import Array
 from mpiamp.machine.kernels import native
 from mpiamp.parallel.board import Board
-from mpiamp.parallel.mpi_world import MpiWorld
+from mpiamp.parallel.world import World
 
 CHECKSUM, VERSION, BODY = 0, 1, 2
 """Places in a copy of a slot, in 64-bit words. The checksum covers all that follows it."""
@@ -51,9 +51,9 @@ class _Peer:
 class RmaBoard(Board):
     """Constructing one is collective."""
 
-    def __init__(self, world: MpiWorld, slot: np.dtype) -> None:
+    def __init__(self, world: World, comm: MPI.Intracomm, slot: np.dtype) -> None:
         super().__init__(np.zeros(world.size, slot), world.rank)
-        self._world = world
+        self._world, self._comm = world, comm
         self._words = self.slots.view(np.uint64).reshape(self.size, -1)
         length = BODY + self._words.shape[1]
         self._peers = {
@@ -63,7 +63,7 @@ class RmaBoard(Board):
         self._steady_since = 0.0
 
         nbytes = 8 * length * (1 + self._large)
-        self._window = MPI.Win.Allocate(nbytes, 8, comm=world.comm)
+        self._window = MPI.Win.Allocate(nbytes, 8, comm=comm)
         self._copies: Array = np.asarray(self._window.tomemory())[:nbytes].view(np.uint64).reshape(-1, length)
         self._window.Lock_all(MPI.MODE_NOCHECK)
         self._copies[:] = 0
@@ -96,7 +96,7 @@ class RmaBoard(Board):
         # Without RDMA, data move only while both ends are inside MPI, and only a little per call.
         far_bytes = sum(peer.far for peer in self._peers.values()) * self.slots.itemsize
         for _ in range(1 + far_bytes // FRAGMENT_BYTES):
-            self._world.comm.Iprobe(self.rank)
+            self._comm.Iprobe(self.rank)
         for rank, peer in self._peers.items():
             self._collect(rank, peer)
 

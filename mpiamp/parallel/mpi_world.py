@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -12,12 +12,18 @@ import numpy as np
 from mpi4py import MPI
 
 from mpiamp.arrays import Array
+from mpiamp.parallel import shared_window
+from mpiamp.parallel.board import Board, Fields, slot_type
+from mpiamp.parallel.board_rma import RmaBoard
+from mpiamp.parallel.placement import Placement, Seat
 from mpiamp.parallel.world import World
 
 T = TypeVar("T")
 
 MESSAGE_BYTES = 1 << 30
 """Longer arrays travel in pieces, because MPI libraries before version 4 count in 32 bits."""
+_TAG = 0x616D
+"""Of messages between two ranks. The communicator is the user's, whose own tags are likely to be small."""
 
 
 class MpiWorld(World):
@@ -29,6 +35,7 @@ class MpiWorld(World):
         self.size = comm.Get_size()
         # Blocking and nonblocking collectives do not match each other, so all ranks must choose alike.
         self._crowded = False
+        self.placement = Placement(self.share(Seat.here()), self.rank)
         self._crowded = any(self.share(self.placement.core_share < 1))
 
     def sum(self, array: Array) -> Array:
@@ -62,6 +69,29 @@ class MpiWorld(World):
                 self._spread(each, root)
         return whole
 
+    def concatenate_at_root(self, part: Array) -> Array:
+        ends = np.cumsum(self.share(len(part)))
+        if self.rank:
+            for piece in _pieces(np.ascontiguousarray(part)):
+                self._call(self.comm.Send, self.comm.Isend, piece, 0, _TAG)
+            return part
+        whole = np.empty((ends[-1], *part.shape[1:]), part.dtype)
+        whole[: len(part)] = part
+        for rank, place in enumerate(np.split(whole, ends[:-1])[1:], 1):
+            for piece in _pieces(place):
+                self._call(self.comm.Recv, self.comm.Irecv, piece, rank, _TAG)
+        return whole
+
+    def scatter(self, parts: Sequence[Array] | None, own: Array) -> None:
+        if parts is None:
+            for piece in _pieces(own):
+                self._call(self.comm.Recv, self.comm.Irecv, piece, 0, _TAG)
+            return
+        own[...] = parts[0]
+        for rank, part in enumerate(parts[1:], 1):
+            for piece in _pieces(np.ascontiguousarray(part)):
+                self._call(self.comm.Send, self.comm.Isend, piece, rank, _TAG)
+
     def share(self, value: T) -> list[T]:
         self._meet_if_crowded()
         with self._waiting():
@@ -74,6 +104,14 @@ class MpiWorld(World):
 
     def barrier(self) -> None:
         self._call(self.comm.Barrier, self.comm.Ibarrier)
+
+    def open_board(self, fields: Fields) -> Board:
+        return RmaBoard(self, self.comm, slot_type(fields)) if self.size > 1 else super().open_board(fields)
+
+    @contextmanager
+    def whole_on_each_node(self, own_rows: Array) -> Iterator[Array]:
+        with shared_window.whole_on_each_node(self, self.comm, own_rows, MESSAGE_BYTES) as whole:
+            yield whole
 
     def abort(self, exit_code: int) -> None:
         # The reason has been given. MPICH would add a line that reads like a second fault.

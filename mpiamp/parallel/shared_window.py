@@ -13,7 +13,6 @@ from mpi4py import MPI
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
 from mpiamp.machine import memory
-from mpiamp.parallel.mpi_world import MESSAGE_BYTES, MpiWorld
 from mpiamp.parallel.world import World
 
 BACKING = "/dev/shm"
@@ -21,19 +20,20 @@ BACKING = "/dev/shm"
 
 
 @contextmanager
-def whole_on_each_node(world: World, own_rows: Array) -> Iterator[Array]:
+def whole_on_each_node(
+    world: World, comm: MPI.Intracomm, own_rows: Array, piece_bytes: int
+) -> Iterator[Array]:
     """All ranks' rows in rank order, in memory that the ranks of a node share. Collective.
 
     The array is read-only, and must not be touched after the block.
     """
-    assert isinstance(world, MpiWorld)
     ends = np.cumsum(world.share(len(own_rows)))
     shape = (int(ends[-1]), own_rows.shape[1])
     nbytes = shape[0] * shape[1] * own_rows.itemsize
     with world.together():
         _require_room(nbytes)
 
-    node = world.comm.Split_type(MPI.COMM_TYPE_SHARED, key=world.rank)
+    node = comm.Split_type(MPI.COMM_TYPE_SHARED, key=world.rank)
     assert isinstance(node, MPI.Intracomm)
     leads = node.rank == 0
     window = MPI.Win.Allocate_shared(nbytes if leads else 0, own_rows.itemsize, comm=node)
@@ -43,7 +43,7 @@ def whole_on_each_node(world: World, own_rows: Array) -> Iterator[Array]:
     parts[world.rank][...] = own_rows
     _make_visible(window, world)
     if node.size < world.size:
-        _exchange(world, node, parts)
+        _exchange(world, comm, node, parts, piece_bytes)
         _make_visible(window, world)
     whole.flags.writeable = False
 
@@ -70,13 +70,15 @@ def _make_visible(window: MPI.Win, world: World) -> None:
     window.Sync()
 
 
-def _exchange(world: MpiWorld, node: MPI.Intracomm, parts: list[Array]) -> None:
+def _exchange(
+    world: World, comm: MPI.Intracomm, node: MPI.Intracomm, parts: list[Array], piece_bytes: int
+) -> None:
     """The first rank of each node sends its node's parts to the first ranks of the others."""
-    leaders = world.comm.Split(0 if node.rank == 0 else MPI.UNDEFINED, world.rank)
+    leaders = comm.Split(0 if node.rank == 0 else MPI.UNDEFINED, world.rank)
     senders = world.share(node.bcast(leaders.rank if node.rank == 0 else None))
     if node.rank == 0:
         for sender, part in zip(senders, parts, strict=True):
             flat = part.reshape(-1).view(np.uint8)
-            for start in range(0, len(flat), MESSAGE_BYTES):
-                leaders.Bcast(flat[start : start + MESSAGE_BYTES], sender)
+            for start in range(0, len(flat), piece_bytes):
+                leaders.Bcast(flat[start : start + piece_bytes], sender)
         leaders.Free()

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from typing import Any, TypeVar
 
 import numpy as np
 
 from mpiamp.arrays import Array
+from mpiamp.parallel.board import Board, Fields, slot_type
 from mpiamp.parallel.world import World
 
 T = TypeVar("T")
@@ -34,6 +36,16 @@ class ThreadWorld(World):
     def concatenate(self, part: Array) -> Array:
         return self._exchange(part, np.concatenate)
 
+    def concatenate_at_root(self, part: Array) -> Array:
+        return self._exchange(part, lambda parts: part if self.rank else np.concatenate(parts))
+
+    def scatter(self, parts: Sequence[Array] | None, own: Array) -> None:
+        self._exchange(parts, lambda offers: np.copyto(own, offers[0][self.rank]))
+
+    def open_board(self, fields: Fields) -> Board:
+        made = np.zeros(self.size, slot_type(fields)), threading.Lock()
+        return _ThreadBoard(self._meeting, self.rank, *self._exchange(made, lambda offers: offers[0]))
+
     def share(self, value: T) -> list[T]:
         return self._exchange(value, deepcopy)
 
@@ -53,6 +65,31 @@ class ThreadWorld(World):
         combined = combine(self._offers)
         self.barrier()  # No rank may change its offer while another still reads it.
         return combined
+
+
+class _ThreadBoard(Board):
+    """Each rank reads a copy of the common slots, which cannot change in the middle of its iteration."""
+
+    def __init__(self, meeting: threading.Barrier, rank: int, common: Array, lock: threading.Lock) -> None:
+        super().__init__(np.zeros_like(common), rank)
+        self._meeting, self._common, self._lock = meeting, common, lock
+
+    def publish(self) -> None:
+        super().publish()
+        with self._lock:
+            self._common[self.rank] = self.draft
+        time.sleep(0)  # Else this thread would keep the interpreter for many iterations.
+
+    def refresh(self, linger: float = 0.0) -> None:
+        if self._meeting.broken:
+            raise threading.BrokenBarrierError
+        with self._lock:
+            self.slots[...] = self._common
+
+    def settle(self) -> None:
+        self._meeting.wait()
+        self.refresh()
+        self._meeting.wait()
 
 
 def on_threads(ranks: int, work: Callable[[World], T]) -> list[T]:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.errors import MpiampError
+from mpiamp.errors import InputError, MpiampError
+from mpiamp.parallel.board import Board, Fields, slot_type
 from mpiamp.parallel.placement import Placement, Seat
 
 T = TypeVar("T")
@@ -41,6 +44,15 @@ class World:
         """The ranks' arrays joined along the first axis, on every rank."""
         return part
 
+    def concatenate_at_root(self, part: Array) -> Array:
+        """As `concatenate`, but only rank 0 receives anything. The others get their own part back."""
+        return part
+
+    def scatter(self, parts: Sequence[Array] | None, own: Array) -> None:
+        """Fills `own` with this rank's entry of rank 0's `parts`. No rank sees another's."""
+        assert parts is not None
+        own[...] = parts[0]
+
     def share(self, value: T) -> list[T]:
         """Every rank's small Python value, in rank order."""
         return [value]
@@ -58,8 +70,35 @@ class World:
 
     @cached_property
     def placement(self) -> Placement:
-        """Where the ranks run. Collective on first use."""
-        return Placement(self.share(Seat.here()), self.rank)
+        """Where the ranks run. Not collective."""
+        return Placement([Seat.here()] * self.size, self.rank)
+
+    def open_board(self, fields: Fields) -> Board:
+        """A board for asynchronous ranks, whose slots have those fields."""
+        return Board(np.zeros(1, slot_type(fields)), 0)
+
+    @contextmanager
+    def whole_on_each_node(self, own_rows: Array) -> Iterator[Array]:
+        """All ranks' rows in rank order. The array must not be changed, nor touched afterwards."""
+        yield self.concatenate(own_rows)
+
+    def require_same(self, options: Mapping[str, Any]) -> None:
+        """Refuses options in which the ranks differ. They would not make the same collective calls."""
+        first, *others = self.share(options)
+        for rank, other in enumerate(others, 1):
+            for name, value in first.items():
+                if other[name] != value:
+                    self.refuse(
+                        f"all ranks must pass the same split and options, but {name} is {value!r} on rank 0 "
+                        f"and {other[name]!r} on rank {rank}"
+                    )
+
+    @staticmethod
+    def refuse(message: str) -> NoReturn:
+        """Raises InputError, without communication, for a cause that every rank has found alike."""
+        error = InputError(message)
+        error.on_every_rank = True
+        raise error
 
     @contextmanager
     def together(self) -> Iterator[None]:

@@ -8,17 +8,17 @@ from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
-from mpiamp import denoisers
 from mpiamp.arrays import Array
+from mpiamp.checkpoint.state import State
 from mpiamp.operators.compact import Anchored
-from mpiamp.problem import Problem
+from mpiamp.problem import prior
+from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.problem import Problem
 from mpiamp.result import Status
 from mpiamp.settings import DEFAULT_TOL, Settings
 from mpiamp.solvers import amp_state, column_amp, endings, polish, row_amp
 from mpiamp.solvers.amp_iterate import Controls
 from mpiamp.solvers.monitor import Monitor
-from mpiamp.solvers.outcome import Outcome
-from mpiamp.solvers.state import State
 from mpiamp.solvers.sweeps import Run, serve
 
 _DEFAULT_LIMIT = 1000
@@ -72,7 +72,7 @@ class _Driver:
         self.least_damping = _LEAST_TENTATIVE_DAMPING if tentative else _LEAST_DAMPING
         self.y_norm = math.sqrt(problem.shape[0])
         noise = (settings.noise_variance or 0) / problem.y_unit**2
-        denoiser = denoisers.build(problem, settings)
+        denoiser = prior.build(problem, settings)
         self.controls = Controls(problem.block, denoiser, settings.damping or 1.0, max(noise, 1e-32))
         if problem.compact is not None and self.controls.damping == 1:
             self.controls.block = Anchored(problem.block, problem.compact, problem.y.dtype)
@@ -126,7 +126,7 @@ class _Driver:
         if course.learning:
             # Inner iterations leave each rank with a tau^2 of its own, but all must learn the same prior.
             ranks = self.problem.world.size
-            tau2 = now.tau2 if controls.inner == 1 else float(self.problem.over_columns(now.tau2)) / ranks
+            tau2 = now.tau2 if controls.inner == 1 else float(self.problem.columns.total(now.tau2)) / ranks
             controls.denoiser.learn(now.statistics, tau2)
             self._learn(now.f, tau2, _EM_STEPS - 1)
         return None
@@ -134,7 +134,7 @@ class _Driver:
     def _learn(self, f: Array, tau2: float, steps: int) -> None:
         denoiser = self.controls.denoiser
         for _ in range(steps):
-            denoiser.learn(self.problem.over_columns(denoiser.apply(f, tau2)[1]), tau2)
+            denoiser.learn(self.problem.columns.total(denoiser.apply(f, tau2)[1]), tau2)
 
     def _failing(self) -> bool:
         now, course = self.now, self.course
@@ -174,7 +174,7 @@ class _Driver:
             return None
         f, noise = (now.carried, tau2) if problem.split == "rows" else (now.f, now.tau2)
         fit = polish.pursue(problem, polish.significant(problem, f, noise), now.x)
-        if fit.exact and not (self.settings.nonnegative and problem.over_columns(np.sum(fit.x < 0))):
+        if fit.exact and not (self.settings.nonnegative and problem.columns.total(np.sum(fit.x < 0))):
             return fit
         course.finish_below = min(tau2, fit.residual**2 / problem.shape[0]) / 10
         return None

@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
+from mpiamp.checkpoint.state import State
 from mpiamp.operators.compact import Anchored
-from mpiamp.problem import Problem
+from mpiamp.problem.problem import Problem
 from mpiamp.solvers.amp_iterate import Iterate
-from mpiamp.solvers.state import State
 from mpiamp.solvers.sweeps import Sweeper
 
 

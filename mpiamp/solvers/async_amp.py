@@ -7,18 +7,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from mpiamp import denoisers
 from mpiamp.arrays import Array, energy
-from mpiamp.parallel.board import open_board
-from mpiamp.problem import Problem
+from mpiamp.problem import prior
+from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.problem import Problem
 from mpiamp.result import Status
 from mpiamp.settings import Settings
 from mpiamp.solvers import async_amp_worker, endings, polish
 from mpiamp.solvers.async_amp_worker import AmpWorker
-from mpiamp.solvers.async_rows import Rows
-from mpiamp.solvers.async_worker import UNLIMITED, run_until_check
+from mpiamp.solvers.async_worker import UNLIMITED, Rows, run_until_check
 from mpiamp.solvers.monitor import Monitor
-from mpiamp.solvers.outcome import Outcome
 
 _METHOD = "async-amp"
 _DEFAULT_LIMIT = 1000
@@ -34,12 +32,12 @@ _CHECK_SLACK = 2
 def solve(problem: Problem, settings: Settings, monitor: Monitor) -> Outcome:
     """Barrier-free AMP, under a row split. Collective at the start and at the end only."""
     world = problem.world
-    rank_rows = np.array(world.share(len(problem.y)))
-    rows = Rows(problem.block, problem.y, slice(None))
+    rank_rows = np.array(problem.rows.lengths)
+    rows = Rows.of(problem.block, problem.y, slice(None))
     state = monitor.begin(_METHOD, UNLIMITED)
     for damping in _DAMPINGS if settings.damping is None else (settings.damping,):
-        denoiser = denoisers.build(problem, settings)
-        board = open_board(world, async_amp_worker.fields(problem.zeros(), denoiser))
+        denoiser = prior.build(problem, settings)
+        board = world.open_board(async_amp_worker.fields(problem.zeros(), denoiser))
         worker = AmpWorker(board, problem, rows, rank_rows, denoiser, settings, damping)
         if state is not None:
             worker.resume(state)
@@ -91,7 +89,7 @@ class _Checker:
         tau2 = world.agree(worker.view.tau2)
         if self._finishes and tau2 <= max(worker.laggard_goal, _FINISH) and stop != "interrupted":
             fit = polish.pursue(problem, polish.significant(problem, worker.view.f, tau2), x)
-            if fit.exact and not (self._settings.nonnegative and problem.over_columns(np.sum(fit.x < 0))):
+            if fit.exact and not (self._settings.nonnegative and problem.columns.total(np.sum(fit.x < 0))):
                 return self._exact_outcome(fit)
             lower = max(min(tau2, fit.residual**2 / problem.shape[0]) / 10, self._enough)
             worker.goal, worker.laggard_goal = min(worker.goal, lower), min(worker.laggard_goal, lower)
@@ -102,7 +100,7 @@ class _Checker:
         worker.step()
         worker.board.publish()
         worker.board.settle()
-        residual = math.sqrt(problem.over_rows(len(problem.y) * worker.board.draft["misfit"]))
+        residual = math.sqrt(problem.rows.total(len(problem.y) * worker.board.draft["misfit"]))
         step = math.sqrt(energy(worker.look()[0] - x))
         settled = world.agree(step <= _CHECK_SLACK * worker.allowed_step(lagging=True))
         if residual**2 <= self._enough * problem.shape[0]:

@@ -14,13 +14,12 @@ from typing import NamedTuple
 import numpy as np
 
 from mpiamp.arrays import Array, energy
+from mpiamp.checkpoint.state import State
 from mpiamp.denoisers.base import Denoiser
 from mpiamp.parallel.board import Board, Fields
-from mpiamp.problem import Problem
+from mpiamp.problem.problem import Problem
 from mpiamp.settings import DEFAULT_TOL, Settings
-from mpiamp.solvers.async_rows import Rows
-from mpiamp.solvers.async_worker import BLOWN_UP, COMMON_FIELDS, Worker
-from mpiamp.solvers.state import State
+from mpiamp.solvers.async_worker import BLOWN_UP, COMMON_FIELDS, Rows, Worker
 
 SMALLEST_VARIANCE, ROUNDING = 1e-32, 1e-24
 OPENING_ITERATIONS = 3
@@ -164,7 +163,7 @@ class AmpWorker(Worker):
         if moving and slots["iterations"].min() < LEARNING_ITERATIONS:
             self.learn(EM_STEPS, statistics)
         draft["calm"], draft["prior"], draft["tau2"] = calm, self.denoiser.parameters, self.view.tau2
-        if len(self._rows):
+        if len(self._rows.y):
             self._sweep(float(statistics[0]))
 
         misfits, weights = slots["misfit"].copy(), self.view.weights * self._heard()
@@ -209,14 +208,14 @@ class AmpWorker(Worker):
         """Make this rank's next view. `derivative` is the sum of eta' at the view that gave x."""
         rows, draft, x = self._rows, self.board.draft, self.x
         # x depends on this rank's rows only through its own view, so Onsager's term has that view's weight.
-        onsager = self.view.weights[self.board.rank] * derivative / len(rows)
+        onsager = self.view.weights[self.board.rank] * derivative / len(rows.y)
         echo = onsager * (rows.y if self.view is self._opening else self._z)
         if self.view is self._opening and self._resumed:
             # A checkpoint has no z. At a fixed point it is the residual divided by 1 - onsager.
-            echo = rows.sweep(x, rows.y)[0] * (onsager / max(1 - onsager, 0.1))
-        z, back = rows.sweep(x, rows.y + echo)
-        draft["misfit"] = energy(z - echo) / len(rows)
-        view = x + (self._m / len(rows)) * back
+            echo = rows.block.row_sweep(x, rows.y)[0] * (onsager / max(1 - onsager, 0.1))
+        z, back = rows.block.row_sweep(x, rows.y + echo)
+        draft["misfit"] = energy(z - echo) / len(rows.y)
+        view = x + (self._m / len(rows.y)) * back
         interference = np.array(self._interference)
         damping, rank = self.damping, self.board.rank
         if self.lagging()[rank] and self.reliabilities()[rank] > NEARLY_CURRENT:
@@ -228,7 +227,7 @@ class AmpWorker(Worker):
                 for new, old in ((z, self._z), (view, draft["view"]), (interference, draft["interference"]))
             )
         self._z = z
-        draft["view"], draft["power"], draft["interference"] = view, energy(z) / len(rows), interference
+        draft["view"], draft["power"], draft["interference"] = view, energy(z) / len(rows.y), interference
 
     def _heard(self) -> Array:
         return (self.board.slots["iterations"] > 0) & (self._rank_rows > 0)

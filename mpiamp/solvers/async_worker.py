@@ -6,16 +6,17 @@ import os
 import sys
 import time
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mpiamp.arrays import Array
+from mpiamp.checkpoint.state import State
+from mpiamp.operators.standardised import Scaled, Standardised
 from mpiamp.parallel.board import Board, Fields
 from mpiamp.parallel.world import World
 from mpiamp.result import Status
 from mpiamp.solvers.monitor import Monitor
-from mpiamp.solvers.state import State
 
 COMMON_FIELDS: Fields = [("iterations", np.int64), ("calls", np.int64)]
 """Every slot counts its rank's iterations, and the checks that the rank has called for or attended."""
@@ -27,6 +28,17 @@ POLL_SECONDS, LONGEST_REST = 2e-4, 0.1
 LINGER = 0.15
 
 _PRECEDENCE: tuple[Status, ...] = ("interrupted", "diverged", "time-limit", "max-iterations")
+
+
+class Rows(NamedTuple):
+    """Some consecutive rows of A and of y."""
+
+    block: Scaled
+    y: Array
+
+    @classmethod
+    def of(cls, block: Standardised, y: Array, rows: slice) -> Rows:
+        return cls(block.rows(rows), y[rows])
 
 
 class Worker(ABC):

@@ -5,18 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cache, partial
 
 import numpy as np
 
 from mpiamp.denoisers.base import Posterior
-from mpiamp.problem import Problem
+from mpiamp.linalg.gram import ShortGram
+from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.problem import Problem
 from mpiamp.settings import Settings
 from mpiamp.solvers import amp, descent, evidence, exact, vamp
-from mpiamp.solvers.folds import with_means
-from mpiamp.solvers.gram import ShortGram, is_operator, is_thin
 from mpiamp.solvers.monitor import Monitor
-from mpiamp.solvers.outcome import Outcome
 
 _SOFT_VAMP = "vamp-soft"
 _LATER_STAGES = ("vamp", _SOFT_VAMP, "descent")
@@ -46,7 +45,7 @@ def solve_many(problems: Sequence[Problem], settings: Settings, monitors: Sequen
     use_amp = min(first.shape) >= _FEWEST_FOR_AMP and not _is_transform(first)
     tries: Sequence[Outcome | None] = [None] * len(problems)
     if use_amp and monitors[0].resumed_method not in _LATER_STAGES:
-        tries = amp.solve_many(problems, settings, monitors, tentative=not is_thin(first))
+        tries = amp.solve_many(problems, settings, monitors, tentative=not first.thin)
     flaw = cache(partial(evidence.unlike_random, first, settings.seed))  # Two passes, so only if needed.
     outcomes = []
     for problem, monitor, tried in zip(problems, monitors, tries, strict=True):
@@ -68,7 +67,7 @@ def _mention_twins(problem: Problem, outcome: Outcome, monitor: Monitor) -> None
 
 
 def _is_transform(problem: Problem) -> bool:
-    return problem.block.raw.row_energy is not None
+    return problem.row_energy is not None
 
 
 class _Chooser:
@@ -85,15 +84,15 @@ class _Chooser:
             value is not None for value in (settings.rate, settings.variance, settings.groups)
         )
 
-    @cached_property
+    @property
     def _is_operator(self) -> bool:
         """Whether A is a transform, or an operator too large to write out."""
         problem = self.problem
         if _is_transform(problem):
             return min(problem.shape) >= _FEWEST_FOR_AMP
-        return math.prod(problem.shape) > 1 << 20 and is_operator(problem)
+        return problem.large_operator
 
-    @cached_property
+    @property
     def _is_random(self) -> bool:
         """Whether A is one for which the theory of message passing holds."""
         suits = min(self.problem.shape) >= _FEWEST_FOR_AMP and not _is_transform(self.problem)
@@ -126,7 +125,7 @@ class _Chooser:
 
     def _after_amp(self, why: str) -> tuple[Outcome, str]:
         problem, settings, monitor = self.problem, self.settings, self.monitor
-        gram = ShortGram(with_means(problem))
+        gram = ShortGram(problem.with_column_means())
         promising = False
         if monitor.resumed_method not in (_SOFT_VAMP, "descent"):
             found = vamp.run(
@@ -189,7 +188,7 @@ class _Chooser:
 
     def _fits_fully(self, outcome: Outcome) -> bool:
         """Whether the residual is within 1% of the noise, which on a tall A is that of least squares."""
-        left = exact.residual(self.problem, outcome.x) ** 2 / self.problem.shape[0]
+        left = self.problem.residual(outcome.x) ** 2 / self.problem.shape[0]
         return left <= 1.01 * (outcome.noise_variance or 0)
 
     def _out_of_iterations(self) -> bool:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from mpiamp.arrays import energy
-from mpiamp.problem import Problem
+from mpiamp.problem.problem import Problem
 from mpiamp.solvers.amp_iterate import Controls, Iterate
 from mpiamp.solvers.sweeps import ColumnSweep, Run
 

@@ -11,18 +11,19 @@ from dataclasses import replace
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.problem import Problem
+from mpiamp.checkpoint.state import State
+from mpiamp.linalg.gram import ShortGram
+from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.problem import Problem
+from mpiamp.problem.watch import Stopped
 from mpiamp.result import Status
 from mpiamp.settings import Settings
 from mpiamp.solvers import exact, polish
 from mpiamp.solvers.elastic_net import takes_all
-from mpiamp.solvers.folds import Folds, with_means
-from mpiamp.solvers.gram import ShortGram
+from mpiamp.solvers.folds import Folds
 from mpiamp.solvers.monitor import Monitor
-from mpiamp.solvers.outcome import Outcome
 from mpiamp.solvers.paths import NetPath, best_ridge
 from mpiamp.solvers.selection import blend, choose
-from mpiamp.solvers.state import State
 from mpiamp.solvers.validation import CLEAR_LEAD, FAIR_LEAD, Candidate, lead, mean_square
 from mpiamp.solvers.vamp import Vamp
 
@@ -35,16 +36,9 @@ _FIRST_FINISH = 1e-2
 """The held-out error at which an exactly sparse answer is first looked for."""
 
 
-class _Stopped(Exception):
-    """Raised on every rank, to leave the stages when the monitor says stop."""
-
-    def __init__(self, status: Status) -> None:
-        self.status = status
-
-
 def solve(problem: Problem, settings: Settings, monitor: Monitor) -> Outcome:
     """Collective."""
-    return run(problem, ShortGram(with_means(problem)), settings, monitor, with_vamp=False)
+    return run(problem, ShortGram(problem.with_column_means()), settings, monitor, with_vamp=False)
 
 
 def run(problem: Problem, gram: ShortGram, settings: Settings, monitor: Monitor, with_vamp: bool) -> Outcome:
@@ -91,7 +85,7 @@ class _Contest:
                 if (x := self._run_stage(_STAGES[self._stage])) is not None:
                     return exact.outcome("descent", x, Outcome("descent", "converged", x))
                 self._stage, self._path, self._resumed = self._stage + 1, None, None
-        except _Stopped as stopped:
+        except Stopped as stopped:
             return self._outcome(stopped.status)
         return self._outcome("converged")
 
@@ -115,7 +109,7 @@ class _Contest:
         problem, relaxed, lasso = self.problem, self._candidates["relaxed lasso"], self._candidates["lasso"]
         if lead(problem, relaxed.errors, lasso.errors) > 2 * CLEAR_LEAD:
             return 0.0
-        if takes_all(self.folds) or problem.over_columns(np.count_nonzero(lasso.x)) <= _FEW_COLUMNS:
+        if takes_all(self.folds) or problem.columns.total(np.count_nonzero(lasso.x)) <= _FEW_COLUMNS:
             return 9.0
         # It would use thousands of columns, and add little to a blend of lasso and ridge.
         return 0.0 if "ridge" in self._candidates else 2.0
@@ -171,9 +165,9 @@ class _Contest:
     def _tick(self) -> None:
         best = min(sorted(self._candidates.items()), key=lambda item: item[1].error)[1]
         if best is not self._shown[0]:
-            self._shown = (best, exact.residual(self.problem, best.x))
+            self._shown = (best, self.problem.residual(best.x))
         if stop := self.monitor.step(self._shown[1], best.x, self._snapshot):
-            raise _Stopped(stop)
+            raise Stopped(stop)
 
     def _snapshot(self) -> State:
         state = State(
@@ -205,7 +199,7 @@ class _Contest:
         # by as much on others. What exceeds the noise there is error in x; errors that cancel in A x show
         # only as scatter among the folds.
         held_out = choice.typical if choice.typical < choice.error / 2 else choice.error
-        noise = min(math.sqrt(held_out / rows) * exact.residual(problem, choice.x), held_out)
+        noise = min(math.sqrt(held_out / rows) * problem.residual(choice.x), held_out)
         error = max(rows * (held_out - noise), choice.scatter)
         if list(weights) == ["zero"]:
             error = rows * choice.error

@@ -12,16 +12,20 @@ from collections.abc import Callable
 import numpy as np
 
 from mpiamp.arrays import Array
+from mpiamp.linalg.gram import gram_without, grams_without_each
 from mpiamp.machine.kernels import native
-from mpiamp.problem import Problem
-from mpiamp.solvers.folds import Folds, Rows
-from mpiamp.solvers.gram import WORKSPACE_BYTES, fold_grams, is_operator, is_thin, member_gram
+from mpiamp.problem.masked import MaskedProblem
+from mpiamp.problem.problem import Problem
+from mpiamp.solvers.folds import Folds
 
 _ROUNDS = 40
 _SHARED_WIDTH = 600
 """Beyond this many columns the members have few in common, and are quicker on Gram matrices of their own."""
 _GROWTHS = 8
 _PROXIMAL_LIMIT = 400
+_COVER_RIDGE = 10.0
+"""Near zero the columns of `Problem.cover` have this ridge penalty in place of the l1 one, and so stay in
+use."""
 _PROXIMAL_SLACK = 10
 """FISTA spends most of its time on the last digit of the tolerance, which no held-out row notices."""
 
@@ -39,28 +43,19 @@ class WorkingSet(ABC):
 
     def _joined(self, stack: Array) -> Array:
         """A new stack or vector over the columns of all ranks."""
-        whole = self.problem.world.concatenate(stack.T).T if self.problem.split == "columns" else stack
-        return np.array(whole, order="C")
-
-    def _own(self, count: int) -> slice:
-        """Where this rank's `count` columns lie among those of all ranks."""
-        world = self.problem.world
-        first = sum(world.share(count)[: world.rank]) if self.problem.split == "columns" else 0
-        return slice(first, first + count)
+        return np.array(self.problem.columns.gather(stack.T).T, order="C")
 
 
 def gram_capacity(folds: Folds, copies: int) -> int:
     """The most columns for which that many Gram matrices fit the workspace."""
-    return math.isqrt(WORKSPACE_BYTES // (copies * folds.problem.y.itemsize))
+    return math.isqrt(folds.problem.workspace_bytes // (copies * folds.problem.y.itemsize))
 
 
 def working_set(folds: Folds, index: Array, nonnegative: bool, tick: Callable[[], None]) -> WorkingSet:
     """The fastest kind that fits. `tick` is called on every rank during long work. Collective."""
     problem = folds.problem
-    width = problem.over_columns(len(index))
-    if (is_operator(problem) and math.prod(problem.shape) > 1 << 20) or (
-        width > _SHARED_WIDTH and is_thin(problem)
-    ):
+    width = problem.columns.count(index)
+    if problem.private or problem.large_operator or (width > _SHARED_WIDTH and problem.thin):
         return ByProducts(folds, index, nonnegative, tick)
     # A set of all columns never changes, so its Gram matrices are made once.
     shared = width <= gram_capacity(folds, folds.count + 3) and (width <= _SHARED_WIDTH or takes_all(folds))
@@ -78,17 +73,18 @@ class BySharedGrams(WorkingSet):
 
     def __init__(self, folds: Folds, index: Array, nonnegative: bool, tick: Callable[[], None]) -> None:
         super().__init__(folds, index, nonnegative, tick)
-        self._grams = fold_grams(folds, index)
+        self._grams = grams_without_each(self.problem, index, folds.all_labels, folds.count)
 
     def minimise(self, x: Array, gradient: Array, l1: Array, l2: float, tolerance: float) -> Array:
         world = self.problem.world
         x, gradient, l1 = map(self._joined, (x, gradient, l1))
         for f, gram in enumerate(self._grams):
-            if f % world.size == world.rank:
+            if f % world.size == world.rank and not self.problem.watch.overdue():
                 native.descend(gram, l1[f], l2, self.nonnegative, x[f], gradient[f], tolerance, _ROUNDS)
             else:
                 x[f] = 0
-        return world.sum(x)[:, self._own(len(self.index))]
+        self.problem.watch.check()
+        return world.sum(x)[:, self.problem.columns.place(len(self.index))]
 
 
 class ByProducts(WorkingSet):
@@ -97,7 +93,8 @@ class ByProducts(WorkingSet):
     def __init__(self, folds: Folds, index: Array, nonnegative: bool, tick: Callable[[], None]) -> None:
         super().__init__(folds, index, nonnegative, tick)
         part = self.problem.restricted(index)
-        self._rows = Rows(part, folds.stack.mask)
+        self._rows = MaskedProblem(part, folds.stack.mask)
+        self._cover = np.isin(index, self.problem.cover())
         self._y = self._rows.project(np.tile(self.problem.y, (folds.count + 1, 1)))
 
     def minimise(self, x: Array, gradient: Array, l1: Array, l2: float, tolerance: float) -> Array:
@@ -106,16 +103,16 @@ class ByProducts(WorkingSet):
         point, point_fitted, momentum, curvature = x, fitted, 1.0, 1.0
         for count in range(1, _PROXIMAL_LIMIT + 1):
             while True:
-                new = self._shrink(curvature * point + gradient, l1) / (curvature + l2)
+                new = self._shrink(curvature * point + gradient, l1, curvature) / (curvature + l2)
                 new_fitted, move = rows.forward(new), new - point
-                moved = problem.over_columns(np.vecdot(move, move).real)
-                bent = problem.over_rows(np.sum(np.abs(new_fitted - point_fitted) ** 2, axis=1))
+                moved = problem.columns.total(np.vecdot(move, move).real)
+                bent = problem.rows.total(np.sum(np.abs(new_fitted - point_fitted) ** 2, axis=1))
                 # A step is taken only if the quadratic bound held along it, so none can diverge.
                 if not np.any(bent > curvature * moved + 1e-20):
                     break
                 curvature = 1.3 * float(np.max(bent / (moved + 1e-20)))
             loose = np.count_nonzero(np.abs(move) * curvature > _PROXIMAL_SLACK * tolerance)
-            loose, against = problem.over_columns([loose, np.vdot(move, x - new).real])
+            loose, against = problem.columns.total([loose, np.vdot(move, x - new).real])
             if not loose:
                 return new
             previous = 1.0 if against > 0 else momentum
@@ -124,14 +121,17 @@ class ByProducts(WorkingSet):
             point, point_fitted = new + weight * (new - x), new_fitted + weight * (new_fitted - fitted)
             x, fitted = new, new_fitted
             gradient = problem.adjoint(self._y - point_fitted)
+            problem.watch.check()
             if count % 10 == 0:
                 self.tick()
         return x
 
-    def _shrink(self, pull: Array, l1: Array) -> Array:
+    def _shrink(self, pull: Array, l1: Array, curvature: float) -> Array:
         if self.nonnegative:
             pull = np.maximum(pull.real, 0).astype(pull.dtype)
-        return pull * np.maximum(1 - l1 / np.maximum(np.abs(pull), 1e-150), 0)
+        return pull * np.maximum(
+            1 - l1 / np.maximum(np.abs(pull), 1e-150), self._cover / (1 + _COVER_RIDGE / curvature)
+        )
 
 
 class ByOwnGrams(ByProducts):
@@ -141,10 +141,10 @@ class ByOwnGrams(ByProducts):
         problem, world, x = self.problem, self.problem.world, x.copy()
         for growth in range(_GROWTHS):
             pull = (gradient.real if self.nonnegative else np.abs(gradient)) / l1
-            if growth and not problem.over_columns(np.count_nonzero((x == 0) & (pull > 1.02))):
+            if growth and not problem.columns.total(np.count_nonzero((x == 0) & (pull > 1.02))):
                 break
             chosen = [self._needed(*pair) for pair in zip(x, pull, strict=True)]
-            if problem.over_columns([len(each) for each in chosen]).max() > gram_capacity(self.folds, 4):
+            if problem.columns.total([len(each) for each in chosen]).max() > gram_capacity(self.folds, 4):
                 return super().minimise(x, gradient, l1, l2, tolerance)
             for first in range(0, len(x), world.size):
                 members = range(first, min(first + world.size, len(x)))
@@ -156,7 +156,7 @@ class ByOwnGrams(ByProducts):
     def _needed(self, x: Array, pull: Array) -> Array:
         """The nonzeros, and up to as many again that pull hardest."""
         used = x != 0
-        count = 100 + int(self.problem.over_columns(used.sum()))
+        count = 100 + int(self.problem.columns.total(used.sum()))
         return np.flatnonzero(used | strongest(self.problem, pull, ~used & (pull > 0.85), count))
 
     def _descend(
@@ -173,7 +173,8 @@ class ByOwnGrams(ByProducts):
         world, task = self.problem.world, None
         solutions = []
         for f in members:
-            gram = member_gram(self.folds, f, self.index[chosen[f]])
+            self.problem.watch.check()
+            gram = gram_without(self.problem, self.index[chosen[f]], self.folds.all_labels == f)
             own_x, own_gradient, own_l1 = (self._joined(stack[f, chosen[f]]) for stack in (x, gradient, l1))
             if f - members.start == world.rank:
                 task = (gram, own_l1, l2, self.nonnegative, own_x, own_gradient)
@@ -184,15 +185,12 @@ class ByOwnGrams(ByProducts):
         if task is not None:
             native.descend(*task, tolerance, _ROUNDS)
         for f, solution in zip(members, solutions, strict=True):
-            x[f, chosen[f]] = world.sum(solution)[self._own(len(chosen[f]))]
+            x[f, chosen[f]] = world.sum(solution)[self.problem.columns.place(len(chosen[f]))]
 
 
 def strongest(problem: Problem, pull: Array, eligible: Array, count: int) -> Array:
     """Marks the `count` eligible columns, over all ranks, whose pull is largest. Collective."""
     # Single precision makes the pulls of equal columns equal, on any number of ranks.
     pull = pull.astype(np.float32)
-    tops = np.sort(pull[eligible])[-count:]
-    if problem.split == "columns":
-        tops = np.sort(problem.world.concatenate(tops))[-count:]
-    marks = eligible & (pull >= tops.min(initial=np.inf))
-    return problem.world.broadcast(marks) if problem.split == "rows" else marks
+    tops = np.sort(problem.columns.gather_product(np.sort(pull[eligible])[-count:]))[-count:]
+    return problem.columns.agree(eligible & (pull >= tops.min(initial=np.inf)))

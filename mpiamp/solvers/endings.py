@@ -8,8 +8,8 @@ import numpy as np
 
 from mpiamp.arrays import Array, energy
 from mpiamp.denoisers.base import Posterior
-from mpiamp.problem import Problem
-from mpiamp.solvers.outcome import Outcome
+from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.problem import Problem
 
 
 def exact(method: str, x: Array, bayesian: bool) -> Outcome:
@@ -26,7 +26,7 @@ def squared_error(
     if posterior is not None:
         return variance
     # Zero columns measure nothing, so their entries of f carry no noise.
-    misfit, live = problem.over_columns([energy(x - f), np.count_nonzero(problem.block.scale)])
+    misfit, live = problem.columns.total([energy(x - f), np.count_nonzero(problem.block.scale)])
     return max(float(misfit + 2 * variance - live * tau2), 0.0)
 
 
@@ -38,7 +38,7 @@ def with_mean(problem: Problem, outcome: Outcome, nonnegative: bool) -> Outcome:
     noise = outcome.noise_variance or 0.0
     variance = outcome.posterior.variance if outcome.posterior else noise * (x != 0)
     row = problem.block.shift * problem.block.scale / (1 - kept)
-    unexplained = problem.over_rows(problem.y.sum()) / (m * kept) - problem.over_columns(row @ x)
-    doubt = problem.over_columns(variance @ np.abs(row) ** 2) + noise / m
+    unexplained = problem.rows.total(problem.y.sum()) / (m * kept) - problem.columns.total(row @ x)
+    doubt = problem.columns.total(variance @ np.abs(row) ** 2) + noise / m
     x = x + variance * row.conj() * (unexplained / doubt if doubt > 0 else 0)
     return replace(outcome, x=np.maximum(x, 0) if nonnegative else x)

@@ -10,10 +10,10 @@ from itertools import chain
 import numpy as np
 
 from mpiamp.arrays import Array, energy
-from mpiamp.problem import Problem
+from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.problem import Problem
 from mpiamp.settings import Settings
 from mpiamp.solvers import endings, polish
-from mpiamp.solvers.outcome import Outcome
 
 _SEARCH_WORK = 1e8
 """Multiplications per step of a search: m^2 N. There are up to a hundred steps."""
@@ -28,7 +28,7 @@ _REWEIGHTINGS = 100
 def from_support(problem: Problem, index: Array, start: Array, settings: Settings) -> Array | None:
     """`polish.exact_fit`, unless it breaks a sign constraint. Collective."""
     x = polish.exact_fit(problem, index, start)
-    return None if x is None or (settings.nonnegative and problem.over_columns(np.sum(x.real < 0))) else x
+    return None if x is None or (settings.nonnegative and problem.columns.total(np.sum(x.real < 0))) else x
 
 
 def outcome(method: str, x: Array, rough: Outcome | None = None) -> Outcome:
@@ -38,15 +38,10 @@ def outcome(method: str, x: Array, rough: Outcome | None = None) -> Outcome:
     return replace(endings.exact(method, x, rough.posterior is not None), details=rough.details)
 
 
-def residual(problem: Problem, x: Array) -> float:
-    """||y - A x||. Collective."""
-    return math.sqrt(problem.over_rows(energy(problem.y - problem.forward(x))))
-
-
 def searchable(problem: Problem) -> bool:
     """Whether A is small enough to gather on every rank, and to search in about a second."""
     m, n = problem.shape
-    return m * n <= _SEARCH_ENTRIES and m * n * min(m, n) <= _SEARCH_WORK
+    return not problem.private and m * n <= _SEARCH_ENTRIES and m * n * min(m, n) <= _SEARCH_WORK
 
 
 def search(problem: Problem, settings: Settings) -> Outcome | None:
@@ -56,12 +51,8 @@ def search(problem: Problem, settings: Settings) -> Outcome | None:
     returned, as uncertain, only if there is no noise or nothing to validate on.
     """
     world = problem.world
-    A, y = problem.block.panel(slice(None), slice(None)), problem.y
-    if problem.split == "rows":
-        A, y = world.concatenate(A), world.concatenate(y)
-    else:
-        A = world.concatenate(A.T).T
-    scale = world.concatenate(problem.block.scale) if problem.split == "columns" else problem.block.scale
+    A = problem.columns.gather(problem.rows.gather(problem.block.panel(slice(None), slice(None))).T).T
+    y, scale = problem.rows.gather(problem.y), problem.columns.gather(problem.block.scale)
     found = None
     if world.rank == 0:
         found = _sparsest(
@@ -71,8 +62,8 @@ def search(problem: Problem, settings: Settings) -> Outcome | None:
         return None
     x, proven = found
     if proven:
-        return outcome("search", x[problem.columns])
-    return Outcome("search", "converged", x[problem.columns], squared_error=energy(x))
+        return outcome("search", x[problem.columns.own])
+    return Outcome("search", "converged", x[problem.columns.own], squared_error=energy(x))
 
 
 def _sparsest(

@@ -7,15 +7,15 @@ ridge = noise / variance, the step estimates d as (A^H A + ridge I)^-1 A^H e.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from mpiamp.arrays import Array, energy
-from mpiamp.solvers.folds import Rows
-from mpiamp.solvers.gram import ShortGram, eigenpairs
-from mpiamp.solvers.state import State
+from mpiamp.checkpoint.state import State
+from mpiamp.linalg import cg
+from mpiamp.linalg.gram import ShortGram, eigenpairs
+from mpiamp.problem.masked import MaskedProblem
 
 _RIDGES = np.geomspace(1e-14, 1e10, 49)
 _TRUST = 0.1
@@ -45,7 +45,7 @@ class LinearStep(ABC):
     caution = 0.0
     """The variance is kept above this multiple of the first guess."""
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: MaskedProblem) -> None:
         self.rows, self.problem = rows, rows.problem
 
     @abstractmethod
@@ -59,10 +59,10 @@ class LinearStep(ABC):
         """Take it back."""
 
 
-def choose_step(gram: ShortGram, rows: Rows, seed: int) -> LinearStep:
+def choose_step(gram: ShortGram, rows: MaskedProblem, seed: int) -> LinearStep:
     """The cheapest step that suits the matrix. Collective."""
     problem = gram.problem
-    if problem.block.raw.row_energy and problem.block.shift is None and gram.wide:
+    if problem.row_energy and problem.block.shift is None and gram.wide:
         return OrthogonalStep(rows)
     return DirectStep(rows, gram) if gram.affordable(copies=3) else IterativeStep(rows, seed)
 
@@ -72,19 +72,21 @@ class OrthogonalStep(LinearStep):
 
     name, flat = "closed form", True
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: MaskedProblem) -> None:
         super().__init__(rows)
         problem, block = self.problem, self.problem.block
         self._value = float(
-            block.raw.row_energy * problem.over_columns(energy(block.scale)) / problem.shape[1]
+            (problem.row_energy or 0) * problem.columns.total(energy(block.scale)) / problem.shape[1]
         )
 
     def correct(self, e: Array, variance: float, noise: float, learn_noise: bool) -> Correction:
-        spectrum = np.array([[self._value], [self.rows.count], [self.problem.over_rows(energy(e))]])
+        spectrum = np.array([[self._value], [self.rows.count], [self.problem.rows.total(energy(e))]])
         variance, noise = _fit_variances(spectrum, variance, None if learn_noise else noise)
         weight = 1 / (self._value + noise / variance)
         gain = self._value * weight
-        return Correction(self.problem.adjoint(weight * e), gain * e, gain * self.rows.count, variance, noise)
+        return Correction(
+            self.problem.adjoint(weight * e), gain * e, float(gain * self.rows.count), variance, noise
+        )
 
 
 class DirectStep(LinearStep):
@@ -92,21 +94,19 @@ class DirectStep(LinearStep):
 
     name = "eigenvectors"
 
-    def __init__(self, rows: Rows, gram: ShortGram) -> None:
+    def __init__(self, rows: MaskedProblem, gram: ShortGram) -> None:
         super().__init__(rows)
         problem, self._gram, self._wide = self.problem, gram, gram.wide
         matrix, self._places = gram.on(rows)
         self.values, self._vectors = eigenpairs(problem, matrix)
         full = len(self.values) >= len(matrix) - 1 and len(self.values) > 0
         self.flat = bool(full and self.values[-1] < 1.5 * self.values[min(1, len(self.values) - 1)])
-        self._spread = problem.split == ("rows" if self._wide else "columns")
+        self._beyond: Array | None = None
 
     def analyse(self, e: Array) -> Array:
         """e along the left singular vectors of A. Collective."""
         short = e if self._wide else self.problem.adjoint(e)
-        if self._spread:
-            short = self.problem.world.concatenate(short)
-        along = (self._vectors @ short[self._places].conj()).conj()
+        along = (self._vectors @ self._gram.axis.gather(short)[self._places].conj()).conj()
         return along if self._wide else along / np.sqrt(self.values)
 
     def regress(self, along: Array, ridge: float | Array) -> Array:
@@ -118,6 +118,7 @@ class DirectStep(LinearStep):
 
     def correct(self, e: Array, variance: float, noise: float, learn_noise: bool) -> Correction:
         along = self.analyse(e)
+        self._beyond = self._unexplained() if self._beyond is None else self._beyond
         spectrum = np.column_stack(
             [np.array([self.values, np.ones(len(along)), np.abs(along) ** 2]), self._beyond]
         )
@@ -127,21 +128,20 @@ class DirectStep(LinearStep):
         variance = max(variance, least)
         gain = self.values / (self.values + noise / variance)
         d = self._gram.to_x(self.regress(along, noise / variance))
-        fitted = self._combine(gain * along)[self.problem.rows] if self._wide else self.rows.forward(d)
+        fitted = self._combine(gain * along)[self.problem.rows.own] if self._wide else self.rows.forward(d)
         return Correction(d, fitted, float(gain.sum()), variance, noise)
 
-    @cached_property
-    def _beyond(self) -> Array:
+    def _unexplained(self) -> Array:
         """The eigenvalue 0, and the dimension and energy of the part of y that no x can explain."""
         problem, rows = self.problem, self.rows
         dimension = rows.count - (problem.means is not None) - len(self.values)
         if dimension <= 0:
             return np.zeros(3)
         y = rows.project(problem.y)
-        left = problem.over_rows(
+        left = problem.rows.total(
             energy(y - rows.forward(self._gram.to_x(self.regress(self.analyse(y), 0.0))))
         )
-        live = problem.over_columns(np.count_nonzero(problem.block.scale))
+        live = problem.columns.total(np.count_nonzero(problem.block.scale))
         if left <= max(problem.precision, 1e-7) ** 2 * rows.count and len(self.values) < 0.9 * live:
             return np.zeros(3)  # Repeated equations agree with each other however noisy they are.
         return np.array([0, dimension, left])
@@ -157,16 +157,16 @@ class IterativeStep(LinearStep):
 
     name = "conjugate gradients"
 
-    def __init__(self, rows: Rows, seed: int) -> None:
+    def __init__(self, rows: MaskedProblem, seed: int) -> None:
         super().__init__(rows)
         problem = self.problem
         self._wide = problem.shape[0] <= problem.shape[1]
-        self._total = problem.over_rows if self._wide else problem.over_columns
+        self._axis = problem.rows if self._wide else problem.columns
         signs = np.random.default_rng(seed).choice([-1.0, 1.0], min(problem.shape))
         if self._wide:
-            self._probe = rows.project(rows.centre(signs[problem.rows]))
+            self._probe = rows.project(rows.centre(signs[problem.rows.own]))
         else:
-            self._probe = signs[problem.columns] * (problem.block.scale != 0)
+            self._probe = signs[problem.columns.own] * (problem.block.scale != 0)
         self._solutions = np.zeros((2, len(self._probe)), problem.y.dtype)
 
     def save(self, state: State) -> None:
@@ -184,15 +184,15 @@ class IterativeStep(LinearStep):
         w, probed = self._solve(np.array([e if self._wide else problem.adjoint(e), self._probe]), ridge)
         d = problem.adjoint(w) if self._wide else w
         fitted = self.rows.forward(d)
-        size, overlap = self._total([energy(self._probe), np.vdot(self._probe, probed).real])
+        size, overlap = self._axis.total([energy(self._probe), np.vdot(self._probe, probed).real])
         freedom = float(max(size - ridge * overlap, 1e-3 * size / (1 + ridge)))
         # MacKay's updates, whose fixed point is that of `_fit_variances`.
         if learn_noise:
-            noise = float(problem.over_rows(energy(e - fitted))) / max(
+            noise = float(problem.rows.total(energy(e - fitted))) / max(
                 self.rows.count - freedom, ridge * overlap
             )
         trust = _TRUST * size
-        seen = float((problem.over_columns(energy(d)) + trust * variance) / (freedom + trust))
+        seen = float((problem.columns.total(energy(d)) + trust * variance) / (freedom + trust))
         return Correction(d, fitted, freedom, max(seen, least), noise)
 
     def _solve(self, targets: Array, ridge: float) -> Array:
@@ -200,26 +200,11 @@ class IterativeStep(LinearStep):
             rows, adjoint = self.rows, self.problem.adjoint
             return ridge * v + (rows.forward(adjoint(v)) if self._wide else adjoint(rows.forward(v)))
 
-        def dots(a: Array, b: Array) -> Array:
-            return self._total(np.vecdot(a, b).real)[:, np.newaxis]
-
-        tiny = np.finfo(float).tiny
-        goal = _CG_TOLERANCE**2 * dots(targets, targets)
-        # The last solution is a good start only at the right scale, since the residual keeps shrinking.
-        image = apply(self._solutions)
-        scale = dots(self._solutions, targets) / (dots(self._solutions, image) + tiny)
-        solutions, rest = scale * self._solutions, targets - scale * image
-        direction, size = rest, dots(rest, rest)
-        for count in range(_CG_LIMIT):
-            if count > 1 and np.all(size <= goal):
-                break
-            image = apply(direction)
-            length = size / (dots(direction, image) + tiny)
-            solutions, rest = solutions + length * direction, rest - length * image
-            previous, size = size, dots(rest, rest)
-            direction = rest + size / (previous + tiny) * direction
-        self._solutions = solutions
-        return solutions
+        # The last solution is a good start, though at another scale: the residual keeps shrinking.
+        self._solutions = cg.solve_positive(
+            self.problem, self._axis, apply, targets, self._solutions, _CG_TOLERANCE, _CG_LIMIT
+        )
+        return self._solutions
 
 
 def _fit_variances(spectrum: Array, guess: float, noise: float | None) -> tuple[float, float]:

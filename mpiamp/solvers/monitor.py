@@ -9,17 +9,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from mpiamp import interrupts
 from mpiamp.arrays import Array, energy
+from mpiamp.checkpoint.state import State
 from mpiamp.errors import InputError
-from mpiamp.problem import Problem
+from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.problem import Problem
 from mpiamp.result import Status
 from mpiamp.settings import Settings
-from mpiamp.solvers.outcome import Outcome
-from mpiamp.solvers.state import State
 
 if TYPE_CHECKING:
-    from mpiamp.solvers.checkpoint import Checkpoint
+    from mpiamp.checkpoint.keeper import Checkpoint
 
 Snapshot = Callable[[], State]
 _STOPS: tuple[Status, ...] = ("interrupted", "time-limit", "max-iterations")
@@ -50,12 +49,11 @@ class Monitor:
         self,
         problem: Problem,
         settings: Settings,
-        started: float,
         truth: Array | None = None,
         observer: Observer | None = None,
     ) -> None:
-        self._problem, self._settings, self._truth, self._observer = problem, settings, truth, observer
-        self._started = started
+        self.problem, self._settings, self._truth, self._observer = problem, settings, truth, observer
+        self._started = problem.watch.started
         self._method = ""
         self._first_iteration = self._limit = 0
         self._records: list[tuple[float, float, float]] = []
@@ -103,7 +101,7 @@ class Monitor:
         is None in a method's last iteration, since a run that was resumed there would take one too many.
         """
         self._record(residual, x)
-        *stops, due = self._problem.world.sum(np.array(self._flags(), float)).tolist()
+        *stops, due = self.problem.world.sum(np.array(self._flags(), float)).tolist()
         if self._checkpoint is not None and snapshot is not None and (due or any(stops)):
             self._checkpoint.keep_state(self._course(), snapshot())
         return _first_stop(stops)
@@ -116,7 +114,7 @@ class Monitor:
         """
         self._record(residual, x)
         *stops, due = self._flags()
-        if self._checkpoint is not None and self._problem.world.rank == 0:
+        if self._checkpoint is not None and self.problem.world.rank == 0:
             self._unsaved = snapshot
             if due:
                 self._keep_alone(self._checkpoint)
@@ -131,7 +129,7 @@ class Monitor:
             return
         # Any rank can stop an asynchronous run, so rank 0 may not have known which step was its last.
         self._keep_alone(checkpoint)
-        with self._problem.world.together():
+        with self.problem.world.together():
             if self._failure is not None:
                 raise self._failure
         self.notes[:] = dict.fromkeys(self.notes)
@@ -144,17 +142,17 @@ class Monitor:
 
     def history(self) -> dict[str, Array]:
         """Rank 0's record of each iteration. Collective."""
-        world = self._problem.world
+        world = self.problem.world
         residual, seconds, error = world.agree(np.array(self._records).reshape(-1, 3)).T
         history = {"residual_norm": residual, "seconds": seconds}
         if self._truth is not None:
-            if self._problem.split == "columns":
+            if self.problem.split == "columns":
                 error = world.sum(np.array([record[2] for record in self._records]))
-            history["mse"] = error / self._problem.shape[1]
+            history["mse"] = error / self.problem.shape[1]
         return history
 
     def _record(self, residual: float, x: Array) -> None:
-        problem = self._problem
+        problem = self.problem
         if delay := self._settings.delay.get(problem.world.rank):
             time.sleep(delay / 1000)
         error = math.nan if self._truth is None else energy(problem.to_user(x) - self._truth)
@@ -166,15 +164,13 @@ class Monitor:
 
     def _flags(self) -> list[bool]:
         """This rank's reasons to stop, and whether it finds a checkpoint due."""
-        limit = self._settings.time_limit
-        late = limit is not None and time.perf_counter() - self._started >= limit
         due = self._checkpoint is not None and self._checkpoint.due
-        return [bool(interrupts.caught), late, self.iterations >= self._limit, due]
+        return [*self.problem.watch.flags(), self.iterations >= self._limit, due]
 
     def _course(self) -> dict[str, Any]:
         """What a resumed run's monitor starts from. Collective under a column split."""
         records = np.array(self._records).reshape(-1, 3)
-        records[:, 2] = self._problem.add_column_parts(records[:, 2])
+        records[:, 2] = self.problem.columns.sum(records[:, 2])
         position = {"method": self._method, "first_iteration": self._first_iteration}
         return position | {"notes": self.notes, "records": records}
 
@@ -187,9 +183,10 @@ class Monitor:
                 self._failure = error  # The other ranks hear of it in `end`.
 
     def _resume(self) -> None:
-        from mpiamp.solvers.checkpoint import Checkpoint
+        from mpiamp.checkpoint.keeper import Checkpoint
 
-        self._checkpoint = Checkpoint(self._problem, self._settings)
+        self._checkpoint = Checkpoint(self.problem, self._settings)
+        self.problem = self._checkpoint.problem
         if over := self._checkpoint.outcome():
             course, self.finished = over
         elif halfway := self._checkpoint.state():
@@ -197,7 +194,7 @@ class Monitor:
         else:
             return
         records = course["records"]
-        if self._problem.split == "columns" and self._problem.world.rank:
+        if self.problem.split == "columns" and self.problem.world.rank:
             records[:, 2] = 0  # The ranks' errors are added up, and rank 0 now holds the earlier totals.
         self._records = list(map(tuple, records.tolist()))
         self._method, self._first_iteration = course["method"], course["first_iteration"]

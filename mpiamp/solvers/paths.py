@@ -9,11 +9,11 @@ from dataclasses import astuple, dataclass
 import numpy as np
 
 from mpiamp.arrays import Array
+from mpiamp.checkpoint.state import State
+from mpiamp.linalg.gram import ShortGram
 from mpiamp.solvers.elastic_net import WorkingSet, strongest, takes_all, working_set
 from mpiamp.solvers.folds import Folds
-from mpiamp.solvers.gram import ShortGram
 from mpiamp.solvers.linear_step import DirectStep
-from mpiamp.solvers.state import State
 from mpiamp.solvers.validation import Candidate, Lookout, mean_square
 
 _RATIO = 0.75
@@ -81,7 +81,7 @@ class NetPath:
         self._step += 1
         candidate = self._candidate(point)
         interpolates = mean_square(problem, point.residuals[-1]) < 1e-3 * candidate.typical
-        costly = int(problem.over_columns(np.any(point.x != 0, axis=0).sum())) > _COSTLY and not takes_all(
+        costly = int(problem.columns.total(np.any(point.x != 0, axis=0).sum())) > _COSTLY and not takes_all(
             self.folds
         )
         self.finished = (
@@ -132,9 +132,10 @@ class NetPath:
         pull = np.max((gradient.real if self._nonnegative else np.abs(gradient)) / self._fold_factor, axis=0)
         used, outside = np.any(x != 0, axis=0), np.ones(len(pull), bool)
         outside[index] = False
-        urgent, size = problem.over_columns([np.count_nonzero(pull[outside] > _SLACK * penalty), used.sum()])
+        urgent, size = problem.columns.total([np.count_nonzero(pull[outside] > _SLACK * penalty), used.sum()])
         if not urgent:
             return None
+        used[problem.cover()] = True
         # Spare columns save passes over A.
         extra = problem.shape[1] if takes_all(self.folds) else max(_FEWEST_NEW, int(size))
         return np.flatnonzero(used | strongest(problem, pull, ~used & (problem.block.scale != 0), extra))

@@ -9,17 +9,16 @@ from functools import partial
 
 import numpy as np
 
-from mpiamp import denoisers
 from mpiamp.arrays import Array, energy
 from mpiamp.errors import InputError
 from mpiamp.parallel.board import Board, Fields, slot_type
 from mpiamp.parallel.partition import own_range
-from mpiamp.problem import Problem
+from mpiamp.problem import prior
+from mpiamp.problem.problem import Problem
 from mpiamp.settings import Settings
 from mpiamp.solvers import async_amp_worker, stoiht_worker
 from mpiamp.solvers.async_amp_worker import AmpWorker
-from mpiamp.solvers.async_rows import Rows
-from mpiamp.solvers.async_worker import Worker
+from mpiamp.solvers.async_worker import Rows, Worker
 from mpiamp.solvers.stoiht_blocks import Layout
 from mpiamp.solvers.stoiht_worker import StoihtWorker
 
@@ -106,9 +105,9 @@ def build_workers(problem: Problem, settings: Settings, ranks: int) -> list[Work
             StoihtWorker(each, layout, *blocks_of(each.rank), settings, problem.zeros()) for each in boards
         ]
     if settings.method == "async-amp":
-        models = [denoisers.build(problem, settings) for _ in shares]
+        models = [prior.build(problem, settings) for _ in shares]
         boards = _boards(async_amp_worker.fields(problem.zeros(), models[0]), ranks)
-        rows = [Rows(problem.block, problem.y, share) for share in shares]
+        rows = [Rows.of(problem.block, problem.y, share) for share in shares]
         return [
             AmpWorker(board, problem, own, np.array(counts), model, settings, settings.damping or 1.0)
             for board, own, model in zip(boards, rows, models, strict=True)
@@ -127,7 +126,7 @@ class _Observer:
     def __init__(self, problem: Problem, settings: Settings) -> None:
         self._problem, self._finish, self._tol = problem, settings.finish, settings.tol
         self._atol = (settings.atol or PAPER_ATOL) / (problem.y_unit or 1.0)
-        self._screen = Rows(problem.block, problem.y, slice(0, SCREEN_ROWS))
+        self._screen = Rows.of(problem.block, problem.y, slice(0, SCREEN_ROWS))
         self._tried: set[bytes] = set()
 
     def answer(self, worker: Worker) -> Array | None:
@@ -142,7 +141,7 @@ class _Observer:
         return None
 
     def _fits(self, x: Array) -> bool:
-        if math.sqrt(energy(self._screen.sweep(x, self._screen.y)[0])) > self._atol:
+        if math.sqrt(energy(self._screen.block.row_sweep(x, self._screen.y)[0])) > self._atol:
             return False
         return math.sqrt(energy(self._problem.y - self._problem.block.forward(x))) <= self._atol
 

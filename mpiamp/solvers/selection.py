@@ -14,7 +14,7 @@ from itertools import combinations
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.problem import Problem
+from mpiamp.problem.problem import Problem
 from mpiamp.solvers.validation import CLEAR_LEAD, FAIR_LEAD, Candidate, lead, mean_square, row_cap
 
 _INCUMBENTS = ("lasso", "elastic net", "ridge")
@@ -83,7 +83,7 @@ def _tempered(problem: Problem, errors: Mapping[str, Array]) -> dict[str, Array]
 def _stacked(problem: Problem, errors: Mapping[str, Array], names: list[str]) -> Weights:
     """The non-negative weights of sum 1 with which those fits best predict held-out rows."""
     stack = np.array([errors[name] for name in names])
-    cost = problem.over_rows((stack.conj() @ stack.T).real)
+    cost = problem.rows.total((stack.conj() @ stack.T).real)
     cost = cost + np.diag(cost.diagonal() * (_PRIOR_ROWS / problem.shape[0] + 1e-9) + 1e-300)
     best, least = np.zeros(len(cost)), math.inf
     for size in range(1, len(cost) + 1):  # So few that every subset can be tried.

@@ -13,15 +13,13 @@ from mpiamp.arrays import Array, energy
 from mpiamp.errors import InputError
 from mpiamp.operators.dense import DenseBlock
 from mpiamp.operators.standardised import Standardised
-from mpiamp.parallel.board import open_board
-from mpiamp.problem import Problem
+from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.problem import Problem
 from mpiamp.result import Status
 from mpiamp.settings import Settings
 from mpiamp.solvers import polish, stoiht_worker
-from mpiamp.solvers.async_rows import Rows
-from mpiamp.solvers.async_worker import UNLIMITED, run_until_check
+from mpiamp.solvers.async_worker import UNLIMITED, Rows, run_until_check
 from mpiamp.solvers.monitor import Monitor
-from mpiamp.solvers.outcome import Outcome
 from mpiamp.solvers.stoiht_blocks import Layout
 from mpiamp.solvers.stoiht_worker import StoihtWorker
 from mpiamp.solvers.tally import largest
@@ -40,16 +38,15 @@ _NEARLY = 0.6
 def solve(problem: Problem, settings: Settings, monitor: Monitor) -> Outcome:
     """Bayesian asynchronous StoIHT, under a row split. Collective at the start and at the end only."""
     world = problem.world
-    own_rows = world.share(len(problem.y))
     with world.together():
         if settings.nonnegative:
             raise InputError("stoiht cannot keep x nonnegative: use async-amp, or the method auto")
-        layout = Layout.plan(problem.shape, own_rows, settings)
+        layout = Layout.plan(problem.shape, problem.rows.lengths, settings, problem.private)
     state = monitor.begin("stoiht", UNLIMITED)
     start = problem.zeros() if state is None else state.like_x["x"]
     with _blocks(problem, layout) as (blocks, chances):
         for step_size in _STEP_SIZES if settings.step_size is None else (settings.step_size,):
-            board = open_board(world, stoiht_worker.fields(layout, settings, start.dtype))
+            board = world.open_board(stoiht_worker.fields(layout, settings, start.dtype))
             worker = StoihtWorker(
                 board, layout, blocks, chances, replace(settings, step_size=step_size), start
             )
@@ -80,18 +77,15 @@ def _blocks(problem: Problem, layout: Layout) -> Iterator[tuple[list[Rows], Arra
     """The blocks that this rank draws from, and their probabilities. Collective."""
     world, block = problem.world, problem.block
     if layout.owned or world.size == 1:
-        yield layout.blocks_of(world.rank, block, problem.y, problem.rows.start)
+        yield layout.blocks_of(world.rank, block, problem.y, problem.rows.own.start)
         return
-    from mpiamp.parallel.shared_window import whole_on_each_node
-
-    types = world.share(block.raw.dtype)
-    with world.together():
-        if not isinstance(block.raw, DenseBlock):
-            raise InputError("--blocks all needs a dense A, to share within each node: use --blocks own")
-        if len(set(types)) > 1:
-            raise InputError("--blocks all needs all ranks' rows of A to be of one type")
-    y = world.concatenate(problem.y)
-    with whole_on_each_node(world, block.raw.panel(slice(None), slice(None))) as whole:
+    kinds = set(world.share((block.dense, block.dtype)))
+    if not all(dense for dense, _ in kinds):
+        world.refuse("--blocks all needs a dense A, to share within each node: use --blocks own")
+    if len(kinds) > 1:
+        world.refuse("--blocks all needs all ranks' rows of A to be of one type")
+    y = problem.rows.gather(problem.y)
+    with world.whole_on_each_node(block.given_entries()) as whole:
         yield layout.blocks_of(world.rank, Standardised(DenseBlock(whole), block.scale, block.shift), y, 0)
 
 
@@ -120,7 +114,7 @@ class _Checker:
             if stop == "diverged":
                 return None
             x, support, stalled = self._best_offer()
-            residual = math.sqrt(problem.over_rows(energy(problem.y - problem.forward(x))))
+            residual = math.sqrt(problem.rows.total(energy(problem.y - problem.forward(x))))
             met = residual <= self._goal
             if met and (stop or not settings.finish):
                 return Outcome("stoiht", "converged", x, residual=residual)
@@ -221,5 +215,5 @@ class _Checker:
         status: Status = "diverged" if doubt else "converged"
         # Least squares' own error, and the coefficients that are no larger than chance would make them.
         chance = np.abs(x) ** 2 < 2 * math.log(n) * noise * (sparsity < n)
-        error = float(problem.over_columns(sparsity * noise * m / (m - sparsity) + energy(x[chance])))
+        error = float(problem.columns.total(sparsity * noise * m / (m - sparsity) + energy(x[chance])))
         return Outcome("stoiht", status, x, None, noise, error, residual=residual)

@@ -11,10 +11,10 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
-from mpiamp.operators.standardised import Standardised
+from mpiamp.operators.standardised import FEWEST_SECRET_ROWS, Standardised
 from mpiamp.parallel.partition import own_range
 from mpiamp.settings import Settings
-from mpiamp.solvers.async_rows import Rows
+from mpiamp.solvers.async_worker import Rows
 
 FEWEST_ROWS_PER_NONZERO = 0.4
 """With fewer rows of its own, a rank's top s is mostly noise, and most runs fail."""
@@ -35,7 +35,9 @@ class Layout:
     probabilities: Array
 
     @classmethod
-    def plan(cls, shape: tuple[int, int], own_rows: Sequence[int], settings: Settings) -> Layout:
+    def plan(
+        cls, shape: tuple[int, int], own_rows: Sequence[int], settings: Settings, private: bool = False
+    ) -> Layout:
         """For ranks that hold `own_rows` rows each, in order. Raises InputError if StoIHT cannot work."""
         (m, length), sparsity = shape, settings.sparsity
         assert sparsity is not None
@@ -56,8 +58,14 @@ class Layout:
         sizes = [
             size
             for count in (own_rows if owned else [m])
-            for size in _block_sizes(count, sparsity, settings.block_size)
+            for size in _block_sizes(count, max(sparsity, FEWEST_SECRET_ROWS * private), settings.block_size)
         ]
+        if private and (not owned or min(sizes) < FEWEST_SECRET_ROWS):
+            cause = f"a block of only {min(sizes)} from --block-size" if owned else "--blocks all"
+            raise InputError(
+                f"stoiht with {cause} would give away rows of A, which is private. Drop that option, or "
+                "permit pooling with --no-private"
+            )
         rank_rows = np.array(own_rows) if owned else np.full(len(own_rows), m)
         probabilities = _probabilities(settings.block_probabilities, len(sizes))
         return cls(shape, sparsity, owned, rank_rows, np.cumsum([0, *sizes]), probabilities)
@@ -83,7 +91,7 @@ class Layout:
         first, last = self.edges.searchsorted([start, start + self.rank_rows[rank]])
         edges = (self.edges[first : last + 1] - first_row).tolist()
         chances = self.probabilities[first:last]
-        return [Rows(block, y, slice(*span)) for span in pairwise(edges)], chances / chances.sum()
+        return [Rows.of(block, y, slice(*span)) for span in pairwise(edges)], chances / chances.sum()
 
 
 def _block_sizes(rows: int, sparsity: int, block_size: int | None) -> list[int]:

@@ -12,13 +12,12 @@ from bisect import bisect
 import numpy as np
 
 from mpiamp.arrays import Array, as_reals, energy
+from mpiamp.checkpoint.state import State
 from mpiamp.machine.kernels import native
 from mpiamp.parallel.board import Board, Fields
 from mpiamp.settings import Settings
 from mpiamp.solvers import tally
-from mpiamp.solvers.async_rows import Rows
-from mpiamp.solvers.async_worker import BLOWN_UP, COMMON_FIELDS, Worker
-from mpiamp.solvers.state import State
+from mpiamp.solvers.async_worker import BLOWN_UP, COMMON_FIELDS, Rows, Worker
 from mpiamp.solvers.stoiht_blocks import Layout
 from mpiamp.solvers.tally import largest
 
@@ -100,7 +99,7 @@ class StoihtWorker(Worker):
 
         drawn = bisect(self._cumulative, self._random.random())  # 1: randomize
         block = self._blocks[drawn]
-        z, gradient = block.sweep(x, block.y)  # 2: proxy
+        z, gradient = block.block.row_sweep(x, block.y)  # 2: proxy
         proxy = np.ascontiguousarray(gradient, x.dtype)
         factor = boost * self.step_size / (len(self._blocks) * self._chances[drawn])
         native.ascend(as_reals(x), factor, as_reals(proxy))
@@ -118,7 +117,7 @@ class StoihtWorker(Worker):
         else:
             self.x = np.zeros(len(x), x.dtype)
             self.x[kept] = values
-        self._watch(energy(z) / len(block), weights, boost, missed)
+        self._watch(energy(z) / len(block.y), weights, boost, missed)
 
     def _mean_iterate(self, counts: Array) -> tuple[Array, Array]:
         """The reliability-weighted mean of the fresh iterates, and its weights."""

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpiamp.arrays import Array, energy
-from mpiamp.problem import Problem
+from mpiamp.checkpoint.state import State
+from mpiamp.problem.problem import Problem
 from mpiamp.solvers.folds import Folds
-from mpiamp.solvers.state import State
 
 CLEAR_LEAD, FAIR_LEAD = 2.0, 1.0
 """In standard errors."""
@@ -36,11 +36,11 @@ class Candidate:
         """From a stack of fits."""
         problem, mean, squares = folds.problem, x[:-1].mean(axis=0), np.abs(errors) ** 2
         sums = [squares.sum(), np.minimum(squares, row_cap(problem, squares)).sum()]
-        error, typical = (problem.over_rows(sums) / problem.shape[0]).tolist()
+        error, typical = (problem.rows.total(sums) / problem.shape[0]).tolist()
         if typical < error / 2:  # Some rows are indispensable, and the folds that lack them mislead.
             return cls(x[-1].copy(), errors, error, typical, 0.0, penalty)
         # The folds' mean is steadier than the fit on all rows, and gets half the say.
-        scatter = float(problem.over_columns(energy(x[:-1] - mean))) * (folds.count - 1) / folds.count
+        scatter = float(problem.columns.total(energy(x[:-1] - mean))) * (folds.count - 1) / folds.count
         return cls((mean + x[-1]) / 2, errors, error, typical, scatter, penalty)
 
     def beats(self, problem: Problem, other: Candidate) -> bool:
@@ -71,7 +71,7 @@ class Candidate:
 def lead(problem: Problem, errors: Array, others: Array) -> float:
     """By how many standard errors `errors` are smaller than `others`, row for row."""
     gain = np.abs(others) ** 2 - np.abs(errors) ** 2
-    total, squares, count = problem.over_rows([gain.sum(), energy(gain), len(gain)])
+    total, squares, count = problem.rows.total([gain.sum(), energy(gain), len(gain)])
     return float(total / math.sqrt(max(squares - total**2 / max(count, 1), 1e-300)))
 
 
@@ -82,7 +82,7 @@ def row_cap(problem: Problem, squares: Array) -> float:
     """
     share, cap = max(0.03, 10 / problem.shape[0]), math.inf
     for _ in range(60):
-        total = float(problem.over_rows(np.minimum(squares, cap).sum()))
+        total = float(problem.rows.total(np.minimum(squares, cap).sum()))
         previous, cap = cap, share * total + 1e-24
         if cap > 0.99 * previous:
             break
@@ -90,7 +90,7 @@ def row_cap(problem: Problem, squares: Array) -> float:
 
 
 def mean_square(problem: Problem, errors: Array) -> float:
-    return float(problem.over_rows(energy(errors))) / problem.shape[0]
+    return float(problem.rows.total(energy(errors))) / problem.shape[0]
 
 
 @dataclass

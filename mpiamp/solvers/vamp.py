@@ -12,18 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from mpiamp import denoisers
 from mpiamp.arrays import Array, energy
-from mpiamp.problem import Problem
+from mpiamp.checkpoint.state import State
+from mpiamp.linalg.gram import ShortGram
+from mpiamp.problem import prior
+from mpiamp.problem.masked import MaskedProblem
+from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.problem import Problem
 from mpiamp.result import Status
 from mpiamp.settings import DEFAULT_TOL, Settings
 from mpiamp.solvers import endings, exact, polish
-from mpiamp.solvers.folds import Rows, with_means
-from mpiamp.solvers.gram import ShortGram, is_operator
 from mpiamp.solvers.linear_step import choose_step
 from mpiamp.solvers.monitor import Monitor
-from mpiamp.solvers.outcome import Outcome
-from mpiamp.solvers.state import State
 
 _VERDICTS: tuple[Status | None, ...] = (None, "converged", "diverged")
 _DEFAULT_LIMIT, _TENTATIVE_LIMIT = 1000, 200
@@ -88,7 +88,7 @@ class _Course:
 
 def solve(problem: Problem, settings: Settings, monitor: Monitor) -> Outcome:
     """Collective."""
-    return run(problem, ShortGram(with_means(problem)), settings, monitor, tentative=False)
+    return run(problem, ShortGram(problem.with_column_means()), settings, monitor, tentative=False)
 
 
 def run(
@@ -105,10 +105,8 @@ def run(
     in progress reports and checkpoints.
     """
     # On an operator the last resort is slow, so more patience pays.
-    state = monitor.begin(
-        stage, _TENTATIVE_LIMIT if tentative and not is_operator(problem) else _DEFAULT_LIMIT
-    )
-    vamp = Vamp(gram, Rows(gram.problem), settings, tentative)
+    state = monitor.begin(stage, _TENTATIVE_LIMIT if tentative and problem.explicit else _DEFAULT_LIMIT)
+    vamp = Vamp(gram, MaskedProblem(gram.problem), settings, tentative)
     if state is not None:
         vamp.restore(state)
     while True:
@@ -135,19 +133,19 @@ def _try_finish(problem: Problem, vamp: Vamp, verdict: Status | None) -> Array |
 class Vamp:
     """The iteration, on all rows or on some. Every method but `snapshot` is collective."""
 
-    def __init__(self, gram: ShortGram, rows: Rows, settings: Settings, tentative: bool) -> None:
+    def __init__(self, gram: ShortGram, rows: MaskedProblem, settings: Settings, tentative: bool) -> None:
         self.problem = problem = rows.problem
         self.rows, self.settings = rows, settings
         self._least_damping = _LEAST_TENTATIVE_DAMPING if tentative else _LEAST_DAMPING
         self._step = choose_step(gram, rows, settings.seed)
         self._extra_em_steps = 2 if self._step.flat else 1  # Fewer iterations are left to learn in.
-        self._denoiser = denoisers.build(problem, settings)
+        self._denoiser = prior.build(problem, settings)
         self._y = rows.project(problem.y)
-        self._y_energy = float(problem.over_rows(energy(self._y)))
+        self._y_energy = float(problem.rows.total(energy(self._y)))
         alive = problem.block.scale != 0
         grouped = getattr(self._denoiser, "positional", False)
         self._alive = None if grouped or alive.all() else alive
-        self._live = problem.shape[1] if grouped else int(problem.over_columns(alive.sum()))
+        self._live = problem.shape[1] if grouped else int(problem.columns.total(alive.sum()))
         noise = 0.01 if settings.noise_variance is None else settings.noise_variance / problem.y_unit**2
         finish = settings.finish and not settings.noise_variance
         self.course = _Course(
@@ -179,10 +177,10 @@ class Vamp:
         before, course, problem = self.now, self.course, self.problem
         with np.errstate(all="ignore"):  # Divergence is detected, and is no cause for noise.
             self.now = now = self._next(before)
-            step = math.sqrt(problem.over_columns(energy(now.x - before.x)))
+            step = math.sqrt(problem.columns.total(energy(now.x - before.x)))
             # Where A is nearly singular x has a large error, beside which a step that still matters to
             # A x looks small. So that step counts too, against the error in A x.
-            seen = float(problem.over_rows(energy(now.fitted - before.fitted)))
+            seen = float(problem.rows.total(energy(now.fitted - before.fitted)))
             step = max(step, math.sqrt(seen * self.squared_error / (now.misfit + 1e-300)))
         course.iteration += 1
         step /= course.damping
@@ -236,7 +234,7 @@ class Vamp:
         fitted = self.rows.forward(x)
         left = self._y - fitted
         parts = (left + slope / (1 - slope) * (f_fitted - fitted), left, self._y - r_fitted - linear.fitted)
-        misfit, *residuals = problem.over_rows([energy(part) for part in parts]).tolist()
+        misfit, *residuals = problem.rows.total([energy(part) for part in parts]).tolist()
         return _Iterate(x, f, fitted, f_fitted, tau2, slope, linear.noise, misfit, *map(math.sqrt, residuals))
 
     def _denoise(self, f: Array, tau2: float) -> tuple[Array, Array]:
@@ -246,7 +244,7 @@ class Vamp:
         else:
             x = np.zeros_like(f)
             x[self._alive], statistics = self._denoiser.apply(f[self._alive], tau2)
-        return x, self.problem.over_columns(statistics)
+        return x, self.problem.columns.total(statistics)
 
     def _exploding(self, step: float) -> bool:
         now = self.now

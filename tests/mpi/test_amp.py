@@ -62,7 +62,7 @@ def test_learning_gives_the_answer_of_one_process(comm, split, noise):
 
 @both_splits
 def test_the_compact_copy_is_the_same_on_any_ranks_and_resumes(comm, shared_folder, split, monkeypatch):
-    monkeypatch.setattr(compact, "_LEAST_BYTES", 0)
+    monkeypatch.setattr(compact, "LEAST_BYTES", 0)
     A, y, _ = Recipe(450, 1200, rate=0.06, snr_db=25).make(split=split)
     result, fast = solve(comm, split, A, y, method="auto")
     assert result.details["compact"]

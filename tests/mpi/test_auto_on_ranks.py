@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import mpiamp
+from mpiamp.linalg.gram import ShortGram
 from mpiamp.parallel.partition import own_range
 from mpiamp.solvers import descent, elastic_net, paths
-from mpiamp.solvers.gram import ShortGram
 from mpiamp.synthetic import Recipe
 
 pytestmark = [pytest.mark.mpi, pytest.mark.parametrize("split", ["rows", "columns"])]

@@ -48,7 +48,7 @@ def test_orthogonal_rows_are_judged_on_the_whole_operator(comm, world, problem, 
     rows, columns = own(comm, split)
 
     def row_energy(entries):
-        return prepare(aslinearoperator(entries), y[rows], world, split, Settings()).block.raw.row_energy
+        return prepare(aslinearoperator(entries), y[rows], world, split, Settings()).row_energy
 
     assert row_energy(Q[rows, columns]) == pytest.approx(4)
     if comm.size > 1 and split == "rows":

@@ -124,7 +124,7 @@ def test_several_right_hand_sides_give_the_answers_of_each_alone(method):
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("kind", ["gaussian", "spread", "complex", "light tails", "heavy tails"])
 def test_the_compact_copy_does_not_change_the_answer(kind, order, monkeypatch):
-    monkeypatch.setattr(compact, "_LEAST_BYTES", 0)
+    monkeypatch.setattr(compact, "LEAST_BYTES", 0)
     stream = np.random.default_rng(0)
     A, y, x = Recipe(500, 1500, rate=0.06, snr_db=25, matrix="gaussian" if "tails" in kind else kind).make()
     if "tails" in kind:

@@ -8,10 +8,10 @@ import pytest
 
 import mpiamp
 from mpiamp.api import prepare
+from mpiamp.linalg.gram import ShortGram
 from mpiamp.parallel.world import World
+from mpiamp.problem.masked import MaskedProblem
 from mpiamp.settings import Settings
-from mpiamp.solvers.folds import Rows
-from mpiamp.solvers.gram import ShortGram
 from mpiamp.solvers.linear_step import DirectStep, IterativeStep
 from mpiamp.synthetic import Recipe
 
@@ -50,7 +50,7 @@ def test_a_gaussian_matrix_gets_amp_and_nothing_else():
 def test_linear_steps_are_ridge_regressions(shape, matrix):
     A, y, _ = Recipe(*shape, sparsity=20, snr_db=10, matrix=matrix).make()
     problem = prepare(A, y, World(), "rows", Settings(method="vamp", intercept=True))
-    A, y, rows = problem.block.panel(slice(None), slice(None)), problem.y, Rows(problem)
+    A, y, rows = problem.block.panel(slice(None), slice(None)), problem.y, MaskedProblem(problem)
 
     def expected(ridge):
         hat = np.linalg.solve(A.conj().T @ A + ridge * np.eye(shape[1]), A.conj().T)
@@ -149,7 +149,7 @@ def test_vamp_by_products_on_a_fold_ignores_the_other_rows():
     used, fits = np.arange(60) % 5 > 0, []
     for values in (y, np.where(used, y, -y)):
         problem = prepare(A, values + 1, World(), "rows", Settings(method="vamp", intercept=True))
-        rows = Rows(problem, used)
+        rows = MaskedProblem(problem, used)
         fits.append(problem.to_user(IterativeStep(rows, 0).correct(rows.project(problem.y), 1, 0.1, True).d))
     np.testing.assert_allclose(*fits, atol=1e-6)
 

@@ -11,7 +11,7 @@ import pytest
 from stored_checkpoints import SOLVES
 
 import mpiamp
-from mpiamp.io import checkpoint as checkpoint_file
+from mpiamp.checkpoint import seal
 from mpiamp.synthetic import Recipe
 
 pytestmark = pytest.mark.filterwarnings("ignore::mpiamp.ConvergenceWarning")
@@ -144,18 +144,17 @@ def test_any_damage_is_refused_and_left(halfway):
         assert halfway.read_bytes() == damaged
 
 
-def test_the_file_is_hdf5_and_a_later_format_is_refused(path, monkeypatch):
-    monkeypatch.setitem(checkpoint_file.STAMP, "format_version", 99)
+def test_the_file_is_hdf5_and_a_later_format_is_refused(path):
     mpiamp.solve(A, y, checkpoint=path)
-    with h5py.File(path) as file:
+    with h5py.File(path, "r+") as file:
         assert set(file) == {"fingerprint", "state", "outcome"}
+        file.attrs["format_version"] = 99
+    seal.append(path)
     with pytest.raises(mpiamp.InputError, match="format version 99"):
         mpiamp.solve(A, y, checkpoint=path)
 
 
-@pytest.mark.parametrize(
-    ("name", "cause"), [("no/state", "no folder"), (".", "folder"), ("s{rank}", "all ranks")]
-)
+@pytest.mark.parametrize(("name", "cause"), [("no/state", "no folder"), (".", "folder")])
 def test_an_unusable_path_is_refused_before_the_first_iteration(tmp_path, name, cause):
     with pytest.raises(mpiamp.InputError, match=cause):
         mpiamp.solve(A, y, checkpoint=tmp_path / name, callback=pytest.fail)

@@ -6,12 +6,12 @@ from sklearn.linear_model import ElasticNet, Ridge
 
 import mpiamp
 from mpiamp.api import prepare
+from mpiamp.linalg.gram import ShortGram
 from mpiamp.machine.kernels import native
 from mpiamp.parallel.world import World
 from mpiamp.settings import Settings
 from mpiamp.solvers import elastic_net, paths
 from mpiamp.solvers.folds import Folds
-from mpiamp.solvers.gram import ShortGram
 from mpiamp.solvers.paths import NetPath, best_ridge
 from mpiamp.synthetic import Recipe
 

@@ -9,7 +9,7 @@ from mpiamp.denoisers.mixture import Learned, Mixture
 from mpiamp.denoisers.soft import SoftThreshold
 from mpiamp.machine import kernels
 from mpiamp.machine.kernels import native
-from mpiamp.operators.compact import COPY_ERROR, CompactBlock
+from mpiamp.operators.compact import COPY_ERROR, Compact
 from mpiamp.operators.dense import DenseBlock
 
 SHAPES = [(1, 1), (1, 9), (9, 1), (0, 5), (5, 0), (7, 33), (53, 18), (301, 517)]
@@ -103,7 +103,7 @@ def test_compact_copy(dtype, order):
     is_complex = "complex" in dtype
     A = np.asarray(normal(stream, (203, 341), is_complex) * 10 ** stream.uniform(-3, 3, 341), dtype, order)
     block = DenseBlock(A)
-    copy = CompactBlock(block, np.mean(np.abs(A[:48]) ** 2, axis=0, dtype=float))
+    copy = Compact(block, np.mean(np.abs(A[:48]) ** 2, axis=0, dtype=float))
     block.survey(np.zeros(203), (copy.gain, copy.lines, copy.peak))
     scaled = DenseBlock(A * copy.gain).lines
     assert np.abs(copy.lines - np.clip(scaled, -128, 127)).max() <= 0.5 + 1e-9

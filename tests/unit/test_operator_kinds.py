@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 import mpiamp
-from mpiamp.inputs import as_block
+from mpiamp.problem.inputs import as_block
 
 KINDS = {
     "csr": sp.csr_array,

@@ -8,8 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import norm
 
 import mpiamp
-from mpiamp.denoisers.grouped import Grouped
-from mpiamp.denoisers.grouping import Grouping
+from mpiamp.denoisers.grouped import Grouped, Grouping
 from mpiamp.denoisers.mixture import Learned, Mixture
 from mpiamp.denoisers.nonnegative import NonNegativeMixture
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.sparse.linalg import LinearOperator
 
 import mpiamp
-from mpiamp.inputs import as_block
+from mpiamp.problem.inputs import as_block
 from mpiamp.transforms import SubsampledDCT, SubsampledFourier, Wavelets
 
 

@@ -5,27 +5,17 @@ from __future__ import annotations
 import math
 import zlib
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mpiamp.arrays import Array
+from mpiamp.denoisers.grouped import Grouping
 from mpiamp.errors import InputError
-
-if TYPE_CHECKING:
-    from mpiamp.problem import Problem
+from mpiamp.problem.problem import Problem
 
 MOST_GROUPS = 100_000
 _SMALLEST_PATCH, _FEWEST_PATCHES, _MOST_PATCHES = 256, 4, 64
-
-
-class Grouping(NamedTuple):
-    which: Array
-    """The group of each of this rank's entries, as a place in `labels`."""
-    labels: list[Any]
-    """Of all groups. Replicated."""
-    sizes: Array
-    """Over all of x. Replicated."""
 
 
 def from_labels(problem: Problem, given: Any) -> Grouping | None:
@@ -46,7 +36,7 @@ def from_labels(problem: Problem, given: Any) -> Grouping | None:
         _require_few(len(labels))
     place = {label: number for number, label in enumerate(labels)}
     which = np.array([place[label] for label in own], int)[which]
-    sizes = problem.over_columns(np.bincount(which, minlength=len(labels)).astype(float))
+    sizes = problem.columns.total(np.bincount(which, minlength=len(labels)).astype(float))
     return Grouping(which, labels, sizes.astype(int))
 
 
@@ -56,14 +46,14 @@ def from_data(problem: Problem) -> Grouping | None:
     Transforms lay out their coefficients by scale and position, either as a list or as a picture, so runs
     or tiles stand in for unnamed subbands.
     """
-    world, n = problem.world, problem.shape[1]
+    n = problem.shape[1]
     count = min(n // _SMALLEST_PATCH, _MOST_PATCHES)
     if count < _FEWEST_PATCHES:
         return None
-    own = np.arange(problem.columns.start, problem.columns.stop)
+    own = np.arange(problem.columns.own.start, problem.columns.own.stop)
     power = np.abs(problem.correlation) ** 2
-    large = own[power > 6 * problem.over_columns(power.sum()) / n]
-    large = world.concatenate(large) if problem.split == "columns" else world.agree(large)
+    large = own[power > 6 * problem.columns.total(power.sum()) / n]
+    large = problem.columns.gather_product(large)
 
     layouts = [_Tiling(1, n, 1, count)]
     if width := _row_length(large, n):

@@ -13,15 +13,14 @@ from typing import Any
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.problem import Problem
+from mpiamp.checkpoint.state import State
+from mpiamp.problem.problem import Problem
 from mpiamp.settings import Settings
-from mpiamp.solvers.state import State
 
 _FREE_TO_CHANGE = (
     *("tol", "atol", "max_iterations", "time_limit"),
-    *("checkpoint", "checkpoint_interval", "delay", "threads", "compact"),
+    *("checkpoint", "checkpoint_interval", "delay", "threads", "compact", "private"),
 )
-_BUCKETS = 1024
 _ROUNDING = 1e-11
 
 
@@ -31,13 +30,13 @@ def facts(problem: Problem, settings: Settings) -> dict[str, Any]:
 
 def arrays(problem: Problem, settings: Settings) -> State:
     """Weighted sums in which every entry of A and y counts, from one pass over A. Collective."""
-    index = np.arange(problem.rows.start, problem.rows.stop)
+    index = np.arange(problem.rows.own.start, problem.rows.own.stop)
     weights = 0.5 + (index * 0.6180339887498949) % 1
-    probe = problem.add_row_parts(problem.block.raw.adjoint(weights.astype(problem.y.dtype)))
+    probe = problem.rows.sum(problem.block.given_adjoint(weights.astype(problem.y.dtype)))
     y = weights * problem.given_y
-    folded = [np.bincount(index % _BUCKETS, part, _BUCKETS) for part in (y.real, y.imag, np.abs(y))]
+    sums = [[part.sum()] for part in (y.real, y.imag, np.abs(y))]
     like_x = {"probe": probe, "scale": problem.block.scale, "groups": _numbered(settings.groups, len(probe))}
-    return State(like_x, replicated={"y": problem.over_rows(np.array(folded, float))})
+    return State(like_x, replicated={"y": problem.rows.total(np.array(sums, float))})
 
 
 def other_facts(stored: dict[str, Any], own: dict[str, Any]) -> str | None:
@@ -58,13 +57,13 @@ def other_arrays(problem: Problem, stored: State, own: State) -> str | None:
     """Which of A, y and the groups differ, if any. Collective."""
     probe, scale, y = own.like_x["probe"], own.like_x["scale"], own.replicated["y"]
     # An operator may compute in single precision, and its scales are only estimates.
-    explicit = problem.block.raw.explicit
+    explicit = problem.explicit
     rounding = _ROUNDING if explicit else max(_ROUNDING, problem.precision)
     size = np.abs(probe) + np.divide(problem.shape[0] ** 0.5, scale, np.zeros_like(scale), where=scale > 0)
     differs = {
         "A": np.any(np.abs(stored.like_x["probe"] - probe) > rounding * size)
         or (explicit and not np.allclose(stored.like_x["scale"], scale, rtol=1e-5, atol=0)),
-        "y": np.any(np.abs(stored.replicated["y"] - y) > _ROUNDING * y[2]),
+        "y": np.any(np.abs(stored.replicated["y"].sum(axis=1, keepdims=True) - y) > _ROUNDING * y[2]),
         "grouping": np.any(stored.like_x["groups"] != own.like_x["groups"]),
     }
     counts = problem.world.sum(np.array(list(differs.values()), float))

@@ -1,0 +1,1 @@
+"""Distributed linear algebra on a Problem, under either split."""

@@ -1,0 +1,105 @@
+"""Conjugate gradients (Hestenes and Stiefel). Everything here is collective, and may raise Stopped."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from itertools import count
+
+import numpy as np
+
+from mpiamp.arrays import Array, energy
+from mpiamp.problem.axis import Axis
+from mpiamp.problem.problem import Problem
+
+FLOOR = 1e-13
+"""The relative residual at which double precision has nothing more to give."""
+_TINY = float(np.finfo(float).tiny)
+_QUICK_BYTES, _QUICK_STEPS = 256e6, 8
+"""On a stored matrix up to this size, so many steps take a fraction of a second. One look at the clock serves
+them."""
+_MOST_STEPS = 600
+"""Of least squares, which in exact arithmetic would need one per column, and in fact needs about three."""
+
+
+def solve_positive(
+    problem: Problem,
+    axis: Axis,
+    times: Callable[[Array], Array],
+    targets: Array,
+    start: Array,
+    tolerance: float,
+    limit: int,
+) -> Array:
+    """M^-1 of each of a stack of `targets` along that axis, where times(v) = M v and M is positive definite.
+
+    `start` need be right only in its direction.
+    """
+
+    def curved(direction: Array) -> tuple[Array, Array]:
+        image = times(direction)
+        return image, _dots(axis, direction, image)
+
+    goal = tolerance**2 * _dots(axis, targets, targets)
+    image, curvature = curved(start)
+    scale = _dots(axis, start, targets) / (curvature + _TINY)
+    for step, (solutions, size, _) in enumerate(
+        _steps(problem, axis, curved, scale * start, targets - scale * image)
+    ):
+        if step == limit or (step > 1 and np.all(size <= goal)):
+            return solutions
+    raise AssertionError
+
+
+def least_squares(
+    problem: Problem, x: Array, y: Array, slack: float, enough: float = 0.0
+) -> tuple[Array, Array]:
+    """Minimises ||y - A x|| from x by CGLS; returns x and y - A x.
+
+    It stops once the gradient is `slack` times the residual, so that a support that lacks columns is solved
+    roughly and a complete one to rounding, or once the residual's mean square is `enough`.
+    """
+    m, limit = problem.shape[0], min(20 + 3 * problem.columns.count(x), _MOST_STEPS)
+    r, gradient = problem.residual_and_gradient(x, y)
+    change, nothing, curvature, cross, left = r, np.zeros_like(y), 0.0, 0.0, problem.norm(r) ** 2
+
+    def curved(direction: Array) -> tuple[Array, Array]:
+        nonlocal change, curvature, cross, left
+        change, back = problem.residual_and_gradient(direction, nothing)
+        sums = problem.rows.total([energy(change), np.vdot(r, change).real, energy(r)])
+        curvature, cross, left = sums.tolist()
+        return -back, sums[:1]
+
+    for step, (x, size, length) in enumerate(_steps(problem, problem.columns, curved, x, gradient)):  # noqa: B007, B020
+        if step:
+            alpha = length.item()
+            r, left = r + alpha * change, left + alpha * (2 * cross + alpha * curvature)
+        flat = not size > max(slack**2 * left, (0.1 * FLOOR) ** 2 * m)
+        if step == limit or flat or not left > max(FLOOR**2, enough) * m:
+            break
+    return x, y - problem.forward(x)
+
+
+def _steps(
+    problem: Problem, axis: Axis, curved: Callable[[Array], tuple[Array, Array]], x: Array, rest: Array
+) -> Iterator[tuple[Array, Array, Array]]:
+    """Each iterate for M (x' - x) = rest, with its residual's energy and the length of the step that led to
+    it.
+
+    curved(d) gives M d and <d, M d>.
+    """
+    every = _QUICK_STEPS if problem.explicit and problem.stored_bytes < _QUICK_BYTES else 1
+    direction, size = rest, _dots(axis, rest, rest)
+    length = np.zeros_like(size)
+    for step in count(1):
+        yield x, size, length
+        if step % every == 0:
+            problem.watch.check()
+        image, curvature = curved(direction)
+        length = size / (curvature + _TINY) * (curvature > 0)
+        x, rest = x + length * direction, rest - length * image
+        previous, size = size, _dots(axis, rest, rest)
+        direction = rest + size / (previous + _TINY) * direction
+
+
+def _dots(axis: Axis, a: Array, b: Array) -> Array:
+    return axis.total(np.vecdot(a, b).real)[..., np.newaxis]

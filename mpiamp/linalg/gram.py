@@ -1,0 +1,196 @@
+"""Gram matrices, built from panels of bounded size under either split."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
+
+from mpiamp.arrays import Array
+from mpiamp.linalg.eigen import diagonalise
+from mpiamp.machine.cores import allowed_cores
+from mpiamp.machine.kernels import native
+from mpiamp.machine.threads import blas_threads
+from mpiamp.problem.masked import MaskedProblem
+from mpiamp.problem.problem import Problem
+
+_WORTH_THREADS = 5e9
+"""Multiplications that repay BLAS threads, which spin for a while afterwards against the kernels' own."""
+_PANEL_ENTRIES = 1 << 20
+_WHOLE_UPDATE_BYTES = 32 << 20
+"""A larger Gram matrix is updated in pieces, to spare a temporary one of its size."""
+_LONGEST_SIDE = 10_000
+"""One rank diagonalises, and takes minutes at this size."""
+_ALWAYS_CHEAP = 4e10
+"""Multiplications that take about a second."""
+_WORK_PER_BYTE = 3e4
+"""Conjugate gradients reads A some thousands of times, in which time BLAS does this much for each byte."""
+_SHARE_OF_BLOCK = 0.15
+"""What may be taken beyond the workspace, if a rank is to stay within 1.2 blocks."""
+_NEGLIGIBLE = 1e-13
+"""An eigenvalue this far below the largest is rounding error."""
+
+
+class ShortGram:
+    """A A^H if A is wide, else A^H A. Every method that needs the matrix is collective."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.wide = problem.shape[0] <= problem.shape[1]
+        self.axis = problem.rows if self.wide else problem.columns
+        """The short side."""
+
+    def affordable(self, copies: int) -> bool:
+        """Whether it may be made, beats products with A, and fits in memory that many times."""
+        problem, stored = self.problem, self.problem.stored_bytes
+        short, long = sorted(problem.shape)
+        if problem.private or (short if problem.explicit else long) > _LONGEST_SIDE:
+            return False
+        room = problem.workspace_bytes + _SHARE_OF_BLOCK * stored / problem.world.size
+        quick = short**2 * (long + 10 * short) <= max(_ALWAYS_CHEAP, _WORK_PER_BYTE * stored)
+        return quick and copies * short**2 * problem.y.itemsize <= room
+
+    def whole(self) -> Array:
+        """For all rows; replicated. It is kept for later methods and right-hand sides."""
+        return self.problem.once("gram", self._make)
+
+    def forget(self) -> None:
+        """Free the matrix. It is computed again if it is wanted."""
+        self.problem.known.pop("gram", None)
+
+    def _make(self) -> Array:
+        problem, (m, n) = self.problem, self.problem.shape
+        if not self.wide:
+            return column_gram(problem, np.arange(problem.block.shape[1]))
+        gram = np.zeros((m, m), problem.y.dtype)
+        with _threads_for(m**2 * n):
+            for piece in _pieces(problem.block.shape[1], m, problem):
+                panel = problem.rows.gather(problem.block.panel(slice(None), piece))
+                _add_gram(gram, panel[:, problem.rows.deal(panel.shape[1])].conj().T)
+        return _total(problem, gram)
+
+    def to_x(self, short: Array) -> Array:
+        """x from a replicated vector or stack on the short side, which is w in x = A^H w if A is wide."""
+        own = np.ascontiguousarray(short[..., self.axis.own])
+        return self.problem.adjoint(own) if self.wide else own
+
+    def to_y(self, short: Array) -> Array:
+        """A x, for that x."""
+        return (
+            short @ self.whole()[self.problem.rows.own].T
+            if self.wide
+            else self.problem.forward(self.to_x(short))
+        )
+
+    def on(self, rows: MaskedProblem) -> tuple[Array, Array | slice]:
+        """A new Gram matrix for those rows, and the places on the short side that it covers."""
+        problem = self.problem
+        if rows.mask is None:
+            return self.whole().copy(), slice(None)
+        mask = problem.rows.gather(rows.mask)
+        if not self.wide:
+            index = np.arange(problem.block.shape[1])
+            (part,), (sums,) = _column_grams(problem, index, mask.view(np.int8), 1)
+            return _without(problem, self.whole(), part, sums, int(mask.sum())), slice(None)
+        used = np.flatnonzero(mask)
+        gram = self.whole()[np.ix_(used, used)]
+        if problem.means is not None:
+            gram -= gram.mean(axis=0)
+            gram -= gram.mean(axis=1, keepdims=True)
+        return gram, used
+
+
+def column_gram(problem: Problem, index: Array) -> Array:
+    """A^H A on the local columns `index` of all ranks; replicated. Collective."""
+    return _column_grams(problem, index, np.zeros(problem.shape[0], np.int8), 1)[0][0]
+
+
+def gram_without(problem: Problem, index: Array, left_out: Array) -> Array:
+    """As `column_gram`, without the rows that a mask over all of them marks."""
+    (gram,), (sums,) = _column_grams(problem, index, left_out.view(np.int8), 1)
+    return _centred(problem, gram, sums, int(np.sum(~left_out)))
+
+
+def grams_without_each(problem: Problem, index: Array, labels: Array, count: int) -> list[Array]:
+    """As `column_gram`, without the rows of each label in turn, and last with all rows."""
+    parts, sums = _column_grams(problem, index, labels, count)
+    whole, remaining = parts.sum(axis=0), len(labels) - np.bincount(labels)
+    return [*(_without(problem, whole, *each) for each in zip(parts, sums, remaining, strict=True)), whole]
+
+
+def eigenpairs(problem: Problem, gram: Array) -> tuple[Array, Array]:
+    """Rank 0's eigenvalues above rounding error, and their vectors as rows. Spoils `gram`. Collective."""
+    values = np.empty(len(gram))
+    problem.watch.check()
+    if problem.world.rank == 0:
+        with _threads_for(10 * len(gram) ** 3):
+            values = diagonalise(gram, native.threads(), allowed_cores(), problem.watch.overdue)
+    problem.watch.check()
+    values = problem.world.broadcast(values)
+    for piece in _pieces(len(gram), len(gram)):
+        gram[piece] = problem.world.broadcast(gram[piece])
+    first = np.searchsorted(values, _NEGLIGIBLE * max(values[-1], 1))
+    return values[first:], gram[first:]
+
+
+def _column_grams(problem: Problem, index: Array, labels: Array, count: int) -> tuple[Array, Array]:
+    """For each label below `count`, A^H A and the column sums over the rows that bear it."""
+    width = problem.columns.count(index)
+    grams = np.zeros((count, width, width), problem.y.dtype)
+    sums = np.zeros((count, width), problem.y.dtype)
+    with _threads_for(width**2 * problem.shape[0]):
+        for piece in _pieces(problem.block.shape[0], width, problem):
+            share = problem.columns.deal(piece.stop - piece.start)
+            panel = problem.columns.gather(problem.block.panel(piece, index).T).T[share]
+            own = labels[problem.rows.own][piece][share]
+            for label in range(count):
+                part = panel[own == label]
+                _add_gram(grams[label], part)
+                sums[label] += part.sum(axis=0)
+    for gram in grams:
+        _total(problem, gram)
+    return grams, problem.world.sum(sums)
+
+
+def _without(problem: Problem, whole: Array, part: Array, sums: Array, remaining: int) -> Array:
+    """Turns `part`, the Gram matrix of some rows, into that of the remaining rows, centred anew."""
+    return _centred(problem, np.subtract(whole, part, out=part), sums, remaining)
+
+
+def _centred(problem: Problem, gram: Array, sums: Array, count: int) -> Array:
+    if problem.means is not None:
+        for piece in _pieces(len(gram), 32 * len(gram)):  # Pieces that stay in cache.
+            gram[piece] -= np.outer(sums[piece].conj() / count, sums)
+    return gram
+
+
+def _threads_for(work: float) -> AbstractContextManager[None]:
+    return blas_threads() if work > _WORTH_THREADS else nullcontext()
+
+
+def _add_gram(gram: Array, panel: Array) -> None:
+    if gram.nbytes <= _WHOLE_UPDATE_BYTES:
+        gram += panel.conj().T @ panel
+    else:
+        for piece in _pieces(len(gram), len(gram)):
+            gram[piece] += panel[:, piece].conj().T @ panel
+
+
+def _total(problem: Problem, gram: Array) -> Array:
+    """Sums over ranks in place."""
+    if problem.world.size > 1:
+        for piece in _pieces(len(gram), len(gram)):
+            gram[piece] = problem.world.sum(gram[piece])
+    return gram
+
+
+def _pieces(length: int, breadth: int, watched: Problem | None = None) -> Iterator[slice]:
+    """Panels of bounded size. Watching is collective, and works on ranks whose lengths differ."""
+    step = max(1, _PANEL_ENTRIES // max(breadth, 1))
+    longest = max(watched.world.share(length)) if watched else length
+    for start in range(0, longest, step):
+        if watched and start:
+            watched.watch.check()
+        if start < length:
+            yield slice(start, min(start + step, length))

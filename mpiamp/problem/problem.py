@@ -1,0 +1,189 @@
+"""The distributed problem that solvers see: unit columns, no dominant mean, and y of unit power."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from mpiamp.arrays import Array, energy
+from mpiamp.operators.standardised import Scaled, Standardised
+from mpiamp.parallel.world import World
+from mpiamp.problem.axis import Axis
+from mpiamp.problem.watch import Watch
+from mpiamp.result import Split
+
+T = TypeVar("T")
+
+_LARGEST_MEAN = 1e9
+"""The energy of the column means up to which a Gram matrix still resolves everything else."""
+_THIN_FROM = 1 << 22
+"""Entries below which dense work is quick, however sparse A is."""
+_LARGE_FROM = 1 << 20
+"""Entries above which an operator is not worth writing out."""
+_COVER = 8
+"""Enough columns that several are in use even if a sign constraint silences half of them."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One rank's view of y = A x + noise after standardisation; `standardise` makes it.
+
+    Vectors like y have an entry for each of `rows.own`, and vectors like x for each of `columns.own`. A
+    solver that uses the collective methods here and on the two axes works under either split.
+    """
+
+    world: World
+    split: Split
+    shape: tuple[int, int]
+    """(m, N) of the whole A."""
+    rows: Axis
+    columns: Axis
+    watch: Watch
+
+    block: Standardised
+    """Its columns have norm 1 over all rows, but for those that carry no information, which are 0."""
+    compact: Scaled | None
+    """An 8-bit likeness of `block`, on all ranks or on none."""
+    explicit: bool
+    """False if any rank knows its block only by its products."""
+    stored_bytes: int
+    """Of all blocks."""
+    row_energy: float | None
+    """c, if the user's A is known to satisfy A A^H = c I. Its columns are then scaled alike."""
+    mean_kept: float
+    """The factor by which the means of y and of the columns were shrunk."""
+
+    y: Array
+    """Has mean square 1 over all rows, unless nothing is left to explain: then it is 0 and so is `y_unit`."""
+    correlation: Array
+    """A^H y, over all rows."""
+    y_unit: float
+    """A residual of 1 here is a residual of `y_unit` to the user."""
+    x_unit: float
+    """The same for x, at a column of typical norm."""
+    given_y: Array
+    """The user's y."""
+    means: tuple[Array, Any] | None
+    """Of the columns and of y, if an intercept is fitted."""
+    precision: float
+    """The relative residual that rounding of the user's A and y can explain."""
+
+    workspace_bytes: int = 128 << 20
+    """What Gram matrices and their factors may take on a rank, whatever the size of its block."""
+    known: dict[str, Any] = field(default_factory=dict)
+    """What `once` has found out about A. All right-hand sides share it."""
+
+    @property
+    def private(self) -> bool:
+        """Whether only products with A may leave a rank."""
+        return self.block.sealed
+
+    @property
+    def thin(self) -> bool:
+        """Whether A is large and so sparse that products with it cost little beside dense work."""
+        entries = math.prod(self.shape)
+        return self.explicit and entries > _THIN_FROM and self.stored_bytes < entries / 4
+
+    @property
+    def large_operator(self) -> bool:
+        """Whether A is known by its products, and too large to write out."""
+        return not self.explicit and math.prod(self.shape) > _LARGE_FROM
+
+    def once(self, name: str, find: Callable[[], T]) -> T:
+        """What `find` returns, which may be collective and must not depend on y."""
+        if name not in self.known:
+            self.known[name] = find()
+        found: T = self.known[name]
+        return found
+
+    def zeros(self) -> Array:
+        """A new x of zeros."""
+        return np.zeros(self.block.shape[1], self.y.dtype)
+
+    def cover(self) -> Array:
+        """A few local columns for a sparse method to keep in use, if the columns are private.
+
+        With one nonzero in a rank's part of x, A x would be that column.
+        """
+        live = np.flatnonzero(self.block.scale) if self.columns.secret else np.empty(0, np.int64)
+        return live[:: max(len(live) // _COVER, 1)][:_COVER]
+
+    def forward(self, x: Array) -> Array:
+        """A x. Collective."""
+        return self.columns.sum(self.block.forward(x))
+
+    def adjoint(self, z: Array) -> Array:
+        """A^H z. Collective."""
+        return self.rows.sum(self.block.adjoint(z))
+
+    def residual_and_gradient(self, x: Array, y: Array) -> tuple[Array, Array]:
+        """r = y - A x and A^H r, in one pass where the split allows. Collective."""
+        if self.split == "rows":
+            r, back = self.block.row_sweep(x, y)
+            return r, self.world.sum(back)
+        r = y - self.forward(x)
+        return r, self.adjoint(r)
+
+    def norm(self, z: Array) -> float:
+        """Of a vector like y. Collective."""
+        return math.sqrt(self.rows.total(energy(z)))
+
+    def residual(self, x: Array) -> float:
+        """||y - A x||. Collective."""
+        return self.norm(self.y - self.forward(x))
+
+    def restricted(self, index: Array) -> Problem:
+        """The problem with only those local columns in its block. `shape` stays that of the whole A."""
+        return replace(self, block=self.block.columns(index), compact=None)
+
+    def rescaled(self, scale: Array) -> Problem:
+        """The problem with other factors on its columns."""
+        own = self.block.scale
+        correlation = self.correlation * np.divide(scale, own, np.ones_like(own), where=own > 0)
+        return replace(
+            self, block=self.block.restandardised(scale, self.block.shift), correlation=correlation
+        )
+
+    def with_column_means(self) -> Problem:
+        """The problem with the column means that were shrunk for AMP's sake put back. Collective.
+
+        Shrinking mixes the rows, so that none can be held out, and lets a fit neglect the mean of y. The
+        units stay, so y may now have a mean square above 1.
+        """
+        block, m = self.block, self.shape[0]
+        if block.shift is None or self.means is not None:
+            return self
+        mean = block.shift / (1 - self.mean_kept)
+        removed = 1 - min(1, math.sqrt(_LARGEST_MEAN / (m * self.columns.total(energy(mean * block.scale)))))
+        y = self.given_y - removed * self.rows.sum(np.asarray(self.given_y.sum())) / m
+        block = block.restandardised(block.scale, removed * mean if removed else None)
+        return replace(self, block=block, compact=None, y=y / self.y_unit, mean_kept=1 - removed)
+
+    def to_user(self, x: Array) -> Array:
+        """x in the units of the user's A and y."""
+        return x * (self.block.scale * self.y_unit)
+
+    def intercept(self, x: Array) -> Any:
+        """The user's intercept that goes with x. Collective."""
+        if self.means is None:
+            return 0.0
+        column_means, y_mean = self.means
+        return (y_mean - self.columns.total(column_means @ self.to_user(x))).item()
+
+    def true_residual(self, x: Array) -> float:
+        """||y - A x - intercept|| for the user's own A and y. Collective."""
+        return true_residuals([self], [x])[0]
+
+
+def true_residuals(problems: list[Problem], estimates: list[Array]) -> list[float]:
+    """`true_residual` for right-hand sides of one block, in one pass. Collective."""
+    first, pairs = problems[0], list(zip(problems, estimates, strict=True))
+    fitted = first.columns.sum(first.block.given_forward(np.array([each.to_user(x) for each, x in pairs])))
+    return [
+        each.norm(each.given_y - own - each.intercept(x))
+        for (each, x), own in zip(pairs, fitted, strict=True)
+    ]

@@ -1,0 +1,248 @@
+"""From each rank's block and measurements to the Problem that solvers see, in one pass over A."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from mpiamp.arrays import Array, energy
+from mpiamp.errors import InputError
+from mpiamp.operators.block import Block, Likeness, Survey
+from mpiamp.operators.compact import COPY_ERROR
+from mpiamp.operators.standardised import FEWEST_SECRET_ROWS, Standardised
+from mpiamp.parallel.world import World
+from mpiamp.problem.axis import Axis, SplitAxis
+from mpiamp.problem.inputs import rounding_error
+from mpiamp.problem.problem import Problem
+from mpiamp.problem.watch import Watch
+from mpiamp.result import Split
+
+SIDES_AT_A_TIME = 32
+"""Right-hand sides that share a pass. More would gain nothing, and a time limit would wait for them."""
+_EPSILON = float(np.finfo(float).eps)
+_LEAST_ORTHOGONAL_ROWS = 200
+"""On fewer rows of a stored matrix the general methods are as quick as those for orthogonal rows."""
+_LARGEST_X = 1e140
+"""Beyond this size, or below its inverse, the variance of x leaves double precision."""
+
+
+class Wishes(NamedTuple):
+    """What the settings ask of standardisation."""
+
+    intercept: bool
+    private: bool
+    compact: bool
+    keep_orthogonal: bool
+    """Whether to look for orthogonal rows in a stored matrix. Scaling the columns would spoil them."""
+
+
+class _Part(NamedTuple):
+    """What each rank tells the others about its input."""
+
+    shape: tuple[int, int]
+    y_tail: tuple[int, ...]
+    is_complex: bool
+    rounding: float
+    explicit: bool
+    nbytes: int
+
+
+@dataclass(frozen=True)
+class _Frame:
+    """A rank's block in its place in the whole A."""
+
+    raw: Block
+    world: World
+    rows: Axis
+    columns: Axis
+    dtype: np.dtype
+    """Of vectors."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows.length, self.columns.length
+
+
+def standardise(
+    raw: Block, given: Array, world: World, split: Split, wishes: Wishes, watch: Watch
+) -> list[Problem]:
+    """One Problem per right-hand side, all on the same block. Collective."""
+    is_complex, rounding = "c" in (raw.dtype.kind, given.dtype.kind), rounding_error(raw.dtype, given.dtype)
+    parts = world.share(_Part(raw.shape, given.shape[1:], is_complex, rounding, raw.explicit, raw.nbytes))
+    private = wishes.private and world.size > 1
+    rows, columns = _axes(parts, world, split, private)
+    y = np.array(given.T, complex if any(part.is_complex for part in parts) else float, order="C", ndmin=2)
+    _check_measurements(y, rows, world, replicated=split == "columns")
+    frame, m = _Frame(raw, world, rows, columns, y.dtype), rows.length
+    rounding, explicit = max(part.rounding for part in parts), all(part.explicit for part in parts)
+    row_energy = _whole_row_energy(frame, rounding) if world.size > 1 and not explicit else raw.row_energy
+
+    y_means = rows.total(y.sum(axis=1)) / m
+    centred = y - y_means[:, np.newaxis]
+    surveyed = raw.within(row_energy, watch.overdue)
+    (mean, spread, correlations), copy = _first_pass(frame, surveyed, centred, wishes.compact, watch)
+
+    if (
+        explicit
+        and wishes.keep_orthogonal
+        and not wishes.intercept
+        and _LEAST_ORTHOGONAL_ROWS <= m < columns.length
+    ):
+        # A A^H = c I implies ||A^H y||^2 = c ||y||^2, which costs nothing to test first.
+        back = correlations[0] + m * y_means[0] * mean.conj()
+        with np.errstate(over="ignore", invalid="ignore"):
+            size, gain = columns.total([np.sum(spread + m * np.abs(mean) ** 2), energy(back)])
+            likely = abs(gain - size / m * rows.total(energy(y[0]))) < 1e-5 * gain
+        row_energy = _whole_row_energy(frame, rounding) if likely else None
+
+    kept = 0.0 if wishes.intercept else 1.0 if row_energy else _share_of_mean(frame, mean, spread)
+    norms = np.sqrt(spread + kept**2 * m * np.abs(mean) ** 2)
+    if row_energy:
+        norms = np.full_like(norms, np.sqrt(row_energy * m / columns.length))
+    scale = np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)
+    block = Standardised(raw, scale, None if kept == 1 else (1 - kept) * mean, private)
+    total, live = columns.total([energy(norms), np.count_nonzero(norms)]).tolist()
+    compact, stored_bytes = block.likeness(copy) if copy else None, sum(part.nbytes for part in parts)
+
+    shifted = y if kept == 1 else centred + kept * y_means[:, np.newaxis]
+    sizes = np.sqrt(rows.total([np.vecdot(shifted, shifted).real, np.vecdot(y, y).real]) / m)
+    problems: list[Problem] = []
+    for side, (size, given_size) in enumerate(sizes.T.tolist()):
+        unit = size if size > 8 * _EPSILON * given_size else 0.0
+        inverse, x_unit = 1 / unit if unit else 0.0, unit * (live / total) ** 0.5 if live else 0.0
+        if x_unit and not 1 / _LARGEST_X < x_unit < _LARGEST_X:
+            world.refuse(f"x would be about {x_unit:.0e}, too far from 1 to square; rescale A or y")
+        problems.append(
+            Problem(
+                *(world, split, frame.shape, rows, columns, watch),
+                *(block, compact, explicit, stored_bytes, row_energy, kept),
+                y=shifted[side] * inverse,
+                correlation=(correlations[side] + kept**2 * m * y_means[side] * mean.conj())
+                * scale
+                * inverse,
+                y_unit=unit,
+                x_unit=x_unit,
+                given_y=y[side],
+                means=(mean, y_means[side]) if wishes.intercept else None,
+                precision=max(1e-12, 8 * rounding * given_size * inverse),
+                known=problems[0].known if problems else {},
+            )
+        )
+    return problems
+
+
+def _axes(parts: list[_Part], world: World, split: Split, private: bool) -> tuple[Axis, Axis]:
+    """The rows and the columns, if the ranks' parts make one problem."""
+    by_rows = split == "rows"
+    lengths, across = zip(*(part.shape if by_rows else part.shape[::-1] for part in parts), strict=True)
+    if len(set(across)) > 1:
+        other = "columns" if by_rows else "rows"
+        world.refuse(f"split by {split}, all blocks need equally many {other}, but they have {list(across)}")
+    if len({part.y_tail for part in parts}) > 1:
+        world.refuse("the ranks hold different numbers of right-hand sides")
+    divided, whole = SplitAxis(world, lengths, private), Axis(world, across[0])
+    rows, columns = (divided, whole) if by_rows else (whole, divided)
+    if not rows.length * columns.length:
+        world.refuse(f"A is empty: its shape is {rows.length, columns.length}")
+    for rank, length in enumerate(lengths):
+        if private and 0 < length < (FEWEST_SECRET_ROWS if by_rows else 2):
+            world.refuse(
+                f"rank {rank} holds only {length} of the {split}, which any product would give away, so A "
+                "cannot stay private. Give it more, or permit pooling with --no-private"
+            )
+    return rows, columns
+
+
+def _check_measurements(y: Array, rows: Axis, world: World, replicated: bool) -> None:
+    first = world.broadcast(y) if replicated else y
+    with world.together():
+        if not np.isfinite(y).all():
+            side, row = np.argwhere(~np.isfinite(y))[0]
+            raise InputError(f"y holds {y[side, row]} at row {rows.own.start + row} (counting from 0)")
+        if y.any() and not 1e-100 < np.abs(y).max() < 1e100:
+            raise InputError(f"y reaches {np.abs(y).max():.1e}; rescale it to between 1e-100 and 1e100")
+        if first is not y and not np.array_equal(first, y):
+            raise InputError(f"split by columns, all ranks need the same y, but rank {world.rank}'s differs")
+
+
+def _first_pass(
+    frame: _Frame, raw: Block, sides: Array, compact: bool, watch: Watch
+) -> tuple[Survey, Likeness | None]:
+    """The survey over all rows and, from the same read of A, a compact copy if that is worth having."""
+    world, rows, (m, n) = frame.world, frame.rows, frame.shape
+    compact = compact and len(sides) == 1
+    with np.errstate(all="ignore"):  # NaN and Inf are found from what they do to the sums.
+        if compact and all(world.share(raw.compacts(frame.shape, len(world.placement.neighbours)))):
+            survey, copy = raw.compacted(sides[0], rows.own.start, rows.sum)
+        else:
+            survey, copy = raw.survey(sides[0]), None
+    with world.together():
+        _require_in_range(frame, survey)
+    correlations = np.zeros((len(sides), raw.shape[1]), sides.dtype)
+    correlations[0] = survey.correlation
+    for first in range(0, len(sides), SIDES_AT_A_TIME):
+        if first and watch.poll():
+            break  # No method will start on the rest.
+        if len(group := sides[max(first, 1) : first + SIDES_AT_A_TIME]):
+            correlations[max(first, 1) : first + SIDES_AT_A_TIME] = raw.adjoint(group)
+
+    mean, spread = survey.mean, survey.spread
+    if len(rows.lengths) > 1:
+        mean = rows.sum(np.asarray(raw.shape[0] * mean, frame.dtype)) / m
+        spread = rows.sum(spread + raw.shape[0] * np.abs(survey.mean - mean) ** 2)
+    constant = spread <= m * np.abs(8 * _EPSILON * mean) ** 2
+    survey = Survey(mean, np.where(constant, 0, spread), np.where(constant, 0, rows.sum(correlations)))
+    if copy is None or not world.sum(np.array(copy.error(survey.spread / m))) <= COPY_ERROR**2 * m * n:
+        return survey, None
+    return survey, copy
+
+
+def _whole_row_energy(frame: _Frame, rounding: float) -> float | None:
+    """A block can tell only whether its own rows are orthogonal."""
+    from mpiamp.operators.matrix_free import row_energy
+
+    return row_energy(
+        lambda x: frame.columns.sum(frame.raw.forward(x.astype(frame.dtype))),
+        lambda z: frame.rows.sum(frame.raw.adjoint(z.astype(frame.dtype))),
+        frame.shape,
+        np.dtype("float32" if rounding > _EPSILON else float),
+        frame.rows.own,
+        frame.rows.total,
+    )
+
+
+def _require_in_range(frame: _Frame, survey: Survey) -> None:
+    """Entries must be finite, and their squares must neither overflow nor underflow."""
+    tiny = np.flatnonzero((survey.spread < 1e-280) & (survey.mean != 0) & (np.abs(survey.mean) < 1e-140))
+    if tiny.size and tiny.size == np.count_nonzero(survey.mean):
+        raise InputError("the entries of A are too small to square; rescale it to above 1e-100")
+    suspects = np.flatnonzero(~(survey.spread + np.abs(survey.mean) < 1e250))
+    if not suspects.size:
+        return
+    if not frame.raw.explicit:
+        raise InputError("the operator A returns NaN or Inf")
+    entries = frame.raw.panel(slice(None), suspects[:1])[:, 0]
+    row = int(np.argmax(np.where(np.isfinite(entries), np.abs(entries), np.inf)))
+    place = f"row {frame.rows.own.start + row}, column {frame.columns.own.start + suspects[0]}"
+    # The message goes to every rank, so it does not hold a finite entry.
+    found, remedy = (
+        ("a huge entry", "; rescale it to below 1e100") if np.isfinite(entries[row]) else (entries[row], "")
+    )
+    raise InputError(f"A holds {found} at {place} (counting from 0){remedy}")
+
+
+def _share_of_mean(frame: _Frame, mean: Array, spread: Array) -> float:
+    """How much of the columns' means to keep when no intercept is fitted.
+
+    Means give A one huge singular value, which AMP cannot bear. Shrinking the mean of A's columns and of y
+    by one factor leaves y = A x true, and turns that direction into a measurement like any other.
+    """
+    m = frame.shape[0]
+    varies = spread > 0
+    along_mean, live = frame.columns.total(
+        [m * np.sum(np.abs(mean[varies]) ** 2 / spread[varies]), varies.sum()]
+    )
+    bearable = 1 + live / m
+    return float(np.sqrt(bearable / along_mean)) if along_mean > 2 * bearable else 1.0
