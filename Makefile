@@ -58,6 +58,7 @@ lint: $(VENV)/has-test
 	$(BIN)/ruff format --check .
 	$(BIN)/python -P -m nanobind.stubgen --quiet --module mpiamp._native
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 benchmark: $(VENV)/has-benchmark
 	$(BIN)/python jobs/benchmarks/peers.py

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import time
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from importlib import import_module
-from typing import Any
+from typing import Any, Never
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from mpiamp.arrays import Array
 from mpiamp.errors import ConvergenceWarning, InputError, MpiampError
 from mpiamp.machine import kernels
 from mpiamp.machine.threads import kernel_threads
+from mpiamp.methods import METHODS
 from mpiamp.parallel.launcher import abort
 from mpiamp.parallel.world import World
 from mpiamp.problem import prior
@@ -25,12 +26,12 @@ from mpiamp.problem.inputs import as_block, as_measurements
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.standardise import Wishes, standardise
-from mpiamp.problem.watch import Stopped, Watch
-from mpiamp.report import combine, explanation, report
-from mpiamp.result import Result, Split
-from mpiamp.settings import DEFAULT_TOL, SPLIT_OF_METHOD, Settings
-from mpiamp.solvers import amp
-from mpiamp.solvers.monitor import Monitor, Observer
+from mpiamp.problem.watch import Watch
+from mpiamp.report import explanation, report
+from mpiamp.result import Observer, Result, Split
+from mpiamp.settings import DEFAULT_TOL, Function, Settings
+from mpiamp.solvers import driver
+from mpiamp.solvers.monitor import Monitor
 
 
 def solve(
@@ -41,31 +42,111 @@ def solve(
     split: Split | None = None,
     true_x: Any = None,
     callback: Observer | None = None,
-    **options: Any,
+    method: str | None = "auto",
+    loss: str | None = "squared",
+    intercept: bool | None = False,
+    private: bool | None = False,
+    denoiser: str | Function | None = "mixture",
+    sparsity: int | None = None,
+    rate: float | None = None,
+    variance: float | None = None,
+    noise_variance: float | None = None,
+    nonnegative: bool | None = False,
+    groups: Any = None,
+    inner: int | Sequence[int] | None = 1,
+    damping: float | None = None,
+    finish: bool | None = True,
+    compact: bool | None = True,
+    tally: str | None = "bayes",
+    inference: str | None = "single-pass",
+    blocks: str | None = "own",
+    block_size: int | None = None,
+    block_probabilities: Sequence[float] | None = None,
+    step_size: float | None = None,
+    tol: float | None = DEFAULT_TOL,
+    atol: float | None = 0.0,
+    max_iterations: int | None = None,
+    time_limit: float | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint_interval: float | None = 60.0,
+    delay: Mapping[int, float] | str | Sequence[Any] | None = None,
+    threads: int | None = None,
+    seed: int | None = 0,
+    **misspelt: Never,
 ) -> Result:
     """Recover a sparse x from y = A x + noise. The arrays are never changed.
 
-    A is an array, a SciPy sparse matrix or a linear operator. y has shape (m,), or (m, K) for several
-    right-hand sides. `options` are the fields of `mpiamp.settings.Settings`.
+    No option is needed, and None asks for an option's default. One that the method cannot honour is refused.
 
-    With `comm`, an mpi4py communicator, the call is collective and each rank passes its own block. Under
-    `split="rows"` it passes its rows of y too, and gets all of x. Under `split="columns"` it passes all of y,
-    and gets its own part of x.
+    Parameters
+    ----------
+    A : array, SciPy sparse matrix or linear operator, of shape (m, N)
+    y : array of shape (m,), or (m, K) for several right-hand sides
+    comm : mpi4py communicator
+        Makes the call collective. Each rank passes its own block of A, and the same options.
+    split : "rows" or "columns"
+        By rows, a rank passes its rows of y too, and gets all of x. By columns, it passes all of y, and gets
+        its own part of x.
+    true_x : array shaped like the result's x
+        Used only to report errors.
+    callback : function
+        Is given a `mpiamp.result.Progress` after each iteration.
+    method : "auto", "mp-amp", "c-mp-amp", "stoiht", "async-amp", "vamp" or "descent"
+    loss : "squared"
+    intercept : bool
+        Also fit an unpenalised constant.
+    private : bool
+        Only products with A or its adjoint, and scalars, leave a rank.
+    denoiser : "mixture", "bernoulli-gaussian", "soft", or a function (f, tau2) -> (x, dx/df)
+        The model of x.
+    sparsity, rate : int, float
+        The number of nonzeros, or their share. Learned by default, but "stoiht" needs `sparsity`.
+    variance, noise_variance : float
+        Of the nonzeros, taken as Gaussian, and of the noise in each entry of y. Learned by default.
+    nonnegative : bool
+        x has no negative entry.
+    groups : array of one label per local entry of x
+        Each group learns a prior of its own.
+    inner : int, or a schedule whose last entry repeats
+        Inner iterations of "c-mp-amp".
+    damping : float in (0, 1]
+        1 is none. By default it adapts.
+    finish : bool
+        Try least squares on the support, for an exact answer.
+    compact : bool
+        Let "auto" iterate on an 8-bit copy of A.
+    tally, inference : "bayes", "count" or "none"; "single-pass" or "iterated"
+        What the ranks of "stoiht" share, and how the Bayesian tally is updated.
+    blocks, block_size, block_probabilities : "own" or "all"; int; one weight per block
+        Which rows a rank of "stoiht" draws from, how many at a time, and how often.
+    step_size : float
+        Of "stoiht". By default 1, and less if that blows up.
+    tol, atol : float
+        The relative change of x that counts as converged, and a residual norm that does too.
+    max_iterations, time_limit : int, float in seconds
+    checkpoint, checkpoint_interval : file name, float in seconds
+        Keep the state there so often, and go on from it if it exists.
+    delay : {rank: milliseconds}
+        That rank sleeps in each iteration.
+    threads : int
+        Per rank. By default its share of the cores.
+    seed : int
+        Of the solver's random choices.
 
-    `true_x`, shaped like the result's x, is used only to report errors. `callback` is given a `Progress`
-    after each iteration.
-
+    Notes
+    -----
     Bad input raises InputError, a ValueError, on every rank. Any other exception on one of several ranks
     aborts them all, since the others would wait for ever. A run that does not converge warns.
 
     Ctrl-C stops at the end of the iteration, and raises a KeyboardInterrupt whose `result` is the estimate
     so far. With a `checkpoint`, SIGTERM and SIGUSR1 make the call return with the status "interrupted".
     """
+    options = {name: value for name, value in locals().items() if name in Settings.__dataclass_fields__}
     world = _world_of(comm)
-    borrowed = interrupts.unclaimed(has_checkpoint=bool(options.get("checkpoint")))
+    borrowed = interrupts.unclaimed(has_checkpoint=bool(checkpoint))
     with interrupts.catching(borrowed) as signals, _all_or_none(world):
         with world.together():
-            settings = Settings.from_options(options)
+            settings = Settings.from_options(options | misspelt)
         result = solve_block(A, y, world, split, settings, true_x, callback)
     if signal.SIGINT in signals:
         raise interrupts.Interrupted(result)
@@ -85,24 +166,23 @@ def solve_block(
 ) -> Result:
     """As `solve`, for callers that have a World and Settings, and look at the status themselves."""
     waited, watch = world.wait_seconds, Watch(world, settings.time_limit)
-    started = watch.started
     with kernel_threads(settings.threads or world.placement.threads):
         problems = prepare_all(A, y, world, split, settings, watch, truth is not None)
-        with world.together():
-            truths = _truths(truth, problems)
+        truths, keeper = _truths(truth, problems), None
+        if settings.checkpoint:
+            from mpiamp.checkpoint.keeper import Keeper
+
+            keeper = Keeper(problems[0], settings)
+            problems = [keeper.problem]
         monitors = [
-            Monitor(problem, settings, own, observer if problem is problems[0] else None)
+            Monitor(problem, settings, own, observer if problem is problems[0] else None, keeper)
             for problem, own in zip(problems, truths, strict=True)
         ]
-        problems, finished = [monitor.problem for monitor in monitors], monitors[0].finished
-        try:
-            outcomes = [finished] if finished else _run(problems, settings, monitors)
-        except Stopped as stopped:
-            outcomes = [Outcome(settings.method, stopped.status, problem.zeros()) for problem in problems]
-        monitors[0].end(outcomes[0])
-        parts = zip(problems, outcomes, monitors, truths, strict=True)
-        result = combine([report(*each, settings, started, waited) for each in parts])
-    result.solve_seconds = max(world.share(time.perf_counter() - started))
+        outcomes = [keeper.finished] if keeper and keeper.finished else _run(settings.method, monitors)
+        if keeper:
+            keeper.end(outcomes[0])
+        result = report(monitors, outcomes, truths, waited)
+    result.solve_seconds = max(world.share(time.perf_counter() - watch.started))
     return result
 
 
@@ -133,15 +213,16 @@ def prepare_all(
         if settings.checkpoint and measurements.ndim == 2:
             raise InputError("a checkpoint holds one right-hand side: solve the columns of y one at a time")
     # With the copy the prior is learned along a slightly different path, which a tight tol would expose.
-    compact = settings.compact and settings.method == "auto" and settings.tol >= DEFAULT_TOL
-    wishes = Wishes(settings.intercept, settings.private, compact, settings.method in ("auto", "vamp"))
+    method = METHODS[settings.method]
+    compact = settings.compact and method.compact and settings.tol >= DEFAULT_TOL
+    wishes = Wishes(settings.intercept, settings.private, compact, method.orthogonal)
     problems = standardise(block, measurements, world, split, wishes, watch)
     prior.check(next((each for each in problems if each.x_unit), problems[0]), settings)
     return problems
 
 
 def _checked_split(split: Split | None, settings: Settings, world: World, stored: Split) -> Split:
-    needed: Any = SPLIT_OF_METHOD.get(settings.method)
+    needed = METHODS[settings.method].split
     if split not in ("rows", "columns", None):
         raise InputError(f"split must be 'rows' or 'columns', not {split!r}")
     if world.size == 1:
@@ -157,27 +238,19 @@ def _truths(truth: Any, problems: list[Problem]) -> list[Array | None]:
     if truth is None:
         return [None] * len(problems)
     length = problems[0].block.shape[1]
-    if np.size(truth) != length * len(problems):
-        raise InputError(f"the true x has shape {np.shape(truth)}, but A has {length} columns here")
+    with problems[0].world.together():
+        if np.size(truth) != length * len(problems):
+            raise InputError(f"the true x has shape {np.shape(truth)}, but A has {length} columns here")
     return list(np.reshape(truth, (length, len(problems))).T)
 
 
-def _run(problems: list[Problem], settings: Settings, monitors: list[Monitor]) -> list[Outcome]:
-    """Runs the method on each problem that has something to explain."""
-    method = settings.method
-    live = [k for k, problem in enumerate(problems) if problem.x_unit]
-    own_problems, own_monitors = [problems[k] for k in live], [monitors[k] for k in live]
-    if method in ("mp-amp", "c-mp-amp"):
-        found = amp.solve_many(own_problems, settings, own_monitors)
-    else:
-        solver = import_module(f"mpiamp.solvers.{method.replace('-', '_')}")
-        if method == "auto" and len(live) > 1:
-            found = solver.solve_many(own_problems, settings, own_monitors)
-        else:
-            found = [solver.solve(problems[k], settings, monitors[k]) for k in live]
-    outcomes = dict(zip(live, found, strict=True))
+def _run(method: str, monitors: list[Monitor]) -> list[Outcome]:
+    """Runs the method on each right-hand side that has something to explain."""
+    live = [monitor for monitor in monitors if monitor.problem.x_unit]
+    found = iter(driver.solve(method, live) if live else ())
     return [
-        outcomes.get(k) or Outcome("none", "converged", problem.zeros()) for k, problem in enumerate(problems)
+        next(found) if each.problem.x_unit else Outcome("none", "converged", each.problem.zeros())
+        for each in monitors
     ]
 
 

@@ -12,12 +12,16 @@ import numpy as np
 from mpiamp.arrays import Array, energy
 from mpiamp.machine.kernels import native
 from mpiamp.problem.outcome import Outcome
-from mpiamp.problem.problem import Problem
+from mpiamp.problem.problem import Problem, true_residuals
+from mpiamp.problem.standardise import SIDES_AT_A_TIME
 from mpiamp.result import Result, Status
-from mpiamp.settings import Settings
 from mpiamp.solvers.monitor import Monitor
 
 _UNCERTAIN_NMSE, _UNCERTAIN_IF_STARVED = 0.1, 1e-3
+"""Estimated errors above which the answer is called uncertain: in general, and if it is rows that are
+lacking."""
+_NOISIER = 4
+"""The noise that a method measures is rarely this far above the truth."""
 _REMEDIES: dict[Status, str] = {
     "diverged": "diverged; x is the best estimate on the way. The method auto copes with more matrices",
     "max-iterations": "reached its iteration limit before it converged; raise max-iterations",
@@ -34,23 +38,33 @@ def explanation(result: Result) -> str:
 
 
 def report(
-    problem: Problem,
-    outcome: Outcome,
-    monitor: Monitor,
-    truth: Array | None,
-    settings: Settings,
-    started: float,
-    waited: float,
+    monitors: list[Monitor], outcomes: list[Outcome], truths: list[Array | None], waited: float
 ) -> Result:
-    """Collective. `started` and `waited` are the clock and the world's waiting time when the solve began."""
+    """For all right-hand sides. Collective. `waited` is the world's waiting time when the solve began."""
+    problems = [monitor.problem for monitor in monitors]
+    wait = problems[0].world.wait_seconds - waited
+    seconds = {"work_seconds": time.perf_counter() - problems[0].watch.started - wait, "wait_seconds": wait}
+    verified = map(_verified, problems, outcomes, _residuals(problems, outcomes))
+    return _combine(
+        [
+            _result(monitor, *each, truth, seconds)
+            for monitor, each, truth in zip(monitors, verified, truths, strict=True)
+        ]
+    )
+
+
+def _result(
+    monitor: Monitor, outcome: Outcome, residual: float, truth: Array | None, seconds: dict[str, float]
+) -> Result:
+    problem, settings = monitor.problem, monitor.settings
     world = problem.world
-    wait = world.wait_seconds - waited
-    own = {"iterations": monitor.iterations, "work_seconds": time.perf_counter() - started - wait}
-    facts = world.share({**own, "wait_seconds": wait, **outcome.rank_facts})
+    facts = world.share({"iterations": monitor.iterations, **seconds, **outcome.rank_facts})
     per_rank = {name: np.array([each[name] for each in facts]) for name in facts[0]}
 
-    outcome, residual = _verified(problem, outcome)
-    x = problem.to_user(outcome.x)
+    x, (threads, isa, notes) = (
+        problem.to_user(outcome.x),
+        world.agree((native.threads(), native.isa(), monitor.notes)),
+    )
     result = Result(
         x=x,
         intercept=problem.intercept(outcome.x),
@@ -58,43 +72,54 @@ def report(
         method=outcome.method,
         iterations=int(per_rank["iterations"].max()),
         residual_norm=residual,
-        history=monitor.history(),
+        history=monitor.history.arrays(problem, with_errors=truth is not None),
         shape=problem.shape,
         split=problem.split,
         first_column=problem.columns.own.start,
         ranks=world.size,
-        threads=world.agree(native.threads()),
-        isa=world.agree(native.isa()),
+        threads=threads,
+        isa=isa,
         solve_seconds=0.0,
         settings=settings.as_record(),
         per_rank=per_rank,
         details=outcome.details,
-        notes=world.agree(list(monitor.notes)) + _straggler(per_rank),
+        notes=notes + _straggler(per_rank),
     )
     if outcome.posterior is not None:
         scale = problem.block.scale
         result.variance = outcome.posterior.variance * (scale * problem.y_unit) ** 2
         result.support_probability = np.where(scale > 0, outcome.posterior.support_probability, 0.0)
     if outcome.noise_variance is not None:
-        result.noise_variance = settings.noise_variance or outcome.noise_variance * problem.y_unit**2
-    if outcome.squared_error is not None:
-        size = float(problem.columns.total(energy(outcome.x))) + outcome.squared_error
-        result.estimated_nmse = outcome.squared_error / size if size else 1.0
-        # Beyond the recovery threshold the error is far above what the noise accounts for.
-        starved = outcome.squared_error > 5 * problem.shape[0] * (outcome.noise_variance or 0)
-        if result.estimated_nmse > (_UNCERTAIN_IF_STARVED if starved else _UNCERTAIN_NMSE):
-            decibels = 10 * math.log10(result.estimated_nmse)
-            result.notes.append(
-                f"The answer is uncertain: its estimated error is {decibels:.1f} dB (NMSE). "
-                "There are too few rows, or too much noise, to pin x down."
-            )
+        found, given = outcome.noise_variance * problem.y_unit**2, settings.noise_variance
+        result.noise_variance = found if given is None else given
+        if (
+            given is not None
+            and result.converged
+            and found > _NOISIER * given + (problem.precision * problem.y_unit) ** 2
+        ):
+            result.notes.append(f"The fit leaves a noise variance of {found:.3g}, far more than was given.")
+    result.estimated_nmse = outcome.estimated_nmse(problem)
+    # Beyond the recovery threshold the error is far above what the noise accounts for.
+    starved = (outcome.squared_error or 0) > 5 * problem.shape[0] * (outcome.noise_variance or 0)
+    if result.estimated_nmse and result.estimated_nmse > (
+        _UNCERTAIN_IF_STARVED if starved else _UNCERTAIN_NMSE
+    ):
+        cause = (
+            "There are too few rows, or too much noise, to pin x down"
+            if result.converged
+            else f"The method {_REMEDIES[result.status]}"
+        )
+        decibels = 10 * math.log10(result.estimated_nmse)
+        result.notes.append(
+            f"The answer is uncertain: its estimated error is {decibels:.1f} dB (NMSE). {cause}."
+        )
     if truth is not None:
         error, size = problem.columns.total([energy(x - truth), energy(truth * 1.0)])
         result.nmse = float(error / size) if size else None
     return result
 
 
-def combine(results: list[Result]) -> Result:
+def _combine(results: list[Result]) -> Result:
     """One Result for all right-hand sides. Its status and figures are those of the worst."""
     if len(results) == 1:
         return results[0]
@@ -137,17 +162,39 @@ def combine(results: list[Result]) -> Result:
     )
 
 
-def _verified(problem: Problem, outcome: Outcome) -> tuple[Outcome, float]:
-    """The outcome as it stands against the user's own A and y, and its residual there."""
-    if outcome.residual is not None and problem.block.shift is None:
-        return outcome, outcome.residual * problem.y_unit
+def _residuals(problems: list[Problem], outcomes: list[Outcome]) -> list[float]:
+    """Against the user's own A and y. The right-hand sides that need a pass over A share it."""
+    found: dict[int, float] = {}
+    for side, (problem, outcome) in enumerate(zip(problems, outcomes, strict=True)):
+        if outcome.residual is not None and problem.block.shift is None:
+            found[side] = outcome.residual * problem.y_unit
+        elif len(problems) > 1 and not problem.columns.total(np.count_nonzero(outcome.x)):
+            found[side] = problem.norm(problem.given_y - problem.intercept(outcome.x))
+    unknown = [side for side in range(len(problems)) if side not in found]
     with np.errstate(all="ignore"):
-        residual = problem.true_residual(outcome.x)
-    baseline = math.sqrt(problem.rows.total(energy(problem.given_y)))
+        for sides in (
+            unknown[first : first + SIDES_AT_A_TIME] for first in range(0, len(unknown), SIDES_AT_A_TIME)
+        ):
+            found.update(
+                zip(
+                    sides,
+                    true_residuals([problems[k] for k in sides], [outcomes[k].x for k in sides]),
+                    strict=True,
+                )
+            )
+    return [found[side] for side in range(len(problems))]
+
+
+def _verified(problem: Problem, outcome: Outcome, residual: float) -> tuple[Outcome, float]:
+    """The outcome as it stands with that residual."""
     if not math.isfinite(residual):
         empty = Outcome(outcome.method, "diverged", problem.zeros(), details=outcome.details)
         return empty, problem.true_residual(empty.x)
-    if outcome.status == "converged" and residual > 1.05 * baseline:
+    if (
+        outcome.status == "converged"
+        and not outcome.exact
+        and residual > 1.05 * problem.norm(problem.given_y)
+    ):
         return replace(outcome, status="diverged"), residual
     return outcome, residual
 

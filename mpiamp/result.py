@@ -2,16 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
+from mpiamp.methods import Split as Split
 
 Status = Literal["converged", "max-iterations", "time-limit", "diverged", "interrupted"]
-Split = Literal["rows", "columns"]
+
+
+class Progress(NamedTuple):
+    """What a callback is told after each iteration."""
+
+    method: str
+    iteration: int
+    residual_norm: float
+    relative_residual: float
+
+
+Observer = Callable[[Progress], None]
 
 
 @dataclass

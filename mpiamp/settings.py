@@ -2,24 +2,39 @@
 
 from __future__ import annotations
 
-import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from numbers import Integral, Real
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any, get_type_hints
 
 from mpiamp.errors import InputError
+from mpiamp.methods import COMMON, METHODS
 
-METHODS = ("auto", "mp-amp", "c-mp-amp", "stoiht", "async-amp", "vamp", "descent")
-CHOICES = {
+if TYPE_CHECKING:
+    from mpiamp.option_types import (
+        Count,
+        Counts,
+        Delays,
+        FileName,
+        Flag,
+        Fraction,
+        NotNegative,
+        Positive,
+        Weights,
+        Whole,
+    )
+
+Function = Callable[[float, float], tuple[float, float]]
+CHOICES: dict[str, Iterable[str]] = {
     "method": METHODS,
+    "loss": ("squared",),
     "denoiser": ("mixture", "bernoulli-gaussian", "soft"),
     "tally": ("bayes", "count", "none"),
     "inference": ("single-pass", "iterated"),
     "blocks": ("own", "all"),
 }
-SPLIT_OF_METHOD = {"mp-amp": "rows", "stoiht": "rows", "async-amp": "rows", "c-mp-amp": "columns"}
+PRIOR_OPTIONS = ("sparsity", "rate", "variance", "groups")
 DEFAULT_TOL = 1e-4
 MATRIX_KINDS = {
     "gaussian": "entries from N(0, 1/m)",
@@ -32,114 +47,132 @@ MATRIX_KINDS = {
     "polynomial": "columns X, X^2 and X^3 of a Gaussian X, centred and normalised",
 }
 
-_Rule = tuple[type, Callable[[Any], bool], str]
-_COUNT: _Rule = (Integral, lambda value: value >= 1, "a whole number of at least 1")
-_POSITIVE: _Rule = (Real, lambda value: 0 < value < math.inf, "a positive number")
-_NOT_NEGATIVE: _Rule = (Real, lambda value: 0 <= value < math.inf, "a number of at least 0")
-_FRACTION: _Rule = (Real, lambda value: 0 < value <= 1, "above 0 and at most 1")
-_RULES: dict[str, _Rule] = {
-    **dict.fromkeys(("sparsity", "block_size", "max_iterations", "threads"), _COUNT),
-    **dict.fromkeys(("variance", "step_size", "time_limit"), _POSITIVE),
-    **dict.fromkeys(("noise_variance", "tol", "atol", "checkpoint_interval"), _NOT_NEGATIVE),
-    **dict.fromkeys(("rate", "damping"), _FRACTION),
-    "seed": (Integral, lambda value: value >= 0, "a whole number of at least 0"),
-}
-
 
 @dataclass(frozen=True)
 class Settings:
-    """The options of `solve`, in the units of the user's data. None means chosen or learned."""
+    """The options of `solve`, whose docstring explains them. None means chosen or learned."""
 
     method: str = "auto"
-    intercept: bool = False
-    private: bool = False
-    """Whether only products with A, and scalars, may leave a rank."""
+    intercept: Flag = False
 
-    denoiser: str | Callable[[float, float], tuple[float, float]] = "mixture"
-    sparsity: int | None = None
-    rate: float | None = None
-    variance: float | None = None
-    noise_variance: float | None = None
-    nonnegative: bool = False
+    denoiser: str | Function = "mixture"
+    sparsity: Count | None = None
+    rate: Fraction | None = None
+    variance: Positive | None = None
+    noise_variance: NotNegative | None = None
+    nonnegative: Flag = False
     groups: Any = None
-    """One label per local entry of x. Each group learns a prior of its own."""
 
-    inner: int | Sequence[int] = 1
-    """Inner iterations of C-MP-AMP. The last entry of a schedule repeats."""
-    damping: float | None = None
-    finish: bool = True
-    """Whether to finish by least squares on the support."""
-    compact: bool = True
-    """Whether `auto` may iterate on an 8-bit copy of A."""
+    inner: int | Counts = 1
+    damping: Fraction | None = None
+    finish: Flag = True
+    compact: Flag = True
 
     tally: str = "bayes"
     inference: str = "single-pass"
     blocks: str = "own"
-    block_size: int | None = None
-    block_probabilities: Sequence[float] | None = None
-    step_size: float | None = None
+    block_size: Count | None = None
+    block_probabilities: Weights | None = None
+    step_size: Positive | None = None
 
-    tol: float = DEFAULT_TOL
-    atol: float = 0.0
-    max_iterations: int | None = None
-    time_limit: float | None = None
-    checkpoint: str | os.PathLike[str] | None = None
-    checkpoint_interval: float = 60.0
+    tol: NotNegative = DEFAULT_TOL
+    atol: NotNegative = 0.0
+    max_iterations: Count | None = None
+    time_limit: Positive | None = None
+    checkpoint: FileName | os.PathLike[str] | None = None
+    checkpoint_interval: NotNegative = 60.0
 
-    delay: Mapping[int, float] = field(default_factory=dict)
-    """Milliseconds of sleep per iteration, by rank."""
-    threads: int | None = None
-    seed: int = 0
+    delay: Delays = field(default_factory=dict)
+    threads: Count | None = None
+    seed: Whole = 0
+
+    loss: str = "squared"
+    private: Flag = False
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> Settings:
         """Settings from keyword arguments, where None asks for the default."""
-        names = [option.name for option in fields(cls)]
         for name in options:
-            if name not in names:
-                raise InputError(f"unknown option {name!r}{suggestion(name, names)}")
+            if name not in _DEFAULTS:
+                raise InputError(f"unknown option {name!r}{suggestion(name, list(_DEFAULTS))}")
         return cls(**{name: value for name, value in options.items() if value is not None})
 
     def __post_init__(self) -> None:
-        for name, choices in CHOICES.items():
+        given = ["groups"] * (self.groups is not None)
+        for name, default in _DEFAULTS.items():
             value = getattr(self, name)
-            if value not in choices and not (name == "denoiser" and callable(value)):
-                raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
-        for name, rule in _RULES.items():
-            if getattr(self, name) is not None:
-                _require(name, getattr(self, name), rule)
-        object.__setattr__(self, "delay", _parse_delay(self.delay))
-        for count in self.schedule or (None,):
-            _require("inner", count, _COUNT)
-        if self.method == "stoiht" and self.sparsity is None:
-            raise InputError("stoiht needs the number of nonzeros: give sparsity (--sparsity S)")
-        if max(self.schedule) > 1 and self.method != "c-mp-amp":
-            raise InputError("inner iterations belong to c-mp-amp: choose that method, or drop inner")
-        self._check_prior()
+            if name == "groups" or value is default or (type(value) is type(default) and value == default):
+                continue
+            value = _parse_delay(value) if name == "delay" else value if callable(value) else _plain(value)
+            object.__setattr__(self, name, value)
+            self._check_value(name, list(self.schedule) if name == "inner" else value)
+            given += [name] * (self.schedule != (1,) if name == "inner" else value != default)
+        self._check_method(given)
+        self._check_pairs(given)
 
-    def _check_prior(self) -> None:
-        """Refuse a model of x that would be ignored."""
-        given = [name for name in ("groups", "rate", "variance") if getattr(self, name) is not None]
-        if callable(self.denoiser) and (unused := given + ["nonnegative"] * bool(self.nonnegative)):
-            raise InputError(f"your own denoiser is the whole prior, so it cannot be used with {unused[0]}")
-        if self.denoiser == "soft" and given:
-            raise InputError(f"the soft threshold has no prior, so it cannot be used with {given[0]}")
-        if self.method in ("stoiht", "descent") and (callable(self.denoiser) or self.groups is not None):
-            what = "your own denoiser" if callable(self.denoiser) else "groups"
-            raise InputError(f"{self.method} cannot use {what}: choose auto, vamp or a kind of AMP")
+    def _check_value(self, name: str, value: Any) -> None:
+        if name not in CHOICES:
+            from mpiamp.option_types import require
+
+            require(name, value, _hints()[name])
+        elif not (
+            (isinstance(value, str) and value in CHOICES[name]) or (name == "denoiser" and callable(value))
+        ):
+            raise InputError(f"{name} must be one of {', '.join(CHOICES[name])}, not {value!r}")
+
+    def _check_method(self, given: list[str]) -> None:
+        """Refuses whatever the method would ignore."""
+        method = METHODS[self.method]
+        for name in given:
+            if name not in COMMON | method.options:
+                others = ", ".join(each.name for each in METHODS.values() if name in each.options)
+                what = "your own denoiser" if callable(getattr(self, name)) else name
+                raise InputError(f"{self.method} cannot use {what}: drop it, or choose the method {others}")
+        if self.loss not in method.losses:
+            raise InputError(f"{self.method} cannot fit the loss {self.loss}")
+        if method.needs and method.needs not in given:
+            raise InputError(f"{self.method} needs {method.needs}: give it (--{method.needs})")
+        if self.private and not method.private:
+            raise InputError(
+                f"{self.method} cannot keep A private: choose auto, or permit pooling with --no-private"
+            )
+
+    def _check_pairs(self, given: list[str]) -> None:
+        """Refuses an option that another leaves nothing to do."""
+        for holds, what, overruled in (
+            (
+                callable(self.denoiser),
+                "your own denoiser is the whole prior",
+                (*PRIOR_OPTIONS, "nonnegative"),
+            ),
+            (self.denoiser == "soft", "the soft threshold has no prior", PRIOR_OPTIONS[1:]),
+            ("rate" in given, "rate fixes the share of nonzeros", ["sparsity"]),
+            (self.tally != "bayes", f"the tally {self.tally} infers nothing", ["inference"]),
+        ):
+            if holds and (name := next((name for name in given if name in overruled), None)):
+                raise InputError(f"{what}, so it cannot be used with {name}")
 
     @property
-    def schedule(self) -> tuple[Any, ...]:
+    def schedule(self) -> tuple[int, ...]:
         """The inner iterations of the first outer iterations."""
-        return tuple(self.inner) if hasattr(self.inner, "__iter__") else (self.inner,)
+        return tuple(self.inner) if isinstance(self.inner, list) else (self.inner,)
+
+    @property
+    def has_prior(self) -> bool:
+        """Whether the user has said anything about the distribution of x, beyond its sign."""
+        return self.denoiser != "mixture" or any(getattr(self, name) is not None for name in PRIOR_OPTIONS)
 
     def as_record(self) -> dict[str, Any]:
         """The settings as JSON values, for result files and checkpoints."""
-        record = {option.name: getattr(self, option.name) for option in fields(self)}
+        record = {name: getattr(self, name) for name in _DEFAULTS}
         if self.groups is not None:
             record["groups"] = "given"  # Labels are data, one per entry of x, and can run to millions.
-        record["inner"] = self.inner if isinstance(self.inner, Integral) else list(self.schedule)
-        return {name: _plain(value) for name, value in record.items()}
+        if callable(self.denoiser):
+            record["denoiser"] = getattr(self.denoiser, "__name__", type(self.denoiser).__name__)
+        return record
+
+
+_DEFAULTS: dict[str, Any] = {option.name: option.default for option in fields(Settings)} | {"delay": {}}
 
 
 def suggestion(word: str, known: Sequence[str]) -> str:
@@ -150,10 +183,11 @@ def suggestion(word: str, known: Sequence[str]) -> str:
     return f"; did you mean {near[0]!r}?" if near else f"; choose from {', '.join(known)}"
 
 
-def _require(name: str, value: Any, rule: _Rule) -> None:
-    kind, holds, wanted = rule
-    if isinstance(value, bool) or not isinstance(value, kind) or not holds(value):
-        raise InputError(f"{name} must be {wanted}, not {value!r}")
+@cache
+def _hints() -> dict[str, Any]:
+    from mpiamp import option_types
+
+    return get_type_hints(Settings, vars(option_types) | globals(), include_extras=True)
 
 
 def _parse_delay(given: Any) -> dict[int, float]:
@@ -163,18 +197,14 @@ def _parse_delay(given: Any) -> dict[int, float]:
             given.items() if isinstance(given, Mapping) else [given] if isinstance(given, str) else given
         )
         pairs = (entry.split(":") if isinstance(entry, str) else entry for entry in entries)
-        delay = {int(rank): float(milliseconds) for rank, milliseconds in pairs}
+        return {int(rank): float(milliseconds) for rank, milliseconds in pairs}
     except (TypeError, ValueError):
         raise InputError(f"delay must be RANK:MS, such as 1:100, not {given!r}") from None
-    for rank, milliseconds in delay.items():
-        _require("the rank of a delay", rank, _NOT_NEGATIVE)
-        _require("delay", milliseconds, _NOT_NEGATIVE)
-    return delay
 
 
 def _plain(value: Any) -> Any:
+    """Python's own numbers and lists in place of NumPy's and the like."""
+    value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if callable(value):
-        return getattr(value, "__name__", repr(value))
-    return value.tolist() if hasattr(value, "tolist") else value
+    return list(map(_plain, value)) if isinstance(value, Sequence) and not isinstance(value, str) else value

@@ -13,9 +13,10 @@ import numpy as np
 
 from mpiamp.api import solve_block
 from mpiamp.arrays import Array
+from mpiamp.methods import METHODS
 from mpiamp.parallel.world import World
 from mpiamp.result import Split
-from mpiamp.settings import SPLIT_OF_METHOD, Settings
+from mpiamp.settings import Settings
 from mpiamp.synthetic import Recipe
 
 RATE, ROUNDS, ITERATIONS = 0.1, 7, 13
@@ -39,7 +40,7 @@ def main() -> None:
     print(f"loading numba and compiling, once per process: {time.perf_counter() - started:.2f} s")
     for rows, columns in ((3000, 10_000), (600, 2000)):
         for method in ("mp-amp", "c-mp-amp"):
-            split: Split = "rows" if SPLIT_OF_METHOD[method] == "rows" else "columns"
+            split: Split = METHODS[method].split or "rows"
             A, y, _ = Recipe(rows, columns, rate=RATE, snr_db=15).make(World(), split)
             rounds = [
                 (

@@ -20,7 +20,6 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.checkpoint import seal
-from mpiamp.checkpoint.state import State
 from mpiamp.errors import InputError
 from mpiamp.io.atomic import replacing_together, writing
 from mpiamp.io.formats.stored import reading
@@ -30,8 +29,10 @@ from mpiamp.io.rank_names import for_rank, is_per_rank
 from mpiamp.io.stamp import STAMP, check_version
 from mpiamp.parallel.world import World
 from mpiamp.problem.problem import Problem
+from mpiamp.problem.state import State
 
 _Entries = Iterable[tuple[str, Array]]
+_FORMAT_VERSION = 2
 _LONGEST_STEM = 40
 """A longer name is cut short in those of its temporary files, which could then be another job's."""
 
@@ -203,7 +204,7 @@ def _replace(
                     editing(temporary, "w") as file,
                     _opened(path if (kept := set(keep)) else None) as earlier,
                 ):
-                    file.attrs.update(STAMP | ({"rank": world.rank} if world.rank else {}))
+                    file.attrs.update(STAMP, format_version=_FORMAT_VERSION, rank=world.rank)
                     for group in kept.intersection(earlier or ()):
                         file.copy(earlier[group], group)  # type: ignore[index]
                     for group, own in attributes.items():
@@ -228,7 +229,7 @@ def _opened(path: str | None, unchecked: bool = False) -> Iterator[h5py.File | N
         # It is only ever replaced whole, and many cluster file systems have no locks.
         file = h5py.File(path, "r", locking=False)
     with file:
-        check_version(file.attrs, path)
+        check_version(file.attrs, path, _FORMAT_VERSION)
         yield file
 
 

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.checkpoint.state import State
 from mpiamp.problem.problem import Problem
+from mpiamp.problem.state import State
 from mpiamp.settings import Settings
 
 _FREE_TO_CHANGE = (
@@ -72,7 +72,7 @@ def other_arrays(problem: Problem, stored: State, own: State) -> str | None:
 
 
 def _model(settings: Settings) -> dict[str, Any]:
-    record = replace(settings, groups=None, inner=settings.schedule).as_record()
+    record = replace(settings, groups=None, inner=list(settings.schedule)).as_record()
     model = {name: value for name, value in record.items() if name not in _FREE_TO_CHANGE}
     return dict(json.loads(json.dumps(model, default=lambda value: np.asarray(value).tolist())))
 

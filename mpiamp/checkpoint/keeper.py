@@ -5,89 +5,145 @@ from __future__ import annotations
 import math
 import os
 import time
+from collections.abc import Callable
 from dataclasses import fields, replace
 from typing import Any
 
-import numpy as np
-
-from mpiamp.checkpoint import fingerprint, seal
+from mpiamp.checkpoint import fingerprint, seal, version1
 from mpiamp.checkpoint.file import CheckpointFile, Section
-from mpiamp.checkpoint.state import State
 from mpiamp.denoisers.base import Posterior
+from mpiamp.errors import InputError
+from mpiamp.problem.history import History
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
+from mpiamp.problem.state import State
+from mpiamp.problem.watch import STOPS
 from mpiamp.settings import Settings
 
 _SCALARS = [field.name for field in fields(Outcome) if field.name not in ("x", "posterior", "rank_facts")]
 
 
-class Checkpoint:
+class Keeper:
     """Constructing one is collective, and refuses a file that is not this solve's."""
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
-        self.path = os.fspath(settings.checkpoint or "")
         self.problem = problem
         """As the stored state needs it. An operator's estimated scales change with its blocks."""
-        self._interval = settings.checkpoint_interval
+        self.history = History()
+        self.resumed: State | None = None
+        """The state to go on from."""
+        self.finished: Outcome | None = None
+        """The outcome, if the run is already over under these same stopping rules."""
+
+        self._path, self._interval = os.fspath(settings.checkpoint or ""), settings.checkpoint_interval
         self._stopping = [settings.tol, settings.atol, settings.max_iterations]
         self._due_at = 0.0  # The first iteration is kept, so that a lack of room shows at once.
-        self._file = CheckpointFile(self.path, problem)
-        own = Section(fingerprint.facts(problem, settings), fingerprint.arrays(problem, settings))
-        if (stored := self._file.read("fingerprint")) is not None:
-            if difference := fingerprint.other_facts(stored.facts, own.facts) or fingerprint.other_arrays(
-                problem, stored.arrays, own.arrays
-            ):
-                problem.world.refuse(
-                    f"{self.path} is the checkpoint of another solve: {difference}. {seal.ADVICE}"
-                )
-            if not problem.explicit:
-                own.arrays.like_x["scale"] = stored.arrays.like_x["scale"]
-                self.problem = problem.rescaled(stored.arrays.like_x["scale"])
-        self._fingerprint = {"fingerprint": own}
-        self._state, self._outcome = self._file.read("state"), self._file.read("outcome")
+        self._unsaved: tuple[Callable[[], State], History, bool] | None = None
+        self._failure: InputError | None = None
+        self._file = CheckpointFile(self._path, problem)
+        self._fingerprint = {"fingerprint": self._recognise(settings)}
+        self._load()
+        self._resumed_at = len(self.history.records)
 
     @property
     def due(self) -> bool:
         """By this rank's clock. Not collective."""
         return time.monotonic() >= self._due_at
 
-    def state(self) -> tuple[dict[str, Any], State] | None:
-        """The course and the state that `keep_state` was last given. Not collective."""
-        section, self._state = self._state, None
-        if section is None:
-            return None
-        return section.facts | {"records": section.arrays.replicated.pop("_records")}, section.arrays
+    def offer(self, snapshot: Callable[[], State], due: bool, alone: bool) -> bool:
+        """Takes the latest state, and writes it if `due`. Collective, unless each rank calls it `alone`.
 
-    def keep_state(self, course: dict[str, Any], state: State, alone: bool = False) -> None:
-        """`course` is JSON values and an array of `records`. Collective, unless rank 0 calls it `alone`."""
-        self._file.write(self._fingerprint | {"state": _section(course, state)}, alone=alone)
+        Returns False if a write by rank 0 alone has failed. The other ranks hear of that in `end`.
+        """
+        if not (alone and self.problem.world.rank):
+            self._unsaved = snapshot, replace(self.history), alone
+            if due:
+                self._write_state()
+        return self._failure is None
+
+    def end(self, outcome: Outcome) -> None:
+        """Brings the file up to date, once the solver has returned. Collective."""
+        notes = self.history.notes
+        if self.finished is not None:
+            notes.append(f"This solve was already over, and its answer was in {self._path}.")
+            return
+        self._write_state()  # It serves a run with a tighter tolerance or a higher limit too.
+        with self.problem.world.together():
+            if self._failure is not None:
+                raise self._failure
+        notes[:] = dict.fromkeys(notes)
+        if outcome.status not in STOPS:
+            arrays = {"x": outcome.x} | (outcome.posterior._asdict() if outcome.posterior else {})
+            scalars = {name: getattr(outcome, name) for name in _SCALARS}
+            facts = {"stopping": self._stopping, "outcome": scalars, "y_unit": self.problem.y_unit}
+            section = self._section(self.history, facts, State(like_x=arrays))
+            self._file.write(self._fingerprint | {"outcome": section}, keep=["state"])
+        if self._resumed_at:
+            notes.append(f"Resumed from {self._path} after iteration {self._resumed_at}.")
+        if outcome.status in STOPS:
+            notes.append(f"The same command goes on from {self._path}.")
+
+    def _recognise(self, settings: Settings) -> Section:
+        problem = self.problem
+        own = Section(fingerprint.facts(problem, settings), fingerprint.arrays(problem, settings))
+        if (stored := self._file.read("fingerprint")) is not None:
+            difference = fingerprint.other_facts(stored.facts, own.facts)
+            if difference := difference or fingerprint.other_arrays(problem, stored.arrays, own.arrays):
+                problem.world.refuse(
+                    f"{self._path} is the checkpoint of another solve: {difference}. {seal.ADVICE}"
+                )
+            if not problem.explicit:
+                own.arrays.like_x["scale"] = stored.arrays.like_x["scale"]
+                self.problem = problem.rescaled(stored.arrays.like_x["scale"])
+        return own
+
+    def _load(self) -> None:
+        problem, section, over = self.problem, self._file.read("state"), self._file.read("outcome")
+        # An operator's y_unit can change with its blocks.
+        if (
+            over
+            and over.facts["stopping"] == self._stopping
+            and math.isclose(over.facts["y_unit"], problem.y_unit)
+        ):
+            section, arrays = over, over.arrays.like_x
+            posterior = (
+                Posterior(*(arrays[name] for name in Posterior._fields)) if "variance" in arrays else None
+            )
+            self.finished = Outcome(x=arrays["x"], posterior=posterior, **over.facts["outcome"])
+        if section is None:
+            return
+        facts, records = section.facts, section.arrays.replicated.pop("_records")
+        if len(problem.columns.lengths) > 1 and problem.world.rank:
+            records[:, 2] = 0  # The ranks' errors are added up, and rank 0 now holds the earlier totals.
+        self.history = History(
+            facts["method"], facts["first_iteration"], facts["notes"], list(map(tuple, records.tolist()))
+        )
+        if self.finished is None:
+            self.resumed = (
+                section.arrays if facts.get("by_name") else version1.migrate(facts["method"], section.arrays)
+            )
+
+    def _write_state(self) -> None:
+        unsaved, self._unsaved = self._unsaved, None
+        if unsaved is None or self._failure is not None:
+            return
+        snapshot, history, alone = unsaved
+        try:
+            self._file.write(
+                self._fingerprint | {"state": self._section(history, {"by_name": True}, snapshot())},
+                alone=alone,
+            )
+        except InputError as error:
+            if not alone:
+                raise
+            self._failure = error
         self._due_at = time.monotonic() + self._interval
 
-    def outcome(self) -> tuple[dict[str, Any], Outcome] | None:
-        """The course and the outcome of a run that ended under these same stopping rules. Not collective."""
-        section, self._outcome = self._outcome, None
-        if section is None or section.facts["stopping"] != self._stopping:
-            return None
-        if not math.isclose(section.facts["y_unit"], self.problem.y_unit):  # as can happen to an operator
-            return None
-        arrays = section.arrays.like_x
-        posterior = Posterior(*(arrays[name] for name in Posterior._fields)) if "variance" in arrays else None
-        outcome = Outcome(x=arrays["x"], posterior=posterior, **section.facts["outcome"])
-        return section.facts | {"records": section.arrays.replicated["_records"]}, outcome
-
-    def keep_outcome(self, course: dict[str, Any], outcome: Outcome) -> None:
-        """The state stays in the file, for a run with a tighter tolerance or a higher limit. Collective."""
-        arrays = {"x": outcome.x} | (outcome.posterior._asdict() if outcome.posterior else {})
-        facts: dict[str, Any] = {
-            "stopping": self._stopping,
-            "outcome": {name: getattr(outcome, name) for name in _SCALARS},
+    def _section(self, history: History, facts: dict[str, Any], state: State) -> Section:
+        position = {
+            "method": history.method,
+            "first_iteration": history.first_iteration,
+            "notes": history.notes,
         }
-        facts["y_unit"] = self.problem.y_unit
-        sections = self._fingerprint | {"outcome": _section(course | facts, State(like_x=arrays))}
-        self._file.write(sections, keep=["state"])
-
-
-def _section(course: dict[str, Any], state: State) -> Section:
-    facts = dict(course)
-    replicated = state.replicated | {"_records": np.asarray(facts.pop("records"))}
-    return Section(facts, replace(state, replicated=replicated))
+        state.replicated["_records"] = history.table(self.problem)
+        return Section(position | facts, state)

@@ -12,8 +12,7 @@ if TYPE_CHECKING:
     from tqdm import tqdm
 
     from mpiamp.parallel.world import World
-    from mpiamp.result import Result
-    from mpiamp.solvers.monitor import Progress
+    from mpiamp.result import Progress, Result
 
 _BAR_DECIBELS = 240
 """The bar is full when the residual has fallen this far, which is to rounding."""

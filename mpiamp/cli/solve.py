@@ -11,7 +11,8 @@ from mpiamp import interrupts
 from mpiamp.cli.display import ProgressDisplay, print_json, say, summary
 from mpiamp.cli.options import add_settings, settings_from
 from mpiamp.errors import InputError
-from mpiamp.settings import SPLIT_OF_METHOD, Settings
+from mpiamp.methods import METHODS
+from mpiamp.settings import Settings
 
 if TYPE_CHECKING:
     from mpiamp.io.sources.problem_source import ProblemSource
@@ -115,7 +116,7 @@ def exit_code(result: Result) -> int:
 def _choose_split(source: ProblemSource, settings: Settings, asked: Split | None, ranks: int) -> Split:
     demands = {
         "the shards": source.forced_split,
-        settings.method: SPLIT_OF_METHOD.get(settings.method),
+        settings.method: METHODS[settings.method].split,
         "--split": asked,
     }
     wanted: dict[str, Any] = {who: split for who, split in demands.items() if split}

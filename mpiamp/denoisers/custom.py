@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
 from functools import lru_cache
 from types import CodeType
 from typing import Any
@@ -14,8 +13,8 @@ from mpiamp.arrays import Array
 from mpiamp.denoisers.base import NativeDenoiser
 from mpiamp.errors import InputError
 from mpiamp.machine.kernels import DenoiserKernel, denoise, native
+from mpiamp.settings import Function
 
-Function = Callable[[float, float], tuple[float, float]]
 _CONTRACT = "it must take two floats (f, tau2) and return two: the estimate and its derivative in f"
 
 

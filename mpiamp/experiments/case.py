@@ -12,12 +12,13 @@ from typing import Any
 from mpiamp.errors import InputError
 from mpiamp.experiments import keys
 from mpiamp.experiments.own_matrix import RecipeOnFile
+from mpiamp.methods import METHODS
 from mpiamp.result import Split
-from mpiamp.settings import SPLIT_OF_METHOD, Settings
+from mpiamp.settings import Settings
 from mpiamp.synthetic import Recipe
 from mpiamp.theory.state_evolution import noise_variance
 
-ASYNCHRONOUS = ("stoiht", "async-amp")
+ASYNCHRONOUS = [name for name, method in METHODS.items() if method.asynchronous]
 REAL_TIME_LIMIT = 600.0
 """Seconds for a solve on the real clock, unless the job says otherwise."""
 
@@ -49,7 +50,7 @@ class Case:
 
     @property
     def split(self) -> Split:
-        split: Split = self.parameters.get("split", SPLIT_OF_METHOD.get(self.method, "rows"))
+        split: Split = self.parameters.get("split", METHODS[self.method].split or "rows")
         return split
 
     @property
@@ -117,11 +118,13 @@ class Case:
         if self.method == "stoiht":
             options["sparsity"] = max(nonzeros, 1)
         if given.get("prior") == "given":
-            options |= {"rate": self.rate, "variance": 1.0, "noise_variance": self.noise}
+            truth = {"rate": self.rate, "variance": 1.0, "noise_variance": self.noise}
+            options |= {name: value for name, value in truth.items() if name in METHODS[self.method].options}
         options |= {name: value for name, value in given.items() if name in keys.OPTIONS}
-        options |= {
+        if assumed := {
             name: given[f"assumed_{name}"] for name in ("rate", "sparsity") if f"assumed_{name}" in given
-        }
+        }:
+            options = {name: value for name, value in options.items() if name != "rate"} | assumed
         return Settings.from_options(options)
 
     def check(self) -> None:
@@ -151,7 +154,7 @@ class Case:
                 clock == "none" and self.method in ASYNCHRONOUS and self.ranks > 1
             ),
             f"{self.method} cannot split A by {self.split}": (
-                SPLIT_OF_METHOD.get(self.method, self.split) != self.split
+                METHODS[self.method].split not in (None, self.split)
             ),
             'prior = "given" needs a generated matrix whose columns have norm 1': (
                 given.get("prior") == "given"

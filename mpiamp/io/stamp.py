@@ -16,12 +16,12 @@ def is_stamped(attributes: Mapping[str, Any]) -> bool:
     return str(attributes.get("creator", "")).startswith("mpiamp")
 
 
-def check_version(attributes: Mapping[str, Any], path: str) -> bool:
+def check_version(attributes: Mapping[str, Any], path: str, latest: int = FORMAT_VERSION) -> bool:
     """Whether mpiamp wrote the file. One from a release with a later format is refused."""
     ours = is_stamped(attributes)
-    if ours and attributes["format_version"] > FORMAT_VERSION:
+    if ours and attributes["format_version"] > latest:
         raise InputError(
             f"{path} has format version {attributes['format_version']}, and this mpiamp reads up to "
-            f"{FORMAT_VERSION}. Upgrade mpiamp"
+            f"{latest}. Upgrade mpiamp"
         )
     return ours

@@ -17,6 +17,8 @@ _TINY = float(np.finfo(float).tiny)
 _QUICK_BYTES, _QUICK_STEPS = 256e6, 8
 """On a stored matrix up to this size, so many steps take a fraction of a second. One look at the clock serves
 them."""
+_TOLERANCE, _LIMIT = 1e-3, 200
+"""Of `solve_positive`, whose answers go into statistics that are far less sure than that."""
 _MOST_STEPS = 600
 """Of least squares, which in exact arithmetic would need one per column, and in fact needs about three."""
 
@@ -27,8 +29,6 @@ def solve_positive(
     times: Callable[[Array], Array],
     targets: Array,
     start: Array,
-    tolerance: float,
-    limit: int,
 ) -> Array:
     """M^-1 of each of a stack of `targets` along that axis, where times(v) = M v and M is positive definite.
 
@@ -39,13 +39,13 @@ def solve_positive(
         image = times(direction)
         return image, _dots(axis, direction, image)
 
-    goal = tolerance**2 * _dots(axis, targets, targets)
+    goal = _TOLERANCE**2 * _dots(axis, targets, targets)
     image, curvature = curved(start)
     scale = _dots(axis, start, targets) / (curvature + _TINY)
     for step, (solutions, size, _) in enumerate(
         _steps(problem, axis, curved, scale * start, targets - scale * image)
     ):
-        if step == limit or (step > 1 and np.all(size <= goal)):
+        if step == _LIMIT or (step > 1 and np.all(size <= goal)):
             return solutions
     raise AssertionError
 

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 import numpy as np
 
 from mpiamp.arrays import Array
+from mpiamp.linalg import cg
 from mpiamp.linalg.eigen import diagonalise
 from mpiamp.machine.cores import allowed_cores
 from mpiamp.machine.kernels import native
@@ -30,6 +31,9 @@ _SHARE_OF_BLOCK = 0.15
 """What may be taken beyond the workspace, if a rank is to stay within 1.2 blocks."""
 _NEGLIGIBLE = 1e-13
 """An eigenvalue this far below the largest is rounding error."""
+_LEAST_VALUE, _PROBES = 1e-12, 4
+"""For the trace of an inverse: a floor under the eigenvalues, and probes enough to tell it within a factor of
+2."""
 
 
 class ShortGram:
@@ -106,6 +110,21 @@ def column_gram(problem: Problem, index: Array) -> Array:
     return _column_grams(problem, index, np.zeros(problem.shape[0], np.int8), 1)[0][0]
 
 
+def trace_of_inverse(problem: Problem, index: Array) -> float:
+    """Of `column_gram`. Where that may not be made, Hutchinson's estimate from products. Collective."""
+    if not problem.private:
+        return float(np.sum(1 / np.maximum(np.linalg.eigvalsh(column_gram(problem, index)), _LEAST_VALUE)))
+    part, drawn = (
+        problem.restricted(index),
+        np.random.default_rng(0).standard_normal((_PROBES, problem.shape[1])),
+    )
+    probes = drawn[:, problem.columns.own][:, index].astype(problem.y.dtype)
+    solved = cg.solve_positive(
+        part, part.columns, lambda v: part.adjoint(part.forward(v)) + _LEAST_VALUE * v, probes, probes
+    )
+    return float(problem.columns.total(np.vdot(probes, solved).real)) / _PROBES
+
+
 def gram_without(problem: Problem, index: Array, left_out: Array) -> Array:
     """As `column_gram`, without the rows that a mask over all of them marks."""
     (gram,), (sums,) = _column_grams(problem, index, left_out.view(np.int8), 1)
@@ -178,7 +197,8 @@ def _add_gram(gram: Array, panel: Array) -> None:
 
 
 def _total(problem: Problem, gram: Array) -> Array:
-    """Sums over ranks in place."""
+    """Sums over ranks in place, unless time has run out, and with it perhaps an operator's panel."""
+    problem.watch.check()
     if problem.world.size > 1:
         for piece in _pieces(len(gram), len(gram)):
             gram[piece] = problem.world.sum(gram[piece])

@@ -107,7 +107,7 @@ class Block(Products):
         """Those entries as a dense array, which may be a view and must not be changed."""
 
     def within(self, row_energy: float | None, overdue: Callable[[], bool]) -> Block:
-        """This block, told the `row_energy` of the whole A, and when to cut a long survey short."""
+        """This block, told the `row_energy` of the whole A, and when a survey or a panel may be cut short."""
         return self
 
     def compacts(self, shape: tuple[int, int], neighbours: int) -> bool:

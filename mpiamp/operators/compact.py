@@ -68,8 +68,9 @@ class Anchored:
         self.due = False
         """Whether the next sweep is exact."""
 
-    def anchor_at(self, x: Array, z: Array) -> None:
+    def anchor_at(self, x: Array, z: Array, drift: float, due: bool) -> None:
         self.anchor = Anchor(x, self._exact.forward(x), z, self._exact.adjoint(z))
+        self.drift, self.due = drift, due
 
     def moved(self, step: float) -> float:
         """Note that x has moved by `step` in the last sweep; returns how wrong that sweep can have been."""

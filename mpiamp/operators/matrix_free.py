@@ -53,12 +53,14 @@ class MatrixFreeBlock(Block):
         return Survey(*column_statistics(self, self._overdue), self.adjoint(y))
 
     def panel(self, rows: slice, columns: slice | Array) -> Array:
-        """Costs a product for each row or each column, whichever are fewer."""
+        """Costs a product for each row or each column, whichever are fewer. Once overdue it is incomplete."""
         m, n = self.shape
         row_index, column_index = np.arange(m)[rows], np.arange(n)[columns]
-        entries = np.empty((len(row_index), len(column_index)), np.result_type(self.dtype, float))
+        entries = np.zeros((len(row_index), len(column_index)), np.result_type(self.dtype, float))
         height = stack_height(self)
         for start in range(0, min(entries.shape), height):
+            if start and self._overdue():
+                break
             part = slice(start, start + height)
             if len(row_index) < len(column_index):
                 entries[part] = self.adjoint(unit_vectors(row_index[part], m))[:, columns].conj()

@@ -13,7 +13,7 @@ _EXACT_UP_TO = 256
 """With no more rows or columns than this, every entry is looked at."""
 _FEW_PROBES, _MANY_PROBES = 32, 128
 _STACK_ENTRIES = 1 << 22
-_AT_A_TIME = 8
+_AT_A_TIME = 16
 """Products between two looks at the clock."""
 
 
@@ -47,12 +47,12 @@ def unit_vectors(index: Array, length: int) -> Array:
 
 def stack_height(block: Block) -> int:
     """How many vectors to multiply at once."""
-    return max(_STACK_ENTRIES // max(*block.shape, 1), 1)
+    return min(max(_STACK_ENTRIES // max(*block.shape, 1), 1), _AT_A_TIME)
 
 
 def _exact_spread(block: Block, mean: Array, overdue: Callable[[], bool]) -> Array | None:
     m, n = block.shape
-    spread, height = np.zeros(n), min(stack_height(block), _AT_A_TIME)
+    spread, height = np.zeros(n), stack_height(block)
     for start in range(0, min(m, n), height):
         if start + _AT_A_TIME < min(m, n) and overdue():
             return None
@@ -71,7 +71,7 @@ def _probed_spread(block: Block, mean: Array, overdue: Callable[[], bool]) -> Ar
     random, total, done = np.random.default_rng(3), np.zeros(n), 0
     for count in (_FEW_PROBES, _MANY_PROBES):
         while done < count and not (done >= _AT_A_TIME and overdue()):
-            probes = gaussian(random, (min(stack_height(block), _AT_A_TIME, count - done), m), block.dtype)
+            probes = gaussian(random, (min(stack_height(block), count - done), m), block.dtype)
             total += np.sum(np.abs(block.adjoint(probes - probes.mean(axis=1, keepdims=True))) ** 2, axis=0)
             done += len(probes)
         spread = total / done

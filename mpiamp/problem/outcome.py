@@ -5,8 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from mpiamp.arrays import Array
-from mpiamp.denoisers.base import Posterior
+import numpy as np
+
+from mpiamp.arrays import Array, energy
+from mpiamp.denoisers.base import Denoiser, Posterior
+from mpiamp.problem.problem import Problem
 from mpiamp.result import Status
 
 
@@ -29,3 +32,30 @@ class Outcome:
     """This rank's entries for `Result.per_rank`, under the same keys on every rank."""
     residual: float | None = None
     """||y - A x|| on the exact matrix, if the solver has it. Saves the final check a pass."""
+    unexplained: float | None = None
+    """The mean square error in predicting new rows, if that is not the noise plus the error of x over m."""
+    orthogonal: bool = False
+    """Whether the method found the rows of A, or its columns, orthogonal and of one length."""
+    remark: str = ""
+    """A clause on how the answer came about."""
+
+    def estimated_nmse(self, problem: Problem) -> float | None:
+        """From `squared_error`. Collective."""
+        if self.squared_error is None:
+            return None
+        size = float(problem.columns.total(energy(self.x))) + self.squared_error
+        return self.squared_error / size if size else 1.0
+
+
+def denoised_error(
+    problem: Problem, denoiser: Denoiser, x: Array, f: Array, tau2: float, variance: float
+) -> float:
+    """||x - true x||^2 for x = eta(f; tau2), where `variance` is tau2 times the sum of eta'. Collective.
+
+    That is the posterior's variance if there is a posterior. Otherwise this is Stein's unbiased estimate.
+    """
+    if denoiser.bayesian:
+        return float(variance)
+    # Zero columns measure nothing, so their entries of f carry no noise.
+    misfit, noise = problem.columns.total([energy(x - f), tau2 * np.count_nonzero(problem.block.scale)])
+    return max(float(misfit + 2 * variance - noise), 0.0)

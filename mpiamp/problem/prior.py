@@ -12,7 +12,7 @@ from mpiamp.denoisers.soft import SoftThreshold
 from mpiamp.problem import grouping
 from mpiamp.problem.problem import Problem
 from mpiamp.settings import Settings
-from mpiamp.theory.soft_threshold import minimax
+from mpiamp.theory.soft_threshold import best_threshold, minimax
 
 _MIXTURE_SPREAD = (0.25, 0.75, 2.0)
 """The first variances of the mixture's Gaussians, over their average."""
@@ -58,6 +58,8 @@ def build(problem: Problem, settings: Settings) -> Denoiser:
     m, n = problem.shape
     densest, alpha = minimax(m / n, problem.y.dtype.kind == "c")
     if settings.denoiser == "soft":
+        if settings.sparsity:
+            alpha = best_threshold(settings.sparsity / n, m / n, problem.y.dtype.kind == "c")
         return (
             NonNegativeSoftThreshold(SoftThreshold(alpha)) if settings.nonnegative else SoftThreshold(alpha)
         )

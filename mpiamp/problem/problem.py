@@ -112,6 +112,12 @@ class Problem:
         live = np.flatnonzero(self.block.scale) if self.columns.secret else np.empty(0, np.int64)
         return live[:: max(len(live) // _COVER, 1)][:_COVER]
 
+    def covered(self, index: Array) -> Array:
+        """Local columns to fit: alike on the ranks that share them, and never just one of a private
+        rank's."""
+        index = self.columns.agree(np.asarray(index, np.int64))
+        return np.concatenate([index, np.setdiff1d(self.cover(), index)]) if len(index) == 1 else index
+
     def forward(self, x: Array) -> Array:
         """A x. Collective."""
         return self.columns.sum(self.block.forward(x))

@@ -81,8 +81,8 @@ def standardise(
 
     y_means = rows.total(y.sum(axis=1)) / m
     centred = y - y_means[:, np.newaxis]
-    surveyed = raw.within(row_energy, watch.overdue)
-    (mean, spread, correlations), copy = _first_pass(frame, surveyed, centred, wishes.compact, watch)
+    raw = raw.within(row_energy, watch.overdue)
+    (mean, spread, correlations), copy = _first_pass(frame, raw, centred, wishes.compact, watch)
 
     if (
         explicit

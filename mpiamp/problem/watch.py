@@ -12,6 +12,8 @@ from mpiamp.parallel.world import World
 from mpiamp.result import Status
 
 STOPS: tuple[Status, ...] = ("interrupted", "time-limit")
+_GRACE = 0.1
+"""Seconds in which work may still reach the end of its iteration, where a stop loses nothing."""
 
 
 class Stopped(Exception):
@@ -30,25 +32,33 @@ class Watch:
         self.stop: Status | None = None
         """Why the solve must end, once all ranks know."""
 
-    def flags(self) -> list[bool]:
-        """Which of STOPS this rank sees. Not collective."""
-        return [bool(interrupts.caught), time.perf_counter() >= self._deadline]
+    def flags(self, grace: float = 0.0) -> list[float]:
+        """Which of STOPS this rank has seen for at least so many seconds. Not collective."""
+        signalled = min(interrupts.caught.values(), default=math.inf)
+        return [time.monotonic() >= signalled + grace, time.perf_counter() >= self._deadline + grace]
 
     def overdue(self) -> bool:
         """Whether local work may be cut short: the next `poll` is then sure to stop. Not collective."""
-        return any(self.flags())
+        return any(self.flags(_GRACE))
 
-    def note(self, counts: list[float]) -> Status | None:
-        """Takes the sum of all ranks' `flags`."""
-        self.stop = self.stop or next((stop for stop, n in zip(STOPS, counts, strict=True) if n), None)
-        return self.stop
+    def note(self, stop: Status | None) -> Status | None:
+        """Takes a reason to stop that all ranks know of."""
+        self.stop = self.stop or (stop if stop in STOPS else None)
+        return stop
 
     def poll(self) -> Status | None:
-        """Why the solve must end, if it must. Collective."""
-        flags: list[float] = list(self.flags())
-        return self.note(self._world.sum(np.array(flags, float)).tolist() if self._world.size > 1 else flags)
+        """Why work that is under way must be given up, if it must. Collective."""
+        flags = self.flags(_GRACE)
+        return self.note(
+            reason(self._world.sum(np.array(flags, float)).tolist() if self._world.size > 1 else flags)
+        )
 
     def check(self) -> None:
-        """As `poll`, but raises Stopped. Call it between pieces of work that take under a second."""
+        """As `poll`, but raises Stopped. Call it between pieces of work that take a fraction of a second."""
         if stop := self.poll():
             raise Stopped(stop)
+
+
+def reason(counts: list[float]) -> Status | None:
+    """From one rank's `flags`, or from their sum over ranks."""
+    return next((stop for stop, count in zip(STOPS, counts, strict=True) if count), None)

@@ -16,13 +16,15 @@ from mpiamp.parallel.partition import own_range
 from mpiamp.problem import prior
 from mpiamp.problem.problem import Problem
 from mpiamp.settings import Settings
-from mpiamp.solvers import async_amp_worker, stoiht_worker
-from mpiamp.solvers.async_amp_worker import AmpWorker
-from mpiamp.solvers.async_worker import Rows, Worker
-from mpiamp.solvers.stoiht_blocks import Layout
-from mpiamp.solvers.stoiht_worker import StoihtWorker
+from mpiamp.solvers import finish
+from mpiamp.solvers.asynchronous import amp_worker, stoiht_worker
+from mpiamp.solvers.asynchronous.amp_worker import AmpWorker
+from mpiamp.solvers.asynchronous.blocks import Layout
+from mpiamp.solvers.asynchronous.stoiht_worker import StoihtWorker
+from mpiamp.solvers.asynchronous.worker import Rows, Worker
 
 PAPER_ATOL, PAPER_LIMIT = 1e-7, 1500
+"""The paper's criterion, and its limit in time steps."""
 SCREEN_ROWS = 16
 """The residual on so many rows rules out nearly every x that the residual on all rows would."""
 
@@ -106,7 +108,7 @@ def build_workers(problem: Problem, settings: Settings, ranks: int) -> list[Work
         ]
     if settings.method == "async-amp":
         models = [prior.build(problem, settings) for _ in shares]
-        boards = _boards(async_amp_worker.fields(problem.zeros(), models[0]), ranks)
+        boards = _boards(amp_worker.fields(problem.zeros(), models[0]), ranks)
         rows = [Rows.of(problem.block, problem.y, share) for share in shares]
         return [
             AmpWorker(board, problem, own, np.array(counts), model, settings, settings.damping or 1.0)
@@ -151,11 +153,10 @@ class _Observer:
         self._tried.add(support.tobytes())
         problem = self._problem
         # A support that cannot meet atol on a few more rows than columns cannot meet it on all.
-        for rows in (slice(0, len(support) + SCREEN_ROWS), slice(None)):
-            columns, y = problem.block.panel(rows, support), problem.y[rows]
-            values = np.linalg.lstsq(columns, y)[0]
-            if math.sqrt(energy(y - columns @ values)) > self._atol:
-                return None
-        x = problem.zeros()
-        x[support] = values
-        return x
+        rows = slice(0, len(support) + SCREEN_ROWS)
+        columns, x = problem.block.panel(rows, support), problem.zeros()
+        x[support] = np.linalg.lstsq(columns, problem.y[rows])[0]
+        if math.sqrt(energy(problem.y[rows] - columns @ x[support])) > self._atol:
+            return None
+        fit = finish.least_squares(problem, support, x)
+        return fit.x if fit.residual <= self._atol else None

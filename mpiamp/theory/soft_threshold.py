@@ -18,6 +18,14 @@ def minimax(delta: float, is_complex: bool = False) -> tuple[float, float]:
     return max((recoverable(step / 100), step / 100) for step in range(5, 600))
 
 
+def best_threshold(rate: float, delta: float, is_complex: bool = False) -> float:
+    """The minimax threshold for that share of nonzeros, in units of tau, unless AMP would blow up with it."""
+    stable = (step / 100 for step in range(5, 600) if _risk_at_zero(step / 100, is_complex) < 0.9 * delta)
+    return min(
+        stable, key=lambda alpha: rate * (1 + alpha**2) + (1 - rate) * _risk_at_zero(alpha, is_complex)
+    )
+
+
 def _risk_at_zero(alpha: float, is_complex: bool) -> float:
     """E (|Z| - alpha)_+^2 for a standard normal Z."""
     if is_complex:

@@ -1,14 +1,18 @@
 """VAMP, descent and the search give one process's answer on any number of ranks, under either split."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import mpiamp
-from mpiamp.linalg.gram import ShortGram
+from mpiamp.api import prepare
 from mpiamp.parallel.partition import own_range
-from mpiamp.solvers import descent, elastic_net, paths
+from mpiamp.parallel.world import World
+from mpiamp.settings import Settings
+from mpiamp.solvers import driver
+from mpiamp.solvers.monitor import Monitor
 from mpiamp.synthetic import Recipe
 
 pytestmark = [pytest.mark.mpi, pytest.mark.parametrize("split", ["rows", "columns"])]
@@ -40,22 +44,24 @@ def test_same_answer_as_one_process(comm, split, method, shape, matrix, intercep
     assert_same(on_ranks(comm, split, A, y, **options), mpiamp.solve(A, y, **options), 1e-8)
 
 
-@pytest.mark.parametrize("method", ["vamp", "descent"])
-def test_with_products_only(comm, split, method, monkeypatch):
-    monkeypatch.setattr(ShortGram, "affordable", lambda self, copies: False)
-    monkeypatch.setattr(elastic_net, "gram_capacity", lambda folds, copies: 0)
-    monkeypatch.setattr(descent, "_STAGES", ("lasso",))
-    monkeypatch.setattr(paths, "_STEPS", 6)
-    A, y, _ = Recipe(50, 70, sparsity=3, snr_db=10).make()
-    assert_same(on_ranks(comm, split, A, y, method=method), mpiamp.solve(A, y, method=method), 1e-3)
+def within(workspace_bytes, A, y, world, split, settings):
+    """The whole x, from a solve that may take only so much for Gram matrices."""
+    own = own_range(A.shape[split == "columns"], world.rank, world.size)
+    block, y = (A[own], y[own]) if split == "rows" else (A[:, own], y)
+    problem = replace(prepare(block, y, world, split, settings), workspace_bytes=workspace_bytes)
+    (outcome,) = driver.solve(settings.method, [Monitor(problem, settings, None, None, None)])
+    return problem.columns.gather(outcome.x)
 
 
-def test_with_a_gram_matrix_for_each_fold(comm, split, monkeypatch):
-    monkeypatch.setattr(elastic_net, "_SHARED_WIDTH", 0)
-    monkeypatch.setattr(descent, "_STAGES", ("lasso",))
-    A, y, _ = Recipe(30, 60, sparsity=2, snr_db=8, matrix="correlated").make()
-    options = {"method": "descent", "intercept": True}
-    assert_same(on_ranks(comm, split, A, y, **options), mpiamp.solve(A, y, **options), 1e-8)
+@pytest.mark.parametrize(
+    ("method", "workspace_bytes", "tolerance"),
+    [("vamp", 0, 1e-3), ("descent", 0, 1e-3), ("descent", 120_000, 1e-8)],
+)
+def test_by_products_and_with_a_gram_matrix_for_each_fold(world, split, method, workspace_bytes, tolerance):
+    A, y, _ = Recipe(50, 60, sparsity=3, snr_db=10).make()
+    settings = Settings(method=method, max_iterations=7 if method == "descent" else None)
+    found, expected = (within(workspace_bytes, A, y, each, split, settings) for each in (world, World()))
+    assert np.linalg.norm(found - expected) <= tolerance * np.linalg.norm(expected) > 0
 
 
 @pytest.mark.parametrize(("shape", "noise"), [((1, 6), 0), ((2, 6), 0), ((12, 2), 0), ((12, 1), 0.01)])

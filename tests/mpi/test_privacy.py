@@ -10,10 +10,10 @@ from scipy.sparse.linalg import aslinearoperator
 
 import mpiamp
 from mpiamp.cli import main
+from mpiamp.methods import METHODS
 from mpiamp.parallel.board_rma import RmaBoard
 from mpiamp.parallel.mpi_world import MpiWorld
 from mpiamp.parallel.partition import own_range
-from mpiamp.settings import METHODS, SPLIT_OF_METHOD
 from mpiamp.synthetic import Recipe
 
 pytestmark = [pytest.mark.mpi(min_size=2), pytest.mark.filterwarnings("ignore::mpiamp.ConvergenceWarning")]
@@ -27,7 +27,7 @@ RUNS = [
     (method, split)
     for method in METHODS
     for split in ("rows", "columns")
-    if SPLIT_OF_METHOD.get(method, split) == split
+    if METHODS[method].split in (None, split)
 ]
 
 

@@ -9,10 +9,10 @@ import pytest
 import mpiamp
 from mpiamp.api import prepare
 from mpiamp.linalg.gram import ShortGram
+from mpiamp.linalg.ridge import DirectStep, IterativeStep
 from mpiamp.parallel.world import World
 from mpiamp.problem.masked import MaskedProblem
 from mpiamp.settings import Settings
-from mpiamp.solvers.linear_step import DirectStep, IterativeStep
 from mpiamp.synthetic import Recipe
 
 HARD_MATRICES = [
@@ -56,7 +56,7 @@ def test_linear_steps_are_ridge_regressions(shape, matrix):
         hat = np.linalg.solve(A.conj().T @ A + ridge * np.eye(shape[1]), A.conj().T)
         return hat @ y, np.trace(hat @ A).real
 
-    direct = DirectStep(rows, ShortGram(problem)).correct(y, 1.0, 0.1, learn_noise=True)
+    direct = DirectStep(rows).correct(y, 1.0, 0.1, learn_noise=True)
     d, freedom = expected(direct.noise / direct.variance)
     np.testing.assert_allclose(direct.d, d, atol=1e-9)
     np.testing.assert_allclose(direct.fitted, A @ d, atol=1e-9)

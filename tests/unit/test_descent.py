@@ -6,13 +6,13 @@ from sklearn.linear_model import ElasticNet, Ridge
 
 import mpiamp
 from mpiamp.api import prepare
-from mpiamp.linalg.gram import ShortGram
 from mpiamp.machine.kernels import native
 from mpiamp.parallel.world import World
+from mpiamp.problem.folds import Folds
 from mpiamp.settings import Settings
-from mpiamp.solvers import elastic_net, paths
-from mpiamp.solvers.folds import Folds
-from mpiamp.solvers.paths import NetPath, best_ridge
+from mpiamp.solvers.penalised import path as paths
+from mpiamp.solvers.penalised import working_set
+from mpiamp.solvers.penalised.path import NetPath, best_ridge
 from mpiamp.synthetic import Recipe
 
 
@@ -47,9 +47,9 @@ def test_kernel_meets_the_optimality_conditions(kind, l2):
 @pytest.mark.parametrize("kind", ["BySharedGrams", "ByOwnGrams", "ByProducts"])
 @pytest.mark.parametrize("share", [0.0, 9.0])
 def test_each_fold_of_a_path_is_the_elastic_net_of_its_rows(monkeypatch, kind, share):
-    monkeypatch.setattr(paths, "working_set", getattr(elastic_net, kind))
+    monkeypatch.setattr(paths, "working_set", getattr(working_set, kind))
     folds, A, y = folds_of(*correlated(50, 300)[:2])
-    path = NetPath(folds, share, False, lambda: None)
+    path = NetPath(folds, share, Settings())
     candidate = [path.advance() for _ in range(6)][-1]
     for fold in (0, 7):
         used = folds.labels != fold
@@ -62,7 +62,7 @@ def test_each_fold_of_a_path_is_the_elastic_net_of_its_rows(monkeypatch, kind, s
 @pytest.mark.parametrize("shape", [(40, 90), (90, 40)])
 def test_ridge_errors_are_those_of_refitting(shape):
     folds, A, y = folds_of(*correlated(*shape)[:2])
-    candidate = best_ridge(folds, ShortGram(folds.problem), lambda: None)
+    candidate = best_ridge(folds)
     for fold in range(folds.count):
         used = folds.labels != fold
         expected = y - Ridge(candidate.penalty).fit(A[used], y[used]).predict(A)

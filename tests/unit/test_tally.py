@@ -9,8 +9,9 @@ from mpiamp.machine.kernels import native
 from mpiamp.parallel.board import Board, slot_type
 from mpiamp.parallel.world import World
 from mpiamp.settings import Settings
-from mpiamp.solvers import scripted, tally
-from mpiamp.solvers.tally import largest
+from mpiamp.solvers import scripted
+from mpiamp.solvers.asynchronous import tally
+from mpiamp.solvers.asynchronous.tally import largest
 from mpiamp.synthetic import Recipe
 
 SINGLE = 1e-6
@@ -43,7 +44,7 @@ def paper_update(a1, a0, beta1, beta0, observed, o, k, K, iterated):
 
 
 def tallies(ranks, length, sparsity, **options):
-    settings = Settings(**options)
+    settings = Settings(method="stoiht", sparsity=1, **options)
     slots = np.zeros(ranks, slot_type(tally.TALLIES[settings.tally].fields(length)))
     boards = [Board(slots, rank) for rank in range(ranks)]
     return boards, [tally.build(board, sparsity, settings) for board in boards]
@@ -86,7 +87,9 @@ def test_updates_match_the_paper(inference):
         i, K = random.integers(ranks), random.integers(1, 6)
         detected = supp(random.standard_normal(length) + 2 * (np.arange(length) % 10 == 0), s)
         trusted = ours[i].read()
-        np.testing.assert_allclose(ours[i].posterior(), [a0, a1], rtol=SINGLE)
+        np.testing.assert_allclose(
+            tally.PRIOR + ours[i]._board.slots["evidence"].sum(axis=0, dtype=float), [a0, a1], rtol=SINGLE
+        )
         phi = a1 / (a1 + a0)  # (3)
         assert phi[trusted].min() >= np.delete(phi, trusted).max() - SINGLE
         observed = np.union1d(detected, trusted)

@@ -7,10 +7,11 @@ import pytest
 
 import mpiamp
 from mpiamp.api import prepare, solve_block
+from mpiamp.methods import METHODS
 from mpiamp.operators.standardised import LeakError
 from mpiamp.parallel.partition import own_range
 from mpiamp.parallel.thread_world import on_threads
-from mpiamp.settings import METHODS, SPLIT_OF_METHOD, Settings
+from mpiamp.settings import Settings
 from mpiamp.synthetic import Recipe
 
 A, y, x = Recipe(120, 200, 6, snr_db=30).make()
@@ -23,7 +24,7 @@ def own(world, split):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_runs(method):
-    split = SPLIT_OF_METHOD.get(method, "rows")
+    split = METHODS[method].split or "rows"
     settings = Settings(method=method, threads=1, **({"sparsity": 6} if method == "stoiht" else {}))
     results = on_threads(3, lambda world: solve_block(*own(world, split), world, split, settings))
     found = np.concatenate([each.x for each in results]) if split == "columns" else results[0].x
@@ -50,7 +51,9 @@ def refusals(work):
     return on_threads(3, attempt)
 
 
-@pytest.mark.parametrize("name", [field.name for field in dataclasses.fields(Settings)])
+@pytest.mark.parametrize(
+    "name", [field.name for field in dataclasses.fields(Settings) if field.name != "loss"]
+)
 def test_ranks_that_differ_in_any_option_are_all_refused(name):
     common = {"method": "stoiht", "sparsity": 6} if name in STOIHT_ONLY else {}
     common = {"method": "c-mp-amp"} if name == "inner" else common

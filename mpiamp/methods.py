@@ -1,0 +1,80 @@
+"""The table of methods. It loads none of their code, since the command line reads it at every start."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Split = Literal["rows", "columns"]
+
+COMMON = frozenset(
+    {"method", "loss", "intercept", "private", "compact", "tol", "atol", "max_iterations", "time_limit"}
+    | {"checkpoint", "checkpoint_interval", "delay", "threads", "seed"}
+)
+"""Options that standardisation, the driver and the monitor honour for every method."""
+_MODEL = frozenset({"noise_variance", "finish"})
+_BAYESIAN = _MODEL | {"denoiser", "sparsity", "rate", "variance", "nonnegative", "groups", "damping"}
+_STOIHT = _MODEL | {
+    "sparsity",
+    "tally",
+    "inference",
+    "blocks",
+    "block_size",
+    "block_probabilities",
+    "step_size",
+}
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    code: str
+    """`module:name` of an `Iteration`, or of a function from each right-hand side's Monitor to their
+    Outcomes."""
+    options: frozenset[str] | set[str] = frozenset()
+    """Those that it honours beyond COMMON. Any other is refused."""
+    split: Split | None = None
+    """The one that it needs, if it does not run under both."""
+    losses: tuple[str, ...] = ("squared",)
+    needs: str | None = None
+    """An option that it cannot do without."""
+    private: bool = False
+    """Whether it makes do with a sealed block. If not, it is refused for a private A."""
+    asynchronous: bool = False
+    orthogonal: bool = False
+    """Whether it gains from orthogonal rows, which standardisation must then look for and keep."""
+    compact: bool = False
+    """Whether it iterates on the 8-bit copy of A."""
+
+
+METHODS = {
+    method.name: method
+    for method in (
+        Method(
+            "auto", "mpiamp.solvers.auto.choice:solve", _BAYESIAN, private=True, orthogonal=True, compact=True
+        ),
+        Method("mp-amp", "mpiamp.solvers.amp.rows:RowAmp", _BAYESIAN, "rows", private=True),
+        Method(
+            "c-mp-amp", "mpiamp.solvers.amp.columns:ColumnAmp", _BAYESIAN | {"inner"}, "columns", private=True
+        ),
+        Method(
+            "stoiht",
+            "mpiamp.solvers.asynchronous.stoiht:solve",
+            _STOIHT,
+            "rows",
+            needs="sparsity",
+            private=True,
+            asynchronous=True,
+        ),
+        Method(
+            "async-amp",
+            "mpiamp.solvers.asynchronous.amp:solve",
+            _BAYESIAN,
+            "rows",
+            private=True,
+            asynchronous=True,
+        ),
+        Method("vamp", "mpiamp.solvers.vamp:Vamp", _BAYESIAN, private=True, orthogonal=True),
+        Method("descent", "mpiamp.solvers.penalised.descent:Descent", _MODEL | {"nonnegative"}, private=True),
+    )
+}

@@ -1,0 +1,36 @@
+"""What has happened in a solve so far."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mpiamp.arrays import Array
+from mpiamp.problem.problem import Problem
+
+
+@dataclass
+class History:
+    """Over all methods and all resumed runs."""
+
+    method: str = ""
+    """The one that is running."""
+    first_iteration: int = 0
+    """Of that method."""
+    notes: list[str] = field(default_factory=list)
+    records: list[tuple[float, float, float]] = field(default_factory=list)
+    """Per iteration: the residual, the seconds, and the squared error of this rank's part of x, or NaN."""
+
+    def table(self, problem: Problem) -> Array:
+        """The records, with the error of all of x. Collective if the columns are split."""
+        records = np.array(self.records).reshape(-1, 3)
+        records[:, 2] = problem.columns.sum(records[:, 2])
+        return records
+
+    def arrays(self, problem: Problem, with_errors: bool) -> dict[str, Array]:
+        """Rank 0's record of each iteration, for `Result.history`. Collective."""
+        residual, seconds, error = problem.world.agree(self.table(problem)).T
+        return {"residual_norm": residual, "seconds": seconds} | (
+            {"mse": error / problem.shape[1]} if with_errors else {}
+        )

@@ -1,0 +1,1 @@
+"""Approximate message passing, under each split."""

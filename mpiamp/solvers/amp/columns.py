@@ -1,0 +1,71 @@
+"""C-MP-AMP (Ma, Lu and Baron). Rank p holds the columns A_p and x_p; y is replicated.
+
+Only vectors of length m and a few scalars leave a rank. Rank 0 is the fusion centre, and works too.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mpiamp.arrays import energy
+from mpiamp.problem.state import Own
+from mpiamp.solvers.amp.iteration import Amp, AmpIterate, damped
+from mpiamp.solvers.finish import Clue
+from mpiamp.solvers.lockstep import ColumnSweep, Run
+
+
+@dataclass(frozen=True)
+class ColumnIterate(AmpIterate):
+    r: Own
+    """This rank's r_p."""
+
+
+class ColumnAmp(Amp[ColumnIterate]):
+    name = "c-mp-amp"
+
+    def first(self) -> ColumnIterate:
+        return ColumnIterate(**self.at_zero(), r=np.zeros_like(self.problem.y))
+
+    def advance(self, old: ColumnIterate, damping: float) -> Run[ColumnIterate]:
+        """One outer iteration."""
+        world, y, m, schedule = (
+            self.problem.world,
+            self.problem.y,
+            self.problem.shape[0],
+            self.settings.schedule,
+        )
+        block = self.prepare(old, damping)
+        x, r = old.x, old.r
+        fitted_gain, kept = 0.0, 1.0  # A_p x_p = fitted_gain + kept (its value before this outer iteration)
+
+        for _ in range(schedule[min(self.count, len(schedule) - 1)]):
+            z = old.z - (r - old.r)  # y - g - (r_p^t - r_p^0)
+            tau2 = max(energy(z) / m, self.least_tau2)
+            f, estimate, product, statistics = yield ColumnSweep(block, z, x, self.prior.denoiser, tau2)
+            x = damped(estimate, x, damping)
+            r = damped(product - statistics[0] / m * z, r, damping)
+            fitted_gain, kept = damped(product, fitted_gain, damping), kept * (1 - damping)
+
+        # The fusion centre. Beside the poster's g it sums the A_p x_p, to judge progress by the true
+        # residual.
+        g = world.broadcast(world.sum_at_root(r))
+        fitted = world.sum_at_root(np.asarray(fitted_gain)) + kept * old.fitted
+        z = y - g
+        centre = [energy(z), energy(y - fitted)] if world.rank == 0 else [0.0, 0.0]
+        total = world.sum(np.array([*centre, energy(estimate - old.x), tau2 / world.size, *statistics]))
+        merit, residual, step, mean_tau2 = total[:4].tolist()
+        return ColumnIterate(
+            x, residual**0.5, self.doubted(step**0.5), merit, fitted, z, f, tau2, mean_tau2, total[4:], r
+        )
+
+    def clue(self, now: ColumnIterate) -> Clue:
+        return Clue(now.merit / self.problem.shape[0], now.x, now.f, now.tau2)
+
+    def adopt(self, stored: ColumnIterate) -> ColumnIterate:
+        if stored.r is not None:
+            return stored
+        # The r_p must add up to y - z. The Onsager part of that is shared out by block width.
+        onsager = (self.problem.y - stored.z - stored.fitted) * (len(stored.x) / self.problem.shape[1])
+        return replace(stored, r=self.problem.block.forward(stored.x) + onsager)

@@ -1,0 +1,194 @@
+"""What row-wise and column-wise AMP have in common."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from mpiamp.arrays import Array
+from mpiamp.denoisers.base import Denoiser
+from mpiamp.operators.compact import Anchored
+from mpiamp.problem import prior
+from mpiamp.problem.outcome import Outcome, denoised_error
+from mpiamp.problem.problem import Problem
+from mpiamp.problem.state import LikeX, LikeY, State, unpack
+from mpiamp.result import Status
+from mpiamp.settings import Settings
+from mpiamp.solvers.control import Damping, Prior, Schedule
+from mpiamp.solvers.finish import Trigger
+from mpiamp.solvers.iteration import Iterate, Iteration
+from mpiamp.solvers.lockstep import Sweeper
+
+DAMPING = Damping(
+    first=1.0,
+    factor=0.7,
+    least=0.05,
+    least_if_tentative=0.6,
+    patience=20,
+    growth=2,
+    ceiling=1e6,
+    ceiling_if_fixed=1e6,
+)
+SCHEDULE = Schedule(first_steps=8, steps=3, iterations=150)
+SMALLEST_VARIANCE = 1e-32
+"""Below rounding error, and yet safe to divide by."""
+_STEPS_LEFT = 3
+"""x has about this many times its last step still to go."""
+_NOISE_WEIGHT = 100
+"""x settles against the smaller of y and this many times z, so at a high SNR against the error that
+remains."""
+_DOUBT = 10.0
+"""Fitting tau^2 and the prior to the same data makes the posterior too sure. Simulations with 150 to 1,500
+rows are calibrated if tau^2 is taken to be larger by this many parts in m."""
+
+
+@dataclass(frozen=True)
+class AmpIterate(Iterate):
+    """Its merit is ||z||^2."""
+
+    fitted: LikeY
+    """A x."""
+    z: LikeY
+    """The residual with its Onsager term, which the next iteration starts from."""
+    f: LikeX
+    """What was denoised to give x, ..."""
+    tau2: float
+    """... the variance of its noise, ..."""
+    mean_tau2: float
+    """... the mean of that over the ranks, which inner iterations leave unlike, ..."""
+    statistics: Array
+    """... and the denoiser's statistics, over all of x."""
+
+
+@dataclass(frozen=True)
+class _Anchor:
+    x: LikeX
+    z: LikeY
+    drift: float
+    due: bool
+
+
+T = TypeVar("T", bound=AmpIterate)
+
+
+class Amp(Iteration[T]):
+    damping, trigger = DAMPING, Trigger(first=0.005, last=1e-8)
+    prior: Prior
+
+    def __init__(self, problem: Problem, settings: Settings, tentative: bool = False) -> None:
+        super().__init__(problem, settings, tentative)
+        self.prior = Prior(prior.build(problem, settings), SCHEDULE, problem.columns.total)
+        self.least_tau2 = least_variance(problem, settings)
+        self._anchored = problem.compact and Anchored(problem.block, problem.compact, problem.y.dtype)
+
+    def at_zero(self) -> dict[str, Any]:
+        """The fields of an `AmpIterate` at x = 0, where f = A^H y."""
+        problem = self.problem
+        scalars = {
+            "residual": self.y_norm,
+            "step": math.inf,
+            "merit": problem.shape[0],
+            "tau2": 1.0,
+            "mean_tau2": 1.0,
+        }
+        return scalars | {
+            "x": problem.zeros(),
+            "fitted": 0 * problem.y,
+            "z": problem.y,
+            "f": problem.correlation,
+            "statistics": np.empty(0),
+        }
+
+    def prepare(self, old: T, damping: float) -> Sweeper:
+        """Learns from the last iteration, and returns the block for the next."""
+        if len(old.statistics):
+            self.prior.learn(old.f, old.mean_tau2, SCHEDULE.steps, old.statistics)
+        else:
+            self.prior.learn(old.f, old.mean_tau2, SCHEDULE.first_steps)
+        if damping < 1:
+            self._anchored = None
+        return self._anchored or self.problem.block
+
+    def doubted(self, step: float) -> float:
+        """The step, or the error that the compact copy may have made in it."""
+        return max(step, self._anchored.moved(step)) if self._anchored else step
+
+    def yardstick(self, now: T) -> float:
+        return yardstick(self.problem.shape[0], now.merit / self.problem.shape[0]) / _STEPS_LEFT
+
+    def details(self, damping: float) -> dict[str, Any]:
+        return details(self.problem, self.prior.denoiser, damping) | {"compact": bool(self._anchored)}
+
+    def outcome(self, now: T, status: Status) -> Outcome:
+        if status == "diverged" or not len(now.statistics):
+            return Outcome(self.name, status, now.x)
+        found = believed(
+            Outcome(self.name, status, now.x),
+            self.problem,
+            self.prior.denoiser,
+            now.f,
+            now.tau2,
+            now.statistics[0] * now.mean_tau2,
+        )
+        found.noise_variance = max(now.merit - (found.squared_error or 0), 0) / self.problem.shape[0]
+        return correct_mean(self.problem, found, self.settings.nonnegative)
+
+    def memory(self) -> _Anchor | None:
+        block = self._anchored
+        return _Anchor(block.anchor.x, block.anchor.z, block.drift, block.due) if block else None
+
+    def recall(self, state: State) -> None:
+        if self._anchored and (stored := unpack(_Anchor, state, "memory")):
+            self._anchored.anchor_at(stored.x, stored.z, stored.drift, stored.due)
+        else:
+            self._anchored = None
+
+
+def damped(new: Any, old: Any, damping: float) -> Any:
+    return new if damping == 1 else damping * new + (1 - damping) * old
+
+
+def least_variance(problem: Problem, settings: Settings) -> float:
+    """A given noise variance is a floor for tau^2."""
+    return max((settings.noise_variance or 0) / problem.y_unit**2, SMALLEST_VARIANCE)
+
+
+def yardstick(rows: int, tau2: float) -> float:
+    return math.sqrt(rows * min(1.0, _NOISE_WEIGHT**2 * tau2))
+
+
+def details(problem: Problem, denoiser: Denoiser, damping: float) -> dict[str, Any]:
+    return {
+        "prior": denoiser.describe(problem.x_unit),
+        "column_norm": problem.y_unit / problem.x_unit,
+        "damping": damping,
+    }
+
+
+def believed(
+    outcome: Outcome, problem: Problem, denoiser: Denoiser, f: Array, tau2: float, variance: float
+) -> Outcome:
+    """With the posterior and the error of x = eta(f; tau2). `variance` is tau2 times the sum of eta'."""
+    posterior = denoiser.posterior(f, tau2 * (1 + _DOUBT / problem.shape[0]))
+    return replace(
+        outcome,
+        posterior=posterior,
+        squared_error=denoised_error(problem, denoiser, outcome.x, f, tau2, variance),
+    )
+
+
+def correct_mean(problem: Problem, outcome: Outcome, nonnegative: bool) -> Outcome:
+    """After a Kalman step on the mean of y, which is known far better than its shrunken weight says."""
+    x, m, kept = outcome.x, problem.shape[0], problem.mean_kept
+    if outcome.status != "converged" or problem.block.shift is None or kept == 0:
+        return outcome
+    noise = outcome.noise_variance or 0.0
+    variance = outcome.posterior.variance if outcome.posterior else noise * (x != 0)
+    row = problem.block.shift * problem.block.scale / (1 - kept)
+    unexplained = problem.rows.total(problem.y.sum()) / (m * kept) - problem.columns.total(row @ x)
+    doubt = problem.columns.total(variance @ np.abs(row) ** 2) + noise / m
+    x = x + variance * row.conj() * (unexplained / doubt if doubt > 0 else 0)
+    return replace(outcome, x=np.maximum(x, 0) if nonnegative else x)

@@ -1,0 +1,143 @@
+"""`--method async-amp` on real ranks: the start, and the check against all rows that ends it."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+
+import numpy as np
+
+from mpiamp.arrays import Array, energy
+from mpiamp.linalg.cg import FLOOR
+from mpiamp.problem import prior
+from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.watch import Stopped
+from mpiamp.result import Status
+from mpiamp.solvers.amp.iteration import Amp, believed, correct_mean, details
+from mpiamp.solvers.asynchronous.amp_worker import AmpWorker, fields
+from mpiamp.solvers.asynchronous.worker import Rows, one_by_one, run_until_check
+from mpiamp.solvers.control import no_worse
+from mpiamp.solvers.finish import Clue, Finish, Trigger
+from mpiamp.solvers.monitor import Monitor
+
+_METHOD = "async-amp"
+_DAMPINGS = (1.0, 0.6, 0.3, 0.12, 0.06)
+"""Tried in turn, each from the start, unless the user has chosen one."""
+_TRIGGER = Trigger(first=2e-3, last=1e-6)
+"""A try at least squares that fails has made all wait for the slowest rank. So ranks call for one only at
+`last`, when little noise can be left to make it fail, unless the slow rank itself is there to call for it."""
+_CHECK_SLACK = 2
+"""A step on all ranks at once may be this much longer than those that the ranks took one by one."""
+
+
+@one_by_one
+def solve(monitor: Monitor) -> Outcome:
+    """Barrier-free AMP, under a row split. Collective at the start and at the end only."""
+    problem, settings, world = monitor.problem, monitor.settings, monitor.problem.world
+    rows, state = Rows.of(problem.block, problem.y, slice(None)), monitor.begin(_METHOD, math.inf)
+    for damping in _DAMPINGS if settings.damping is None else (settings.damping,):
+        denoiser = prior.build(problem, settings)
+        board = world.open_board(fields(problem.zeros(), denoiser))
+        worker = AmpWorker(board, problem, rows, np.array(problem.rows.lengths), denoiser, settings, damping)
+        if state is not None:
+            worker.resume(state)
+        outcome, state = _Checker(monitor, worker).run(), None
+        board.close()
+        if outcome.status != "diverged":
+            break
+    outcome.rank_facts = {"reliability": float(np.nan_to_num(worker.reliabilities()[world.rank]))}
+    outcome.details = world.agree(details(problem, denoiser, min(world.share(worker.backoff.damping))))
+    outcome.details["torn_reads"] = sum(world.share(board.torn_reads))
+    return outcome
+
+
+class _Checker:
+    """Lets the ranks run, and judges what they bring. Every method is collective."""
+
+    def __init__(self, monitor: Monitor, worker: AmpWorker) -> None:
+        self._problem, self._settings, self._monitor, self._worker = (
+            monitor.problem,
+            monitor.settings,
+            monitor,
+            worker,
+        )
+        problem, settings, self._finish = self._problem, self._settings, Finish.at(_TRIGGER, self._settings)
+        # tau^2 is at least the mean square residual.
+        self._enough = max(
+            (settings.atol / problem.y_unit) ** 2 / problem.shape[0], FLOOR**2 * bool(settings.tol)
+        )
+        if not self._finish.below and not settings.atol:
+            # The slow ranks' rows cannot move x by more than the error that it has left.
+            self._enough = max(self._enough, (settings.tol / 100) ** 2)
+        worker.goal = max(self._enough, min(_TRIGGER.last, self._finish.below))
+        worker.laggard_goal = max(self._enough, self._finish.below)
+
+    def run(self) -> Outcome:
+        limit = math.inf if self._settings.max_iterations else Amp.limit
+        while (outcome := self._judge(run_until_check(self._worker, self._monitor, limit))) is None:
+            pass
+        return outcome
+
+    def _judge(self, stop: Status | None) -> Outcome | None:
+        problem, worker, world = self._problem, self._worker, self._problem.world
+        if stop == "diverged":
+            return Outcome(_METHOD, stop, problem.zeros())
+        x, tau2 = world.broadcast(worker.look()[0]), world.agree(worker.view.tau2)
+        with suppress(Stopped):
+            clue = Clue(tau2, x, worker.view.f, tau2)
+            if stop != "interrupted" and (
+                fit := self._finish.attempt(problem, self._settings, _TRIGGER, clue, True)
+            ):
+                return fit.outcome(_METHOD, worker.denoiser.bayesian, {})
+        worker.laggard_goal = min(worker.laggard_goal, max(self._finish.below, self._enough))
+        worker.goal, stop = min(worker.goal, worker.laggard_goal), stop or problem.watch.stop
+        if stop and (tau2 > self._enough or stop == "interrupted"):
+            return self._cut_short(stop)
+
+        # One iteration on all ranks at once, from the same x: do all the rows leave it where it is?
+        worker.step()
+        worker.board.publish()
+        worker.board.settle()
+        misfit = float(problem.rows.total(len(problem.y) * worker.board.draft["misfit"])) / problem.shape[0]
+        step = math.sqrt(energy(worker.look()[0] - x))
+        if misfit <= self._enough:
+            return self._outcome("converged", x)
+        if world.agree(step <= _CHECK_SLACK * worker.allowed_step(lagging=True)):
+            return self._outcome("converged" if no_worse(math.sqrt(misfit), 1.0) else "diverged")
+        if tau2 <= self._enough:
+            worker.goal = worker.laggard_goal = tau2 / 4
+        return self._cut_short(stop) if stop else None
+
+    def _outcome(self, status: Status, x: Array | None = None) -> Outcome:
+        """From rank 0's combined view, which is every rank's but for rounding."""
+        problem, worker, denoiser = self._problem, self._worker, self._worker.denoiser
+        f = problem.world.broadcast(worker.view.f)
+        tau2, noise, denoiser.parameters = problem.world.agree(
+            (worker.view.tau2, worker.noise_variance(), denoiser.parameters)
+        )
+        estimate, statistics = denoiser.apply(f, tau2)
+        found = believed(
+            Outcome(_METHOD, status, estimate if x is None else x),
+            problem,
+            denoiser,
+            f,
+            tau2,
+            statistics[0] * tau2,
+        )
+        found.noise_variance = (
+            noise if denoiser.bayesian else max(tau2 - (found.squared_error or 0) / problem.shape[0], 0.0)
+        )
+        return correct_mean(problem, found, self._settings.nonnegative) if x is None else found
+
+    def _cut_short(self, stop: Status) -> Outcome:
+        """Also says what was left out."""
+        worker = self._worker
+        counts, trust = worker.board.slots["iterations"], worker.reliabilities()
+        behind = np.flatnonzero(~worker.current() & (2 * counts < counts.max()))
+        if len(behind):
+            listed = "; ".join(
+                f"rank {rank} had {trust[rank]:.0%} of its due weight, after {counts[rank]} iterations"
+                for rank in behind
+            )
+            self._monitor.notes.append(f"The rows of slow ranks were partly left out of x: {listed}.")
+        return self._outcome(stop)

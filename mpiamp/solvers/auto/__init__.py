@@ -1,0 +1,1 @@
+"""The default method, which tries the others in turn."""

@@ -1,0 +1,97 @@
+"""Takes each right-hand side through the stages of `auto`. Everything is collective."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from mpiamp.denoisers.base import Posterior
+from mpiamp.problem.outcome import Outcome
+from mpiamp.solvers import driver
+from mpiamp.solvers.auto import evidence
+from mpiamp.solvers.auto.search import search
+from mpiamp.solvers.auto.stages import STAGES, WHY_NOT_AMP, Rule, Stage
+from mpiamp.solvers.monitor import Monitor
+
+
+def solve(monitors: Sequence[Monitor]) -> list[Outcome]:
+    names = [stage.name for stage in STAGES]
+    first = names.index(resumed) if (resumed := monitors[0].resumed_method) in names else 0
+    choices = [_Choice(monitor, resumed=first > 0) for monitor in monitors]
+    for stage in STAGES[first:]:
+        due = [each for each in choices if stage.tried(each.evidence)]
+        if stage.start is None:
+            found = [search(each.monitor.problem, each.monitor.settings) for each in due]
+        else:
+            runs = [
+                (
+                    each.monitor,
+                    partial(
+                        stage.start, each.monitor.problem, each.monitor.settings, each.evidence, each.outcome
+                    ),
+                )
+                for each in due
+            ]
+            found = list(driver.drive(runs))
+        for choice, outcome in zip(due, found, strict=True):
+            choice.take(stage, outcome)
+    return [choice.announce() for choice in choices]
+
+
+class _Choice:
+    def __init__(self, monitor: Monitor, resumed: bool) -> None:
+        self.monitor, self.evidence = monitor, evidence.at_the_start(monitor, resumed)
+        self.outcome: Outcome | None = None
+        self._why, self._reason = self._first_of(WHY_NOT_AMP), ""
+
+    def take(self, stage: Stage, outcome: Outcome | None) -> None:
+        """Judges what a stage gave."""
+        if stage.start is None:
+            self.evidence = replace(self.evidence, searchable=False)
+        if outcome is None:
+            return
+        before, self.evidence = (
+            self.evidence,
+            evidence.after(stage.name, outcome, self.monitor, self.evidence),
+        )
+        if (
+            self.evidence.stopped
+            and self.outcome
+            and (before.nmse, True) <= (self.evidence.nmse, self.evidence.empty)
+        ):
+            outcome = replace(self.outcome, status=outcome.status)  # It had not yet overtaken the last stage.
+        self.outcome = outcome
+        if stage.name == "amp":
+            self._why = self._first_of(WHY_NOT_AMP)
+        if rule := next((rule for rule in stage.kept if rule.holds(self.evidence)), None):
+            self.evidence = replace(self.evidence, kept=True)
+            self._reason = rule.reason.format(why=self._why, verdict=outcome.remark)
+            if rule.unless_noise and self.evidence.like_noise and not self.evidence.told_prior:
+                x, rows = np.zeros_like(outcome.x), self.monitor.problem.shape[0]
+                posterior = outcome.posterior and Posterior(outcome.posterior.variance, np.zeros(len(x)))
+                self.outcome = replace(
+                    outcome, x=x, posterior=posterior, noise_variance=1.0, residual=None, squared_error=rows
+                )
+                self._reason += "; y cannot be told from noise, so x is zero"
+
+    def announce(self) -> Outcome:
+        """The outcome, once the notes say how it was chosen."""
+        outcome, monitor = self.outcome, self.monitor
+        assert outcome is not None
+        monitor.notes.insert(0, f"auto chose {outcome.method}: {self._reason}.")
+        # After AMP the pass would slow the common case, and a transform has too many columns to compare.
+        compared = outcome.exact and self.evidence.stage != "amp" and not self.evidence.orthogonal
+        if compared and (count := evidence.twins(monitor.problem, outcome.x)):
+            monitor.notes.append(
+                f"x is not unique: {count} of its nonzeros belong to duplicate columns, and could as well be "
+                "moved to the copies."
+            )
+        return outcome
+
+    def _first_of(self, rules: Sequence[Rule]) -> str:
+        return next(rule for rule in rules if rule.holds(self.evidence)).reason.format(
+            flaw=self.evidence.flaw
+        )

@@ -1,0 +1,214 @@
+"""Cheap tests that tell `auto` whether a method's own account of its answer can be believed.
+
+Everything here is collective.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mpiamp.arrays import Array, energy
+from mpiamp.linalg.gram import ShortGram, trace_of_inverse
+from mpiamp.operators.matrix_free_probes import gaussian
+from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.problem import Problem
+from mpiamp.problem.watch import STOPS, Stopped
+from mpiamp.solvers.auto.search import searchable
+from mpiamp.solvers.monitor import Monitor
+from mpiamp.solvers.penalised.blend import CHANCE_GAIN
+
+_FEWEST_FOR_AMP, _FEWEST_FOR_ORTHOGONAL, _FEWEST_TO_TRUST = 100, 30, 200
+"""Rows and columns for the theory of AMP, and of VAMP on orthogonal rows; and rows to believe a small
+error."""
+_DECISIVE_NMSE = 3e-3
+"""An estimated error so small that the data, not the prior or luck, must have fixed x."""
+_LOST_NMSE, _PROMISING_NMSE = 0.05, 0.5
+"""Below the first a method has found x, and what it leaves is noise. Below the second it may yet win on
+folds."""
+_SQUARE, _VERY_TALL = 0.05, 200
+"""The logarithm of m / N within which A is square, and the rows per column beyond which all fits predict
+alike."""
+_QUICK_SEARCH = 1e7
+"""m^2 N up to which a search costs little more than AMP's own overhead."""
+_SAMPLED_COLUMNS, _FEWEST_ENTRIES = 24, 8
+"""So many columns are checked for the entries of equal size that make sums over them roughly Gaussian."""
+_LARGEST_SUPPORT, _UNDERSTATEMENT = 1000, 4
+"""Up to that size a support is checked: least squares on it may have this many times the error that VAMP
+claims."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that the policy may look at, the same on every rank: facts about the problem and the last
+    answer."""
+
+    rows: int
+    columns: int
+    orthogonal: bool = False
+    large_operator: bool = False
+    thin: bool = False
+    gram_affordable: bool = True
+    searchable: bool = False
+    told_prior: bool = False
+    nonnegative: bool = False
+    resumed: bool = False
+    flaw: str | None = None
+    """How A differs from a random matrix. It is measured only if AMP has not found an exact answer."""
+
+    stage: str = ""
+    kept: bool = False
+    exact: bool = False
+    stopped: bool = False
+    converged: bool = False
+    empty: bool = True
+    nmse: float = 1.0
+    like_noise: bool = False
+    """The answer predicts new rows no better than x = 0 does."""
+    flat: bool = False
+    """VAMP found the spectrum flat, on a matrix large enough for its theory."""
+    credible: bool = False
+    """The support's columns are independent enough for VAMP's estimate of its error."""
+    fits_fully: bool = False
+    """A is very tall, and the residual is that of least squares."""
+
+    @property
+    def small(self) -> bool:
+        return min(self.rows, self.columns) < _FEWEST_FOR_AMP
+
+    @property
+    def operator(self) -> bool:
+        return not self.small if self.orthogonal else self.large_operator
+
+    @property
+    def square(self) -> bool:
+        return abs(math.log(self.rows / self.columns)) < _SQUARE
+
+    @property
+    def random(self) -> bool:
+        """Whether the theory of message passing holds."""
+        return not (self.small or self.orthogonal or self.square or self.flaw)
+
+    @property
+    def decisive(self) -> bool:
+        return self.rows >= _FEWEST_TO_TRUST and self.nmse < _DECISIVE_NMSE
+
+    @property
+    def lost(self) -> bool:
+        return self.nmse > _LOST_NMSE
+
+    @property
+    def ambiguous(self) -> bool:
+        return self.square and not self.decisive
+
+    @property
+    def beyond_doubt(self) -> bool:
+        return self.converged and self.credible and self.decisive
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether a search is worth its time."""
+        if self.stage == "amp":
+            return (
+                self.lost and not (self.stopped or self.flaw) and self.rows**2 * self.columns <= _QUICK_SEARCH
+            )
+        return self.stage == "vamp" and not (self.exact or self.stopped or self.beyond_doubt)
+
+    @property
+    def promising(self) -> bool:
+        """Whether VAMP is worth validating. By conjugate gradients that takes several times all the other
+        fits."""
+        return self.credible and self.nmse < (_PROMISING_NMSE if self.gram_affordable else _LOST_NMSE)
+
+
+def at_the_start(monitor: Monitor, resumed: bool) -> Evidence:
+    problem, settings = monitor.problem, monitor.settings
+    known = Evidence(
+        *problem.shape,
+        orthogonal=problem.row_energy is not None,
+        large_operator=problem.large_operator,
+        thin=problem.thin,
+        gram_affordable=ShortGram(problem).affordable(copies=3),
+        searchable=searchable(problem, settings),
+        told_prior=settings.has_prior,
+        nonnegative=settings.nonnegative,
+        resumed=resumed,
+    )
+    return replace(known, flaw=_unlike_random(problem, settings.seed)) if resumed and known.random else known
+
+
+def after(stage: str, outcome: Outcome, monitor: Monitor, before: Evidence) -> Evidence:
+    """With what that stage's answer shows."""
+    problem, (m, n), noise = monitor.problem, monitor.problem.shape, outcome.noise_variance
+    stopped = outcome.status in STOPS or monitor.iterations >= (monitor.settings.max_iterations or math.inf)
+    known = replace(
+        before, stage=stage, exact=outcome.exact, stopped=stopped, converged=outcome.status == "converged"
+    )
+    if outcome.exact:
+        return replace(known, nmse=0.0, empty=False, like_noise=False)
+    nmse, error = outcome.estimated_nmse(problem), outcome.squared_error
+    unexplained = outcome.unexplained or (0.0 if error is None or noise is None else noise + error / m)
+    known = replace(
+        known, nmse=1.0 if nmse is None else nmse, like_noise=unexplained > math.exp(-CHANCE_GAIN / m)
+    )
+    if stopped:
+        return replace(known, empty=not problem.columns.total(np.count_nonzero(outcome.x)))
+    if stage == "amp":
+        return replace(
+            known, flaw=problem.once("flaw", lambda: _unlike_random(problem, monitor.settings.seed))
+        )
+    if outcome.method != "vamp":
+        return known
+    return replace(
+        known,
+        flat=outcome.orthogonal and min(m, n) >= _FEWEST_FOR_ORTHOGONAL,
+        credible=known.nmse < _PROMISING_NMSE and (outcome.orthogonal or not _entangled(problem, outcome)),
+        fits_fully=m >= _VERY_TALL * n and problem.residual(outcome.x) ** 2 <= 1.01 * m * (noise or 0),
+    )
+
+
+def _unlike_random(problem: Problem, seed: int) -> str | None:
+    """How A differs from a matrix of independent entries, for which AMP is the best there is. Two passes."""
+    m, n = problem.shape
+    alive = problem.block.scale != 0
+    probe = np.random.default_rng(seed).choice([-1.0, 1.0], n)[problem.columns.own] + problem.zeros()
+    z, back = problem.residual_and_gradient(probe, np.zeros_like(problem.y))
+    gain, live = problem.columns.total([energy(back), alive.sum()])
+    # The second moment of the spectrum over the first, against the Marchenko-Pastur law.
+    if gain > (1.05 + 5 / math.sqrt(min(m, n))) * (1 + live / m) * problem.rows.total(energy(z)):
+        return "its columns are correlated"
+    if not problem.explicit:
+        return None
+    index = np.arange(problem.columns.own.start, problem.columns.own.stop)
+    index = np.flatnonzero(index % max(n // _SAMPLED_COLUMNS, 1) == 0)
+    peaks = problem.rows.sum(problem.block.fourth_powers(index))
+    thin, sampled = problem.columns.total([np.count_nonzero(peaks * _FEWEST_ENTRIES > 1), len(index)])
+    return "a few entries dominate its columns" if thin > sampled / 8 else None
+
+
+def _entangled(problem: Problem, outcome: Outcome) -> bool:
+    """Whether the support's columns are so nearly dependent that VAMP's estimate of its error is void.
+
+    VAMP can settle on a cluster of neighbouring columns in place of the one that they resemble. It fits y
+    as well, and VAMP takes the cluster's members to be as well determined as any other entry.
+    """
+    chosen = outcome.x != 0 if outcome.posterior is None else outcome.posterior.support_probability > 0.5
+    index = problem.covered(np.flatnonzero(chosen & (problem.block.scale != 0)))
+    if not 0 < problem.columns.count(index) <= _LARGEST_SUPPORT:
+        return False
+    try:
+        least_squares_error = (outcome.noise_variance or 0) * trace_of_inverse(problem, index)
+    except Stopped:
+        return True
+    return problem.world.agree(least_squares_error > _UNDERSTATEMENT * (outcome.squared_error or 0))
+
+
+def twins(problem: Problem, x: Array) -> int:
+    """How many nonzeros of x belong to a column that is a multiple of another. One pass."""
+    probe = gaussian(np.random.default_rng(0), problem.shape[:1], problem.y.dtype)[problem.rows.own]
+    marks = np.abs(problem.adjoint(probe))
+    used = problem.columns.gather_product(marks[x != 0])
+    low, high = np.searchsorted(np.sort(marks), np.outer([1 - 1e-11, 1 + 1e-11], used))
+    return int(np.count_nonzero(problem.columns.total(high - low) > 1))

@@ -1,0 +1,126 @@
+"""The policy of `auto`: the cheapest method whose answer the evidence supports. docs/auto.md shows these
+tables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.problem import Problem
+from mpiamp.settings import Settings
+from mpiamp.solvers.amp.columns import ColumnAmp
+from mpiamp.solvers.amp.rows import RowAmp
+from mpiamp.solvers.auto.evidence import Evidence
+from mpiamp.solvers.iteration import Iteration
+from mpiamp.solvers.mean_field import MeanField
+from mpiamp.solvers.penalised.descent import Descent
+from mpiamp.solvers.vamp import SoftVamp, Vamp
+
+_AMP_FORMS: dict[str, Any] = {"rows": RowAmp, "columns": ColumnAmp}
+
+
+class Rule(NamedTuple):
+    """A pure test of the evidence, and what the user is told if it is the first that holds."""
+
+    holds: Callable[[Evidence], bool]
+    reason: str
+    unless_noise: bool = False
+    """Whether the method's theory holds, so that it can also tell that y is only noise."""
+
+
+class Stage(NamedTuple):
+    name: str
+    tried: Callable[[Evidence], bool]
+    start: Callable[[Problem, Settings, Evidence, Outcome | None], Iteration[Any]] | None
+    """From the last stage's outcome. None is the search, which has no iterations."""
+    kept: tuple[Rule, ...]
+
+
+WHY_NOT_AMP = (
+    Rule(lambda e: e.resumed, "an earlier run had ruled out AMP"),
+    Rule(lambda e: e.small, "A is too small for AMP"),
+    Rule(lambda e: e.orthogonal, "A has orthogonal rows"),
+    Rule(lambda e: not e.converged, "AMP does not settle on this matrix"),
+    Rule(lambda e: e.ambiguous, "A is nearly square, where AMP cannot tell a dense x from noise"),
+    Rule(lambda e: True, "A does not suit AMP, as {flaw}"),
+)
+_FOUND = (Rule(lambda e: True, "the problem is small enough to search for the sparsest x that explains y"),)
+_BY_AMP = (
+    Rule(lambda e: e.exact, "a sparse x explains y to rounding"),
+    Rule(lambda e: e.stopped, "it is the cheapest method, and was stopped before its answer could be judged"),
+    Rule(
+        lambda e: e.converged and not e.ambiguous and not e.flaw,
+        "A behaves like a random matrix, which suits AMP",
+        True,
+    ),
+    Rule(
+        lambda e: (
+            e.converged and not e.ambiguous and (e.told_prior or (e.decisive and not e.gram_affordable))
+        ),
+        "AMP converged, though A is not like a random matrix",
+    ),
+)
+_BY_VAMP = (
+    Rule(lambda e: e.exact, "{why}; a sparse x explains y to rounding"),
+    Rule(lambda e: e.stopped, "{why}; VAMP was stopped before its answer could be judged"),
+    Rule(lambda e: e.beyond_doubt, "{why}; the data leave VAMP's answer in little doubt"),
+    Rule(lambda e: e.converged and e.flat, "{why}; VAMP is at its best without correlations", True),
+    Rule(lambda e: e.converged and e.random, "{why}; A behaves like a random matrix, which suits VAMP", True),
+    Rule(lambda e: e.converged and e.told_prior, "{why}; VAMP converged with the given prior"),
+    Rule(
+        lambda e: e.converged and e.credible and e.operator and not e.lost,
+        "{why}; VAMP converged with a small estimated error",
+    ),
+    Rule(
+        lambda e: e.converged and e.fits_fully,
+        "there are so many rows per column that VAMP's answer needs no validation",
+    ),
+)
+_BY_SOFT_VAMP = tuple(
+    rule._replace(reason=rule.reason.replace("{why}", "{why}; VAMP needed the soft threshold to settle"))
+    for rule in _BY_VAMP
+)
+_BY_DESCENT = (
+    Rule(lambda e: e.exact, "{why}; the lasso led to a sparse x that explains y to rounding"),
+    Rule(lambda e: e.stopped or not e.told_prior, "{why}; {verdict}"),
+)
+_BY_MEAN_FIELD = (
+    Rule(lambda e: True, "{why}; VAMP did not converge, so the given prior was fitted from descent's answer"),
+)
+
+STAGES = (
+    Stage("search", lambda e: e.searchable and e.small, None, _FOUND),
+    Stage(
+        "amp",
+        lambda e: not (e.kept or e.small or e.orthogonal),
+        lambda problem, settings, e, _: _AMP_FORMS[problem.split](problem, settings, tentative=not e.thin),
+        _BY_AMP,
+    ),
+    Stage(
+        "vamp",
+        lambda e: not e.kept,
+        lambda problem, settings, e, _: Vamp(problem, settings, tentative=not (e.told_prior or e.random)),
+        _BY_VAMP,
+    ),
+    Stage("search", lambda e: e.searchable and e.in_doubt, None, _FOUND),
+    Stage(
+        "vamp-soft",
+        # Imaging operators have rows, such as low frequencies, that no others can predict.
+        lambda e: not e.kept and e.operator and not (e.nonnegative or e.told_prior),
+        lambda problem, settings, *_: SoftVamp(problem, settings),
+        _BY_SOFT_VAMP,
+    ),
+    Stage(
+        "descent",
+        lambda e: not e.kept,
+        lambda problem, settings, e, _: Descent(problem, settings, with_vamp=e.promising),
+        _BY_DESCENT,
+    ),
+    Stage(
+        "mean-field",
+        lambda e: not e.kept,
+        lambda problem, settings, _, last: MeanField(problem, settings, last),
+        _BY_MEAN_FIELD,
+    ),
+)

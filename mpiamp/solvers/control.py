@@ -1,0 +1,111 @@
+"""The controls that all methods share: backing off with more damping, and learning the prior."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from mpiamp.arrays import Array
+from mpiamp.denoisers.base import Denoiser
+
+AT_REST = 1e-24
+"""A mean square, against 1 for y, that is all rounding error."""
+_BETTER_MERIT, _SHORTER_STEP = 0.98, 0.9
+"""Progress is a merit or a step of at most this much of the least so far. Less than that can be chance."""
+
+
+def no_worse(residual: float, y_norm: float) -> bool:
+    """Whether a fit is as good as x = 0, within the 1% that a shrunken fit of pure noise can lose."""
+    return residual <= 1.01 * y_norm
+
+
+class Damping(NamedTuple):
+    """When a method has failed, and how it backs off. The energies are against that of y."""
+
+    first: float
+    factor: float
+    least: float
+    least_if_tentative: float
+    patience: float
+    """Undamped iterations without progress that count as a stall."""
+    growth: float
+    """The merit may rise to this multiple of its best, ..."""
+    ceiling: float
+    """... and the residual's energy to this, ..."""
+    ceiling_if_fixed: float
+    """... or to this if the user has fixed the damping, so that there is no way back."""
+    warm_up: int = 0
+    """Iterations whose steps say nothing about convergence."""
+
+
+@dataclass
+class Backoff:
+    """The damping in use, and the progress made with it."""
+
+    damping: float
+    idle: int = 0
+    least_merit: float = math.inf
+    least_step: float = math.inf
+
+    def stalled(self, rule: Damping, merit: float, step: float, y_energy: float) -> bool:
+        """Takes one more iteration into account."""
+        self.idle += 1
+        if merit < _BETTER_MERIT * self.least_merit or step < _SHORTER_STEP * self.least_step:
+            self.idle, self.least_merit, self.least_step = (
+                0,
+                min(merit, self.least_merit),
+                min(step, self.least_step),
+            )
+        return self.idle * self.damping > rule.patience and step**2 > AT_REST * y_energy
+
+    def tighten(self, rule: Damping, least: float) -> bool:
+        """Damps more, unless that would go below `least`."""
+        if self.damping * rule.factor < least:
+            return False
+        self.damping, self.idle, self.least_step = self.damping * rule.factor, 0, math.inf
+        return True
+
+
+class Schedule(NamedTuple):
+    """Of expectation-maximisation."""
+
+    first_steps: int
+    steps: int
+    iterations: int
+    """EM can creep for ever along directions that barely move x, so the prior is fixed after this many."""
+
+
+class Prior:
+    """A denoiser that learns. `total` completes its statistics over all of x, and may be collective.
+
+    Entries outside the mask `alive` measure nothing, so they are kept out of what is learned.
+    """
+
+    def __init__(
+        self,
+        denoiser: Denoiser,
+        schedule: Schedule,
+        total: Callable[[Array], Array],
+        alive: Array | None = None,
+    ) -> None:
+        self.denoiser, self.schedule, self._total, self._alive = denoiser, schedule, total, alive
+        self.learning = denoiser.learns
+
+    def denoise(self, f: Array, tau2: float) -> tuple[Array, Array]:
+        """eta(f; tau2), and its statistics over all of x."""
+        if self._alive is None:
+            x, statistics = self.denoiser.apply(f, tau2)
+        else:
+            x = np.zeros_like(f)
+            x[self._alive], statistics = self.denoiser.apply(f[self._alive], tau2)
+        return x, self._total(statistics)
+
+    def learn(self, f: Array, tau2: float, steps: int, statistics: Array | None = None) -> None:
+        """EM steps on f = x + noise of variance tau2, whose `statistics` may be known."""
+        for _ in range(steps * self.learning):
+            self.denoiser.learn(self.denoise(f, tau2)[1] if statistics is None else statistics, tau2)
+            statistics = None

@@ -1,0 +1,1 @@
+"""Convex fits that cannot diverge, tuned on held-out rows."""

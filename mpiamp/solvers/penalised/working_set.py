@@ -1,0 +1,191 @@
+"""The elastic net on a working set of columns, for every member of a cross-validation stack at once.
+
+Member f minimises ||y - A x||^2 / 2 + sum of l1[f, j] |x_j| + l2 ||x||^2 / 2 on its own rows.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from mpiamp.arrays import Array
+from mpiamp.linalg.gram import gram_without, grams_without_each
+from mpiamp.machine.kernels import native
+from mpiamp.problem.folds import Folds
+from mpiamp.problem.masked import MaskedProblem
+from mpiamp.problem.problem import Problem
+
+_ROUNDS, _GROWTHS, _PROXIMAL_LIMIT = 40, 8, 400
+"""Limits for one penalty. The next starts from its answer, and makes up for what is left."""
+_SHARED_WIDTH = 600
+"""Beyond this many columns the members have few in common, and are quicker on Gram matrices of their own."""
+_COVER_RIDGE = 10.0
+"""Near zero the columns of `Problem.cover` have this ridge penalty in place of the l1 one, and so stay in
+use."""
+_PROXIMAL_SLACK = 10
+"""FISTA spends most of its time on the last digit of the tolerance, which no held-out row notices."""
+
+
+class WorkingSet(ABC):
+    """Making one is collective. Stacks here have one entry per local column of the set."""
+
+    def __init__(self, folds: Folds, index: Array, nonnegative: bool) -> None:
+        self.folds, self.index, self.nonnegative = folds, index, nonnegative
+        self.problem = folds.problem
+
+    @abstractmethod
+    def minimise(self, x: Array, gradient: Array, l1: Array, l2: float, tolerance: float) -> Array:
+        """From x, where A^H (y - A x) is `gradient`, until that is optimal to `tolerance`. Collective."""
+
+    def _joined(self, stack: Array) -> Array:
+        """A new stack or vector over the columns of all ranks."""
+        return np.array(self.problem.columns.gather(stack.T).T, order="C")
+
+
+def gram_capacity(folds: Folds, copies: int) -> int:
+    """The most columns for which that many Gram matrices fit the workspace."""
+    return math.isqrt(folds.problem.workspace_bytes // (copies * folds.problem.y.itemsize))
+
+
+def working_set(folds: Folds, index: Array, nonnegative: bool) -> WorkingSet:
+    """The fastest kind that fits. Collective."""
+    problem = folds.problem
+    width = problem.columns.count(index)
+    if problem.private or problem.large_operator or (width > _SHARED_WIDTH and problem.thin):
+        return ByProducts(folds, index, nonnegative)
+    # A set of all columns never changes, so its Gram matrices are made once.
+    shared = width <= gram_capacity(folds, folds.count + 3) and (width <= _SHARED_WIDTH or takes_all(folds))
+    return (BySharedGrams if shared else ByOwnGrams)(folds, index, nonnegative)
+
+
+def takes_all(folds: Folds) -> bool:
+    """Whether A is tall and narrow enough for all its columns to be the working set from the start."""
+    rows, columns = folds.problem.shape
+    return columns <= min(rows, gram_capacity(folds, folds.count + 3))
+
+
+class BySharedGrams(WorkingSet):
+    """Native coordinate descent on each member's Gram matrix of the whole set, dealt out among the ranks."""
+
+    def __init__(self, folds: Folds, index: Array, nonnegative: bool) -> None:
+        super().__init__(folds, index, nonnegative)
+        self._grams = grams_without_each(self.problem, index, folds.all_labels, folds.count)
+
+    def minimise(self, x: Array, gradient: Array, l1: Array, l2: float, tolerance: float) -> Array:
+        world = self.problem.world
+        x, gradient, l1 = map(self._joined, (x, gradient, l1))
+        for f, gram in enumerate(self._grams):
+            if f % world.size == world.rank and not self.problem.watch.overdue():
+                native.descend(gram, l1[f], l2, self.nonnegative, x[f], gradient[f], tolerance, _ROUNDS)
+            else:
+                x[f] = 0
+        self.problem.watch.check()
+        return world.sum(x)[:, self.problem.columns.place(len(self.index))]
+
+
+class ByProducts(WorkingSet):
+    """FISTA with restarts. It needs only products with A, which the members share."""
+
+    def __init__(self, folds: Folds, index: Array, nonnegative: bool) -> None:
+        super().__init__(folds, index, nonnegative)
+        part = self.problem.restricted(index)
+        self._rows = MaskedProblem(part, folds.stack.mask)
+        self._cover = np.isin(index, self.problem.cover())
+        self._y = self._rows.project(np.tile(self.problem.y, (folds.count + 1, 1)))
+
+    def minimise(self, x: Array, gradient: Array, l1: Array, l2: float, tolerance: float) -> Array:
+        problem, rows = self._rows.problem, self._rows
+        fitted = rows.forward(x)
+        point, point_fitted, momentum, curvature = x, fitted, 1.0, 1.0
+        for _ in range(_PROXIMAL_LIMIT):
+            while True:
+                new = self._shrink(curvature * point + gradient, l1, curvature) / (curvature + l2)
+                new_fitted, move = rows.forward(new), new - point
+                moved = problem.columns.total(np.vecdot(move, move).real)
+                bent = problem.rows.total(np.sum(np.abs(new_fitted - point_fitted) ** 2, axis=1))
+                # A step is taken only if the quadratic bound held along it, so none can diverge.
+                if not np.any(bent > curvature * moved + 1e-20):
+                    break
+                curvature = 1.3 * float(np.max(bent / (moved + 1e-20)))
+            loose = np.count_nonzero(np.abs(move) * curvature > _PROXIMAL_SLACK * tolerance)
+            loose, against = problem.columns.total([loose, np.vdot(move, x - new).real])
+            if not loose:
+                return new
+            previous = 1.0 if against > 0 else momentum
+            momentum = (1 + math.sqrt(1 + 4 * previous**2)) / 2
+            weight = (previous - 1) / momentum
+            point, point_fitted = new + weight * (new - x), new_fitted + weight * (new_fitted - fitted)
+            x, fitted = new, new_fitted
+            gradient = problem.adjoint(self._y - point_fitted)
+            problem.watch.check()
+        return x
+
+    def _shrink(self, pull: Array, l1: Array, curvature: float) -> Array:
+        if self.nonnegative:
+            pull = np.maximum(pull.real, 0).astype(pull.dtype)
+        return pull * np.maximum(
+            1 - l1 / np.maximum(np.abs(pull), 1e-150), self._cover / (1 + _COVER_RIDGE / curvature)
+        )
+
+
+class ByOwnGrams(ByProducts):
+    """Coordinate descent on the columns that each member needs, while their Gram matrix fits."""
+
+    def minimise(self, x: Array, gradient: Array, l1: Array, l2: float, tolerance: float) -> Array:
+        problem, world, x = self.problem, self.problem.world, x.copy()
+        for growth in range(_GROWTHS):
+            pull = (gradient.real if self.nonnegative else np.abs(gradient)) / l1
+            if growth and not problem.columns.total(np.count_nonzero((x == 0) & (pull > 1.02))):
+                break
+            chosen = [self._needed(*pair) for pair in zip(x, pull, strict=True)]
+            if problem.columns.total([len(each) for each in chosen]).max() > gram_capacity(self.folds, 4):
+                return super().minimise(x, gradient, l1, l2, tolerance)
+            for first in range(0, len(x), world.size):
+                members = range(first, min(first + world.size, len(x)))
+                self._descend(members, chosen, x, gradient, l1, l2, tolerance)
+            gradient = self._rows.problem.adjoint(self._y - self._rows.forward(x))
+        return x
+
+    def _needed(self, x: Array, pull: Array) -> Array:
+        """The nonzeros, and up to as many again that pull hardest."""
+        used = x != 0
+        count = 100 + int(self.problem.columns.total(used.sum()))
+        return np.flatnonzero(used | strongest(self.problem, pull, ~used & (pull > 0.85), count))
+
+    def _descend(
+        self,
+        members: range,
+        chosen: list[Array],
+        x: Array,
+        gradient: Array,
+        l1: Array,
+        l2: float,
+        tolerance: float,
+    ) -> None:
+        """Updates those members of x. All ranks build each Gram matrix, and then each solves one."""
+        world, task = self.problem.world, None
+        solutions = []
+        for f in members:
+            self.problem.watch.check()
+            gram = gram_without(self.problem, self.index[chosen[f]], self.folds.all_labels == f)
+            own_x, own_gradient, own_l1 = (self._joined(stack[f, chosen[f]]) for stack in (x, gradient, l1))
+            if f - members.start == world.rank:
+                task = (gram, own_l1, l2, self.nonnegative, own_x, own_gradient)
+            else:
+                own_x[:] = 0
+            solutions.append(own_x)
+            del gram
+        if task is not None:
+            native.descend(*task, tolerance, _ROUNDS)
+        for f, solution in zip(members, solutions, strict=True):
+            x[f, chosen[f]] = world.sum(solution)[self.problem.columns.place(len(chosen[f]))]
+
+
+def strongest(problem: Problem, pull: Array, eligible: Array, count: int) -> Array:
+    """Marks the `count` eligible columns, over all ranks, whose pull is largest. Collective."""
+    # Single precision makes the pulls of equal columns equal, on any number of ranks.
+    pull = pull.astype(np.float32)
+    tops = np.sort(problem.columns.gather_product(np.sort(pull[eligible])[-count:]))[-count:]
+    return problem.columns.agree(eligible & (pull >= tops.min(initial=np.inf)))
