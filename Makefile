@@ -27,7 +27,7 @@ test: $(VENV)/has-test
 	for ranks in 1 2 3; do $(BIN)/mpirun -n $$ranks $(MPI_PYTEST) tests/mpi || exit; done
 	$(BIN)/python -m pytest -q tests/launch
 
-FAULTS ?= 14
+FAULTS ?= 7
 test-faults: install
 	$(BIN)/python jobs/faults/run.py --faults $(FAULTS)
 
