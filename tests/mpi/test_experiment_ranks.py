@@ -13,7 +13,10 @@ pytestmark = pytest.mark.mpi
 
 
 def test_threads_have_every_collective_that_mpi_has():
-    assert {name for name in vars(MpiWorld) if not name.startswith("_")} <= vars(ThreadWorld).keys()
+    built_on_others = {"whole_on_each_node"}
+    assert {name for name in vars(MpiWorld) if not name.startswith("_")} <= vars(
+        ThreadWorld
+    ).keys() | built_on_others
 
 
 @pytest.mark.parametrize(("split", "method", "inner"), [("rows", "mp-amp", 1), ("columns", "c-mp-amp", 3)])

@@ -6,7 +6,6 @@ import time
 import numpy as np
 import pytest
 
-from mpiamp.parallel.board import open_board
 from mpiamp.parallel.shared_window import whole_on_each_node
 
 pytestmark = pytest.mark.mpi
@@ -20,7 +19,7 @@ def post(board, count):
 
 
 def test_a_slot_is_seen_whole_or_not_at_all(world):
-    board = open_board(world, FIELDS)
+    board = world.open_board(FIELDS)
     last = np.zeros(world.size)
     for count in range(1, 501):
         post(board, count)
@@ -35,7 +34,7 @@ def test_a_slot_is_seen_whole_or_not_at_all(world):
 
 @pytest.mark.mpi(min_size=2)
 def test_a_half_written_slot_is_dropped(world):
-    board = open_board(world, FIELDS)
+    board = world.open_board(FIELDS)
     post(board, 1)
     board.settle()
     post(board, 2)
@@ -53,7 +52,7 @@ def test_a_half_written_slot_is_dropped(world):
 
 @pytest.mark.mpi(min_size=2)
 def test_nothing_waits_for_a_rank_that_stays_out_of_mpi(world, shared_folder):
-    board = open_board(world, FIELDS)
+    board = world.open_board(FIELDS)
     if world.rank == 0:
         deadline = time.monotonic() + 30
         while len(os.listdir(shared_folder)) < world.size - 1:
