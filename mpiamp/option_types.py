@@ -10,13 +10,13 @@ from msgspec import Meta
 
 from mpiamp.errors import InputError
 
-_FINITE = sys.float_info.max
+FINITE = sys.float_info.max
 
 Flag = Annotated[bool, Meta(description="True or False")]
 Count = Annotated[int, Meta(ge=1, description="a whole number of at least 1")]
 Whole = Annotated[int, Meta(ge=0, description="a whole number of at least 0")]
-Positive = Annotated[float, Meta(gt=0, le=_FINITE, description="a positive number")]
-NotNegative = Annotated[float, Meta(ge=0, le=_FINITE, description="a number of at least 0")]
+Positive = Annotated[float, Meta(gt=0, le=FINITE, description="a positive number")]
+NotNegative = Annotated[float, Meta(ge=0, le=FINITE, description="a number of at least 0")]
 Fraction = Annotated[float, Meta(gt=0, le=1, description="above 0 and at most 1")]
 FileName = Annotated[str, Meta(min_length=1, description="the name of a file")]
 Counts = Annotated[list[Count], Meta(min_length=1, description="one or more whole numbers of at least 1")]

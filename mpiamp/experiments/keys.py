@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Mapping
 from dataclasses import fields
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -11,14 +10,10 @@ import msgspec
 from msgspec import Meta
 
 from mpiamp.errors import InputError
+from mpiamp.option_types import FINITE, Count, NotNegative, Positive, Whole
 from mpiamp.settings import Settings, suggestion
 
-_FINITE = sys.float_info.max
-Count = Annotated[int, Meta(ge=1, description="a whole number of at least 1")]
-Whole = Annotated[int, Meta(ge=0, description="a whole number of at least 0")]
-Number = Annotated[float, Meta(ge=-_FINITE, le=_FINITE, description="a number")]
-Positive = Annotated[float, Meta(gt=0, le=_FINITE, description="a positive number")]
-NotNegative = Annotated[float, Meta(ge=0, le=_FINITE, description="a number of at least 0")]
+Number = Annotated[float, Meta(ge=-FINITE, le=FINITE, description="a number")]
 Fraction = Annotated[float, Meta(ge=0, le=1, description="a number from 0 to 1")]
 Text = Annotated[str, Meta(description="text in quotes")]
 Switch = Annotated[bool, Meta(description="true or false")]

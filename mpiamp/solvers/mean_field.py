@@ -1,14 +1,14 @@
 """The mean-field (variational) approximation to the posterior under a given prior, from a convex fit.
 
-Its fixed points are x = eta(x + A^H (y - A x); tau^2). They are local minima of a free energy, so short
-enough steps reach one on any matrix. It knows nothing of its own error, and serves where VAMP does not
-converge.
+Its fixed points are x = eta(x + A^H (y - A x); tau^2), the local minima of a free energy. Among nearly parallel
+columns they can fit y far worse than the convex fit predicts rows that it has not seen. So the steps towards
+one end where the residual would pass that mark. It serves where VAMP does not converge.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,10 +20,12 @@ from mpiamp.problem.problem import Problem
 from mpiamp.problem.state import LikeX
 from mpiamp.result import Status
 from mpiamp.settings import Settings
-from mpiamp.solvers.control import Prior, Schedule
+from mpiamp.solvers.control import AT_REST, Prior, Schedule
 from mpiamp.solvers.iteration import Iterate, Iteration
 
 _SCHEDULE = Schedule(first_steps=8, steps=1, iterations=30)
+_STIFFEST = 100
+"""Unit columns have a curvature of at most N. A step this much shorter than that needs is not worth taking."""
 _SETTLED = 200
 """x has settled once a step is at most this times tol times the residual."""
 
@@ -36,7 +38,8 @@ class MeanFieldIterate(Iterate):
     curvature: float
     tau2: float
     error: float
-    """The convex fit's estimate of its squared error."""
+    noise: float
+    """The convex fit's estimates of its squared error and of the noise."""
 
 
 class MeanField(Iteration[MeanFieldIterate]):
@@ -49,9 +52,12 @@ class MeanField(Iteration[MeanFieldIterate]):
         self.prior = Prior(prior.build(problem, settings), _SCHEDULE, problem.columns.total)
 
     def first(self) -> MeanFieldIterate:
-        x, error = self._start.x, self._start.squared_error or 0.0
-        tau2 = max((self._start.noise_variance or 0) + error / self.problem.shape[0], 1e-24)
-        return MeanFieldIterate(x, self.problem.residual(x), math.inf, math.inf, x, 0, 1.0, tau2, error)
+        start = self._start
+        x, error, noise = start.x, start.squared_error or 0.0, start.noise_variance or 0.0
+        tau2 = max(start.unexplained or 0.0, noise, AT_REST)
+        return MeanFieldIterate(
+            x, self.problem.residual(x), math.inf, math.inf, x, 0, 1.0, tau2, error, noise
+        )
 
     def advance(self, old: MeanFieldIterate, damping: float) -> MeanFieldIterate:
         problem, tau2 = self.problem, old.tau2
@@ -67,8 +73,13 @@ class MeanField(Iteration[MeanFieldIterate]):
             problem.norm(r - image / curvature),
             (old.run + 1) * (along >= 0),
         )
+        if residual > max(math.sqrt(problem.shape[0] * tau2), old.residual):
+            shorter = old.run > 0 or curvature < _STIFFEST * problem.shape[1]
+            return replace(old, step=math.inf if shorter else 0.0, run=0, curvature=2 * curvature)
         x = np.maximum(x, 0) if self.settings.nonnegative else x
-        return MeanFieldIterate(x, residual, math.sqrt(size), size, old.x, run, curvature, tau2, old.error)
+        return MeanFieldIterate(
+            x, residual, math.sqrt(size), size, old.x, run, curvature, tau2, old.error, old.noise
+        )
 
     def yardstick(self, now: MeanFieldIterate) -> float:
         return _SETTLED * now.residual
@@ -77,5 +88,4 @@ class MeanField(Iteration[MeanFieldIterate]):
         return {"prior": self.prior.denoiser.describe(self.problem.x_unit)}
 
     def outcome(self, now: MeanFieldIterate, status: Status) -> Outcome:
-        noise = max(now.tau2 - now.error / self.problem.shape[0], 0.0)
-        return Outcome(self.name, status, now.x, noise_variance=noise, squared_error=now.error)
+        return Outcome(self.name, status, now.x, noise_variance=now.noise, squared_error=now.error)

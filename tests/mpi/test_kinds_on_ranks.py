@@ -97,7 +97,7 @@ def test_ranks_that_disagree_about_groups_are_all_told(comm, problem):
     rows, _ = own(comm, "rows")
     for groups, message in (
         (np.arange(N) % (2 + comm.rank), "the same groups"),
-        (np.arange(N) % 2 if comm.rank else None, "some have none"),
+        (np.arange(N) % 2 if comm.rank else None, "groups is None on rank 0"),
         (np.arange(N - comm.rank) % 2, "one label per entry"),
     ):
         with pytest.raises(mpiamp.InputError, match=message):

@@ -6,8 +6,6 @@ import time
 import numpy as np
 import pytest
 
-from mpiamp.parallel.shared_window import whole_on_each_node
-
 pytestmark = pytest.mark.mpi
 
 FIELDS = [("count", np.int64), ("body", np.complex128, (5000,))]
@@ -74,7 +72,7 @@ def test_a_shared_window_holds_all_rows_once(world, dtype):
     whole = np.arange(7 * 5).reshape(7, 5).astype(dtype)
     # The first rank has no rows, unless it is alone.
     own = np.array_split(whole, world.size - 1)[world.rank - 1][: 7 * world.rank] if world.size > 1 else whole
-    with whole_on_each_node(world, np.asfortranarray(own)) as shared:
+    with world.whole_on_each_node(np.asfortranarray(own)) as shared:
         assert np.array_equal(shared, whole) and not shared.flags.writeable
         world.barrier()
         if world.rank == 0:

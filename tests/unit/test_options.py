@@ -158,3 +158,11 @@ def test_the_docs_show_the_table_of_methods_and_the_stages_of_auto():
         assert (
             f"| `{method.name}` | {method.split or 'either'} | {options} |" in (docs / "usage.md").read_text()
         )
+
+
+@pytest.mark.parametrize("told", [{"sparsity": 10}, {"denoiser": "soft"}, {"denoiser": "bernoulli-gaussian"}])
+def test_a_prior_that_suits_spectra_badly_does_not_ruin_the_fit(data, told):
+    spectra, fat = (np.load(data / "regression" / "tecator_fat.npz")[name] for name in "Ay")
+    held = np.arange(len(fat)) % 4 == 0
+    result = mpiamp.solve(spectra[~held], fat[~held], intercept=True, **told)
+    assert result.converged and np.mean((fat[held] - result.predict(spectra[held])) ** 2) < 0.1 * fat.var()

@@ -203,4 +203,14 @@ class Descent(Iteration[Iterate]):
             if list(weights) == ["zero"]
             else max(rows * (held_out - noise), choice.scatter)
         )
-        return Outcome("descent", status, x, None, noise, error, details=details, remark=in_words(weights))
+        return Outcome(
+            "descent",
+            status,
+            x,
+            None,
+            noise,
+            error,
+            details=details,
+            unexplained=held_out,
+            remark=in_words(weights),
+        )
