@@ -1,4 +1,4 @@
-"""How long each method goes on after a time limit or a Ctrl-C at one second, on problems that take far longer.
+"""How long each method goes on after a time limit or a Ctrl-C at one second, on long problems.
 
 python jobs/benchmarks/stopping.py [PROBLEM ...]
 """

@@ -14,7 +14,7 @@ from mpiamp.problem.problem import Problem
 FLOOR = 1e-13
 """The relative residual at which double precision has nothing more to give."""
 _TINY = float(np.finfo(float).tiny)
-_QUICK_BYTES, _QUICK_STEPS = 256e6, 8
+_QUICK_BYTES, _QUICK_STEPS = 64e6, 8
 """On a stored matrix up to this size, so many steps take a fraction of a second. One look at the clock serves
 them."""
 _TOLERANCE, _LIMIT = 1e-3, 200

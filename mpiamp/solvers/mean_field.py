@@ -1,7 +1,8 @@
 """The mean-field (variational) approximation to the posterior under a given prior, from a convex fit.
 
-Its fixed points are x = eta(x + A^H (y - A x); tau^2), the local minima of a free energy. Among nearly parallel
-columns they can fit y far worse than the convex fit predicts rows that it has not seen. So the steps towards
+Its fixed points are x = eta(x + A^H (y - A x); tau^2), the local minima of a free energy. Among nearly
+parallel columns they can fit y far worse than the convex fit predicts rows that it has not seen. So the steps
+towards
 one end where the residual would pass that mark. It serves where VAMP does not converge.
 """
 
@@ -24,8 +25,11 @@ from mpiamp.solvers.control import AT_REST, Prior, Schedule
 from mpiamp.solvers.iteration import Iterate, Iteration
 
 _SCHEDULE = Schedule(first_steps=8, steps=1, iterations=30)
+_STEPS = 1000
+"""By then A x has settled, and x only creeps along directions that A barely measures."""
 _STIFFEST = 100
-"""Unit columns have a curvature of at most N. A step this much shorter than that needs is not worth taking."""
+"""Unit columns have a curvature of at most N. A step this much shorter than that needs is not worth
+taking."""
 _SETTLED = 200
 """x has settled once a step is at most this times tol times the residual."""
 
@@ -43,7 +47,7 @@ class MeanFieldIterate(Iterate):
 
 
 class MeanField(Iteration[MeanFieldIterate]):
-    name, limit = "mean-field", 5000
+    name, limit = "mean-field", 2 * _STEPS
     prior: Prior
 
     def __init__(self, problem: Problem, settings: Settings, start: Outcome | None) -> None:
@@ -78,7 +82,16 @@ class MeanField(Iteration[MeanFieldIterate]):
             return replace(old, step=math.inf if shorter else 0.0, run=0, curvature=2 * curvature)
         x = np.maximum(x, 0) if self.settings.nonnegative else x
         return MeanFieldIterate(
-            x, residual, math.sqrt(size), size, old.x, run, curvature, tau2, old.error, old.noise
+            x,
+            residual,
+            math.sqrt(size) * (self.count < _STEPS),
+            size,
+            old.x,
+            run,
+            curvature,
+            tau2,
+            old.error,
+            old.noise,
         )
 
     def yardstick(self, now: MeanFieldIterate) -> float:

@@ -86,7 +86,11 @@ _BY_DESCENT = (
     Rule(lambda e: e.stopped or not e.told_prior, "{why}; {verdict}"),
 )
 _BY_MEAN_FIELD = (
-    Rule(lambda e: True, "{why}; VAMP did not converge, so the given prior was fitted from descent's answer"),
+    Rule(
+        lambda e: True,
+        "{why}; VAMP did not converge, so the given prior was fitted from descent's answer, as far as y "
+        "allows",
+    ),
 )
 
 STAGES = (
