@@ -9,6 +9,7 @@ import traceback
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Never
 
 import numpy as np
@@ -23,6 +24,7 @@ from mpiamp.parallel.launcher import abort
 from mpiamp.parallel.world import World
 from mpiamp.problem import prior
 from mpiamp.problem.inputs import as_block, as_measurements
+from mpiamp.problem.lasso_options import check_lasso, for_side
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.standardise import Wishes, standardise
@@ -31,6 +33,7 @@ from mpiamp.report import explanation, report
 from mpiamp.result import Observer, Result, Split
 from mpiamp.settings import DEFAULT_TOL, Function, Settings
 from mpiamp.solvers import driver
+from mpiamp.solvers.joint import solve_jointly
 from mpiamp.solvers.monitor import Monitor
 
 
@@ -43,7 +46,7 @@ def solve(
     true_x: Any = None,
     callback: Observer | None = None,
     method: str | None = "auto",
-    loss: str | None = "squared",
+    loss: str | None = None,
     intercept: bool | None = False,
     private: bool | None = False,
     denoiser: str | Function | None = "mixture",
@@ -53,6 +56,13 @@ def solve(
     noise_variance: float | None = None,
     nonnegative: bool | None = False,
     groups: Any = None,
+    penalty: float | Sequence[float] | None = None,
+    sigma: float | None = None,
+    penalty_weights: Any = None,
+    start: Any = None,
+    huber_threshold: float | None = None,
+    joint: bool | None = False,
+    scale_columns: bool | None = None,
     inner: int | Sequence[int] | None = 1,
     damping: float | None = None,
     finish: bool | None = True,
@@ -91,8 +101,8 @@ def solve(
         Used only to report errors.
     callback : function
         Is given a `mpiamp.result.Progress` after each iteration.
-    method : "auto", "mp-amp", "c-mp-amp", "stoiht", "async-amp", "vamp" or "descent"
-    loss : "squared"
+    method : "auto", "mp-amp", "c-mp-amp", "stoiht", "async-amp", "vamp", "descent" or "lasso"
+    loss : "squared" or "huber"
     intercept : bool
         Also fit an unpenalised constant.
     private : bool
@@ -107,6 +117,18 @@ def solve(
         x has no negative entry.
     groups : array of one label per local entry of x
         Each group learns a prior of its own.
+    penalty : float, or a sequence for a path
+        Minimise ||y - A x||^2 / 2 + penalty * sum of w_j |x_j|. Selects "lasso".
+    sigma : float
+        Minimise the sum of w_j |x_j| subject to ||y - A x|| <= sigma. Selects "lasso".
+    penalty_weights, start : arrays of one entry per local entry of x
+        w, where 0 leaves a column unpenalised; and an x for "lasso" to start from.
+    huber_threshold : float
+        The residual beyond which the lasso's Huber loss is linear. By default 1.345 robust deviations.
+    joint : bool
+        The columns of y share one support.
+    scale_columns : bool
+        Whether priors and penalties apply to columns of norm 1, or in the units of the given A.
     inner : int, or a schedule whose last entry repeats
         Inner iterations of "c-mp-amp".
     damping : float in (0, 1]
@@ -122,7 +144,8 @@ def solve(
     step_size : float
         Of "stoiht". By default 1, and less if that blows up.
     tol, atol : float
-        The relative change of x that counts as converged, and a residual norm that does too.
+        The relative change of x, or duality gap of "lasso", that counts as converged; and a residual norm
+        that does too.
     max_iterations, time_limit : int, float in seconds
     checkpoint, checkpoint_interval : file name, float in seconds
         Keep the state there so often, and go on from it if it exists.
@@ -174,9 +197,11 @@ def solve_block(
 
             keeper = Keeper(problems[0], settings)
             problems = [keeper.problem]
+        if isinstance(settings.penalty, list):
+            problems, truths = problems * len(settings.penalty), truths * len(settings.penalty)
         monitors = [
-            Monitor(problem, settings, own, observer if problem is problems[0] else None, keeper)
-            for problem, own in zip(problems, truths, strict=True)
+            Monitor(problem, for_side(settings, k), own, observer if problem is problems[0] else None, keeper)
+            for k, (problem, own) in enumerate(zip(problems, truths, strict=True))
         ]
         outcomes = [keeper.finished] if keeper and keeper.finished else _run(settings.method, monitors)
         if keeper:
@@ -210,6 +235,8 @@ def prepare_all(
         split = _checked_split(split, settings, world, block.natural_split)
         if max(settings.delay, default=0) >= world.size:
             raise InputError(f"cannot delay rank {max(settings.delay)}: the ranks are 0 to {world.size - 1}")
+        if isinstance(settings.penalty, list) and measurements.ndim == 2:
+            raise InputError("a path of penalties takes one right-hand side: solve the columns of y in turn")
         if settings.checkpoint and measurements.ndim == 2:
             raise InputError("a checkpoint holds one right-hand side: solve the columns of y one at a time")
     # With the copy the prior is learned along a slightly different path, which a tight tol would expose.
@@ -218,6 +245,7 @@ def prepare_all(
     wishes = Wishes(settings.intercept, settings.private, compact, method.orthogonal)
     problems = standardise(block, measurements, world, split, wishes, watch)
     prior.check(next((each for each in problems if each.x_unit), problems[0]), settings)
+    check_lasso(problems, settings)
     return problems
 
 
@@ -247,7 +275,10 @@ def _truths(truth: Any, problems: list[Problem]) -> list[Array | None]:
 def _run(method: str, monitors: list[Monitor]) -> list[Outcome]:
     """Runs the method on each right-hand side that has something to explain."""
     live = [monitor for monitor in monitors if monitor.problem.x_unit]
-    found = iter(driver.solve(method, live) if live else ())
+    run = partial(driver.solve, method)
+    if len(live) > 1 and live[0].settings.joint:
+        run = partial(solve_jointly, solve=run)
+    found = iter(run(live) if live else ())
     return [
         next(found) if each.problem.x_unit else Outcome("none", "converged", each.problem.zeros())
         for each in monitors

@@ -14,6 +14,18 @@ COMMON = frozenset(
 """Options that standardisation, the driver and the monitor honour for every method."""
 _MODEL = frozenset({"noise_variance", "finish"})
 _BAYESIAN = _MODEL | {"denoiser", "sparsity", "rate", "variance", "nonnegative", "groups", "damping"}
+_LASSO = frozenset(
+    {
+        "penalty",
+        "sigma",
+        "penalty_weights",
+        "start",
+        "nonnegative",
+        "joint",
+        "scale_columns",
+        "huber_threshold",
+    }
+)
 _STOIHT = _MODEL | {
     "sparsity",
     "tally",
@@ -76,5 +88,8 @@ METHODS = {
         ),
         Method("vamp", "mpiamp.solvers.vamp:Vamp", _BAYESIAN, private=True, orthogonal=True),
         Method("descent", "mpiamp.solvers.penalised.descent:Descent", _MODEL | {"nonnegative"}, private=True),
+        Method(
+            "lasso", "mpiamp.solvers.penalised.lasso:solve", _LASSO, losses=("squared", "huber"), private=True
+        ),
     )
 }

@@ -20,6 +20,10 @@ NotNegative = Annotated[float, Meta(ge=0, le=FINITE, description="a number of at
 Fraction = Annotated[float, Meta(gt=0, le=1, description="above 0 and at most 1")]
 FileName = Annotated[str, Meta(min_length=1, description="the name of a file")]
 Counts = Annotated[list[Count], Meta(min_length=1, description="one or more whole numbers of at least 1")]
+Penalties = Annotated[
+    NotNegative | Annotated[list[NotNegative], Meta(min_length=1)],
+    Meta(description="a number of at least 0, or a sequence of them"),
+]
 Weights = Annotated[
     list[Positive], Meta(description="positive numbers: a block that is never drawn is never fitted")
 ]

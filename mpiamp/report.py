@@ -67,11 +67,11 @@ def _result(
     )
     result = Result(
         x=x,
-        intercept=problem.intercept(outcome.x),
+        intercept=problem.intercept(outcome.x) + outcome.offset * problem.y_unit,
         status=outcome.status,
         method=outcome.method,
         iterations=int(per_rank["iterations"].max()),
-        residual_norm=residual,
+        residual_norm=math.hypot(residual, abs(outcome.offset) * problem.y_unit * problem.shape[0] ** 0.5),
         history=monitor.history.arrays(problem, with_errors=truth is not None),
         shape=problem.shape,
         split=problem.split,
@@ -121,7 +121,7 @@ def _result(
 
 def _combine(results: list[Result]) -> Result:
     """One Result for all right-hand sides. Its status and figures are those of the worst."""
-    if len(results) == 1:
+    if len(results) == 1 and not isinstance(results[0].settings["penalty"], list):
         return results[0]
 
     def each(name: str) -> list[Any]:
@@ -136,6 +136,7 @@ def _combine(results: list[Result]) -> Result:
     def worst(name: str) -> float | None:
         return max((value for value in each(name) if value is not None), default=None)
 
+    gaps = [details["duality_gap"] for details in each("details") if "duality_gap" in details]
     longest = max(results, key=lambda result: len(result.history["seconds"]))
     length = len(longest.history["seconds"])
     history = {
@@ -157,7 +158,8 @@ def _combine(results: list[Result]) -> Result:
         noise_variance=worst("noise_variance"),
         estimated_nmse=worst("estimated_nmse"),
         nmse=worst("nmse"),
-        details={"statuses": each("status"), "each": each("details")},
+        details={"statuses": each("status"), "each": each("details")}
+        | ({"duality_gap": max(gaps)} if gaps else {}),
         notes=list(dict.fromkeys(note for notes in each("notes") for note in notes)),
     )
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         Flag,
         Fraction,
         NotNegative,
+        Penalties,
         Positive,
         Weights,
         Whole,
@@ -28,13 +29,15 @@ if TYPE_CHECKING:
 Function = Callable[[float, float], tuple[float, float]]
 CHOICES: dict[str, Iterable[str]] = {
     "method": METHODS,
-    "loss": ("squared",),
+    "loss": ("squared", "huber"),
     "denoiser": ("mixture", "bernoulli-gaussian", "soft"),
     "tally": ("bayes", "count", "none"),
     "inference": ("single-pass", "iterated"),
     "blocks": ("own", "all"),
 }
 PRIOR_OPTIONS = ("sparsity", "rate", "variance", "groups")
+DATA_OPTIONS = ("groups", "penalty_weights", "start")
+"""Arrays as long as a side of A. Each rank has its own part, so they are checked against the problem."""
 DEFAULT_TOL = 1e-4
 MATRIX_KINDS = {
     "gaussian": "entries from N(0, 1/m)",
@@ -86,8 +89,16 @@ class Settings:
     threads: Count | None = None
     seed: Whole = 0
 
-    loss: str = "squared"
+    loss: str | None = None
     private: Flag = False
+
+    penalty: Penalties | None = None
+    sigma: NotNegative | None = None
+    penalty_weights: Any = None
+    start: Any = None
+    huber_threshold: Positive | None = None
+    joint: Flag = False
+    scale_columns: Flag | None = None
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> Settings:
@@ -98,15 +109,21 @@ class Settings:
         return cls(**{name: value for name, value in options.items() if value is not None})
 
     def __post_init__(self) -> None:
-        given = ["groups"] * (self.groups is not None)
+        given = [name for name in DATA_OPTIONS if getattr(self, name) is not None]
         for name, default in _DEFAULTS.items():
             value = getattr(self, name)
-            if name == "groups" or value is default or (type(value) is type(default) and value == default):
+            if (
+                name in DATA_OPTIONS
+                or value is default
+                or (type(value) is type(default) and value == default)
+            ):
                 continue
             value = _parse_delay(value) if name == "delay" else value if callable(value) else _plain(value)
             object.__setattr__(self, name, value)
             self._check_value(name, list(self.schedule) if name == "inner" else value)
             given += [name] * (self.schedule != (1,) if name == "inner" else value != default)
+        if self.method == "auto" and {"penalty", "sigma"} & set(given):
+            object.__setattr__(self, "method", "lasso")
         self._check_method(given)
         self._check_pairs(given)
 
@@ -128,7 +145,7 @@ class Settings:
                 others = ", ".join(each.name for each in METHODS.values() if name in each.options)
                 what = "your own denoiser" if callable(getattr(self, name)) else name
                 raise InputError(f"{self.method} cannot use {what}: drop it, or choose the method {others}")
-        if self.loss not in method.losses:
+        if self.loss and self.loss not in method.losses:
             raise InputError(f"{self.method} cannot fit the loss {self.loss}")
         if method.needs and method.needs not in given:
             raise InputError(f"{self.method} needs {method.needs}: give it (--{method.needs})")
@@ -148,6 +165,10 @@ class Settings:
             (self.denoiser == "soft", "the soft threshold has no prior", PRIOR_OPTIONS[1:]),
             ("rate" in given, "rate fixes the share of nonzeros", ["sparsity"]),
             (self.tally != "bayes", f"the tally {self.tally} infers nothing", ["inference"]),
+            ("sigma" in given, "sigma determines the penalty", ["penalty"]),
+            (self.loss == "huber", "Huber's loss has a threshold for one side's noise", ["sigma", "joint"]),
+            (self.loss != "huber", "only the loss huber has a threshold", ["huber_threshold"]),
+            (isinstance(self.penalty, list), "a path is several solves", ["checkpoint", "joint"]),
         ):
             if holds and (name := next((name for name in given if name in overruled), None)):
                 raise InputError(f"{what}, so it cannot be used with {name}")
@@ -165,8 +186,7 @@ class Settings:
     def as_record(self) -> dict[str, Any]:
         """The settings as JSON values, for result files and checkpoints."""
         record = {name: getattr(self, name) for name in _DEFAULTS}
-        if self.groups is not None:
-            record["groups"] = "given"  # Labels are data, one per entry of x, and can run to millions.
+        record |= {name: "given" for name in DATA_OPTIONS if record[name] is not None}
         if callable(self.denoiser):
             record["denoiser"] = getattr(self.denoiser, "__name__", type(self.denoiser).__name__)
         return record

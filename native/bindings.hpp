@@ -36,5 +36,6 @@ void bind_loading(nb::module_& module);
 void bind_stoiht(nb::module_& module);
 void bind_checksum(nb::module_& module);
 void bind_descent(nb::module_& module);
+void bind_sparse(nb::module_& module);
 
 }  // namespace mpiamp

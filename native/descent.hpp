@@ -49,6 +49,14 @@ void move_to(const Net<T>& net, Count j, T value) {
     net.x[j] = value;
 }
 
+// The soft threshold.
+template <class T>
+T shrunk(T pull, double l1, bool nonnegative) {
+    if (nonnegative) pull = std::max(std::real(pull), 0.0);
+    const double length = std::abs(pull);
+    return length > l1 ? pull * (1 - l1 / length) : T(0);
+}
+
 // Visits each coordinate once. Returns the largest breach of optimality that it mended.
 template <class T>
 double sweep(const Net<T>& net) {
@@ -56,10 +64,7 @@ double sweep(const Net<T>& net) {
     for (Count j = 0; j < net.size; ++j) {
         const double energy = std::real(net.gram[j * net.size + j]);
         if (energy < kLeastEnergy) continue;
-        T pull = net.gradient[j] + energy * net.x[j];
-        if (net.nonnegative) pull = std::max(std::real(pull), 0.0);
-        const double length = std::abs(pull);
-        const T value = length > net.l1[j] ? pull * ((1 - net.l1[j] / length) / (energy + net.l2)) : T(0);
+        const T value = shrunk(net.gradient[j] + energy * net.x[j], net.l1[j], net.nonnegative) / (energy + net.l2);
         largest = std::max(largest, std::abs(value - net.x[j]) * (energy + net.l2));
         move_to(net, j, value);
     }

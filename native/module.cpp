@@ -9,4 +9,5 @@ NB_MODULE(_native, module) {
     mpiamp::bind_stoiht(module);
     mpiamp::bind_checksum(module);
     mpiamp::bind_descent(module);
+    mpiamp::bind_sparse(module);
 }

@@ -19,7 +19,7 @@ from mpiamp.settings import Settings
 
 _FREE_TO_CHANGE = (
     *("tol", "atol", "max_iterations", "time_limit"),
-    *("checkpoint", "checkpoint_interval", "delay", "threads", "compact", "private"),
+    *("checkpoint", "checkpoint_interval", "delay", "threads", "compact", "private", "start"),
 )
 _ROUNDING = 1e-11
 
@@ -36,6 +36,8 @@ def arrays(problem: Problem, settings: Settings) -> State:
     y = weights * problem.given_y
     sums = [[part.sum()] for part in (y.real, y.imag, np.abs(y))]
     like_x = {"probe": probe, "scale": problem.block.scale, "groups": _numbered(settings.groups, len(probe))}
+    if settings.penalty_weights is not None:
+        like_x["penalty_weights"] = np.asarray(settings.penalty_weights, float)
     return State(like_x, replicated={"y": problem.rows.total(np.array(sums, float))})
 
 
@@ -65,6 +67,7 @@ def other_arrays(problem: Problem, stored: State, own: State) -> str | None:
         or (explicit and not np.allclose(stored.like_x["scale"], scale, rtol=1e-5, atol=0)),
         "y": np.any(np.abs(stored.replicated["y"].sum(axis=1, keepdims=True) - y) > _ROUNDING * y[2]),
         "grouping": np.any(stored.like_x["groups"] != own.like_x["groups"]),
+        "penalty-weights": np.any(stored.like_x.get("penalty_weights") != own.like_x.get("penalty_weights")),
     }
     counts = problem.world.sum(np.array(list(differs.values()), float))
     names = [name for name, count in zip(differs, counts, strict=True) if count]

@@ -12,8 +12,12 @@ def schedule(text: str) -> list[int]:
     return [int(count) for count in text.split(",")]
 
 
-def probabilities(text: str) -> list[float]:
+def numbers(text: str) -> list[float]:
     return [float(value) for value in text.split(",")]
+
+
+def penalties(text: str) -> float | list[float]:
+    return numbers(text) if "," in text else float(text)
 
 
 def add_settings(parser: argparse.ArgumentParser) -> None:
@@ -33,6 +37,25 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     add("--variance", type=float, help="of the nonzeros, taken as Gaussian (default: learned)")
     add("--noise-variance", type=float, metavar="VARIANCE", help="per measurement (default: learned)")
 
+    add("--joint", action="store_true", help="the columns of y share one support")
+    add(
+        "--scale-columns",
+        action=argparse.BooleanOptionalAction,
+        help="priors and penalties apply to columns of norm 1, not in the units of A",
+    )
+
+    add = parser.add_argument_group("lasso").add_argument
+    add(
+        "--penalty",
+        type=penalties,
+        metavar="L",
+        help="minimise ||y - Ax||^2 / 2 + L ||x||_1; L1,L2 is a path",
+    )
+    add("--sigma", type=float, metavar="S", help="minimise ||x||_1 subject to ||y - Ax|| <= S")
+    add("--penalty-weights", metavar="SOURCE", help="one per column; 0 leaves it unpenalised")
+    add("--start", metavar="SOURCE", help="an x to start from")
+    add("--huber-threshold", type=float, metavar="R", help="default: 1.345 robust standard deviations")
+
     add = parser.add_argument_group("AMP").add_argument
     add(
         "--inner",
@@ -49,7 +72,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     add("--inference", choices=CHOICES["inference"], help="of the Bayesian tally (default: single-pass)")
     add("--blocks", choices=CHOICES["blocks"], help="which rows a rank draws from (default: own)")
     add("--block-size", type=int, metavar="ROWS", help="rows per block (default: the sparsity)")
-    add("--block-probabilities", type=probabilities, metavar="P1,P2,...", help="default: uniform")
+    add("--block-probabilities", type=numbers, metavar="P1,P2,...", help="default: uniform")
     add("--step-size", type=float, metavar="GAMMA", help="the paper's gamma")
 
     add = parser.add_argument_group("stopping").add_argument

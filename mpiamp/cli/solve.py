@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import math
 import time
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from mpiamp import interrupts
@@ -67,6 +68,7 @@ def run(arguments: argparse.Namespace, world: World) -> int:
     for note in source.notes:
         say(world, note)
     A, y, truth = source.load(split)
+    settings = _with_column_arrays(settings, A.shape[1], split, world)
     load_seconds = time.perf_counter() - started
 
     result = solve_aloud(A, y, truth, world, split, settings)
@@ -101,6 +103,23 @@ def solve_aloud(A: Any, y: Any, truth: Any, world: World, split: Split, settings
     counts = world.share(int(likely.sum()))
     say(world, summary(result, sum(counts) if result.split == "columns" else counts[0]))
     return result
+
+
+def _with_column_arrays(settings: Settings, width: int, split: Split, world: World) -> Settings:
+    """With this rank's entries in place of the sources of the options that are like x. Collective."""
+    from mpiamp.io import read
+    from mpiamp.io.rank_names import for_rank, is_per_rank
+
+    widths = world.share(width) if split == "columns" else [width]
+    first = sum(widths[: world.rank]) if split == "columns" else 0
+    with world.together():
+        for name in ("penalty_weights", "start"):
+            if source := getattr(settings, name):
+                values = read(for_rank(source, world.rank))
+                values = values.ravel() if 1 in values.shape else values
+                whole = not is_per_rank(source) and len(values) == sum(widths)
+                settings = replace(settings, **{name: values[first : first + width] if whole else values})
+    return settings
 
 
 def _kind_of_name(name: str | None) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 
@@ -51,9 +52,8 @@ class ShortGram:
         short, long = sorted(problem.shape)
         if problem.private or (short if problem.explicit else long) > _LONGEST_SIDE:
             return False
-        room = problem.workspace_bytes + _SHARE_OF_BLOCK * stored / problem.world.size
         quick = short**2 * (long + 10 * short) <= max(_ALWAYS_CHEAP, _WORK_PER_BYTE * stored)
-        return quick and copies * short**2 * problem.y.itemsize <= room
+        return quick and copies * short**2 * problem.y.itemsize <= _room(problem)
 
     def whole(self) -> Array:
         """For all rows; replicated. It is kept for later methods and right-hand sides."""
@@ -103,6 +103,76 @@ class ShortGram:
             gram -= gram.mean(axis=0)
             gram -= gram.mean(axis=1, keepdims=True)
         return gram, used
+
+
+class GrowingGram:
+    """The Gram matrix of a changing set of columns, of which only the new ones are read. All is collective.
+
+    A column keeps its slot until another needs it. The ranks share out the rows of the columns that are held.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, dtype = problem, problem.y.dtype
+        self.matrix = np.zeros((0, 0), dtype)
+        """By slot; replicated."""
+        self._places = np.zeros(0, np.int64)
+        self._share = problem.columns.deal(problem.block.shape[0])
+        self._entries = np.zeros((0, self._share.stop - self._share.start), dtype)
+        rows, room = -(-problem.shape[0] // problem.world.size), _room(problem) / dtype.itemsize
+        # The columns, the matrix, and two more of its size for coordinate descent.
+        self._capacity = min(int((math.sqrt(rows**2 + 12 * room) - rows) / 6), problem.shape[1])
+
+    def hold(self, index: Array) -> bool:
+        """Takes in those local columns, unless there is no room."""
+        problem, first = self.problem, self.problem.columns.own.start
+        wanted = problem.columns.gather(index + first)
+        if len(wanted) > self._capacity:
+            return False
+        lacking = index[~np.isin(index + first, self._places)]
+        if not len(new := problem.columns.gather(lacking + first)):
+            return True
+        free, held = np.flatnonzero(~np.isin(self._places, wanted))[: len(new)], len(self._places)
+        more = len(new) - len(free)
+        slots = np.concatenate([free, held + np.arange(more)])
+        if not held:
+            self._entries = np.empty((self._capacity, self._entries.shape[1]), self._entries.dtype)
+        self._places, self.matrix = np.pad(self._places, (0, more)), np.pad(self.matrix, (0, more))
+        self._places[slots] = new
+        for piece in _pieces(len(new), problem.shape[0] // problem.world.size, problem):
+            own = lacking[np.isin(lacking + first, new[piece])]
+            panel = problem.columns.gather(problem.block.panel(slice(None), own).T)[:, self._share]
+            self._entries[slots[piece]] = panel
+            done = max(held, slots[piece][-1] + 1)
+            with _threads_for(panel.size * done):
+                rows = problem.world.sum(panel.conj() @ self._entries[:done].T)
+            self.matrix[slots[piece], :done], self.matrix[:done, slots[piece]] = rows, rows.conj().T
+        return True
+
+    def collect(self, vector: Array) -> Array:
+        """By slot, from a vector like x."""
+        own, local = self._own()
+        values = np.zeros(len(own), vector.dtype)
+        values[own] = vector[local]
+        return np.array(self.problem.columns.sum(values))
+
+    def scatter(self, values: Array) -> Array:
+        """The inverse, with zeros elsewhere."""
+        (own, local), x = self._own(), self.problem.zeros()
+        x[local] = values[own]
+        return x
+
+    def forward(self, values: Array) -> Array:
+        """A x, for x by slot."""
+        return self.problem.columns.gather(values @ self._entries[: len(values)])
+
+    def _own(self) -> tuple[Array, Array]:
+        local = self._places - self.problem.columns.own.start
+        own = (local >= 0) & (local < self.problem.block.shape[1])
+        return own, local[own]
+
+
+def _room(problem: Problem) -> float:
+    return problem.workspace_bytes + _SHARE_OF_BLOCK * problem.stored_bytes / problem.world.size
 
 
 def column_gram(problem: Problem, index: Array) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -97,6 +97,8 @@ class Block(Products):
     """c, if this block is known to satisfy A A^H = c I."""
     groups: Array | None = None
     """Natural groups of coefficients, such as wavelet subbands: one label per column."""
+    paired: bool = False
+    """Whether columns 2j and 2j + 1 belong to the real and the imaginary part of one unknown."""
 
     @abstractmethod
     def survey(self, y: Array) -> Survey:
@@ -125,6 +127,10 @@ class Block(Products):
     def columns(self, index: Array) -> Block:
         """The block of just those columns."""
         return ColumnSubset(self, index)
+
+    def compressed(self, index: Array) -> Any:
+        """Those columns as a new SciPy CSC array, if the block is sparse. Otherwise None."""
+        return None
 
     def columns_again(self, index: Array, earlier: Block, kept: Array) -> Block:
         """As `columns`, where the first ones are at the positions `kept` in an earlier answer."""

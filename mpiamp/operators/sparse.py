@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
+from mpiamp.machine.kernels import native
 from mpiamp.operators.block import Block, Survey
-
-_CHUNK = 1 << 20
-"""Stored entries that the survey looks at in one go, which bounds its temporary arrays."""
 
 
 class SparseBlock(Block):
@@ -36,19 +33,19 @@ class SparseBlock(Block):
         return _product(self._transpose, z)
 
     def survey(self, y: Array) -> Survey:
-        rows, columns = self.shape
-        mean = self._transpose @ np.ones(rows) / max(rows, 1)
-        spread, stored = np.zeros(columns), np.zeros(columns)
-        for column, values in self._chunks():
-            spread += np.bincount(column, np.abs(values - mean[column]) ** 2, columns)
-            stored += np.bincount(column, minlength=columns)
-        return Survey(mean, spread + (rows - stored) * np.abs(mean) ** 2, self.adjoint(y))
+        matrix = self.matrix
+        mean, spread = np.empty(self.shape[1], matrix.dtype), np.empty(self.shape[1])
+        native.sparse_survey(*parts_of(matrix), matrix.format == "csc", self.shape[0], mean, spread)
+        return Survey(mean, spread, self.adjoint(y))
 
     def panel(self, rows: slice, columns: slice | Array) -> Array:
         return np.asarray(self._part(rows, columns).toarray())
 
     def columns(self, index: Array) -> Block:
         return SparseBlock(self._part(slice(None), index))
+
+    def compressed(self, index: Array) -> Any:
+        return self._part(slice(None), index).tocsc()
 
     def _part(self, rows: slice, columns: slice | Array) -> Any:
         if isinstance(columns, slice):
@@ -58,16 +55,11 @@ class SparseBlock(Block):
         # Cutting along the compressed axis first leaves less to search.
         return self.matrix[rows][:, columns] if self.matrix.format == "csr" else self.matrix[:, columns][rows]
 
-    def _chunks(self) -> Iterator[tuple[Array, Array]]:
-        """The stored entries' columns and values."""
-        matrix = self.matrix
-        for start in range(0, matrix.nnz, _CHUNK):
-            stop = min(start + _CHUNK, matrix.nnz)
-            if matrix.format == "csr":
-                column = matrix.indices[start:stop]
-            else:
-                column = np.repeat(np.arange(self.shape[1]), np.diff(matrix.indptr.clip(start, stop)))
-            yield column, matrix.data[start:stop]
+
+def parts_of(matrix: Any) -> tuple[Array, Array, Array]:
+    """The starts, places and values of a CSR or CSC matrix, as the kernels take them."""
+    starts = np.ascontiguousarray(matrix.indptr, matrix.indices.dtype)
+    return starts, np.ascontiguousarray(matrix.indices), np.ascontiguousarray(matrix.data)
 
 
 def _compressed(given: Any) -> Any:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from mpiamp.arrays import Array
@@ -68,6 +70,7 @@ class Standardised(Scaled):
     def __init__(self, raw: Block, scale: Array, shift: Array | None, sealed: bool = False) -> None:
         super().__init__(raw, scale, shift)
         self.sealed, self.dense, self.groups, self.dtype = sealed, raw.dense, raw.groups, raw.dtype
+        self.paired = raw.paired
 
     def given_forward(self, x: Array) -> Array:
         """The product with the user's own block."""
@@ -86,6 +89,14 @@ class Standardised(Scaled):
         """Those entries as a new dense array in double precision."""
         self._require_open()
         return self._panel(rows, columns)
+
+    def compressed(self, index: Array) -> tuple[Any, Array] | None:
+        """Those columns as a CSC array, and the constants to take from each. None unless A is sparse."""
+        self._require_open()
+        if (columns := self._raw.compressed(index)) is None:
+            return None
+        columns.data *= np.repeat(self.scale[index], np.diff(columns.indptr))
+        return columns, np.zeros(len(index)) if self.shift is None else (self.shift * self.scale)[index]
 
     def fourth_powers(self, index: Array) -> Array:
         """The sum of |entry|^4 in each of those columns."""

@@ -27,7 +27,7 @@ def as_block(A: Any) -> Block:
         from mpiamp.operators.matrix_free import MatrixFreeBlock
 
         return MatrixFreeBlock(A)
-    entries = _numbers(A, "A")
+    entries = as_numbers(A, "A")
     if entries.ndim != 2:
         raise InputError(f"A must have two dimensions, but its shape is {entries.shape}")
     entries = entries.astype(_storage_type(entries), copy=False)
@@ -40,7 +40,7 @@ def as_block(A: Any) -> Block:
 
 def as_measurements(y: Any, rows: int) -> Array:
     """y with shape (rows,), or (rows, K) for several right-hand sides."""
-    values = _numbers(y.toarray() if hasattr(y, "toarray") else y, "y")
+    values = as_numbers(y.toarray() if hasattr(y, "toarray") else y, "y")
     if values.shape in ((rows, 1), (1, rows)) or (values.ndim == 0 and rows == 1):
         values = values.reshape(rows)
     if values.ndim not in (1, 2) or len(values) != rows or 0 in values.shape[1:]:
@@ -53,7 +53,7 @@ def rounding_error(*dtypes: np.dtype) -> float:
     return max(float(np.finfo(dtype if dtype.kind in "fc" else float).eps) for dtype in dtypes)
 
 
-def _numbers(given: Any, name: str) -> Array:
+def as_numbers(given: Any, name: str) -> Array:
     if hasattr(given, "mask") and not callable(given.mask) and np.any(given.mask):
         raise InputError(f"{name} has masked entries; fill them in, or drop their rows")
     try:

@@ -38,6 +38,8 @@ class Outcome:
     """Whether the method found the rows of A, or its columns, orthogonal and of one length."""
     remark: str = ""
     """A clause on how the answer came about."""
+    offset: Any = 0.0
+    """What a robust loss adds to the intercept of least squares."""
 
     def estimated_nmse(self, problem: Problem) -> float | None:
         """From `squared_error`. Collective."""

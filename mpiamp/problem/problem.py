@@ -58,7 +58,8 @@ class Problem:
     """The factor by which the means of y and of the columns were shrunk."""
 
     y: Array
-    """Has mean square 1 over all rows, unless nothing is left to explain: then it is 0 and so is `y_unit`."""
+    """Has mean square 1 over all rows, unless nothing is left to explain: then it is 0 and so is `y_unit`.
+    Under `joint` it is a stack, and so is x."""
     correlation: Array
     """A^H y, over all rows."""
     y_unit: float
@@ -102,7 +103,7 @@ class Problem:
 
     def zeros(self) -> Array:
         """A new x of zeros."""
-        return np.zeros(self.block.shape[1], self.y.dtype)
+        return np.zeros((*self.y.shape[:-1], self.block.shape[1]), self.y.dtype)
 
     def cover(self) -> Array:
         """A few local columns for a sparse method to keep in use, if the columns are private.
@@ -154,7 +155,21 @@ class Problem:
             self, block=self.block.restandardised(scale, self.block.shift), correlation=correlation
         )
 
-    def with_column_means(self) -> Problem:
+    def given_norms(self) -> Array:
+        """Of the user's columns, about their means if an intercept is fitted. An operator's are estimates."""
+        scale, shift, kept = self.block.scale, self.block.shift, self.mean_kept
+        norms: Array = np.divide(1, scale, np.zeros_like(scale), where=scale > 0)
+        if shift is None or self.means is not None:
+            return norms
+        return np.sqrt(norms**2 + self.shape[0] * np.abs(shift) ** 2 * (1 + kept) / (1 - kept))
+
+    def in_given_units(self) -> Problem:
+        """The problem with one factor on all columns, whose mean square norm is then 1. Collective."""
+        live = self.block.scale > 0
+        count, total = self.columns.total([live.sum(), energy(1 / self.block.scale[live])])
+        return replace(self.rescaled(live * math.sqrt(count / (total or 1))), compact=None)
+
+    def with_column_means(self, largest: float = _LARGEST_MEAN) -> Problem:
         """The problem with the column means that were shrunk for AMP's sake put back. Collective.
 
         Shrinking mixes the rows, so that none can be held out, and lets a fit neglect the mean of y. The
@@ -164,14 +179,19 @@ class Problem:
         if block.shift is None or self.means is not None:
             return self
         mean = block.shift / (1 - self.mean_kept)
-        removed = 1 - min(1, math.sqrt(_LARGEST_MEAN / (m * self.columns.total(energy(mean * block.scale)))))
-        y = self.given_y - removed * self.rows.sum(np.asarray(self.given_y.sum())) / m
+        removed = 1 - min(1, math.sqrt(largest / (m * self.columns.total(energy(mean * block.scale)))))
+        y = self.given_y - removed * self.rows.sum(np.asarray(self.given_y.sum(-1, keepdims=True))) / m
         block = block.restandardised(block.scale, removed * mean if removed else None)
         return replace(self, block=block, compact=None, y=y / self.y_unit, mean_kept=1 - removed)
 
     def to_user(self, x: Array) -> Array:
         """x in the units of the user's A and y."""
         return x * (self.block.scale * self.y_unit)
+
+    def from_user(self, x: Array) -> Array:
+        """The inverse. Columns that carry no information get 0."""
+        unit = self.block.scale * self.y_unit
+        return np.divide(x, unit, self.zeros(), where=unit > 0)
 
     def intercept(self, x: Array) -> Any:
         """The user's intercept that goes with x. Collective."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -46,6 +46,16 @@ class Monitor:
         self._earlier_seconds = max((record[1] for record in self.history.records), default=0.0)
         self._resumed = keeper.resumed if keeper else None
         self._limit = 0.0
+
+    @classmethod
+    def over(cls, sides: Sequence[Monitor], joined: Problem, settings: Settings, factors: Array) -> Monitor:
+        """For the sides as one problem, in which each is that many times the user's. They share a history."""
+        truths, observer = [each._truth for each in sides], sides[0]._observer  # noqa: SLF001
+        truth = None if truths[0] is None else factors[:, np.newaxis] * np.array(truths)
+        whole = cls(joined, settings, truth, observer, None)
+        for each in sides:
+            each.history, each.notes = whole.history, whole.notes
+        return whole
 
     @property
     def iterations(self) -> int:

@@ -27,7 +27,7 @@ RUNS = [
     (method, split)
     for method in METHODS
     for split in ("rows", "columns")
-    if METHODS[method].split in (None, split)
+    if METHODS[method].split in (None, split) and (method, split) != ("lasso", "columns")
 ]
 
 
@@ -167,6 +167,7 @@ def test_what_cannot_stay_private_is_refused(comm):
             {},
             "rank 1 holds only 2 of the rows",
         ),
+        (A, np.ones(60), {"split": "columns", "penalty": 1}, "lasso cannot keep columns private"),
         (A[:, : 1 + comm.rank], np.ones(60), {"split": "columns"}, "rank 0 holds only 1 of the columns"),
     ]:
         with pytest.raises(mpiamp.InputError, match=cause):

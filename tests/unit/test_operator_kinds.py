@@ -85,8 +85,7 @@ def test_repeated_entries_add_up_and_the_callers_matrix_is_left_alone():
 
 
 @pytest.mark.parametrize("kind", ["csr", "csc"])
-def test_the_survey_is_right_across_chunks(kind, monkeypatch):
-    monkeypatch.setattr("mpiamp.operators.sparse._CHUNK", 7)
+def test_the_survey_of_a_sparse_block(kind):
     A, _, y = sparse_problem(m=20, n=30)
     assert_allclose(as_block(KINDS[kind](A)).survey(y).spread, 20 * A.var(axis=0))
 

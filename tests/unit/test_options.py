@@ -11,7 +11,7 @@ import pytest
 
 import mpiamp
 from mpiamp.methods import METHODS
-from mpiamp.settings import Settings
+from mpiamp.settings import DATA_OPTIONS, Settings
 from mpiamp.synthetic import Recipe
 
 pytestmark = pytest.mark.filterwarnings("ignore::mpiamp.ConvergenceWarning")
@@ -36,10 +36,19 @@ CHANGES = {
         "max_iterations": 1,
         "time_limit": 1e-9,
     },
+    **{
+        "penalty": 0.3,
+        "sigma": 0.3,
+        "penalty_weights": np.linspace(1, 2, 150),
+        "start": np.ones(150),
+    },
 }
 ELSEWHERE = {
     "method",
     "loss",
+    "huber_threshold",
+    "joint",
+    "scale_columns",
     "private",
     "compact",
     "blocks",
@@ -91,7 +100,7 @@ def test_blocks_all_is_for_stoiht_and_a_delay_is_for_all(method, monkeypatch):
             run(method, blocks="all")
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in METHODS if "noise_variance" in METHODS[name].options])
 def test_a_given_noise_variance_rules_out_an_exact_claim(method):
     result = run(method, A @ x, noise_variance=1e-3)
     assert result.noise_variance == 1e-3 and result.estimated_nmse > 1e-6
@@ -118,7 +127,7 @@ def test_told_that_there_is_no_noise_a_square_system_is_solved(method):
     assert result.nmse < 1e-12 and result.noise_variance == 0
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name not in ("groups", "checkpoint")])
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in (*DATA_OPTIONS, "checkpoint")])
 @pytest.mark.parametrize("value", ["no", 1.5j, object()])
 def test_a_wrong_type_is_refused(name, value):
     with pytest.raises(mpiamp.InputError, match=f"{name} must be"):

@@ -38,6 +38,8 @@ OTHER_VALUES = {
     **{"blocks": "all", "block_size": 9, "block_probabilities": [1, 2], "step_size": 0.5, "tol": 0.1},
     **{"atol": 0.1, "max_iterations": 3, "time_limit": 9, "checkpoint": "state.h5", "checkpoint_interval": 1},
     **{"delay": {0: 1}, "threads": 1, "seed": 1},
+    **{"penalty": 1, "sigma": 1, "penalty_weights": np.ones(200), "start": x, "huber_threshold": 1},
+    **{"joint": True, "scale_columns": True},
 }
 STOIHT_ONLY = ("tally", "inference", "blocks", "block_size", "block_probabilities", "step_size")
 
@@ -57,6 +59,8 @@ def refusals(work):
 def test_ranks_that_differ_in_any_option_are_all_refused(name):
     common = {"method": "stoiht", "sparsity": 6} if name in STOIHT_ONLY else {}
     common = {"method": "c-mp-amp"} if name == "inner" else common
+    common = {"method": "lasso"} if name in METHODS["lasso"].options else common
+    common |= {"loss": "huber"} if name == "huber_threshold" else {}
 
     def work(world):
         settings = Settings(**common, **({name: OTHER_VALUES[name]} if world.rank == 2 else {}))

@@ -14,15 +14,14 @@ from mpiamp.problem.folds import Folds
 from mpiamp.problem.state import LikeX
 from mpiamp.settings import DEFAULT_TOL, Settings
 from mpiamp.solvers.penalised.validation import Candidate, EarlyStopping, mean_square
-from mpiamp.solvers.penalised.working_set import WorkingSet, strongest, takes_all, working_set
+from mpiamp.solvers.penalised.working_set import FEWEST_NEW, WorkingSet, strongest, takes_all, working_set
 
 _RATIO, _STEPS = 0.75, 50
 """Of each penalty to the one before; so many reach a millionth of the first."""
 _TOLERANCE, _SLACK = 1e-3, 1.02
 """Of optimality as a share of the penalty: inside the working set at the default `tol`, and outside it."""
-_GROWTHS, _FEWEST_NEW = 12, 100
-"""The working set grows at most so often for one penalty, each time to twice its size or by so many
-columns."""
+_GROWTHS = 12
+"""The working set grows at most so often for one penalty."""
 _COSTLY = 500
 """Columns in use from which a path is not followed in the mere hope of a gain."""
 
@@ -141,7 +140,7 @@ class NetPath:
             return None
         used[problem.cover()] = True
         # Spare columns save passes over A.
-        extra = problem.shape[1] if takes_all(self.folds) else max(_FEWEST_NEW, int(size))
+        extra = problem.shape[1] if takes_all(self.folds) else max(FEWEST_NEW, int(size))
         return np.flatnonzero(used | strongest(problem, pull, ~used & (problem.block.scale != 0), extra))
 
 

@@ -14,6 +14,8 @@ from mpiamp.problem.state import LikeX, LikeY
 
 CLEAR_LEAD, FAIR_LEAD = 2.0, 1.0
 """In standard errors."""
+_LEAST_SPARE = 0.005
+"""A fit that leaves less of the rows is an interpolation."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,17 @@ def row_cap(problem: Problem, squares: Array) -> float:
 
 def mean_square(problem: Problem, errors: Array) -> float:
     return float(problem.rows.total(energy(errors))) / problem.shape[0]
+
+
+def gcv(square: float, spare: float, rows: int, doubt: float | None = None) -> float:
+    """The generalised cross-validation score (Golub, Heath and Wahba), which estimates the error on new rows.
+
+    `square` is the mean square residual, and `spare` the share of the rows that the degrees of freedom leave.
+    That is lowered by its standard error, `doubt`, since the score is void for a fit that interpolates.
+    """
+    spare = min(max(spare, 0.0), 1.0)
+    spare -= math.sqrt(2 * spare * (1 - spare) / rows) if doubt is None else doubt
+    return square / spare**2 if spare > _LEAST_SPARE else math.inf
 
 
 @dataclass

@@ -16,14 +16,14 @@ from mpiamp.machine.kernels import native
 from mpiamp.problem.folds import Folds
 from mpiamp.problem.masked import MaskedProblem
 from mpiamp.problem.problem import Problem
+from mpiamp.solvers.penalised.proximal import Accelerated, Point, soft_threshold
 
-_ROUNDS, _GROWTHS, _PROXIMAL_LIMIT = 40, 8, 400
+ROUNDS, _GROWTHS, PROXIMAL_LIMIT = 40, 8, 400
 """Limits for one penalty. The next starts from its answer, and makes up for what is left."""
 _SHARED_WIDTH = 600
 """Beyond this many columns the members have few in common, and are quicker on Gram matrices of their own."""
-_COVER_RIDGE = 10.0
-"""Near zero the columns of `Problem.cover` have this ridge penalty in place of the l1 one, and so stay in
-use."""
+FEWEST_NEW = 100
+"""A working set grows to twice its size, or by so many columns."""
 _PROXIMAL_SLACK = 10
 """FISTA spends most of its time on the last digit of the tolerance, which no held-out row notices."""
 
@@ -78,7 +78,7 @@ class BySharedGrams(WorkingSet):
         x, gradient, l1 = map(self._joined, (x, gradient, l1))
         for f, gram in enumerate(self._grams):
             if f % world.size == world.rank and not self.problem.watch.overdue():
-                native.descend(gram, l1[f], l2, self.nonnegative, x[f], gradient[f], tolerance, _ROUNDS)
+                native.descend(gram, l1[f], l2, self.nonnegative, x[f], gradient[f], tolerance, ROUNDS)
             else:
                 x[f] = 0
         self.problem.watch.check()
@@ -96,38 +96,14 @@ class ByProducts(WorkingSet):
         self._y = self._rows.project(np.tile(self.problem.y, (folds.count + 1, 1)))
 
     def minimise(self, x: Array, gradient: Array, l1: Array, l2: float, tolerance: float) -> Array:
-        problem, rows = self._rows.problem, self._rows
-        fitted = rows.forward(x)
-        point, point_fitted, momentum, curvature = x, fitted, 1.0, 1.0
-        for _ in range(_PROXIMAL_LIMIT):
-            while True:
-                new = self._shrink(curvature * point + gradient, l1, curvature) / (curvature + l2)
-                new_fitted, move = rows.forward(new), new - point
-                moved = problem.columns.total(np.vecdot(move, move).real)
-                bent = problem.rows.total(np.sum(np.abs(new_fitted - point_fitted) ** 2, axis=1))
-                # A step is taken only if the quadratic bound held along it, so none can diverge.
-                if not np.any(bent > curvature * moved + 1e-20):
-                    break
-                curvature = 1.3 * float(np.max(bent / (moved + 1e-20)))
-            loose = np.count_nonzero(np.abs(move) * curvature > _PROXIMAL_SLACK * tolerance)
-            loose, against = problem.columns.total([loose, np.vdot(move, x - new).real])
-            if not loose:
-                return new
-            previous = 1.0 if against > 0 else momentum
-            momentum = (1 + math.sqrt(1 + 4 * previous**2)) / 2
-            weight = (previous - 1) / momentum
-            point, point_fitted = new + weight * (new - x), new_fitted + weight * (new_fitted - fitted)
-            x, fitted = new, new_fitted
-            gradient = problem.adjoint(self._y - point_fitted)
-            problem.watch.check()
-        return x
+        problem = self._rows.problem
+        stepper = Accelerated(problem, self._evaluate, Point(x, self._y - self._rows.forward(x), gradient))
+        shrink = soft_threshold(problem, l1, l2, self.nonnegative, self._cover)
+        return stepper.settle(shrink, _PROXIMAL_SLACK * tolerance, PROXIMAL_LIMIT)
 
-    def _shrink(self, pull: Array, l1: Array, curvature: float) -> Array:
-        if self.nonnegative:
-            pull = np.maximum(pull.real, 0).astype(pull.dtype)
-        return pull * np.maximum(
-            1 - l1 / np.maximum(np.abs(pull), 1e-150), self._cover / (1 + _COVER_RIDGE / curvature)
-        )
+    def _evaluate(self, x: Array) -> tuple[Array, Array]:
+        r = self._y - self._rows.forward(x)
+        return r, self._rows.problem.adjoint(r)
 
 
 class ByOwnGrams(ByProducts):
@@ -145,13 +121,13 @@ class ByOwnGrams(ByProducts):
             for first in range(0, len(x), world.size):
                 members = range(first, min(first + world.size, len(x)))
                 self._descend(members, chosen, x, gradient, l1, l2, tolerance)
-            gradient = self._rows.problem.adjoint(self._y - self._rows.forward(x))
+            gradient = self._evaluate(x)[1]
         return x
 
     def _needed(self, x: Array, pull: Array) -> Array:
         """The nonzeros, and up to as many again that pull hardest."""
         used = x != 0
-        count = 100 + int(self.problem.columns.total(used.sum()))
+        count = FEWEST_NEW + int(self.problem.columns.total(used.sum()))
         return np.flatnonzero(used | strongest(self.problem, pull, ~used & (pull > 0.85), count))
 
     def _descend(
@@ -178,7 +154,7 @@ class ByOwnGrams(ByProducts):
             solutions.append(own_x)
             del gram
         if task is not None:
-            native.descend(*task, tolerance, _ROUNDS)
+            native.descend(*task, tolerance, ROUNDS)
         for f, solution in zip(members, solutions, strict=True):
             x[f, chosen[f]] = world.sum(solution)[self.problem.columns.place(len(chosen[f]))]
 

@@ -1,0 +1,242 @@
+"""The lasso in the user's units: at a given penalty, along a path, within a residual, or as GCV chooses.
+
+An iteration is one pass over a stored matrix, or a few proximal steps on an operator. Its `step` is the
+relative duality gap, so that `tol` bounds that.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mpiamp.arrays import energy
+from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.problem import Problem
+from mpiamp.problem.state import LikeX, LikeY
+from mpiamp.result import Status
+from mpiamp.settings import DEFAULT_TOL, Settings
+from mpiamp.solvers import driver
+from mpiamp.solvers.iteration import Iterate, Iteration
+from mpiamp.solvers.monitor import Monitor
+from mpiamp.solvers.outliers import HUBER, robust_deviation
+from mpiamp.solvers.penalised.minimisers import Minimiser, minimiser_for
+from mpiamp.solvers.penalised.objective import Objective, Standing
+from mpiamp.solvers.penalised.proximal import Point
+from mpiamp.solvers.penalised.validation import gcv
+
+_ROUGH = 0.03
+"""A relative gap at which a fit is good enough to say how the penalty or the threshold should move."""
+_STEADY_THRESHOLD = 0.01
+"""A learned threshold stays once it would change by less than this share."""
+_LONGEST_STRIDE = 0.2
+"""The search for a residual changes the penalty by at most this factor, so that each start is warm."""
+_PURSUIT_RATIO, _PURSUIT_GAP = 0.5, 100
+"""Basis pursuit lowers its penalty by that factor unless the residual has fallen as much. Each of its fits
+may leave a gap of this multiple of the relative residual."""
+_PURSUIT_RESIDUAL = 0.01
+"""The residual, over `tol` ||y||, that counts as none."""
+_STATIONARY = 1e-9
+"""A gradient this small beside the residual is that of least squares."""
+_RATIO, _PATIENCE, _LEAST_PENALTY = 0.7, 4, 1e-7
+"""GCV's path falls by that factor, until so many fits have not gained, or to that share of its start."""
+
+
+@dataclass(frozen=True)
+class LassoIterate(Iterate):
+    point: Point
+    penalty: float
+    threshold: float
+    gap: float = 1.0
+    target: LikeY | None = None
+    """What basis pursuit fits in place of y."""
+    last_penalty: float = 0.0
+    last_value: float = math.inf
+    """Of the search for a penalty: an earlier one, and its residual or its GCV score."""
+    best: LikeX | None = None
+    idle: int = 0
+    """GCV's choice so far, and the fits since. -1 once the choice is final."""
+
+
+class Lasso(Iteration[LassoIterate]):
+    """At a given penalty. The subclasses move the penalty whenever the fit is good enough."""
+
+    name = "lasso"
+
+    def __init__(self, problem: Problem, settings: Settings, before: Lasso | None = None) -> None:
+        norms = problem.given_norms() if settings.scale_columns else 1.0
+        super().__init__(
+            problem := before.problem if before else problem.with_column_means(math.inf), settings
+        )
+        scale = problem.block.scale
+        given = 1.0 if settings.penalty_weights is None else np.asarray(settings.penalty_weights, float)
+        # Columns of zeros have no pull, and any weight keeps them at zero.
+        weights = np.where(scale > 0, given * norms * scale, 1.0)
+        self._objective = Objective(problem, problem.y, weights, settings.nonnegative, 1.0)
+        self.minimiser: Minimiser = before.minimiser if before else minimiser_for(problem)
+        self.last: LassoIterate | None = before.last if before else None
+        self._judged: tuple[LassoIterate | None, Standing | None] = None, None
+        self.y_norm, self.limit = problem.norm(problem.y), self.minimiser.limit
+        self._learns_threshold = settings.loss == "huber" and settings.huber_threshold is None
+
+    def first(self) -> LassoIterate:
+        problem, settings = self.problem, self.settings
+        if self.last:
+            point, threshold = self.last.point, self.last.threshold
+        else:
+            x, r = problem.zeros(), problem.y
+            if settings.start is not None:
+                x = problem.from_user(np.asarray(settings.start).T)
+                x = np.maximum(x, 0) if settings.nonnegative else x
+                r = problem.y - problem.forward(x)
+            threshold = (settings.huber_threshold or math.inf) / problem.y_unit
+            threshold = self._threshold_for(r, 0) if self._learns_threshold else threshold
+            if problem.means is None or settings.start is not None or threshold < math.inf:
+                point = replace(self._objective, threshold=threshold).at(x, r)
+            else:
+                point = Point(x, r, problem.correlation)
+        penalty = self._first_penalty(point)
+        return LassoIterate(point.x, problem.norm(point.r), math.inf, math.inf, point, penalty, threshold)
+
+    def advance(self, old: LassoIterate, damping: float) -> LassoIterate:
+        objective, (judged, standing) = self._objective_of(old), self._judged
+        standing = standing if standing and judged is old else objective.judge(old.point)
+        point = self.minimiser.improve(old.point, objective, standing, self.settings.tol)
+        standing = objective.judge(point)
+        gap = standing.gap
+        now = replace(old, x=point.x, residual=standing.residual, step=gap, merit=gap, point=point, gap=gap)
+        new = self._steer(now, standing)
+        if self._learns_threshold and gap <= _ROUGH and new.idle >= 0:
+            threshold = self._threshold_for(new.point.r, standing.used)
+            if abs(threshold - now.threshold) > _STEADY_THRESHOLD * threshold:
+                point = replace(objective, threshold=threshold).at(new.x, new.point.r)
+                new = replace(new, point=point, threshold=threshold, step=math.inf)
+        self.last, self._judged = new, (now, standing)
+        return new
+
+    def yardstick(self, now: LassoIterate) -> float:
+        return 1.0
+
+    def outcome(self, now: LassoIterate, status: Status) -> Outcome:
+        unit = self.problem.y_unit
+        details: dict[str, Any] = {"penalty": now.penalty * unit, "duality_gap": now.gap}
+        if now.threshold < math.inf:
+            details["huber_threshold"] = now.threshold * unit
+        offset = self._objective_of(now).offset(now.point.r)
+        return Outcome(self.name, status, now.x, details=details, residual=now.residual, offset=offset)
+
+    def _first_penalty(self, point: Point) -> float:
+        assert isinstance(self.settings.penalty, float | int)
+        return self.settings.penalty / self.problem.y_unit
+
+    def _steer(self, now: LassoIterate, standing: Standing) -> LassoIterate:
+        return now
+
+    def _objective_of(self, now: LassoIterate) -> Objective:
+        y = self.problem.y if now.target is None else now.target
+        return replace(self._objective, y=y, penalty=now.penalty, threshold=now.threshold)
+
+    def _threshold_for(self, r: LikeY, used: int) -> float:
+        """A fit takes a share of the noise with it, which is put back."""
+        left = max(1 - used / self.problem.shape[0], 0.1)
+        return HUBER * robust_deviation(self.problem, r) / math.sqrt(left)
+
+
+class WithinResidual(Lasso):
+    """The least norm with ||r|| <= sigma.
+
+    While the signs of x stay, ||r||^2 is linear in the square of the penalty, so the secant finds its root.
+    For sigma = 0 the residual is added back to y, which is the method of multipliers, and ends at a penalty
+    far above zero.
+    """
+
+    def _first_penalty(self, point: Point) -> float:
+        share = max(self._sigma / (self.problem.norm(point.r) or 1), _LONGEST_STRIDE)
+        return min(share, 1) * self._objective.judge(point).pull or 1.0
+
+    @property
+    def _sigma(self) -> float:
+        return (self.settings.sigma or 0) / self.problem.y_unit
+
+    def _steer(self, now: LassoIterate, standing: Standing) -> LassoIterate:
+        problem, sigma, z, tol = self.problem, self._sigma, now.point.r, self.settings.tol
+        r = z if now.target is None else z - now.target + problem.y
+        left, along = problem.rows.total([energy(r), np.vdot(problem.y, z).real]).tolist()
+        residual, norm = math.sqrt(left), standing.norm
+        bound = (along - sigma * standing.residual - standing.drift) / (standing.pull or math.inf)
+        gap = min(abs(norm - bound) / norm, 1.0) if norm else float(standing.gap > tol)
+        allowed = sigma or max(_PURSUIT_RESIDUAL * tol, problem.precision) * self.y_norm
+        miss = abs(residual / allowed - 1) if sigma and norm else max(residual / allowed - 1, 0)
+        now = replace(now, residual=residual, step=max(gap, miss), merit=max(gap, miss), gap=gap)
+        distance = miss if sigma else _PURSUIT_GAP * residual / self.y_norm
+        if now.step <= tol or standing.gap > min(_ROUGH, max(distance, tol / 4)):
+            return now
+        if sigma and miss < gap / 4:
+            return now
+        if residual > allowed and now.penalty < _STATIONARY * residual / self._largest_weight():
+            problem.world.refuse(
+                f"no x comes within sigma = {self.settings.sigma:g} of y: the least residual is about "
+                f"{residual * problem.y_unit:.6g}"
+            )
+        if not sigma:
+            ratio = _PURSUIT_RATIO if miss and residual > _PURSUIT_RATIO * now.last_value else 1.0
+            now = replace(now, penalty=ratio * now.penalty, target=problem.y + ratio * z, last_value=residual)
+            return replace(now, point=self._objective.at(now.x, r + ratio * z))
+        ratio, run = sigma / (residual or sigma), 1 - (now.last_penalty / now.penalty) ** 2
+        if now.last_penalty and run:
+            # The share of ||r||^2 that is due to the penalty. It is at most 1, but for inexact fits.
+            share = min(max((1 - (now.last_value / residual) ** 2) / run, 0.01), 1)
+            ratio = math.sqrt(max(1 + (ratio**2 - 1) / share, 0))
+        ratio = min(max(ratio, _LONGEST_STRIDE), 1 / _LONGEST_STRIDE)
+        return replace(now, penalty=ratio * now.penalty, last_penalty=now.penalty, last_value=residual)
+
+    def _largest_weight(self) -> float:
+        return max(self.problem.world.share(float(self._objective.weights.max(initial=0)))) or 1.0
+
+
+class ByGcv(Lasso):
+    """The degrees of freedom of a lasso are its nonzeros (Zou, Hastie and Tibshirani), so no folds are
+    needed."""
+
+    def _first_penalty(self, point: Point) -> float:
+        return self._top() or 1.0
+
+    def _top(self) -> float:
+        return self._objective.judge(self._objective.at(self.problem.zeros(), self.problem.y)).pull
+
+    def _steer(self, now: LassoIterate, standing: Standing) -> LassoIterate:
+        if now.idle < 0:
+            return now
+        now, problem = replace(now, step=math.inf), self.problem
+        if standing.gap > _ROUGH * max(self.settings.tol / DEFAULT_TOL, _ROUGH):
+            return now
+        z, m = self._objective_of(now).influence(now.point.r), problem.shape[0]
+        sums = problem.rows.total([energy(z), np.count_nonzero(np.abs(z) < 0.999 * now.threshold)])
+        square, unclipped = sums / (m * math.prod(z.shape[:-1]))
+        score = gcv(square, unclipped - standing.used / m, m)
+        if score < now.last_value:
+            now = replace(now, best=now.x, idle=0, last_penalty=now.penalty, last_value=score)
+        else:
+            now = replace(now, idle=now.idle + 1)
+        if now.idle < _PATIENCE and standing.residual > _LEAST_PENALTY * self.y_norm and standing.pull:
+            return replace(now, penalty=_RATIO * now.penalty)
+        now = replace(now, x=now.x if now.best is None else now.best, penalty=now.last_penalty or now.penalty)
+        point = self._objective_of(now).at(now.x)
+        return replace(now, point=point, residual=problem.norm(point.r), best=None, idle=-1)
+
+
+def solve(monitors: Sequence[Monitor]) -> list[Outcome]:
+    """A path has a monitor for each penalty, all on one problem. The largest penalty comes first."""
+    settings = monitors[0].settings
+    if not isinstance(settings.penalty, list):
+        kind = Lasso if settings.penalty is not None else ByGcv if settings.sigma is None else WithinResidual
+        return driver.drive([(each, partial(kind, each.problem, each.settings)) for each in monitors])
+    outcomes, before = {}, None
+    for place in np.argsort(settings.penalty)[::-1].tolist():
+        before = Lasso(monitors[place].problem, replace(settings, penalty=settings.penalty[place]), before)
+        (outcomes[place],) = driver.drive([(monitors[place], partial(lambda made: made, before))])
+    return [outcomes[place] for place in range(len(monitors))]

@@ -1,0 +1,109 @@
+"""The lasso's objective, and the duality gap that bounds how far a point is from its minimum.
+
+P(x) = loss(y - A x) + penalty * sum of weights_j |x_j|
+D(z) = Re <y, z> - ||z||^2 / 2  for any z with |A^H z|_j <= penalty * weights_j
+
+The loss is half the square, or Huber's. z is the loss's slope at r, scaled down until it is feasible.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mpiamp.arrays import Array, energy
+from mpiamp.problem.problem import Problem
+from mpiamp.solvers.outliers import location, winsorised
+from mpiamp.solvers.penalised.proximal import Accelerated, Point, Shrink, magnitudes, soft_threshold
+
+
+class Standing(NamedTuple):
+    """Of a point. The same on every rank."""
+
+    value: float
+    gap: float
+    """Relative to the value."""
+    norm: float
+    """The sum of weights_j |x_j|."""
+    pull: float
+    """The least penalty for which the slope is feasible."""
+    drift: float
+    """What the gradient on unpenalised columns could still gain, if they are not nearly dependent."""
+    residual: float
+    used: int
+    """Columns with a nonzero."""
+
+
+@dataclass(frozen=True)
+class Objective:
+    """In the problem's units. The methods are collective."""
+
+    problem: Problem
+    y: Array
+    weights: Array
+    nonnegative: bool
+    penalty: float
+    threshold: float = math.inf
+    """Beyond this size a residual counts linearly."""
+
+    @cached_property
+    def l1(self) -> Array:
+        return self.penalty * self.weights
+
+    @property
+    def squared(self) -> bool:
+        return self.threshold == math.inf
+
+    @property
+    def shrink(self) -> Shrink:
+        return soft_threshold(self.problem, self.l1, nonnegative=self.nonnegative)
+
+    def influence(self, r: Array) -> Array:
+        """The slope of the loss."""
+        return r if self.squared else winsorised(r - self.offset(r), self.threshold)
+
+    def offset(self, r: Array) -> Any:
+        """What the loss adds to the intercept of least squares, if there is one."""
+        return 0.0 if self.squared else location(self.problem, r, self.threshold)
+
+    def at(self, x: Array, r: Array | None = None) -> Point:
+        """Its g is minus the loss's gradient."""
+        if r is None and self.squared:
+            return Point(x, *self.problem.residual_and_gradient(x, self.y))
+        r = self.y - self.problem.forward(x) if r is None else r
+        return Point(x, r, self.problem.adjoint(self.influence(r)))
+
+    def pulls(self, g: Array) -> Array:
+        """How hard each column is drawn away from zero. Not collective."""
+        return magnitudes(self.problem, np.maximum(g.real, 0) if self.nonnegative else g)
+
+    def stepper(self, start: Point, curvature: float = 1.0, daring: float = 1.0) -> Accelerated:
+        """Under Huber's loss the g of its points means nothing."""
+        problem, whole = self.problem, lambda change: change.reshape(1, -1)
+        if self.squared:
+            evaluate = partial(problem.residual_and_gradient, y=self.y)
+            return Accelerated(problem, evaluate, start, curvature, daring, whole)
+        return Accelerated(
+            *(problem, lambda x: (self.y - problem.forward(x), start.g), start, curvature, daring, whole),
+            slope=lambda point: self.at(point.x, point.r).g,
+        )
+
+    def judge(self, point: Point) -> Standing:
+        problem, x, z, free = self.problem, point.x, self.influence(point.r), self.l1 == 0
+        size, pulls = magnitudes(problem, x), self.pulls(point.g)
+        pull = problem.world.share(float(np.max(pulls / np.where(free, np.inf, self.weights), initial=0)))
+        sums = [size @ self.weights, np.count_nonzero(size), np.vdot(x, point.g).real]
+        loose = np.where(size > 0, magnitudes(problem, point.g), pulls)[free] if free.any() else size[:0]
+        norm, used, along, slack, reach = problem.columns.total([*sums, energy(loose), energy(x)]).tolist()
+        left, inner, square = problem.rows.total([energy(point.r), np.vdot(z, point.r).real, energy(z)])
+        norm /= 1 + problem.block.paired
+        value = float(inner - square / 2 + self.penalty * norm)
+        share = min(1.0, self.penalty / (max(pull) or 1)) if self.penalty else 1.0
+        drift = math.sqrt(slack * (reach + problem.shape[0]))
+        gap = value - share * (inner + along) + share**2 * square / 2
+        gap = min(float(abs(gap) + drift) / value, 1.0) if value else 0.0
+        return Standing(value, gap, norm, max(pull), drift, math.sqrt(left), int(used))
