@@ -2,12 +2,13 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,8 @@ from mpiamp.io.results import read_result
 from mpiamp.parallel.spawn import find_mpirun
 
 HANG_SECONDS, LINGER_SECONDS = 60, 10
-SABOTEUR = Path(__file__).with_name("saboteur.py").absolute()
+HERE = Path(__file__).parent.absolute()
+SOCKET = Path(tempfile.gettempdir(), f"mpiamp-nursery-{os.getpid()}")
 # Several jobs run at once, so a rank that waits must give up its core.
 YIELDING = {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1", "OMPI_MCA_mpi_yield_when_idle": "1"}
 
@@ -41,6 +43,22 @@ class Aftermath:
     """Each result file that was written, or None if it does not open."""
 
 
+@contextmanager
+def nursery() -> Iterator[None]:
+    """`launch` works inside this context."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+        listener.bind(str(SOCKET))
+        try:
+            SOCKET.chmod(0o600)
+            listener.listen()
+            command = [sys.executable, HERE / "nursery.py", str(listener.fileno())]
+            with subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()]):
+                listener.close()  # If the nursery fails, so must the stand-ins.
+                yield
+        finally:
+            SOCKET.unlink()
+
+
 def launch(words: list[str], ranks: int, files: Files, trap: dict[str, Any] | None = None) -> Aftermath:
     with tempfile.TemporaryDirectory(prefix="mpiamp-fault-") as name:
         notes = Path(name).resolve()
@@ -48,7 +66,8 @@ def launch(words: list[str], ranks: int, files: Files, trap: dict[str, Any] | No
         for file, content in files.items():
             (folder / file).write_bytes(content)
             os.utime(folder / file, (0, 0))
-        command = [find_mpirun(), "-n", ranks, sys.executable, SABOTEUR, json.dumps(trap or {}), notes]
+        command = [find_mpirun(), "-n", ranks, sys.executable, "-S", HERE / "stand_in.py", SOCKET]
+        command += [json.dumps(trap or {}), notes]
         with open(notes / "log", "wb") as log:
             try:
                 exit_code = subprocess.run(

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from faults import KINDS, draw
 from judging import offences
+from launching import nursery
 from setups import Setup, all_setups
 from tqdm import tqdm
 
@@ -35,7 +36,7 @@ def main() -> int:
         return fault.kind, fault.setup, after.exit_code, bool(found)
 
     seeds = range(options.seed, options.seed + options.faults)
-    with ThreadPoolExecutor(options.jobs) as pool:
+    with nursery(), ThreadPoolExecutor(options.jobs) as pool:
         played = list(tqdm(pool.map(play, seeds), total=len(seeds), unit="fault", leave=False, disable=None))
     kinds, used, codes, failed = zip(*played, strict=True)
     for kind in KINDS:

@@ -28,16 +28,43 @@ from mpi4py import MPI  # noqa: E402
 COLLECTIVE = re.compile(r"i?(all\w+|reduce\w*|bcast|barrier|gatherv?|scatterv?)|split\w*|iprobe", re.I)
 """Iprobe is none, but it is all that an asynchronous iteration asks of the communicator."""
 
-trap, notes = json.loads(sys.argv[1]), Path(sys.argv[2])
-counts: Counter[str] = Counter()
-rank = -1
 
+class Trap:
+    """Springs at one event on one rank, if `plan` names one."""
 
-def count(event: str) -> None:
-    counts[event] += 1
-    if (event, rank, counts[event]) == (trap.get("event"), trap.get("rank"), trap.get("number")):
-        (notes / "sprung").touch()
-        spring(trap["kind"], trap["detail"])
+    def __init__(self, plan: dict[str, Any], notes: Path) -> None:
+        self.plan, self.notes, self.rank = plan, notes, -1
+        self.counts: Counter[str] = Counter()
+
+    def count(self, event: str) -> None:
+        self.counts[event] += 1
+        if [event, self.rank, self.counts[event]] == list(map(self.plan.get, ("event", "rank", "number"))):
+            (self.notes / "sprung").touch()
+            spring(self.plan["kind"], self.plan["detail"])
+
+    def counted(self, event: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any, **options: Any) -> Any:
+            self.count(event)
+            return function(*arguments, **options)
+
+        return call
+
+    def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        writes = event == "os.rename" or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))
+        if (
+            writes
+            and not isinstance(arguments[0], int)
+            and Path(arguments[0]).absolute().parent == Path.cwd()
+        ):
+            self.count("write")
+
+    def start_mpi(self, *arguments: Any, start: Callable[..., int] = MPI.Init_thread) -> int:
+        level = start(*arguments)
+        self.rank = MPI.COMM_WORLD.Get_rank()
+        collectives = filter(COLLECTIVE.fullmatch, dir(MPI.Intracomm))
+        methods = {name: self.counted("collective", getattr(MPI.Intracomm, name)) for name in collectives}
+        MPI.COMM_WORLD = type("Trapped", (MPI.Intracomm,), methods)(MPI.COMM_WORLD)
+        return level
 
 
 def spring(kind: str, detail: Any) -> None:
@@ -55,36 +82,16 @@ def spring(kind: str, detail: Any) -> None:
             raise OSError(number := getattr(errno, detail), os.strerror(number))
 
 
-def counted(event: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    def call(*arguments: Any, **options: Any) -> Any:
-        count(event)
-        return function(*arguments, **options)
-
-    return call
-
-
-def audit(event: str, arguments: tuple[Any, ...]) -> None:
-    writes = event == "os.rename" or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))
-    if writes and not isinstance(arguments[0], int) and Path(arguments[0]).absolute().parent == Path.cwd():
-        count("write")
+def run(plan: str, notes: str, *words: str) -> None:
+    trap = Trap(json.loads(plan), Path(notes))
+    MPI.Init_thread, os.fsync = trap.start_mpi, trap.counted("write", os.fsync)
+    sys.addaudithook(trap.audit)
+    sys.argv[1:] = words
+    exit_code = main()
+    if not trap.plan:
+        (trap.notes / f"{trap.rank}.json").write_text(json.dumps(trap.counts))
+    sys.exit(exit_code)
 
 
-def start_and_trap(*arguments: Any, start: Callable[..., int] = MPI.Init_thread) -> int:
-    global rank
-    level = start(*arguments)
-    rank = MPI.COMM_WORLD.Get_rank()
-    collectives = filter(COLLECTIVE.fullmatch, dir(MPI.Intracomm))
-    methods = {name: counted("collective", getattr(MPI.Intracomm, name)) for name in collectives}
-    MPI.COMM_WORLD = type("Trapped", (MPI.Intracomm,), methods)(MPI.COMM_WORLD)
-    return level
-
-
-MPI.Init_thread = start_and_trap
-os.fsync = counted("write", os.fsync)
-sys.addaudithook(audit)
-
-del sys.argv[1:3]
-exit_code = main()
-if not trap:
-    (notes / f"{rank}.json").write_text(json.dumps(counts))
-sys.exit(exit_code)
+if __name__ == "__main__":
+    run(*sys.argv[1:])
