@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace, world: World) -> int:
     from mpiamp.parallel.partition import own_range
 
     with world.together():
-        recipe = _recipe(arguments)
+        recipe = _recipe(arguments, world)
         inputs = files_behind(arguments.signal) if arguments.signal else []
     check_problem_output(arguments.output, inputs, world)
     products = [np.zeros(0, np.result_type(recipe.dtype, recipe.x))]
@@ -69,14 +69,17 @@ def run(arguments: argparse.Namespace, world: World) -> int:
     return 0
 
 
-def _recipe(arguments: argparse.Namespace) -> Recipe:
-    from mpiamp.io import read
+def _recipe(arguments: argparse.Namespace, world: World) -> Recipe:
+    from mpiamp.io.formats.tables.table import TableOptions
+    from mpiamp.io.sources.one_array import read_array
     from mpiamp.machine import memory
     from mpiamp.synthetic import Recipe
 
     signal = None
     if arguments.signal:
-        stored = read(arguments.signal)
+        stored, notes = read_array(arguments.signal, None, TableOptions())
+        for note in notes:
+            say(world, note)
         signal = (stored.toarray() if hasattr(stored, "toarray") else stored).ravel()
     columns = arguments.cols if arguments.cols is not None else 10_000 if signal is None else signal.size
     rows = arguments.rows if arguments.rows is not None else max(1, round(0.3 * columns))

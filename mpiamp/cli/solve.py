@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from mpiamp import interrupts
 from mpiamp.cli.display import ProgressDisplay, print_json, say, summary
 from mpiamp.cli.options import add_settings, settings_from
+from mpiamp.cli.sources import add_sources, table_options
 from mpiamp.errors import InputError
 from mpiamp.methods import METHODS
 from mpiamp.settings import Settings
@@ -33,11 +34,9 @@ _JSON_FIELDS = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("a_source", metavar="A_SOURCE", help="FILE or FILE:NAME; may hold y too")
-    parser.add_argument("y_source", metavar="Y_SOURCE", nargs="?", help="FILE or FILE:NAME")
+    add_sources(parser)
     parser.add_argument("-o", "--output", metavar="FILE", help="result file: .h5, .npy, .mat or .csv")
     parser.add_argument("--json", action="store_true", help="print one JSON object on standard output")
-    parser.add_argument("--target", metavar="NAME", help="the column of a table that is y")
     parser.add_argument("--split", choices=("rows", "columns"), help="how ranks share A (default: chosen)")
     add_settings(parser)
 
@@ -55,7 +54,8 @@ def run(arguments: argparse.Namespace, world: World) -> int:
     with world.together():
         settings = settings_from(arguments)
     started = time.perf_counter()
-    source = open_problem(arguments.a_source, arguments.y_source, arguments.target, world)
+    tables = table_options(arguments, world)
+    source = open_problem(arguments.a_source, arguments.y_source, arguments.target, world, options=tables)
     if arguments.output:
         check_output(arguments.output, source.paths, world, source.shape[1])
     if settings.checkpoint:
@@ -75,7 +75,7 @@ def run(arguments: argparse.Namespace, world: World) -> int:
     result.settings |= {
         "a_source": arguments.a_source,
         "y_source": arguments.y_source,
-        "target": arguments.target,
+        **{name: getattr(arguments, name) for name in ("target", "drop", "header", "encoding")},
     }
     if arguments.output:
         for note in write_result(arguments.output, result, world, source.column_names):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import json
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from mpiamp.experiments import keys
 from mpiamp.experiments.job import Job
 from mpiamp.experiments.store import ARCHIVE, TABLE, Store
 from mpiamp.io.atomic import replacing
-from mpiamp.io.results import as_text
+from mpiamp.io.csv_output import write_csv
 from mpiamp.io.stamp import STAMP
 
 _FIRST = ("name", "problem", "trial", "seed", *keys.PARAMETERS)
@@ -59,14 +58,8 @@ def _rows(store: Store, job: Job) -> list[Row]:
 
 
 def _write_csv(path: Path, columns: list[str], rows: list[Row]) -> None:
-    plain = all((row["name"] + row.get("problem", "")).isascii() for row in rows)
-    # Without the byte-order mark, Excel would garble accented names.
-    with open(path, "w", newline="", encoding="utf-8" if plain else "utf-8-sig") as stream:
-        writer = csv.writer(stream)
-        writer.writerow(columns)
-        for row in rows:
-            cells = (row.get(name) for name in columns)
-            writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in cells)
+    cells = [[row.get(name) for name in columns] for row in rows]
+    write_csv(path, [columns, *cells], (row["name"] + row.get("problem", "") for row in rows))
 
 
 def _write_hdf5(path: Path, job: Job, columns: list[str], rows: list[Row]) -> None:

@@ -4,30 +4,37 @@ from __future__ import annotations
 
 import os
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 from mpiamp.errors import FileWarning
-from mpiamp.io.formats.opening import open_file, split_source
-from mpiamp.io.formats.stored import check_finite
+from mpiamp.io.formats.tables.table import TableOptions
+from mpiamp.io.sources.one_array import read_array
 
 __all__ = ["read"]
 
 
-def read(path: str | os.PathLike[str], name: str | None = None) -> Any:
+def read(
+    path: str | os.PathLike[str],
+    name: str | None = None,
+    *,
+    drop: str | Iterable[str] = (),
+    header: int | None = None,
+    encoding: str | None = None,
+) -> Any:
     """One array, dense or SciPy sparse, as the program that saved it shows it. Not collective.
 
-    `path` may also be "FILE:NAME". No name is needed if the file holds one array. In a table, a name
-    picks a column.
+    Whatever is left out or filled in is reported by a `FileWarning`.
+
+    Args:
+        path: A file, or "FILE:NAME".
+        name: An array, a sheet, or a column of a table. None is needed if the file holds one array.
+        drop: Columns of a table to leave out.
+        header: How many lines of a table lie above its data. By default that is found out.
+        encoding: Of a table's text, if it is none of UTF-8, UTF-16 and Windows-1252.
     """
-    file = os.fspath(path)
-    if name is None:
-        file, name = split_source(file)
-    with open_file(file) as contents:
-        stored = contents.only() if name is None else contents.named(name)
-        array = stored.whole()
-        for note in stored.inspect():
-            warnings.warn(note, FileWarning, stacklevel=2)
-    if contents.is_table and array.shape[1:] == (1,):
-        array = array[:, 0]
-    check_finite(array, stored.label)
+    dropped = tuple(drop) if isinstance(drop, Iterable) and not isinstance(drop, str) else (drop,)
+    array, notes = read_array(os.fspath(path), name, TableOptions(dropped, header, encoding))
+    for note in notes:
+        warnings.warn(note, FileWarning, stacklevel=2)
     return array

@@ -7,6 +7,7 @@ from typing import Any
 
 from mpiamp.arrays import Array
 from mpiamp.io.formats.stored import PIECE_BYTES, check_finite, cut
+from mpiamp.io.formats.tables.table import TableOptions
 from mpiamp.io.output import HDF5_SUFFIXES, suffix_among
 from mpiamp.io.problems import check_problem_output, chunk_shape, write_tiles, write_whole
 from mpiamp.io.sources.problem_source import ProblemSource, open_problem
@@ -17,12 +18,17 @@ TILE_BYTES = 4 * PIECE_BYTES
 
 
 def convert(
-    a_source: str, y_source: str | None, target: str | None, path: str, world: World
+    a_source: str,
+    y_source: str | None,
+    target: str | None,
+    path: str,
+    world: World,
+    options: TableOptions | None = None,
 ) -> ProblemSource:
     """Collective. A dense A passes through in tiles, so it need not fit in memory. y may be absent."""
     with world.together():
         suffix_among(path, HDF5_SUFFIXES)
-    source = open_problem(a_source, y_source, target, world, needs_y=False)
+    source = open_problem(a_source, y_source, target, world, needs_y=False, options=options)
     with source.selection:
         check_problem_output(path, source.paths, world)
         y, x = source.y, source.x

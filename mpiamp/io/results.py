@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import dataclasses
 import itertools
 import json
@@ -19,6 +18,7 @@ import numpy as np
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
 from mpiamp.io.atomic import replacing, replacing_together, writing
+from mpiamp.io.csv_output import write_csv
 from mpiamp.io.formats.stored import reading
 from mpiamp.io.kinds import NPY_HEADER_BYTES, kind_of, unmarked_length
 from mpiamp.io.output import HDF5_SUFFIXES, check_target, suffix_among
@@ -183,20 +183,10 @@ def _write_csv(path: Path, result: Result, column_names: list[str] | None) -> No
     if np.any(result.intercept):
         arrays["intercept"] = np.broadcast_to(result.intercept, arrays["x"].shape)
     numbers = range(result.first_column + 1, result.first_column + len(result.x) + 1)
-    labels = [f"x{number}" for number in numbers] if column_names is None else map(as_text, column_names)
-    plain = all(name.isascii() for name in column_names or ())
-    # Without the byte-order mark, Excel would garble accented names.
-    with open(path, "w", newline="", encoding="utf-8" if plain else "utf-8-sig") as stream:
-        writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(["name", *(name + side for name in arrays for side in sides)])
-        for label, *values in zip(labels, *arrays.values(), strict=True):
-            writer.writerow([label, *(value for some in values for value in some.tolist())])
-
-
-def as_text(name: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
-    return (
-        f"'{name}"
-        if name.lstrip().startswith(("=", "+", "-", "@")) or name.startswith(("\t", "\r"))
-        else name
+    labels = [f"x{number}" for number in numbers] if column_names is None else column_names
+    header = ["name", *(name + side for name in arrays for side in sides)]
+    rows = (
+        [label, *(value for some in values for value in some.tolist())]
+        for label, *values in zip(labels, *arrays.values(), strict=True)
     )
+    write_csv(path, itertools.chain([header], rows), labels, quoted=True)

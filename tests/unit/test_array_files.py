@@ -221,6 +221,7 @@ def test_matrix_market_and_libsvm(tmp_path, text, expected):
         assert dense(read(path)).tolist() == expected
 
 
+@pytest.mark.filterwarnings("ignore:.*taken in grey")
 def test_pictures_are_read_in_grey(tmp_path):
     levels = np.array([[0, 100, 255]], np.uint8)
     for name, pixels in (
@@ -246,6 +247,6 @@ def test_a_small_npz_needs_only_numpy(tmp_path):
     program = (
         "import sys, mpiamp.io.results, mpiamp.io.sources.problem_source as s;"
         "s.open_problem(sys.argv[1], None, None, s.World()).load('columns');"
-        "assert not {'scipy', 'h5py', 'pandas', 'psutil', 'charset_normalizer'} & set(sys.modules)"
+        "assert not {'scipy', 'h5py', 'pyarrow', 'psutil', 'bs4'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program, tmp_path / "p.npz"], check=True, timeout=60)

@@ -8,6 +8,9 @@ import pytest
 
 from mpiamp import InputError, read
 from mpiamp.io.formats.opening import open_file
+from mpiamp.io.formats.tables.table import TableOptions
+
+pytestmark = pytest.mark.filterwarnings("ignore::mpiamp.FileWarning")
 
 VALUES = [[1.5, -2, 1234.5], [0.25, 3, 2000], [-1, 0.125, 12]]
 NAMES = ["âge", "b", "y"]
@@ -18,7 +21,8 @@ GERMAN = BARE.replace(",", ";").replace(".", ",")
 def table(tmp_path, text, encoding="utf-8"):
     (path := tmp_path / "t.csv").write_bytes(text.encode(encoding))
     with open_file(str(path)) as contents:
-        return contents.only().whole().tolist(), contents.only().column_names
+        matrix = contents.table(None, TableOptions()).matrix()
+    return matrix.whole().tolist(), matrix.column_names
 
 
 def labelled(body, labels, separator=","):

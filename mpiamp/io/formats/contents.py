@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
 from typing import TypeVar
 
 from mpiamp.errors import InputError
-from mpiamp.io.formats.columns import take_column
 from mpiamp.io.formats.naming import MOST_LISTED, matching
-from mpiamp.io.formats.stored import Stored, describe
+from mpiamp.io.formats.stored import Stored, describe, reading
+from mpiamp.io.formats.tables.table import NoTable, Sheets, Table, TableOptions
 
 T = TypeVar("T")
 
@@ -27,10 +27,10 @@ class Contents(ExitStack):
         self.arrays: dict[str, Stored] = {}
         self.others: dict[str, str] = {}
         """What each entry that is no numeric array holds."""
-        self.notes: list[str] = []
+        self.tables: Sheets = {}
+        """A file of tables has no arrays."""
         self.main: Stored | None = None
         """The array that the file stands for, if its format says so."""
-        self.is_table = False
         self.first_index: int | None = None
         """The number of the first column, in a format that states neither that nor the width."""
 
@@ -53,7 +53,7 @@ class Contents(ExitStack):
         return candidates[0]
 
     def named(self, name: str) -> Stored:
-        """The array of that name. NAME.T is its transpose, and in a table a name picks a column."""
+        """The array of that name. NAME.T is its transpose."""
         matches = [self.arrays[each] for each in matching(name, self.arrays)]
         if len(matches) == 1:
             return matches[0]
@@ -61,13 +61,35 @@ class Contents(ExitStack):
             raise self.refusal(f"{name!r} could be {' or '.join(each.name for each in matches)}")
         if name.endswith(".T"):
             return (self.named(name[:-2]) if name[:-2] else self.only()).transposed()
-        if self.is_table:
-            return take_column(self.only(), name)
         for other in matching(name, self.others):
             raise self.not_numeric(other)
         if "" in self.arrays and name.casefold() in ("a", "x", "phi", "y", "b"):
             return self.arrays[""]
         raise self.refusal(f"no array is named {name!r}")
+
+    def sheet(self, name: str | None) -> tuple[str | None, str | None]:
+        """The sheet, if one is named, and the rest of SHEET, SHEET.T, SHEET/COLUMN, COLUMN or .T."""
+        sheet, _, column = (name or "").partition("/")
+        for wanted, rest in ((name, None), (sheet, column), (sheet.removesuffix(".T"), ".T")):
+            if wanted and (found := matching(wanted, self.tables)):
+                return found[0], rest or None
+        return None, name
+
+    def table(self, sheet: str | None, options: TableOptions) -> Table:
+        """That sheet or, with none named, the only one that has rows of numbers."""
+        with reading(self.path):
+            if sheet is not None or len(self.tables) == 1:
+                return self.tables[sheet or next(iter(self.tables))](options)
+            found = []
+            for opened in self.tables.values():
+                with suppress(NoTable):
+                    found.append(opened(options))
+        if len(found) != 1:
+            cause = "several sheets have numbers. Name one as FILE:SHEET" if found else "no sheet has numbers"
+            raise InputError(f"{self.path}: {cause}. Its sheets are {', '.join(self.tables)}")
+        others = ", ".join(name for name in self.tables if name != found[0].sheet)
+        found[0].remarks.append(f"the sheets without numbers are left out ({others})")
+        return found[0]
 
     def not_numeric(self, name: str) -> InputError:
         return self.refusal(f"{name or 'it'} is no numeric array, but holds {self.others[name]}")

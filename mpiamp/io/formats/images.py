@@ -20,6 +20,6 @@ def read_image(contents: Contents) -> None:
         if image.format != "MPO" and getattr(image, "n_frames", 1) > 1:
             raise InputError(f"{contents.path} holds several pictures. Save the one that you mean by itself")
         memory.require(12 * image.width * image.height, contents.path)
+        contents.add(stored := Loaded.of(contents.path, "", np.array(image.convert("F"), np.float64)))
         if image.mode not in ("1", "L", "I", "F") and not image.mode.startswith("I;"):
-            contents.notes.append(f"{contents.path} is taken in grey.")
-        contents.add(Loaded.of(contents.path, "", np.array(image.convert("F"), np.float64)))
+            stored.notes = [f"{contents.path} is taken in grey."]

@@ -11,13 +11,13 @@ from scipy import sparse
 from mpiamp.errors import InputError
 from mpiamp.io.formats.contents import Contents
 from mpiamp.io.formats.stored import Loaded, describe
-from mpiamp.io.formats.text import unpacked
+from mpiamp.io.formats.text import plain_text
 from mpiamp.machine import memory
 
 
 def read_libsvm(contents: Contents) -> None:
     """Columns are numbered from 1, unless some line has a column 0."""
-    text = unpacked(contents.path)
+    text = plain_text(contents.path)
     try:
         A, y = _parse(text)
     except (ValueError, OverflowError) as error:

@@ -16,7 +16,7 @@ from scipy.io import mminfo, mmread
 from mpiamp.errors import InputError
 from mpiamp.io.formats.contents import Contents
 from mpiamp.io.formats.stored import Loaded, checked_sparse, describe
-from mpiamp.io.formats.text import unpacked
+from mpiamp.io.formats.text import plain_text
 from mpiamp.machine import memory
 
 HEADER = re.compile(rb"(?:[ \t]*(?:%.*)?\n)*+.*\n?")
@@ -29,7 +29,7 @@ VALUES = {"pattern": [], "integer": [WHOLE], "unsigned-integer": [WHOLE], "compl
 
 def read_matrix_market(contents: Contents) -> None:
     path = contents.path
-    text = unpacked(path).replace(b"\r\n", b"\n") + b"\n"
+    text = plain_text(path).replace(b"\r\n", b"\n") + b"\n"
     found = HEADER.match(text)
     assert found is not None
     header, body = found[0], _plain(text[found.end() :])

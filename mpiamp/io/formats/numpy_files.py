@@ -102,14 +102,11 @@ def read_npy(contents: Contents) -> None:
 def read_npz(contents: Contents) -> None:
     import zipfile
 
-    if not zipfile.is_zipfile(contents.path):
-        raise InputError(f"{contents.path} is truncated: the list of arrays at its end is missing")
     archive = contents.keep(zipfile.ZipFile(contents.path))
     members = {each.filename[:-4]: each for each in archive.infolist() if each.filename.endswith(".npy")}
     if not members:
         raise InputError(
-            f"{contents.path} is a zip archive with no NumPy arrays. Unpack it or, if it is a spreadsheet, "
-            "save it as CSV"
+            f"{contents.path} is a zip archive, and neither .npz nor a workbook. Unpack it first"
         )
     if {"format", "shape", "data"} <= members.keys():
         parts = [members.pop(name) for name in SPARSE_MEMBERS & members.keys()]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 from importlib import import_module
@@ -11,6 +10,7 @@ from mpiamp.errors import InputError
 from mpiamp.io.formats.contents import Contents
 from mpiamp.io.formats.stored import reading
 from mpiamp.io.formats.text import PACKERS, open_unpacked
+from mpiamp.io.formats.unread import why_unread
 
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 HEAD_BYTES = 1 << 16
@@ -19,23 +19,17 @@ SIGNATURES = {
     b"\x93NUMPY": "numpy_files.read_npy",
     b"PK\x03\x04": "numpy_files.read_npz",
     b"PK\x05\x06": "numpy_files.read_npz",
+    b"\xd0\xcf\x11\xe0": "tables.workbook.read_workbook",
+    b"PAR1\x15": "tables.parquet.read_parquet",
     b"\x89PNG": "images.read_image",
     b"\xff\xd8\xff": "images.read_image",
     b"II*\x00": "images.read_image",
     b"MM\x00*": "images.read_image",
 }
-REFUSED = {
-    b"\x80\x02": "a pickle, which could run code and is never loaded. Save the arrays with numpy.savez",
-    b"# Created by Octave": "in Octave's text format. Save it with: save -v7",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save it as CSV",
-    b"RDX": "an R workspace. Save the arrays with write.csv or rhdf5",
-    b"X\n\x00\x00": "an R object. Save it with write.csv or rhdf5",
-    b"PAR1": "a Parquet file. Save it as CSV or HDF5",
-}
-REFUSED |= dict.fromkeys([b"\x80\x03", b"\x80\x04", b"\x80\x05"], REFUSED[b"\x80\x02"])
-BINARY_SUFFIXES = {".h5": "HDF5", ".hdf5": "HDF5", ".npy": "NumPy", ".npz": "NumPy"}
+BINARY_SUFFIXES = {".h5": "HDF5", ".hdf5": "HDF5", ".npy": "NumPy", ".npz": "NumPy", ".parquet": "Parquet"}
+WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 
-LIBSVM_LINE = re.compile(rb"^[ \t]*[-+.\d][-+.,\deE]*[ \t]+(qid:\S+[ \t]+)?\d+:[-+.\w]+(\s|$)", re.MULTILINE)
+LIBSVM_LINE = re.compile(r"^[ \t]*[-+.\d][-+.,\deE]*[ \t]+(qid:\S+[ \t]+)?\d+:[-+.\w]+(\s|$)", re.MULTILINE)
 
 
 def split_source(source: str) -> tuple[str, str | None]:
@@ -55,7 +49,11 @@ def open_file(path: str) -> Contents:
     try:
         with reading(path):
             module, _, function = _reader(path).rpartition(".")
-            getattr(import_module(f"mpiamp.io.formats.{module}"), function)(contents)
+            read = getattr(import_module(f"mpiamp.io.formats.{module}"), function)
+            if module.startswith("tables."):
+                contents.tables = read(path)
+            else:
+                read(contents)
     except BaseException:
         contents.close()
         raise
@@ -90,15 +88,14 @@ def _reader(path: str) -> str:
     if binary := _binary_reader(head, suffix):
         if packed:
             raise InputError(f"{path} is a compressed binary file. Unpack it first")
-        return binary
-    for signature, what in REFUSED.items():
-        if head.startswith(signature):
-            raise InputError(f"{path} is {what}")
+        return "tables.workbook.read_workbook" if head.startswith(b"PK") and _is_workbook(path) else binary
+    if cause := why_unread(head):
+        raise InputError(f"{path} {cause}")
     if suffix in BINARY_SUFFIXES:
         raise InputError(f"{path} is no {BINARY_SUFFIXES[suffix]} file, or its start is damaged")
     if b"%matrixmarket" in head[:64].lower() or suffix == ".mtx":
         return "matrix_market.read_matrix_market"
-    if LIBSVM_LINE.search(head.removeprefix(codecs.BOM_UTF8)):
+    if LIBSVM_LINE.search(head.decode("utf-8-sig", "replace")):
         return "libsvm.read_libsvm"
     return "tables.delimited.read_table"
 
@@ -108,6 +105,15 @@ def _is_hdf5(path: str) -> bool:
     with open(path, "rb", buffering=0) as file:
         blocks = (1 << power for power in range(9, os.path.getsize(path).bit_length()))
         return any(os.pread(file.fileno(), 8, offset) == HDF5_SIGNATURE for offset in (0, *blocks))
+
+
+def _is_workbook(path: str) -> bool:
+    import zipfile
+
+    if not zipfile.is_zipfile(path):
+        raise InputError(f"{path} is truncated: the list of contents at its end is missing")
+    with zipfile.ZipFile(path) as archive:
+        return not WORKBOOK_PARTS.isdisjoint(archive.namelist())
 
 
 def _binary_reader(head: bytes, suffix: str) -> str | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, Literal
@@ -47,6 +47,8 @@ class Stored:
     """False where the file does not tell whether its writer stored rows or columns."""
     column_names: list[str] | None = None
     row_names: list[str] | None = None
+    notes: Sequence[str] = ()
+    """What its reader left out or guessed."""
     by_name_only = False
     """True for what goes with the data, such as an axis, and so is never taken unless it is named."""
 
@@ -83,7 +85,7 @@ class Stored:
 
     def inspect(self) -> list[str]:
         """What the user should know about the values. It refuses an array if some of them are missing."""
-        return []
+        return list(self.notes)
 
     def transposed(self) -> Stored:
         other = copy.copy(self)

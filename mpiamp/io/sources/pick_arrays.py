@@ -4,28 +4,36 @@ from __future__ import annotations
 
 import math
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 
 import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
-from mpiamp.io.formats import columns
 from mpiamp.io.formats.contents import Contents
 from mpiamp.io.formats.opening import open_file, split_source
 from mpiamp.io.formats.stored import Stored, check_finite, describe
+from mpiamp.io.formats.tables.table import Table, TableOptions, Transposed
 from mpiamp.io.sources import names
+from mpiamp.io.sources.row_names import check_row_names, check_unnamed_ids
 from mpiamp.machine import memory
 
 
 class Selection(ExitStack):
     """A, and y unless the files lack it. Leaving it closes the files."""
 
-    def __init__(self, a_source: str, y_source: str | None, target: str | None) -> None:
+    def __init__(
+        self, a_source: str, y_source: str | None, target: str | None, options: TableOptions
+    ) -> None:
         super().__init__()
         self.files: list[Contents] = []
         self.notes: list[str] = []
         self.y: Stored | None = None
+        self._options = options
+        self._tables: list[Table] = []
+        self._to_drop = list(options.drop)
+        """Names that no table has had so far."""
         try:
             self._choose(a_source, y_source, target)
         except BaseException:
@@ -37,53 +45,80 @@ class Selection(ExitStack):
             if os.path.exists(path) and os.path.samefile(contents.path, path):
                 return contents
         self.files.append(self.enter_context(open_file(path)))
-        self.notes += self.files[-1].notes
         return self.files[-1]
 
     def _choose(self, a_source: str, y_source: str | None, target: str | None) -> None:
         a_path, a_name = split_source(a_source)
-        a_file = y_file = self._open(a_path)
-        self.A = names.find_matrix(a_file) if a_name is None else a_file.named(a_name)
-        names.check_matrix(self.A)
-        y_name = None
-        if y_source is not None:
-            y_path, y_name = split_source(y_source)
-            y_file = self._open(y_path)
+        y_path, y_name = (a_path, None) if y_source is None else split_source(y_source)
+        a_file, y_file = self._open(a_path), self._open(y_path)
+        (a_sheet, a_name), (y_sheet, y_name) = a_file.sheet(a_name), y_file.sheet(y_name)
         if target is not None and y_name is not None:
             raise InputError(f"y is named twice: by {y_source} and by --target {target}")
         y_name = y_name if target is None else target
-        if y_file.is_table and y_file is a_file:
-            if (y_name := columns.usual_target(self.A) if y_name is None else y_name) is not None:
-                self.A, self.y = columns.split_off(self.A, y_name)
-        elif y_file.is_table and y_name is None:
-            y_name = columns.usual_target(y_file.only())
-            self.y = y_file.only() if y_name is None else y_file.named(y_name)
-        elif y_name is not None:
-            self.y = y_file.named(y_name)
+        table = self._a_table(a_file, a_sheet, a_name) if a_file.tables else None
+        if table is not None and y_file is a_file and y_sheet in (None, table.sheet):
+            self._check_options()
+            y_name = table.usual_target() if y_name is None else y_name
+            self.A, self.y = (table.matrix(), None) if y_name is None else table.split(y_name)
         else:
-            self.y = names.find_measurements(y_file, self.A)
-            if self.y is None and y_file is not a_file:
-                raise y_file.refusal("no array is named y or b")
-        self.notes += self.A.inspect()
+            if table is not None:
+                self.A = table.matrix()
+            else:
+                self.A = names.find_matrix(a_file) if a_name is None else a_file.named(a_name)
+            names.check_matrix(self.A)
+            self.y = self._y_in_table(y_file, y_sheet, y_name) if y_file.tables else self._y(y_file, y_name)
+            self._check_options()
+        self.notes += [table.summary() for table in self._tables]
+        self.notes += [] if a_file.tables else self.A.inspect()
         if self.y is not None:
-            self.notes += self.y.inspect()
-            self._check_row_names(self.y)
+            self.notes += [] if y_file.tables else self.y.inspect()
+            self.notes += check_row_names(self.A, self.y)
 
-    def _check_row_names(self, y: Stored) -> None:
-        ours, theirs = self.A.row_names, y.row_names
-        if ours and theirs and ours != theirs and sorted(ours) == sorted(theirs):
-            raise InputError(
-                f"{self.A.path} and {y.path} name the same rows in different orders. Sort them alike"
-            )
+    def _a_table(self, contents: Contents, sheet: str | None, name: str | None) -> Table:
+        table = contents.table(sheet, self._options)
+        if name not in (None, ".T"):
+            raise InputError(f"A must be a whole table, and {contents.path} has no sheet {name!r}")
+        self._tables.append(table)
+        self._to_drop = table.drop(self._to_drop)
+        self._a_columns = Transposed(table) if name else table
+        return self._a_columns
+
+    def _y(self, contents: Contents, name: str | None) -> Stored | None:
+        y = names.find_measurements(contents, self.A) if name is None else contents.named(name)
+        if y is None and contents is not self.files[0]:
+            raise contents.refusal("no array is named y or b")
+        return y
+
+    def _y_in_table(self, contents: Contents, sheet: str | None, name: str | None) -> Stored:
+        """--header is meant for A's table. It holds for y's too, unless y fits A without it."""
+
+        def read(options: TableOptions) -> tuple[Table, Stored]:
+            table = contents.table(sheet, options)
+            table.drop(each for each in options.drop if each in self._to_drop or table.has(each))
+            return table, table.named(table.usual_target() if name is None else name)
+
+        found = None
+        if self._tables and self._options.header is not None:
+            with suppress(InputError):
+                found = read(replace(self._options, header=None))
+        table, y = found if found and self.A.shape[0] in found[1].shape else read(self._options)
+        check_unnamed_ids(y)
+        self._tables.append(table)
+        self._to_drop = table.drop(self._to_drop)
+        return y
+
+    def _check_options(self) -> None:
+        self._options.check_use(self._tables)
+        for name in self._to_drop:
+            raise self._tables[0].lacks(name)
 
     def no_measurements(self) -> InputError:
-        contents = self.files[0]
-        if contents.is_table:
+        if self.files[0].tables:
             return InputError(
-                f"{contents.path}: which column is y? Name it with --target, or give y as a second file. "
-                f"{columns.choices(self.A)}"
+                f"{self.A.label}: which column is y? Name it with --target, or give y as a second file. "
+                f"{self._a_columns.choices()}"
             )
-        return contents.refusal("no array is named y or b. Give y as a second source")
+        return self.files[0].refusal("no array is named y or b. Give y as a second source")
 
     def orient(self) -> None:
         """Transposes an A of unknown orientation if y fits it only that way."""
@@ -114,6 +149,8 @@ class Selection(ExitStack):
             advice = f". If A is stored transposed, give it as {self.A.path}:{self.A.name}.T"
         elif not names.is_vector(y) and shape[0] in y.shape:
             advice = f". If y is stored transposed, give it as {y.path}:{y.name}.T"
+        elif self._tables and y.shape and abs(y.shape[0] - shape[0]) <= 2:
+            advice = ". If a header was taken for data, or the reverse, give --header"
         return InputError(
             f"A has {shape[0]:,} rows ({self.A.label}, {describe(shape)}), but y has shape "
             f"{describe(y.shape)} ({y.label}){advice}"

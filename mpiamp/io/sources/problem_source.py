@@ -10,7 +10,9 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
+from mpiamp.io.formats.opening import split_source
 from mpiamp.io.formats.stored import PIECE_BYTES, Loaded, Stored, check_finite, cut, describe, length
+from mpiamp.io.formats.tables.table import TableOptions
 from mpiamp.io.rank_names import for_rank, is_per_rank
 from mpiamp.io.sources import shards
 from mpiamp.io.sources.pick_arrays import Selection, floating, read_vectors
@@ -158,18 +160,30 @@ class ProblemSource:
 
 
 def open_problem(
-    a_source: str, y_source: str | None, target: str | None, world: World, needs_y: bool = True
+    a_source: str,
+    y_source: str | None,
+    target: str | None,
+    world: World,
+    needs_y: bool = True,
+    options: TableOptions | None = None,
 ) -> ProblemSource:
     """Finds A, y and the true x. Collective, and cheap for formats that can be read by block."""
     sharded = is_per_rank(a_source)
-    typed = f"{a_source} {y_source} {target}"
+    typed = (
+        target,
+        *(options.drop if options else ()),
+        *(split_source(each or "")[1] for each in (a_source, y_source)),
+    )
     with world.together(), shards.without_cells(typed) if sharded and world.size > 1 else nullcontext():
         if sharded:
             shards.check_count(a_source, world)
         elif y_source is not None and is_per_rank(y_source):
             raise InputError(f"y is in shards ({y_source}), so A must be in shards too")
         selection = Selection(
-            for_rank(a_source, world.rank), y_source and for_rank(y_source, world.rank), target
+            for_rank(a_source, world.rank),
+            y_source and for_rank(y_source, world.rank),
+            target,
+            options or TableOptions(),
         )
     try:
         return ProblemSource(selection, sharded and world.size > 1, world, needs_y)

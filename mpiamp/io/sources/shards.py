@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -47,14 +47,12 @@ def check_count(source: str, world: World) -> None:
 
 
 @contextmanager
-def without_cells(typed: str) -> Iterator[None]:
+def without_cells(typed: Collection[str | None]) -> Iterator[None]:
     """A refusal reaches every rank, so what it quotes from a shard is taken out. What was `typed` stays."""
     try:
         yield
     except InputError as error:
-        message = QUOTED.sub(
-            lambda quote: quote[0] if quote[2] in typed.split() else "(withheld)", str(error)
-        )
+        message = QUOTED.sub(lambda quote: quote[0] if quote[2] in typed else "(withheld)", str(error))
         if message == str(error):
             raise
         raise InputError(f"{message}. To see what is withheld, read that shard by itself") from None

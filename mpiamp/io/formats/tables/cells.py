@@ -18,15 +18,29 @@ GROUPED = {
 }
 """A number with its thousands set apart, by its decimal mark."""
 
+PLAIN = re.compile(r" *[-+]?[0-9]+\.?[0-9]*(?:[eE][-+]?[0-9]+)? *")
+
+MONTH = r"(?:jan|feb|m[aä]r|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
+DAY = (
+    r"\d{1,4}[-/.] ?\d\d?[-/.] ?\d{1,4}\.?|\d{4}[-/ ]?[WQ]\d\d?|(?:19|20)\d\d[-/]\d\d|\d\d?/(?:19|20)\d\d"
+    rf"|\d{{1,4}}\.?[-/ ]?{MONTH}(?:[-/, ]*\d{{2,4}})?|{MONTH}[-/ ]\d{{1,4}}(?:,? \d{{4}})?"
+)
+TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m|z|utc|[-+]\d\d:?\d\d)?"
+DATE = re.compile(rf"(?:[a-z]+day,? )?(?:{DAY})?[T, ]*(?:{TIME})?", re.IGNORECASE)
+
 
 def value(cell: str, mark: Mark) -> float | complex | None:
     """The number in a cell, if `mark` is the decimal mark."""
-    text = cell.strip().replace("\N{MINUS SIGN}", "-").lower()
     other = "," if mark == "." else "."
+    # Python reads 1_2 as twelve, but in a table that is a sample's name.
+    if "_" in cell:
+        return None
+    if other not in cell and PLAIN.fullmatch(plain := cell.replace(mark, ".")):
+        return float(plain)
+    text = cell.strip().replace("\N{MINUS SIGN}", "-").lower()
     if GROUPED[mark].fullmatch(text):
         text = re.sub(rf"[{other}]|{SPACE}", "", text)
-    # Python reads 1_2 as twelve, but in a table that is a sample's name.
-    if other in text or "_" in text:
+    if other in text:
         return None
     # Fortran writes 1.0d+00.
     text = re.sub(r"(?<=\d)d(?=[-+]\d)", "e", text.replace(mark, "."))
@@ -39,7 +53,9 @@ def value(cell: str, mark: Mark) -> float | complex | None:
 
 
 def is_number(cell: str) -> bool:
-    return value(cell, ".") is not None or value(cell, ",") is not None
+    if "," in cell:
+        return value(cell, ",") is not None or value(cell, ".") is not None
+    return value(cell, ".") is not None or ("." in cell and value(cell, ",") is not None)
 
 
 def is_missing(cell: str) -> bool:
@@ -48,6 +64,21 @@ def is_missing(cell: str) -> bool:
 
 def is_word(cell: str) -> bool:
     return not is_missing(cell) and not is_number(cell)
+
+
+def is_date(cell: str) -> bool:
+    return DATE.fullmatch(cell.strip()) is not None and bool(cell.strip())
+
+
+def are_distinct_counts(cells: list[str]) -> bool:
+    """Whether they are distinct whole numbers, as row numbers are even after sorting or filtering."""
+    return bool(cells) and all(cell.strip().isdecimal() for cell in cells) and len(set(cells)) == len(cells)
+
+
+def is_row_count(cells: list[str]) -> bool:
+    """Whether they count one by one from 0 or 1."""
+    first = int(cells[:1] == ["1"])
+    return bool(cells) and all(cell.strip() == str(number) for number, cell in enumerate(cells, first))
 
 
 def decimal_mark(cells: Iterable[str]) -> tuple[Mark | None, str | None]:

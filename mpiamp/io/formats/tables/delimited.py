@@ -3,185 +3,209 @@
 from __future__ import annotations
 
 import csv
-import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import islice
 
 import numpy as np
-from charset_normalizer import from_bytes
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
-from mpiamp.io.formats.contents import Contents
 from mpiamp.io.formats.naming import folded
-from mpiamp.io.formats.stored import Loaded
 from mpiamp.io.formats.tables.cells import Mark, decimal_mark, is_missing, is_word, value
-from mpiamp.io.formats.tables.shape import Row, TableShape, find_shape, is_comment, rows_of
-from mpiamp.io.formats.text import unpacked
+from mpiamp.io.formats.tables.lines import Row, find_separator, is_comment, lines_of, rows_of
+from mpiamp.io.formats.tables.shape import SAMPLE_COLUMNS, find_shape
+from mpiamp.io.formats.tables.table import Sheets, Table, TableOptions, Texts
+from mpiamp.io.formats.text import decoded
 
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 TOTALS = {"total", "totals", "grand total", "sum", "mean", "average"}
-DRESSED_NUMBER = re.compile(r"\W*\d+([.,]\d{3})*([.,]\d+)?(\W*|\s+[^\W\d]{1,3}\W*)")
-"""Like 12%, $3.50 or 5 kg: a column of these is data that we cannot read, and no names of rows."""
+STATISTICS = {"sd", "std", "stdev", "std dev", "median", "min", "max", "count"}
+"""These could be names too, so they are left out only below a row of totals."""
+
+LEAST_BULK_BYTES, LEAST_BULK_LINES = 2 << 20, 10_000
+"""A smaller table is read row by row sooner than Arrow is imported."""
+
+BLOCK_BYTES, BLOCK_LINES = (8 << 20, 128 << 20), 2000
+"""A small block needs little memory, but Arrow pays for each column of each block."""
 
 
-def read_table(contents: Contents) -> None:
-    path = contents.path
-    lines = _lines(path)
+def read_table(path: str) -> Sheets:
+    return {"": partial(_open, path)}
+
+
+def _open(path: str, options: TableOptions) -> Table:
+    text, encoding = decoded(path, options.encoding)
+    if "\0" in text:
+        raise InputError(
+            f"{path} is in no format that mpiamp reads. If it is a table, name its --encoding, or save it "
+            "as UTF-8 CSV"
+        )
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    with _cutting(path):
+        table = TextTable(path, "", text, find_separator(text, path), options.header)
+    if not encoding.startswith("utf") and options.encoding is None:
+        table.remarks.append(f"the text is taken as {encoding} (--encoding names another code)")
+    return table
+
+
+@contextmanager
+def _cutting(label: str) -> Iterator[None]:
     try:
-        shape = find_shape(lines, path)
-        table = _Table(path, lines, shape)
-        matrix = table.numbers()
+        yield
     except csv.Error as error:
         raise InputError(
-            f"{path} is no table, or has a quotation mark that is not closed: {error}"
+            f"{label} is no table, or has a quotation mark that is not closed: {error}"
         ) from error
-    stored = Loaded.of(path, "", matrix)
-    if shape.header is not None:
-        stored.column_names = [shape.header[1][column] for column in table.columns]
-    if shape.labels:
-        stored.row_names = table.texts[shape.labels[0]]
-    contents.add(stored)
-    contents.is_table = True
-    contents.notes.append(table.summary())
 
 
-def _lines(path: str) -> list[str]:
-    # The library judges and ranks text as prose, which columns of digits and signs are not.
-    readings = from_bytes(unpacked(path), cp_isolation=ENCODINGS, threshold=np.inf)
-    found = min(readings, key=lambda each: ENCODINGS.index(each.encoding), default=None)
-    if found is None or "\0" in str(found):
-        raise InputError(f"{path} is in no format that mpiamp reads. If it is a table, save it as UTF-8 CSV")
-    return str(found).splitlines(keepends=True)
+class TextTable(Table):
+    """Its text ends lines with a line feed alone."""
 
+    heeds: tuple[str, ...] = ("drop", "header", "encoding")
+    line = "line"
+    """What the user's program calls one."""
 
-class _Table:
-    def __init__(self, path: str, lines: list[str], shape: TableShape) -> None:
-        self.path, self.lines, self.shape = path, lines, shape
-        self.width = shape.width if shape.header is None else len(shape.header[1])
-        self.columns = [column for column in range(self.width) if column not in shape.labels]
-        self.texts: dict[int, list[str]] = {column: [] for column in shape.labels}
-        self.totals_line: int | None = None
-        self.mark = self._mark()
+    def __init__(self, path: str, sheet: str, text: str, separator: str, above_data: int | None) -> None:
+        self._text, self._separator = text, separator
+        self._shape = shape = find_shape(text, separator, f"{path}:{sheet}" if sheet else path, above_data)
+        super().__init__(path, sheet, shape.width, shape.headers, shape.labels)
+        self._start = sum(map(len, islice(lines_of(text), shape.first_line - 1)))
+        self._stop = self._end_of_data()
+        # Semicolons between cells go with decimal commas, and anything else with decimal points.
+        self._usual_mark: Mark = "," if separator == ";" and self.width > 1 else "."
+        self._report_shape()
 
-    def numbers(self) -> Array:
-        if not self.shape.labels and self.mark == ".":
-            # NumPy is several times faster on bare numbers, but would not say where a fault lies.
-            with suppress(ValueError):
-                separator = self.shape.separator.strip(" ") or None
-                data = self.lines[self.shape.first_line - 1 :]
-                matrix = np.loadtxt(data, delimiter=separator, comments=None, ndmin=2)
-                if matrix.shape[1] == self.width and np.isfinite(matrix).all():
-                    return matrix
-        return self._row_by_row()
-
-    def _row_by_row(self) -> Array:
-        rows: list[Array] = []
-        for number, cells in self._data():
-            if len(cells) > self.width:
-                raise InputError(
-                    f"{self.path}, line {number} has {len(cells)} cells, and the table {self.width}"
-                )
-            if len(cells) == 1 < self.width and is_word(cells[0]):
-                raise InputError(f"{self.path}, line {number}: {cells[0][:40]!r} is no row of the table")
-            cells += [""] * (self.width - len(cells))
-            for column in reversed(self.shape.labels):
-                self.texts[column].append(cells.pop(column).strip())
-            rows.append(self._convert(number, cells))
-        if len(rows) > 1 and any(folded(each[-1]).rstrip(":") in TOTALS for each in self.texts.values()):
-            self.totals_line = number
-            del rows[-1]
-            for each in self.texts.values():
-                del each[-1]
-        for column in self.texts:
-            self._check_text(column)
-        return np.array(rows)
-
-    def summary(self) -> str:
-        shape = self.shape
-        parts = ["it has no header" if shape.header is None else f"line {shape.header[0]} is the header"]
+    def _report_shape(self) -> None:
+        shape, lines = self._shape, self._shape.header_lines
+        if len(lines) > 1:
+            header = f"{self.line}s {lines[0]} to {lines[-1]} are the header"
+        else:
+            header = f"{self.line} {lines[0]} is the header" if lines else "it has no header"
+        if shape.numeric_header:
+            self.remarks.append(f"{header}, though numbers are among the names (see --header)")
+        else:
+            self.facts.append(header)
         if shape.skipped:
-            parts.append(f"the data start at line {shape.first_line}, below other text")
-        if comments := sum(map(is_comment, self.lines[shape.first_line :])):
-            parts.append(f"lines that start with # or % are left out ({comments} among the data)")
-        if self.mark == ",":
-            parts.append("commas are decimal marks")
-        parts += [f"{self._name(column)} holds labels and is left out" for column in shape.labels]
-        if self.totals_line is not None:
-            parts.append(f"line {self.totals_line} holds totals and is left out")
-        return f"In {self.path}, {'; '.join(parts)}."
+            self.remarks.append(f"the data start at {self.line} {shape.first_line}, below other text")
 
-    def _data(self) -> Iterator[Row]:
-        first, width = self.shape.first_line, self.shape.width
-        lines = ("" if at < first or is_comment(line) else line for at, line in enumerate(self.lines, 1))
-        for number, cells in rows_of(lines, self.shape.separator):
-            if len(cells) > width and is_comment(cells[width]):
-                del cells[width:]
-            yield number, cells
+    def _end_of_data(self) -> int:
+        """Where the last row of data ends, above empty rows and totals."""
+        text, stop, end = self._text, len(self._text), None
+        below: list[tuple[int, bool]] = []
+        while (start := text.rfind("\n", 0, stop - 1) + 1) > self._start:
+            for _, cells in rows_of([text[start:stop]], self._separator):
+                end = end or stop
+                names = {folded(cells[at]).rstrip(":") for at in {0, *self.labels} if at < len(cells)}
+                if not names & (TOTALS | STATISTICS):
+                    return self._above_totals(below, end)
+                below.append((start, bool(names & TOTALS)))
+            stop = start
+        return self._above_totals(below, end or stop)
 
-    def _mark(self) -> Mark:
-        semicolons = self.shape.separator == ";" and self.shape.width > 1
-        signs = ",." if semicolons else ","
-        if not any(sign in line for line in self.lines[self.shape.first_line - 1 :] for sign in signs):
+    def _above_totals(self, rows: list[tuple[int, bool]], end: int) -> int:
+        start = min((start for start, is_total in rows if is_total), default=None)
+        if start is None:
+            return end
+        number, count = self._text.count("\n", 0, start) + 1, sum(at >= start for at, _ in rows)
+        several = f", with the {count - 1} below it" * (count > 1)
+        self.remarks.append(f"{self.line} {number} holds totals and is left out{several}")
+        return start
+
+    def _read(self, numeric: list[int], text: list[int]) -> tuple[Array, Texts]:
+        found, comments = None, 0
+        if any(self._text.find(sign, self._start) >= 0 for sign in "#%"):
+            comments = sum(map(is_comment, lines_of(self._text, self._start)))
+        if self._stop - self._start > LEAST_BULK_BYTES or self._text.count("\n") > LEAST_BULK_LINES:
+            from mpiamp.io.formats.tables.bulk import read_plain
+
+            some = (row[at] for row in self._shape.sample for at in numeric[:SAMPLE_COLUMNS] if at < len(row))
+            mark = decimal_mark(some)[0] or self._usual_mark
+            blocks, size = self._blocks(comments > 0), self._stop - self._start
+            found = read_plain(blocks, size, self._separator, mark, self.width, numeric, text)
+        if found is None:
+            with _cutting(self.label):
+                mark = self._mark(numeric)
+                found = self._row_by_row(numeric, text, mark)
+        if comments:
+            self.remarks.append(f"lines that start with # or % are left out ({comments} among the data)")
+        if mark == "," and self._text.find(",", self._start) >= 0:
+            self.facts.append("commas are decimal marks")
+        return found
+
+    def _blocks(self, has_comments: bool) -> Iterator[str]:
+        text, start = self._text, self._start
+        step = min(max(BLOCK_BYTES[0], BLOCK_LINES * len(next(lines_of(text, start)))), BLOCK_BYTES[1])
+        while start < self._stop:
+            stop = text.find("\n", start + step, self._stop) + 1 or self._stop
+            yield "".join(self._lines(start, stop)) if has_comments else text[start:stop]
+            start = stop
+
+    def _lines(self, start: int, stop: int) -> Iterator[str]:
+        return ("\n" if is_comment(line) else line for line in lines_of(self._text, start, stop))
+
+    def _rows(self) -> Iterator[Row]:
+        """With one cell for each column."""
+        for count, cells in rows_of(self._lines(self._start, self._stop), self._separator):
+            number = self._shape.first_line - 1 + count
+            if len(cells) > self.width and not is_comment(cells[self.width]):
+                raise InputError(f"{self._at(number)} has {len(cells)} cells, and the table {self.width}")
+            if len(cells) == 1 < self.width and is_word(cells[0]):
+                raise InputError(f"{self._at(number)}: {cells[0][:40]!r} is no row of the table")
+            yield number, cells + [""] * (self.width - len(cells))
+
+    def _row_by_row(self, numeric: list[int], text: list[int], mark: Mark) -> tuple[Array, Texts]:
+        rows: list[Array] = []
+        texts: Texts = {column: [] for column in text}
+        for number, cells in self._rows():
+            for column, each in texts.items():
+                each.append(cells[column].strip())
+            rows.append(self._convert(number, numeric, [cells[column] for column in numeric], mark))
+        return np.array(rows), texts
+
+    def _mark(self, numeric: list[int]) -> Mark:
+        if self._text.find(",", self._start) < 0 and self._usual_mark == ".":
             return "."
-        if self.shape.separator == "," and not any('"' in line for line in self.lines):
+        if self._separator == "," and '"' not in self._text:
             return "."
-        labels = self.shape.labels
-        cells = (cell for _, row in self._data() for column, cell in enumerate(row) if column not in labels)
-        mark, doubtful = decimal_mark(cells)
+        mark, doubtful = decimal_mark(cells[column] for _, cells in self._rows() for column in numeric)
         if mark is not None or doubtful is None:
             return mark or "."
-        # Semicolons between cells go with decimal commas, and anything else with decimal points.
-        if ("," if semicolons else ".") in doubtful:
-            return "," if semicolons else "."
-        number = next(number for number, row in self._data() if doubtful in row)
+        if self._usual_mark in doubtful:
+            return self._usual_mark
+        number = next(number for number, cells in self._rows() if doubtful in cells)
         raise InputError(
-            f"{self.path}, line {number}: {doubtful!r} could have a decimal mark or a thousands separator. "
+            f"{self._at(number)}: {doubtful!r} could have a decimal mark or a thousands separator. "
             "Save the table without thousands separators, or with another number of decimals"
         )
 
-    def _convert(self, number: int, cells: list[str]) -> Array:
+    def _convert(self, number: int, columns: list[int], cells: list[str], mark: Mark) -> Array:
         joined = "\0".join(cells)
-        if ("," if self.mark == "." else ".") not in joined and "_" not in joined:
+        if ("," if mark == "." else ".") not in joined and "_" not in joined:
             with suppress(ValueError):
                 row = np.array(joined.replace(",", ".").split("\0"), float)
                 if np.isfinite(row).all():
                     return row
-        values = [value(cell, self.mark) for cell in cells]
-        for column, cell, each in zip(self.columns, cells, values, strict=True):
+        values = [value(cell, mark) for cell in cells]
+        for column, cell, each in zip(columns, cells, values, strict=True):
             if each is None or not np.isfinite(each):
-                raise InputError(f"{self.path}, line {number}, {self._name(column)}: {self._fault(cell)}")
+                advice = ". Mend it, or leave the column out with --drop" * (len(columns) > 1)
+                if number == self._shape.first_line and 2 * sum(map(is_word, cells)) > len(cells):
+                    advice = f". If the {self.line} belongs to the header, give --header {number}"
+                raise InputError(f"{self._at(number)}, {self.describe(column)}: {_fault(cell, mark)}{advice}")
         return np.array(values)
 
-    def _fault(self, cell: str) -> str:
-        shown = repr(cell.strip()[:40])
-        if is_missing(cell):
-            return "the value is missing" + (f" ({shown})" if cell.strip() else "")
-        if value(cell, self.mark) is not None:
-            return f"{shown} is not a finite number"
-        if value(cell, "," if self.mark == "." else ".") is not None:
-            return f"{shown} does not use the decimal mark {self.mark!r} of the other cells"
-        return f"{shown} is not a number"
+    def _at(self, number: int) -> str:
+        return f"{self.label}, {self.line} {number}"
 
-    def _check_text(self, column: int) -> None:
-        """Names and remarks may be left out, but a measured column may not."""
-        cells = [cell for cell in self.texts[column] if cell]
-        header = self.shape.header
-        if column == 0 and header is not None and not header[1][0]:
-            return
-        where = f"{self.path}, {self._name(column)}"
-        if not cells and header is not None and header[1][column]:
-            raise InputError(f"{where}: every value is missing")
-        if cells and all(DRESSED_NUMBER.fullmatch(cell) and not cell.isdigit() for cell in cells):
-            raise InputError(
-                f"{where}: {cells[0]!r} is not a number. Save the column without its sign or unit"
-            )
-        if 1 < len(kinds := set(cells)) <= len(cells) / 2:
-            raise InputError(
-                f"{where} holds categories, such as {min(kinds)!r} and {max(kinds)!r}, and not numbers. "
-                "Code them as numbers, or remove the column"
-            )
 
-    def _name(self, column: int) -> str:
-        header = self.shape.header
-        return f"column {column + 1}" + (f" ({header[1][column]})" if header and header[1][column] else "")
+def _fault(cell: str, mark: Mark) -> str:
+    shown = repr(cell.strip()[:40])
+    if is_missing(cell):
+        return "the value is missing" + (f" ({shown})" if cell.strip() else "")
+    if value(cell, mark) is not None:
+        return f"{shown} is not a finite number"
+    if value(cell, "," if mark == "." else ".") is not None:
+        return f"{shown} does not use the decimal mark of the other cells"
+    return f"{shown} is not a number"

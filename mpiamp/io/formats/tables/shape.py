@@ -1,243 +1,270 @@
-"""Where a table lies in its file: the separator, the header, the first row of data, the columns of text."""
+"""Where a table lies in its text: the header, the first row of data, the columns of labels."""
 
 from __future__ import annotations
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice, pairwise
 
 from mpiamp.errors import InputError
-from mpiamp.io.formats.naming import folded
-from mpiamp.io.formats.tables.cells import is_missing, is_number, is_word, value
+from mpiamp.io.formats.tables.cells import are_distinct_counts, is_missing, is_number, is_word
+from mpiamp.io.formats.tables.header import column_names, is_units, judge
+from mpiamp.io.formats.tables.labels import is_label_name, named_labels
+from mpiamp.io.formats.tables.lines import COMMENTS, SAMPLE_ROWS, Row, is_comment, lines_of, rows_of
+from mpiamp.io.formats.tables.table import NoTable
 
-Row = tuple[int, list[str]]
-"""A line number, from 1, and the cells."""
+LEAST_ROWS, SAMPLE_BYTES, SAMPLE_COLUMNS = 12, 1 << 20, 200
+"""Enough to judge a table. Looking at every cell of a wide one would take longer than reading it."""
 
-SEPARATORS = ("\t", ";", ",", "|", " ")
-COMMENTS = ("#", "%")
-SAMPLE_ROWS = 100
-SAMPLE_COLUMNS = 200
-"""Enough to judge a row. Looking at every cell of a wide table would take longer than reading it."""
-
-COUNTER_NAME = re.compile(
-    r"(.*[ _.]|sample|subject)?id|index|row(.?names?)?|n[or]\.?|#|name|sample|subject|obs"
-)
-PROGRAMS_NAMES = {"", "unnamed: 0", "...1"}
-"""What R, pandas and the tidyverse call a column of row names."""
-
-ONE_DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?")
+MOST_HEADER_ROWS = 4
 
 
 @dataclass(frozen=True)
 class TableShape:
-    separator: str
-    header: Row | None
-    """It has one cell for each column."""
+    headers: list[list[str]]
+    """As `column_names` gives them, or none."""
+    header_lines: list[int]
+    numeric_header: bool
+    """Whether a row that could pass for data was found to be a header."""
     first_line: int
     width: int
     labels: list[int]
-    """The columns that name rows or hold other text."""
+    """The columns that name rows, hold other text, or are empty and have no name."""
     skipped: int
     """Lines with content above the data, other than the header."""
+    sample: list[list[str]]
+    """The first rows of data."""
 
 
-def rows_of(lines: Iterable[str], separator: str) -> Iterator[Row]:
-    """The rows that have content, without their empty last cells."""
-    if separator == " ":
-        lines = (line.replace("\t", " ").strip() for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    for cells in reader:
-        while cells and not cells[-1].strip():
-            cells.pop()
-        if cells:
-            yield reader.line_num, cells
-
-
-def is_comment(line: str) -> bool:
-    """#N/A and #DIV/0! are a spreadsheet's errors, and must not hide their row."""
-    return line.lstrip().startswith(COMMENTS) and not re.match(r"\s*#(N/A|[A-Z/0]+[!?]|#+[,;\t])", line)
-
-
-def find_shape(lines: list[str], path: str) -> TableShape:
-    content = [line for line in lines if line.strip() and not is_comment(line)]
-    separator = _separator(content, path)
-    plain = ("" if is_comment(line) else line for line in lines)
-    rows = list(islice(rows_of(plain, separator), SAMPLE_ROWS))
-    counts = [sum(map(is_number, cells[:SAMPLE_COLUMNS])) for _, cells in rows]
-    if not any(counts):
-        raise InputError(f"{path} has no rows of numbers, and is in no other format that mpiamp reads")
-    numeric = [row for row, count in zip(rows, counts, strict=True) if 2 * count >= max(counts)]
-    width = max(Counter(len(cells) for _, cells in numeric).items(), key=lambda each: each[::-1])[0]
-    full = [row for row in numeric if len(row[1]) == width]
-    body = [cells for _, cells in full[1:] or full]
-    labels = [column for column in range(width) if _is_text([cells[column] for _, cells in full])]
-    if 0 not in labels and _is_mostly_names([cells[0] for _, cells in full]):
-        labels = [0, *labels]
-    above = [row for row in rows if row[0] < full[0][0]]
-    header = _header_among(above, body, labels, separator, lines)
-    if header is None and len(full) > 1 and _is_numeric_header(full[0][1], body, labels):
-        header = full[0]
-    if header is not None:
-        below = [row for row in rows if row[0] > header[0]]
-        first_line = below[1 if _is_units(below[0][1], header[1]) and len(below) > 1 else 0][0]
+def find_shape(text: str, separator: str, path: str, above_data: int | None) -> TableShape:
+    """`above_data` is the number of lines above the data, if the user has said so."""
+    lines = _first_lines(text, above_data or 0)
+    rows = list(rows_of(("" if is_comment(line) else line for line in lines), separator))
+    full = _full_rows([row for row in rows if row[0] > (above_data or 0)])
+    if not full:
+        below = f" below line {above_data}" if above_data else ", and is in no other format that mpiamp reads"
+        raise NoTable(f"{path} has no rows of numbers{below}")
+    search = _Search(lines, separator, rows, full)
+    if above_data is None:
+        search.find_header(path)
     else:
-        first_line = next(
-            number
-            for number, cells in rows
-            if number == full[0][0] or _is_damaged_data(cells, width, labels, separator)
+        search.take_header(above_data)
+    return search.shape()
+
+
+def _first_lines(text: str, above_data: int) -> list[str]:
+    lines, count, size = [], 0, 0
+    for line in lines_of(text):
+        lines.append(line)
+        if len(lines) > above_data and re.search(r"\w", line) and not is_comment(line):
+            count, size = count + 1, size + len(line)
+        if count >= (LEAST_ROWS if size > SAMPLE_BYTES else SAMPLE_ROWS):
+            break
+    return lines
+
+
+def _full_rows(rows: list[Row]) -> list[Row]:
+    """The rows of numbers whose last number is in the usual column."""
+    counts = [sum(map(is_number, cells[:SAMPLE_COLUMNS])) for _, cells in rows]
+    numeric = [row for row, count in zip(rows, counts, strict=True) if 0 < 2 * count >= max(counts)]
+    ends = [next(at for at in range(len(cells), 0, -1) if is_number(cells[at - 1])) for _, cells in numeric]
+    usual = max(Counter(ends).items(), key=lambda each: each[::-1], default=(0, 0))[0]
+    # The last name of a header may be a word.
+    return [row for row, end in zip(numeric, ends, strict=True) if len(row[1]) >= usual >= end]
+
+
+class _Search:
+    """Sorts the first rows into titles, header and data."""
+
+    def __init__(self, lines: list[str], separator: str, rows: list[Row], full: list[Row]) -> None:
+        self.lines, self.separator, self.rows = lines, separator, rows
+        self.width = max(Counter(len(cells) for _, cells in full).items(), key=lambda each: each[::-1])[0]
+        self.full = [(number, _padded(cells, self.width)) for number, cells in full]
+        self.labels = self._text_columns(self.width)
+        self.header: list[Row] = []
+        self.numeric_header = False
+        self.first_line = 0
+
+    def find_header(self, path: str) -> None:
+        self.header = self._named_rows([row for row in self.rows if row[0] < self.full[0][0]])
+        while len(self.full) > 1 and len(self.header) < MOST_HEADER_ROWS:
+            (number, cells), body = self.full[0], [cells for _, cells in self.full[1:]]
+            verdict = judge(cells[: self.width], body, self.labels, self._all_named())
+            if verdict == "doubtful":
+                raise InputError(
+                    f"{path}, line {number} could be a header of numbers or a row of data. Give --header "
+                    f"{number} if it is a header, and --header {number - 1} if not"
+                )
+            if verdict == "data":
+                break
+            self.header = [*(self.header or self._groups_above(number)), self.full.pop(0)]
+            self.numeric_header = True
+        if self.header:
+            self._start_below(self.header[-1][0])
+        else:
+            first = self.full[0][0]
+            self.first_line = next(
+                at for at, cells in self.rows if at == first or self._is_damaged_data(cells)
+            )
+            self.header = self._commented_header()
+
+    def take_header(self, above_data: int) -> None:
+        above = [row for row in self.rows if row[0] <= above_data]
+        below = [row for row in self.rows if above_data < row[0] < self.full[0][0]] if above_data else []
+        # A row without a number cannot be data, so a title that the user did not count does no harm.
+        words = [
+            row for row in below if not any(map(is_number, row[1])) and not self._is_damaged_data(row[1])
+        ]
+        above += [row for row, other in zip(below, words, strict=False) if row is other]
+        wide = [row for row in above if 2 * sum(map(bool, row[1])) >= self.width - len(self.labels)]
+        wide = [row for row in wide if len(row[1]) > 1 or self.width <= 2]
+        self.header = self._named_rows(above)
+        if not self.header and wide:
+            self.header = self._groups_above(wide[0][0])
+        self.header += [self._aligned(row) for row in wide if not self.header or row[0] > self.header[-1][0]]
+        self.first_line = next(at for at, _ in self.rows if at > max([above_data, *(at for at, _ in above)]))
+        if not self.header and above_data:
+            self.header = self._commented_header()
+
+    def shape(self) -> TableShape:
+        lengths = [len(cells) for _, cells in self.header[-1:]]
+        width = max([self.width, *lengths, *(self._remarks_width() if not self.header else ())])
+        headers = column_names([cells for _, cells in self.header], width) if self.header else []
+        labels = self._text_columns(width)
+        top = _padded(self.full[0][1], width)
+        empty = {
+            column for column in range(width) if not top[column].strip() and not any(self._cells(column))
+        }
+        # An empty column that is named like data is kept, so that it is reported.
+        labels += [column for column in empty if not headers or is_label_name(headers[0][column])]
+        if headers:
+            first = next(column for column in range(width) if column not in empty)
+            own = [cells for _, cells in self.header if not is_units(cells, self.header[0][1])][
+                -1:
+            ] or headers
+            # The name of pandas' index is blank, though a row above may name the axis of the columns there.
+            index = not _padded(own[0], width)[first].strip() and are_distinct_counts(self._cells(first))
+            labels += named_labels(headers[0], self._cells, first) + [first] * (index and width - first > 1)
+        lines = [number for number, _ in self.header]
+        skipped = sum(number < self.first_line and number not in lines for number, _ in self.rows)
+        sample = [cells for number, cells in self.rows if number >= self.first_line]
+        return TableShape(
+            headers, lines, self.numeric_header, self.first_line, width, sorted(set(labels)), skipped, sample
         )
-        header = _commented_header(lines, first_line, separator, width)
-    if header is not None:
-        header = header[0], [""] * (width - len(header[1])) + [name.strip() for name in header[1]]
-        if 0 not in labels and width > 1 and _names_rows(header[1][0], [cells[0] for _, cells in full]):
-            labels = [0, *labels]
-    skipped = sum(number < first_line and (header is None or number != header[0]) for number, _ in rows)
-    return TableShape(separator, header, first_line, width, labels, skipped)
 
+    def _remarks_width(self) -> list[int]:
+        """Remarks beside some of the rows."""
+        return [len(cells) for _, cells in self.full if not is_comment("".join(cells[self.width :]))]
 
-def _separator(content: list[str], path: str) -> str:
-    """The one that cuts most cleanly into numbers."""
-    sample = [line[:4000].partition(" #")[0] for line in content[:SAMPLE_ROWS] if re.search(r"\d", line)]
-    # Titles and the header are among the first lines.
-    sample = sample[len(sample) // 2 :][-10:]
-    scores, words = {}, {}
-    for separator in SEPARATORS:
-        cut = (cells for line in sample for _, cells in rows_of([line], separator))
-        rows = [cells for cells in cut if any(map(is_number, cells))]
-        cells = [cell for row in rows for cell in row if cell.strip()]
-        if 2 * sum(len(row) > 1 for row in rows) > len(rows):
-            numbers = sum(map(is_number, cells))
-            scores[separator] = numbers / len(cells) * len(rows)
-            words[separator] = len(cells) - numbers + len(sample) - len(rows)
-    # Spaces also cut a name such as "sample 7", which finds one more number but no fewer words.
-    if " " in scores and any(count <= words[" "] for each, count in words.items() if each != " "):
-        del scores[" "]
-    single = sum(is_number(line.strip('"\r\n;\t')) and " " not in line.strip() for line in sample)
-    if not scores or single > max(scores.values()):
-        return next(
-            (each for each in ",\t" if any(line.rstrip("\r\n").endswith(each) for line in sample)), ";"
+    def _cells(self, column: int) -> list[str]:
+        return [cells[column].strip() if column < len(cells) else "" for _, cells in self.full]
+
+    def _text_columns(self, width: int) -> list[int]:
+        def is_text(column: int) -> bool:
+            if any(column < len(cells) and is_number(cells[column]) for _, cells in self.full):
+                return column == 0 and 2 * sum(map(is_word, self._cells(0))) > len(self.full)
+            return not all(map(is_missing, self._cells(column)))
+
+        return list(filter(is_text, range(width)))
+
+    def _all_named(self) -> bool:
+        """Whether the header so far ends in words that tell all the columns apart."""
+        if not self.header or self.numeric_header:
+            return False
+        names = column_names([cells for _, cells in self.header], self.width)[0]
+        return 2 * len(set(names) - {""}) > len(self._data_columns())
+
+    def _data_columns(self) -> list[int]:
+        return [at for at in range(self.width) if at not in self.labels and self.full[-1][1][at].strip()]
+
+    def _named_rows(self, above: list[Row]) -> list[Row]:
+        """The last row of words that fits the table, with the groups above it and whatever is below it."""
+        columns = self._data_columns()
+        aligned = [self._aligned(row) for row in above]
+
+        def fits(number: int, cells: list[str]) -> bool:
+            rows = [_padded(row, self.width) for _, row in [*self._groups_above(number), (number, cells)]]
+            named = sum(bool(rows[-1][column].strip()) for column in columns)
+            ends_blank = len(cells) > 1 and self.separator != " " and 2 * named >= len(columns)
+            return (
+                (any(row[columns[-1]].strip() for row in rows) or (ends_blank and self._is_padded(number)))
+                and 2 * named >= min(len(columns), 3)
+                and (len(cells) <= self.width or self.separator != " ")
+                and 2 * sum(map(is_word, cells)) > len(cells) - cells.count("")
+                and not self._is_damaged_data(cells, strictly=True)
+            )
+
+        found = [row for row in aligned if fits(*row)]
+        if len(found) > 1 and is_units(found[-1][1], found[-2][1]):
+            return [*self._groups_above(found[-2][0]), *found[-2:]]
+        return [*self._groups_above(found[-1][0]), found[-1]] if found else []
+
+    def _groups_above(self, number: int) -> list[Row]:
+        """The row just above that line, unless it is a title, which is one cell at the left."""
+        first = min([*self.labels[:1], *self._data_columns()[:1]])
+        return [
+            (at, cells)
+            for at, cells in self.rows
+            if at == number - 1
+            and len(cells) > first + 1
+            and self.separator != " "
+            and any(map(is_word, cells))
+        ]
+
+    def _aligned(self, row: Row) -> Row:
+        """R's write.table leaves out the name of the column of row names, which may be numbers."""
+        number, cells = row
+        if len(cells) != self.width - 1 or (self.separator != " " and self._is_padded(number)):
+            return row
+        counted = self._cells(0)
+        from_r = '"' in self.lines[number - 1] or (self.width > 2 and counted[0] == "1" and len(counted) > 1)
+        return (
+            (number, ["", *cells]) if 0 in self.labels or (from_r and are_distinct_counts(counted)) else row
         )
-    best = max(scores, key=scores.__getitem__)
-    return ";" if best == "," and _is_one_column(content, path) else best
+
+    def _is_padded(self, number: int) -> bool:
+        """Whether that line has as many cells as the data, counting the empty ones at its end."""
+        own, data = (
+            next(csv.reader([self.lines[at - 1]], delimiter=self.separator))
+            for at in (number, self.full[-1][0])
+        )
+        return len(own) >= len(data)
+
+    def _start_below(self, number: int) -> None:
+        """A row of units belongs to the header, as does the one in which pandas names its index."""
+        below = [row for row in self.rows if row[0] > number]
+        cells, names = below[0][1], self.header[-1][1]
+        names_index = len(cells) == 1 < min(len(self.header), self.width) and is_word(cells[0])
+        if len(below) > 1 and names_index:
+            self.header[-1] = number, [cells[0], *names[1:]]
+            del below[0]
+        elif len(below) > 1 and is_units(cells, names):
+            self.header.append(below.pop(0))
+        self.first_line = below[0][0]
+
+    def _is_damaged_data(self, cells: list[str], strictly: bool = False) -> bool:
+        """Whether a row above the first clean one is data with gaps, and so no title or header."""
+        rest = [cell for column, cell in enumerate(cells) if column not in self.labels]
+        if any(cell.strip() for cell in rest) and not any(map(is_word, rest)):
+            return True
+        if self.width == 1:
+            return re.fullmatch(r"#.*|(\w+ )?\W*\d+\W\d+\S*", cells[0].strip()) is not None
+        return (
+            not strictly and self.separator != " " and len(cells) == self.width and any(map(is_number, rest))
+        )
+
+    def _commented_header(self) -> list[Row]:
+        """numpy.savetxt puts # before the header, which may use another separator than the data."""
+        number = next((at for at in range(self.first_line - 1, 0, -1) if self.lines[at - 1].strip()), 0)
+        if number and is_comment(line := self.lines[number - 1]):
+            text = line.strip().lstrip("".join(COMMENTS)).lstrip(" ")
+            for each in (",", self.separator, " "):
+                for _, cells in rows_of([text], each):
+                    if len(cells) == self.width and any(map(is_word, cells)):
+                        return [(number, cells)]
+        return []
 
 
-def _is_one_column(content: list[str], path: str) -> bool:
-    """Lines such as 1,5 are two whole numbers, or one number with a decimal comma."""
-    start = next((at for at, line in enumerate(content[:SAMPLE_ROWS]) if is_number(line)), 0)
-    data = [line.strip() for line in content[start:]]
-    if not all(map(ONE_DECIMAL_COMMA.fullmatch, data)):
-        return False
-    if start:
-        return "," not in content[start - 1]
-    if any("," not in line or re.match(r"-0,|.*,0\d", line) for line in data):
-        return True
-    raise InputError(
-        f"{path}: {data[0]!r} could be two whole numbers, or one with a decimal comma. Add a header line "
-        "that names the column or the two columns"
-    )
-
-
-def _is_text(column: list[str]) -> bool:
-    return not any(map(is_number, column)) and not all(map(is_missing, column))
-
-
-def _is_mostly_names(column: list[str]) -> bool:
-    return 2 * sum(map(is_word, column)) > len(column) or not any(cell.strip() for cell in column)
-
-
-def _header_among(
-    above: list[Row], body: list[list[str]], labels: list[int], separator: str, lines: list[str]
-) -> Row | None:
-    width = len(body[0])
-
-    def fits(number: int, cells: list[str]) -> bool:
-        if len(cells) == width - 1:
-            # R's write.table leaves out the name of the column of row names, which may be numbers.
-            from_r = '"' in lines[number - 1] or (width > 2 and body[0][0] == "2")
-            return 0 in labels or (from_r and _counts([row[0] for row in body]))
-        # A longer header means empty columns, and is kept so that they are reported.
-        return len(cells) == width or (len(cells) > width and separator != " ")
-
-    found = [
-        (number, cells)
-        for number, cells in above
-        if fits(number, cells)
-        and 2 * sum(map(is_word, cells)) > len(cells) - cells.count("")
-        and not _is_damaged_data(cells, width, labels, separator, strictly=True)
-    ]
-    if len(found) > 1 and _is_units(found[-1][1], found[-2][1]):
-        return found[-2]
-    return found[-1] if found else None
-
-
-def _is_damaged_data(
-    cells: list[str], width: int, labels: list[int], separator: str, strictly: bool = False
-) -> bool:
-    """Whether a row above the first clean one is data with gaps, and so no title or header."""
-    rest = [cell for column, cell in enumerate(cells) if column not in labels]
-    if rest and not any(map(is_word, rest)):
-        return True
-    if width == 1:
-        return re.fullmatch(r"#.*|(\w+ )?\W*\d+\W\d+\S*", cells[0].strip()) is not None
-    return not strictly and separator != " " and len(cells) == width and any(map(is_number, rest))
-
-
-def _is_units(cells: list[str], header: list[str]) -> bool:
-    filled = [cell.strip() for cell in cells if cell.strip()]
-    if any(is_number(cell) or is_missing(cell) for cell in filled):
-        return False
-    marked = all(re.fullmatch(r"[(\[].*[)\]]|\W+", cell) for cell in filled)
-    return marked or (len(set(filled)) < len(filled) and len(set(header)) == len(header))
-
-
-def _is_numeric_header(cells: list[str], body: list[list[str]], labels: list[int]) -> bool:
-    """A header among whose names are numbers: the 0, 1, 2 of pandas, wavelengths, or years."""
-    inner = [cell for column, cell in enumerate(cells) if column not in labels]
-    numbers = _numbers(inner)
-    steps = {after - before for before, after in pairwise(numbers)}
-    if not steps or min(steps) <= 0 <= max(steps) or any(map(is_word, inner[1:-1])):
-        return False
-    counting = steps == {1} and (numbers[0] == 0 or len(numbers) >= 5)
-    if any(map(is_word, inner)):
-        return counting or len(numbers) >= 5
-    if not cells[0].strip():
-        return 0 in labels or ((counting or len(numbers) >= 5) and _counts([row[0] for row in body]))
-    if not counting or not all(cell.strip().isdigit() for cell in inner):
-        return False
-    below = [cell for row in body[:10] for column, cell in enumerate(row) if column not in labels]
-    # Column numbers stand out by having no decimals, or by outgrowing every value.
-    outgrows = len(numbers) >= 8 and numbers[-1] > max(map(abs, _numbers(below)))
-    return outgrows or not any(cell.strip().lstrip("-").isdigit() for cell in below)
-
-
-def _numbers(cells: list[str]) -> list[float]:
-    found = (value(cell, "," if "," in cell else ".") for cell in cells)
-    return [number.real for number in found if number is not None]
-
-
-def _commented_header(lines: list[str], first_line: int, separator: str, width: int) -> Row | None:
-    """numpy.savetxt puts # before the header, which may use another separator than the data."""
-    number = next((at for at in range(first_line - 1, 0, -1) if lines[at - 1].strip()), 0)
-    if number and is_comment(lines[number - 1]):
-        text = lines[number - 1].strip().lstrip("".join(COMMENTS)).strip()
-        for each in (",", separator, " "):
-            for _, cells in rows_of([text], each):
-                if len(cells) == width and any(map(is_word, cells)):
-                    return number, cells
-    return None
-
-
-def _counts(column: list[str]) -> bool:
-    """Whether the cells are distinct whole numbers, as row numbers are even after sorting or filtering."""
-    return all(cell.strip().isdigit() for cell in column) and len(set(column)) == len(column)
-
-
-def _names_rows(name: str, column: list[str]) -> bool:
-    """Whether a first column with numbers in it names the rows, and is no part of A."""
-    if folded(name) in PROGRAMS_NAMES:
-        return True
-    filled = [cell for cell in column if cell.strip() and folded(cell) != folded(name)]
-    return COUNTER_NAME.fullmatch(folded(name)) is not None and (_counts(filled) or any(map(is_word, filled)))
+def _padded(cells: list[str], width: int) -> list[str]:
+    return cells + [""] * (width - len(cells))

@@ -1,0 +1,90 @@
+"""Columns that name the rows or hold other text, and so are no part of A."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+
+from mpiamp.io.formats.naming import folded
+from mpiamp.io.formats.tables.cells import are_distinct_counts, is_date, is_row_count, is_word
+
+PROGRAMS_NAME = re.compile(r"|unnamed: ?\d+(\.\d+)*|\.\.\.\d+|__index_level_\d+__")
+"""What R, pandas and the tidyverse call a column of row names."""
+
+PLINK_NAMES = ("fid", "iid", "pat", "mat")
+ID_NAME = re.compile(r"(.*[ _.]|sample|subject|patient|e)?id")
+COUNTER_NAME = re.compile(r"index|row(.?names?)?|n[or]\.|#|name|sample|subject")
+DOUBTFUL_NAME = re.compile(r"n[or]|obs")
+"""Also nitric oxide or an observed value, so the cells must count the rows one by one."""
+
+DRESSED_NUMBER = re.compile(r"\W*\d+([.,]\d{3})*([.,]\d+)?(\W*|\s+[^\W\d]{1,3}\W*)")
+"""Like 12%, $3.50 or 5 kg: a column of these is data that we cannot read, and no names of rows."""
+
+
+def is_label_name(name: str) -> bool:
+    name = _bare(name)
+    return name in PLINK_NAMES[:2] or any(
+        each.fullmatch(name) for each in (PROGRAMS_NAME, ID_NAME, COUNTER_NAME)
+    )
+
+
+def named_labels(names: list[str], cells_of: Callable[[int], list[str]], first: int = 0) -> list[int]:
+    """The columns that name the rows although they hold numbers. The table starts at column `first`."""
+    names = list(map(_bare, names))
+    plink = "iid" in names[: first + 3]
+
+    def names_rows(column: int, name: str) -> bool:
+        leads = column == first
+        if (plink and name in PLINK_NAMES) or (leads and PROGRAMS_NAME.fullmatch(name)):
+            return True
+        if leads and DOUBTFUL_NAME.fullmatch(name):
+            return is_row_count(cells_of(column))
+        if (
+            ID_NAME.fullmatch(name)
+            or PROGRAMS_NAME.fullmatch(name)
+            or (leads and COUNTER_NAME.fullmatch(name))
+        ):
+            filled = [cell for cell in cells_of(column) if cell.strip() and folded(cell) != name]
+            if not leads and not ID_NAME.fullmatch(name):
+                return is_row_count(filled)
+            return are_distinct_counts(filled) or (leads and any(map(is_word, filled)))
+        return False
+
+    found = [column for column, name in enumerate(names) if names_rows(column, name)]
+    return found if len(names) - first > 1 else []
+
+
+def fault_in_labels(name: str | None, cells: list[str]) -> str | None:
+    """Names, dates and remarks may be left out, but a measured column may not. It goes on from the column."""
+    cells = [cell for cell in cells if cell]
+    if name is not None and (is_label_name(name) or _bare(name) in PLINK_NAMES):
+        return None
+    if not cells:
+        return ": every value is missing. Fill it" if name else None
+    kinds = set(cells)
+    if all(map(is_date, kinds)):
+        return None
+    if all(DRESSED_NUMBER.fullmatch(cell) and not cell.isdigit() for cell in kinds):
+        return f": {cells[0]!r} is not a number. Save the column without its sign or unit"
+    if 1 < len(kinds) <= len(cells) / 2:
+        return f" holds categories, such as {min(kinds)!r} and {max(kinds)!r}. Code them as numbers"
+    return None
+
+
+def row_names(names: list[str] | None, texts: Mapping[int, list[str]]) -> list[str] | None:
+    """PLINK's IID, else the first labels that do more than count the rows, else the first."""
+    filled = {column: cells for column, cells in texts.items() if all(cells)}
+    named = {_bare(names[column]): cells for column, cells in filled.items()} if names else {}
+    if "iid" in named:
+        if "fid" in named and len(set(named["iid"])) < len(named["iid"]):
+            return [" ".join(pair) for pair in zip(named["fid"], named["iid"], strict=True)]
+        return named["iid"]
+    distinct = (
+        cells for cells in filled.values() if len(set(cells)) == len(cells) and not is_row_count(cells)
+    )
+    return next(distinct, None) or next(iter(filled.values()), None)
+
+
+def _bare(name: str) -> str:
+    """PLINK 2 starts its header with #."""
+    return folded(name).lstrip("#") or folded(name)

@@ -1,0 +1,103 @@
+"""Parquet, through Arrow. The file states its names and types, so no header is looked for."""
+
+from __future__ import annotations
+
+import ast
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow.parquet import ParquetFile
+
+from mpiamp.arrays import Array
+from mpiamp.errors import InputError
+from mpiamp.io.formats.tables.cells import is_number, value
+from mpiamp.io.formats.tables.header import column_names
+from mpiamp.io.formats.tables.labels import named_labels
+from mpiamp.io.formats.tables.lines import SAMPLE_ROWS
+from mpiamp.io.formats.tables.table import Sheets, Table, TableOptions, Texts
+from mpiamp.machine import memory
+
+
+def read_parquet(path: str) -> Sheets:
+    return {"": partial(Columns, path)}
+
+
+class Columns(Table):
+    def __init__(self, path: str, _: TableOptions) -> None:
+        with pa.OSFile(path) as stream:
+            file = ParquetFile(stream, page_checksum_verification=True)
+            memory.require(16 * file.metadata.num_rows * file.metadata.num_columns, path)
+            table = file.read(use_threads=False)
+        if not table.num_rows:
+            raise InputError(f"{path} has no rows")
+        about = table.schema.pandas_metadata or {}
+        # pandas stores its index last, and writes it first in a CSV file.
+        index = [at for at, name in enumerate(table.column_names) if name in about.get("index_columns", ())]
+        table = table.select([*index, *(at for at in range(table.num_columns) if at not in index)])
+        self._columns = [
+            each.cast(each.type.value_type) if pa.types.is_dictionary(each.type) else each
+            for each in table.columns
+        ]
+        headers = _headers(table.column_names, len(about.get("column_indexes", ())))
+        labels = {at for at in range(len(self._columns)) if at < len(index) or not self._holds_numbers(at)}
+        labels.update(named_labels(headers[0], partial(self._cells, count=SAMPLE_ROWS)))
+        super().__init__(path, "", len(self._columns), headers, sorted(labels))
+        self.facts.append("the columns have names")
+
+    def _holds_numbers(self, column: int) -> bool:
+        """Numbers that were saved as text count, as they do in a CSV file."""
+        kind = self._columns[column].type
+        if pa.types.is_nested(kind) or pa.types.is_null(kind) or _is_numeric(kind):
+            return True
+        return 2 * sum(map(is_number, cells := self._cells(column, SAMPLE_ROWS))) > len(cells)
+
+    def _cells(self, column: int, count: int | None = None) -> list[str]:
+        values = self._columns[column][:count]
+        values = values.cast(pa.string()) if pa.types.is_timestamp(values.type) else values
+        return ["" if each is None else str(each).strip() for each in values.to_pylist()]
+
+    def _read(self, numeric: list[int], text: list[int]) -> tuple[Array, Texts]:
+        single = sum(self._columns[column].type != pa.float32() for column in numeric[:-1]) == 0
+        single &= self._columns[numeric[-1]].type == pa.float32()
+        matrix = np.empty((len(self._columns[0]), len(numeric)), np.float32 if single else np.float64, "F")
+        for at, column in enumerate(numeric):
+            matrix[:, at] = self._numbers(column)
+            if not (finite := np.isfinite(matrix[:, at])).all():
+                cell = self._columns[column][row := int(np.argmin(finite))].as_py()
+                fault = (
+                    "the value is missing" if cell is None else f"{str(cell)[:40]!r} is not a finite number"
+                )
+                raise InputError(
+                    f"{self.label}, row {row + 1}, {self.describe(column)}: {fault}. Mend it, or leave the "
+                    "column out with --drop"
+                )
+        return matrix, {column: self._cells(column) for column in text}
+
+    def _numbers(self, column: int) -> Any:
+        """NaN where there is none."""
+        values = self._columns[column]
+        if _is_numeric(values.type):
+            whole = pa.record_batch([values.cast(pa.float64(), safe=False).combine_chunks()], ["values"])
+            return whole.to_tensor(null_to_nan=True).to_numpy()[:, 0]
+        numbers = (value(cell, ".") for cell in self._cells(column))
+        return [each if isinstance(each, float) else np.nan for each in numbers]
+
+
+def _is_numeric(kind: Any) -> bool:
+    return any(test(kind) for test in (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean))
+
+
+def _headers(names: list[str], levels: int) -> list[list[str]]:
+    """pandas writes a name of several levels as the text of a tuple."""
+
+    def parts(name: str) -> list[str]:
+        with suppress(ValueError, SyntaxError):
+            if isinstance(found := ast.literal_eval(name), tuple) and len(found) == levels:
+                return list(map(str, found))
+        return [""] * (levels - 1) + [name]
+
+    rows = zip(*map(parts, names), strict=True) if levels > 1 else [names]
+    return column_names([list(row) for row in rows], len(names))

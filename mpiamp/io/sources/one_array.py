@@ -1,0 +1,28 @@
+"""One array from one source."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mpiamp.io.formats.opening import open_file, split_source
+from mpiamp.io.formats.stored import check_finite
+from mpiamp.io.formats.tables.table import TableOptions
+
+
+def read_array(path: str, name: str | None, options: TableOptions) -> tuple[Any, list[str]]:
+    """The array, and what the user should know about it. With no name, `path` may be "FILE:NAME"."""
+    if name is None:
+        path, name = split_source(path)
+    with open_file(path) as contents:
+        sheet, rest = contents.sheet(name)
+        table = contents.table(sheet, options) if contents.tables else None
+        options.check_use([table] if table else [])
+        if table is None:
+            stored = contents.only() if name is None else contents.named(name)
+        else:
+            for unknown in table.drop(options.drop):
+                raise table.lacks(unknown)
+            stored = table.named(rest)
+        array, notes = stored.whole(), stored.inspect()
+    check_finite(array, stored.label)
+    return array[:, 0] if table and array.shape[1:] == (1,) else array, notes
