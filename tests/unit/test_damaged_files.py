@@ -1,9 +1,11 @@
 """A changed byte is noticed wherever the format allows, and a shard's refusal gives none of it away."""
 
 import gzip
+import pickle
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.io
 from PIL import Image
@@ -13,7 +15,7 @@ from scipy import sparse
 from mpiamp import InputError, read
 from mpiamp.io.conversion import convert
 from mpiamp.io.sources.problem_source import open_problem
-from mpiamp.parallel.thread_world import on_threads
+from mpiamp.parallel.thread_world import ThreadWorld, on_threads
 from mpiamp.parallel.world import World
 
 A, y, _ = problem(40, 1100)
@@ -88,3 +90,26 @@ def test_a_refusal_of_one_shard_quotes_none_of_it_to_the_others(tmp_path, line):
     with pytest.raises(InputError, match=r"s1, line \d.*withheld") as refusal:
         on_threads(2, lambda world: open_problem(f"{tmp_path}/s{{rank}}", None, None, world))
     assert "7.25" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("split", ["rows", "columns"])
+@pytest.mark.parametrize("suffix", ["npz", "csv"])
+def test_opening_shards_sends_no_entry_of_A(tmp_path, monkeypatch, split, suffix):
+    B, sent, exchange = A[:8, :12], [], ThreadWorld._exchange
+    for rank in range(2):
+        rows = slice(4 * rank, 4 * rank + 4) if split == "rows" else slice(0, 8)
+        part = B[rows] if split == "rows" else B[:, 6 * rank : 6 * rank + 6]
+        np.savez(tmp_path / f"s{rank}.npz", A=part, y=y[rows])
+        pd.DataFrame(part).add_prefix("c").assign(y=y[rows]).to_csv(tmp_path / f"s{rank}.csv")
+
+    def recording(world, offer, combine):
+        sent.append(pickle.dumps(offer))
+        return exchange(world, offer, combine)
+
+    monkeypatch.setattr(ThreadWorld, "_exchange", recording)
+    on_threads(2, lambda world: open_problem(f"{tmp_path}/s{{rank}}.{suffix}", None, None, world).load(split))
+    traffic = b"".join(sent)
+    assert (y[0].tobytes() in traffic) == (split == "columns")
+    for entry in B.ravel():
+        forms = entry.tobytes(), entry.byteswap().tobytes(), repr(float(entry))[:9].encode()
+        assert not any(form in traffic for form in forms)

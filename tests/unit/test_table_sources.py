@@ -151,6 +151,12 @@ def test_totals_with_gaps_are_left_out():
         assert np.array_equal(read("t.csv"), VALUES)
 
 
+def test_a_column_whose_numbers_start_late_is_not_left_out():
+    write(["p", "dose"], *([k + 0.5, "pending" if k < 120 else k] for k in range(300)), values=VALUES[:0])
+    with pytest.raises(InputError, match=r"\(dose\) holds numbers, but also 'pending'"):
+        read("t.csv")
+
+
 def test_drop():
     FRAME.assign(kind=list("pq") * 4 + ["p"], gappy=[1.5, np.nan] * 4 + [2]).to_csv("t.csv", index=False)
     for drop, cause in ((("kind",), "line 3.*gappy.*--drop"), (("gappy",), "holds categories.*--drop")):

@@ -6,7 +6,6 @@ import numpy as np
 
 from mpiamp.errors import InputError
 from mpiamp.io.formats.stored import Stored
-from mpiamp.io.formats.tables.cells import is_row_count
 
 
 def check_row_names(A: Stored, y: Stored) -> list[str]:
@@ -14,6 +13,8 @@ def check_row_names(A: Stored, y: Stored) -> list[str]:
     ours, theirs = A.row_names, y.row_names
     if not theirs or ours == theirs:
         return []
+    from mpiamp.io.formats.tables.cells import is_row_count
+
     if ours and sorted(ours) == sorted(theirs):
         raise InputError(f"{A.label} and {y.label} name the same rows in different orders. Sort them alike")
     if is_row_count(theirs) and (not ours or is_row_count(ours)):

@@ -13,7 +13,7 @@ from mpiamp.arrays import Array
 from mpiamp.io.formats.tables.cells import Mark
 from mpiamp.io.formats.tables.table import Texts
 
-PIECES, LEAST_PIECE_BYTES = 8, 1 << 16
+PIECES, LEAST_PIECE_BYTES = 4, 1 << 16
 """Of a block, which Arrow's threads share."""
 
 

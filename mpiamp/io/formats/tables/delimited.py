@@ -26,7 +26,7 @@ STATISTICS = {"sd", "std", "stdev", "std dev", "median", "min", "max", "count"}
 LEAST_BULK_BYTES, LEAST_BULK_LINES = 2 << 20, 10_000
 """A smaller table is read row by row sooner than Arrow is imported."""
 
-BLOCK_BYTES, BLOCK_LINES = (8 << 20, 128 << 20), 2000
+BLOCK_BYTES, BLOCK_LINES = (8 << 20, 128 << 20), 800
 """A small block needs little memory, but Arrow pays for each column of each block."""
 
 
@@ -120,7 +120,12 @@ class TextTable(Table):
         if self._stop - self._start > LEAST_BULK_BYTES or self._text.count("\n") > LEAST_BULK_LINES:
             from mpiamp.io.formats.tables.bulk import read_plain
 
-            some = (row[at] for row in self._shape.sample for at in numeric[:SAMPLE_COLUMNS] if at < len(row))
+            some = (
+                row[at]
+                for row in self._shape.sample
+                for at in numeric[:: len(numeric) // SAMPLE_COLUMNS + 1]
+                if at < len(row)
+            )
             mark = decimal_mark(some)[0] or self._usual_mark
             blocks, size = self._blocks(comments > 0), self._stop - self._start
             found = read_plain(blocks, size, self._separator, mark, self.width, numeric, text)

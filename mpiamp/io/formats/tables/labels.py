@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 
 from mpiamp.io.formats.naming import folded
-from mpiamp.io.formats.tables.cells import are_distinct_counts, is_date, is_row_count, is_word
+from mpiamp.io.formats.tables.cells import are_distinct_counts, is_date, is_number, is_row_count, is_word
 
 PROGRAMS_NAME = re.compile(r"|unnamed: ?\d+(\.\d+)*|\.\.\.\d+|__index_level_\d+__")
 """What R, pandas and the tidyverse call a column of row names."""
@@ -61,6 +61,11 @@ def fault_in_labels(name: str | None, cells: list[str]) -> str | None:
         return None
     if not cells:
         return ": every value is missing. Fill it" if name else None
+    # Only the first rows decide what a column is taken for.
+    if not is_number(cells[0]) and 2 * sum(map(is_number, some := cells[:: len(cells) // 100 + 1])) > len(
+        some
+    ):
+        return f" holds numbers, but also {cells[0]!r}. Mend it"
     kinds = set(cells)
     if all(map(is_date, kinds)):
         return None

@@ -6,6 +6,7 @@ import csv
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import takewhile
 
 from mpiamp.errors import InputError
 from mpiamp.io.formats.tables.cells import are_distinct_counts, is_missing, is_number, is_word
@@ -14,7 +15,7 @@ from mpiamp.io.formats.tables.labels import is_label_name, named_labels
 from mpiamp.io.formats.tables.lines import COMMENTS, SAMPLE_ROWS, Row, is_comment, lines_of, rows_of
 from mpiamp.io.formats.tables.table import NoTable
 
-LEAST_ROWS, SAMPLE_BYTES, SAMPLE_COLUMNS = 12, 1 << 20, 200
+LEAST_ROWS, SAMPLE_BYTES, SAMPLE_COLUMNS = 12, 1 << 20, 30
 """Enough to judge a table. Looking at every cell of a wide one would take longer than reading it."""
 
 MOST_HEADER_ROWS = 4
@@ -66,12 +67,13 @@ def _first_lines(text: str, above_data: int) -> list[str]:
 
 def _full_rows(rows: list[Row]) -> list[Row]:
     """The rows of numbers whose last number is in the usual column."""
-    counts = [sum(map(is_number, cells[:SAMPLE_COLUMNS])) for _, cells in rows]
+    ends = (cells[:SAMPLE_COLUMNS] + cells[SAMPLE_COLUMNS:][-SAMPLE_COLUMNS:] for _, cells in rows)
+    counts = [sum(map(is_number, cells)) for cells in ends]
     numeric = [row for row, count in zip(rows, counts, strict=True) if 0 < 2 * count >= max(counts)]
-    ends = [next(at for at in range(len(cells), 0, -1) if is_number(cells[at - 1])) for _, cells in numeric]
-    usual = max(Counter(ends).items(), key=lambda each: each[::-1], default=(0, 0))[0]
+    lasts = [next(at for at in range(len(cells), 0, -1) if is_number(cells[at - 1])) for _, cells in numeric]
+    usual = max(Counter(lasts).items(), key=lambda each: each[::-1], default=(0, 0))[0]
     # The last name of a header may be a word.
-    return [row for row, end in zip(numeric, ends, strict=True) if len(row[1]) >= usual >= end]
+    return [row for row, last in zip(numeric, lasts, strict=True) if len(row[1]) >= usual >= last]
 
 
 class _Search:
@@ -113,10 +115,9 @@ class _Search:
         above = [row for row in self.rows if row[0] <= above_data]
         below = [row for row in self.rows if above_data < row[0] < self.full[0][0]] if above_data else []
         # A row without a number cannot be data, so a title that the user did not count does no harm.
-        words = [
-            row for row in below if not any(map(is_number, row[1])) and not self._is_damaged_data(row[1])
-        ]
-        above += [row for row, other in zip(below, words, strict=False) if row is other]
+        above += takewhile(
+            lambda row: not any(map(is_number, row[1])) and not self._is_damaged_data(row[1]), below
+        )
         wide = [row for row in above if 2 * sum(map(bool, row[1])) >= self.width - len(self.labels)]
         wide = [row for row in wide if len(row[1]) > 1 or self.width <= 2]
         self.header = self._named_rows(above)
@@ -128,34 +129,39 @@ class _Search:
             self.header = self._commented_header()
 
     def shape(self) -> TableShape:
-        lengths = [len(cells) for _, cells in self.header[-1:]]
-        width = max([self.width, *lengths, *(self._remarks_width() if not self.header else ())])
+        # Without a header, remarks beside some of the rows make the table wider.
+        remarks = [row for row in self.full if not is_comment("".join(row[1][self.width :]))]
+        width = max([self.width, *(len(cells) for _, cells in self.header[-1:] or remarks)])
         headers = column_names([cells for _, cells in self.header], width) if self.header else []
-        labels = self._text_columns(width)
-        top = _padded(self.full[0][1], width)
-        empty = {
-            column for column in range(width) if not top[column].strip() and not any(self._cells(column))
-        }
-        # An empty column that is named like data is kept, so that it is reported.
-        labels += [column for column in empty if not headers or is_label_name(headers[0][column])]
-        if headers:
-            first = next(column for column in range(width) if column not in empty)
-            own = [cells for _, cells in self.header if not is_units(cells, self.header[0][1])][
-                -1:
-            ] or headers
-            # The name of pandas' index is blank, though a row above may name the axis of the columns there.
-            index = not _padded(own[0], width)[first].strip() and are_distinct_counts(self._cells(first))
-            labels += named_labels(headers[0], self._cells, first) + [first] * (index and width - first > 1)
+        labels = sorted(
+            {*self._text_columns(width), *self._other_labels(headers[0] if headers else None, width)}
+        )
         lines = [number for number, _ in self.header]
         skipped = sum(number < self.first_line and number not in lines for number, _ in self.rows)
         sample = [cells for number, cells in self.rows if number >= self.first_line]
         return TableShape(
-            headers, lines, self.numeric_header, self.first_line, width, sorted(set(labels)), skipped, sample
+            headers, lines, self.numeric_header, self.first_line, width, labels, skipped, sample
         )
 
-    def _remarks_width(self) -> list[int]:
-        """Remarks beside some of the rows."""
-        return [len(cells) for _, cells in self.full if not is_comment("".join(cells[self.width :]))]
+    def _other_labels(self, names: list[str] | None, width: int) -> list[int]:
+        """Columns that are left out though they hold no words: empty ones, and those that number the rows."""
+        top = _padded(self.full[0][1], width)
+        empty = [at for at in range(width) if not top[at].strip() and not any(self._cells(at))]
+        if names is None:
+            return empty
+        first = next(at for at in range(width) if at not in empty)
+        # An empty column that is named like data is kept, so that it is reported.
+        labels = [at for at in empty if is_label_name(names[at])] + named_labels(names, self._cells, first)
+        # The name of pandas' index is blank, though a row above may name the axis of the columns there.
+        blank = any(not _padded(cells, width)[first].strip() for cells in self._naming_rows()[-1:])
+        return (
+            [*labels, first]
+            if blank and width - first > 1 and are_distinct_counts(self._cells(first))
+            else labels
+        )
+
+    def _naming_rows(self) -> list[list[str]]:
+        return [cells for _, cells in self.header if not is_units(cells, self.header[0][1])]
 
     def _cells(self, column: int) -> list[str]:
         return [cells[column].strip() if column < len(cells) else "" for _, cells in self.full]

@@ -12,7 +12,6 @@ from mpiamp.arrays import Array
 from mpiamp.errors import InputError
 from mpiamp.io.formats.naming import MOST_LISTED, folded
 from mpiamp.io.formats.stored import Loaded, Stored, reading
-from mpiamp.io.formats.tables.labels import fault_in_labels, row_names
 
 Texts = dict[int, list[str]]
 """The cells of some columns, by the column's index."""
@@ -164,6 +163,8 @@ class Table:
 
     def _load(self, columns: list[int] | None, target: int | None) -> tuple[Stored, Stored]:
         """The matrix of those columns and the target's vector, from one reading. Either may be left empty."""
+        from mpiamp.io.formats.tables.labels import fault_in_labels, row_names
+
         labels = [column for column in self.labels if column not in self._dropped and column != target]
         whole, count = columns is not None, len(columns or ())
         if whole and not count:
