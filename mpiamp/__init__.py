@@ -12,6 +12,7 @@ __path__ = pkgutil.extend_path(__path__, __name__)
 
 if TYPE_CHECKING:
     from mpiamp.api import solve
+    from mpiamp.estimator import SparseClassifier as SparseClassifier
     from mpiamp.estimator import SparseRegressor as SparseRegressor
     from mpiamp.io import read
     from mpiamp.result import Result
@@ -19,7 +20,13 @@ if TYPE_CHECKING:
 __all__ = ["ConvergenceWarning", "FileWarning", "InputError", "Result", "__version__", "read", "solve"]
 
 # Importing NumPy takes longer than many solves, so each name loads on first use.
-_HOMES = {"solve": "api", "read": "io", "Result": "result", "SparseRegressor": "estimator"}
+_HOMES = {
+    "solve": "api",
+    "read": "io",
+    "Result": "result",
+    "SparseRegressor": "estimator",
+    "SparseClassifier": "estimator",
+}
 
 
 def __getattr__(name: str) -> object:

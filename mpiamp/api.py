@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import signal
 import time
@@ -9,12 +10,13 @@ import traceback
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, Never
 
 import numpy as np
 
-from mpiamp import interrupts
+from mpiamp import interrupts, labels
 from mpiamp.arrays import Array
 from mpiamp.errors import ConvergenceWarning, InputError, MpiampError
 from mpiamp.machine import kernels
@@ -23,13 +25,14 @@ from mpiamp.methods import METHODS
 from mpiamp.parallel.launcher import abort
 from mpiamp.parallel.world import World
 from mpiamp.problem import prior
+from mpiamp.problem.adjust import adjust
 from mpiamp.problem.inputs import as_block, as_measurements
 from mpiamp.problem.lasso_options import check_lasso, for_side
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.standardise import Wishes, standardise
 from mpiamp.problem.watch import Watch
-from mpiamp.report import explanation, report
+from mpiamp.report import combine, explanation, report
 from mpiamp.result import Observer, Result, Split
 from mpiamp.settings import DEFAULT_TOL, Function, Settings
 from mpiamp.solvers import driver
@@ -49,6 +52,8 @@ def solve(
     loss: str | None = None,
     intercept: bool | None = False,
     private: bool | None = False,
+    weights: Any = None,
+    covariates: Any = None,
     denoiser: str | Function | None = "mixture",
     sparsity: int | None = None,
     rate: float | None = None,
@@ -101,12 +106,17 @@ def solve(
         Used only to report errors.
     callback : function
         Is given a `mpiamp.result.Progress` after each iteration.
-    method : "auto", "mp-amp", "c-mp-amp", "stoiht", "async-amp", "vamp", "descent" or "lasso"
-    loss : "squared" or "huber"
+    method : "auto", "mp-amp", "c-mp-amp", "stoiht", "async-amp", "vamp", "descent", "lasso" or "gibbs"
+    loss : "squared", "huber" or "logistic"
+        Under "logistic" y takes two values, and x is in log odds of the larger.
     intercept : bool
         Also fit an unpenalised constant.
     private : bool
         Only products with A or its adjoint, and scalars, leave a rank.
+    weights : array of shape (m,), or (m, K) to give each right-hand side its own
+        Of the rows: 2 counts as that row twice, and 0 as its absence. Split like y.
+    covariates : array of shape (m, k)
+        Further columns that are fitted without a penalty. Split like y.
     denoiser : "mixture", "bernoulli-gaussian", "soft", or a function (f, tau2) -> (x, dx/df)
         The model of x.
     sparsity, rate : int, float
@@ -169,8 +179,11 @@ def solve(
     borrowed = interrupts.unclaimed(has_checkpoint=bool(checkpoint))
     with interrupts.catching(borrowed) as signals, _all_or_none(world):
         with world.together():
+            y = labels.aligned(A, y, "y")
+            options |= {name: labels.aligned(A, options[name], name) for name in ("weights", "covariates")}
             settings = Settings.from_options(options | misspelt)
         result = solve_block(A, y, world, split, settings, true_x, callback)
+        result.column_names, result.covariate_names = labels.of_columns(A), labels.of_columns(covariates)
     if signal.SIGINT in signals:
         raise interrupts.Interrupted(result)
     if not result.converged:
@@ -188,7 +201,66 @@ def solve_block(
     observer: Observer | None = None,
 ) -> Result:
     """As `solve`, for callers that have a World and Settings, and look at the status themselves."""
-    waited, watch = world.wait_seconds, Watch(world, settings.time_limit)
+    if any(world.share(len(getattr(settings.weights, "shape", None) or np.shape(settings.weights)) == 2)):
+        return solve_apart(A, y, world, split, settings, truth, observer)
+    return _solve_together(A, y, world, split, settings, truth, observer, Watch(world, settings.time_limit))
+
+
+def solve_apart(
+    A: Any,
+    y: Any,
+    world: World,
+    split: Split | None,
+    settings: Settings,
+    truth: Array | None = None,
+    observer: Observer | None = None,
+    losses: Sequence[str] | None = None,
+) -> Result:
+    """As `solve_block`, where each right-hand side has its own column of weights, and perhaps its own
+    loss."""
+    watch = Watch(world, settings.time_limit)
+    with world.together():
+        block = as_block(A)
+        sides, weights = (
+            np.column_stack([as_measurements(y, block.shape[0])]).T,
+            np.asarray(settings.weights).T,
+        )
+        if weights.shape != sides.shape:
+            raise InputError(f"weights have shape {weights.T.shape}, but y has shape {np.shape(y)}")
+        if truth is not None and np.size(truth) != len(sides) * block.shape[1]:
+            raise InputError(
+                f"the true x has shape {np.shape(truth)}, but A has {block.shape[1]} columns here"
+            )
+        _require_one_side(settings, len(sides))
+        if len(sides) > 1 and (settings.joint or isinstance(settings.penalty, list)):
+            raise InputError("joint and a path of penalties need the same rows, and weights, for all of y")
+        each = [
+            replace(for_side(settings, side), weights=own, loss=losses[side] if losses else settings.loss)
+            for side, own in enumerate(weights)
+        ]
+    world.require_same({"the number of right-hand sides": len(sides)})
+    truths = [None] * len(sides) if truth is None else np.reshape(truth, (-1, len(sides))).T
+    result = combine(
+        [
+            _solve_together(block, side, world, split, own, own_truth, observer, watch)
+            for side, own, own_truth in zip(sides, each, truths, strict=True)
+        ]
+    )
+    result.solve_seconds = max(world.share(time.perf_counter() - watch.started))
+    return result
+
+
+def _solve_together(
+    A: Any,
+    y: Any,
+    world: World,
+    split: Split | None,
+    settings: Settings,
+    truth: Array | None,
+    observer: Observer | None,
+    watch: Watch,
+) -> Result:
+    waited = world.wait_seconds
     with kernel_threads(settings.threads or world.placement.threads):
         problems = prepare_all(A, y, world, split, settings, watch, truth is not None)
         truths, keeper = _truths(truth, problems), None
@@ -237,16 +309,23 @@ def prepare_all(
             raise InputError(f"cannot delay rank {max(settings.delay)}: the ranks are 0 to {world.size - 1}")
         if isinstance(settings.penalty, list) and measurements.ndim == 2:
             raise InputError("a path of penalties takes one right-hand side: solve the columns of y in turn")
-        if settings.checkpoint and measurements.ndim == 2:
-            raise InputError("a checkpoint holds one right-hand side: solve the columns of y one at a time")
+        _require_one_side(settings, math.prod(measurements.shape[1:]))
     # With the copy the prior is learned along a slightly different path, which a tight tol would expose.
     method = METHODS[settings.method]
     compact = settings.compact and method.compact and settings.tol >= DEFAULT_TOL
     wishes = Wishes(settings.intercept, settings.private, compact, method.orthogonal)
-    problems = standardise(block, measurements, world, split, wishes, watch)
+    if settings.weights is None and settings.covariates is None and settings.loss != "logistic":
+        problems = standardise(block, measurements, world, split, wishes, watch)
+    else:
+        problems = adjust(block, measurements, world, split, settings, wishes, watch)
     prior.check(next((each for each in problems if each.x_unit), problems[0]), settings)
     check_lasso(problems, settings)
     return problems
+
+
+def _require_one_side(settings: Settings, sides: int) -> None:
+    if settings.checkpoint and sides > 1:
+        raise InputError("a checkpoint holds one right-hand side: solve the columns of y one at a time")
 
 
 def _checked_split(split: Split | None, settings: Settings, world: World, stored: Split) -> Split:
@@ -274,6 +353,10 @@ def _truths(truth: Any, problems: list[Problem]) -> list[Array | None]:
 
 def _run(method: str, monitors: list[Monitor]) -> list[Outcome]:
     """Runs the method on each right-hand side that has something to explain."""
+    if (
+        monitors[0].settings.loss == "logistic"
+    ):  # The intercept has the classes' shares to explain, if nothing else.
+        return driver.solve("gibbs", monitors)
     live = [monitor for monitor in monitors if monitor.problem.x_unit]
     run = partial(driver.solve, method)
     if len(live) > 1 and live[0].settings.joint:

@@ -1,4 +1,4 @@
-"""mpiamp as a scikit-learn regressor."""
+"""mpiamp as a scikit-learn regressor and classifier."""
 
 from __future__ import annotations
 
@@ -8,21 +8,61 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from scipy.special import expit
+from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_scalar, validate_data
 
 from mpiamp import errors
 from mpiamp.api import solve
 from mpiamp.arrays import Array
 from mpiamp.parallel.world import World
+from mpiamp.problem.inputs import as_weights
 from mpiamp.report import explanation
+from mpiamp.result import Result
 
 _AS_GIVEN: dict[str, Any] = {"accept_sparse": ("csr", "csc"), "dtype": (np.float64, np.float32, np.int8)}
 """The forms of X that are used without a copy."""
 
 
-class SparseRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
+class _SparseModel(BaseEstimator):
+    def _solve(self, X: Any, y: Array, sample_weight: Any, **options: Any) -> Result:
+        seed = self.random_state
+        if sample_weight is not None:
+            weights = np.asarray(sample_weight)
+            options["weights"] = (
+                np.full(len(y), weights) if weights.ndim == 0 else as_weights(weights, len(y))
+            )
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", errors.ConvergenceWarning)  # Users filter scikit-learn's.
+            result = solve(
+                X,
+                y,
+                intercept=self.fit_intercept,
+                tol=self.tol,
+                max_iterations=self.max_iter,
+                time_limit=self.time_limit,
+                threads=_threads(self.n_jobs),
+                seed=seed.randint(1 << 31) if isinstance(seed, np.random.RandomState) else seed,
+                **options,
+            )
+        if not result.converged:
+            warnings.warn(explanation(result), ConvergenceWarning, stacklevel=3)
+        self.result_, self.n_iter_ = result, max(result.iterations, 1)
+        return result
+
+    def _linear(self, X: Any) -> Array:
+        check_is_fitted(self)
+        return validate_data(self, X, reset=False, **_AS_GIVEN) @ self.coef_.T + self.intercept_
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+class SparseRegressor(MultiOutputMixin, RegressorMixin, _SparseModel):
     """Sparse linear regression with nothing to tune, in one process. Features need no scaling.
 
     Parameters
@@ -80,44 +120,82 @@ class SparseRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> SparseRegressor:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> SparseRegressor:
         """Fit to X, of shape (n_samples, n_features) and dense or sparse, and to one or more targets."""
         X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **_AS_GIVEN)
-        seed = self.random_state
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", errors.ConvergenceWarning)  # Users filter scikit-learn's.
-            result = solve(
-                X,
-                y,
-                method=self.method,
-                intercept=self.fit_intercept,
-                nonnegative=self.positive,
-                denoiser=self.denoiser,
-                sparsity=self.sparsity,
-                noise_variance=self.noise_variance,
-                groups=self.groups,
-                tol=self.tol,
-                max_iterations=self.max_iter,
-                time_limit=self.time_limit,
-                threads=_threads(self.n_jobs),
-                seed=seed.randint(1 << 31) if isinstance(seed, np.random.RandomState) else seed,
-            )
-        if not result.converged:
-            warnings.warn(explanation(result), ConvergenceWarning, stacklevel=2)
-        self.result_ = result
+        passed_on = ("method", "denoiser", "sparsity", "noise_variance", "groups")
+        options = {name: getattr(self, name) for name in passed_on}
+        result = self._solve(X, y, sample_weight, nonnegative=self.positive, **options)
         self.coef_ = result.x.reshape(X.shape[1], *y.shape[1:]).T
         self.intercept_ = np.reshape(result.intercept, y.shape[1:])[()]
-        self.n_iter_ = max(result.iterations, 1)
         return self
 
     def predict(self, X: Any) -> Array:
         """X coef + intercept."""
-        check_is_fitted(self)
-        return validate_data(self, X, reset=False, **_AS_GIVEN) @ self.coef_.T + self.intercept_
+        return self._linear(X)
+
+
+class SparseClassifier(ClassifierMixin, _SparseModel):
+    """Two classes from a sparse linear model, with calibrated probabilities and nothing to tune.
+
+    Parameters
+    ----------
+    fit_intercept, tol, max_iter, time_limit, n_jobs, random_state
+        As for `SparseRegressor`.
+
+    Attributes
+    ----------
+    classes_ : array of shape (2,)
+    coef_ : array of shape (1, n_features)
+        In log odds of `classes_[1]`.
+    intercept_ : array of shape (1,)
+    n_iter_ : int
+    result_ : mpiamp.Result
+        With `support_probability` and `credible_sets`.
+    """
+
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        tol: float | None = None,
+        max_iter: int | None = None,
+        time_limit: float | None = None,
+        n_jobs: int | None = None,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.fit_intercept, self.tol, self.max_iter = fit_intercept, tol, max_iter
+        self.time_limit, self.n_jobs, self.random_state = time_limit, n_jobs, random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> SparseClassifier:
+        """Fit to X, of shape (n_samples, n_features) and dense or sparse, and to labels of two kinds."""
+        X, y = validate_data(self, X, y, **_AS_GIVEN)
+        check_classification_targets(y)
+        self.classes_, numbered = np.unique(y, return_inverse=True)
+        if len(self.classes_) > 2:
+            raise errors.InputError(
+                f"Only binary classification is supported, but y has {len(self.classes_)} classes."
+            )
+        result = self._solve(X, numbered, sample_weight, loss="logistic")
+        self.coef_, self.intercept_ = result.x[np.newaxis], np.array([result.intercept])
+        return self
+
+    def decision_function(self, X: Any) -> Array:
+        """The log odds of `classes_[1]`."""
+        return self._linear(X)[:, 0]
+
+    def predict_proba(self, X: Any) -> Array:
+        """A column for each class."""
+        return np.asarray(expit(np.outer(self.decision_function(X), [-1, 1])))
+
+    def predict(self, X: Any) -> Array:
+        """The likelier class."""
+        positive = self.decision_function(X) > 0
+        return self.classes_[positive.astype(int)]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.classifier_tags.multi_class = False
         return tags
 
 

@@ -9,7 +9,7 @@ Split = Literal["rows", "columns"]
 
 COMMON = frozenset(
     {"method", "loss", "intercept", "private", "compact", "tol", "atol", "max_iterations", "time_limit"}
-    | {"checkpoint", "checkpoint_interval", "delay", "threads", "seed"}
+    | {"checkpoint", "checkpoint_interval", "delay", "threads", "seed", "weights", "covariates"}
 )
 """Options that standardisation, the driver and the monitor honour for every method."""
 _MODEL = frozenset({"noise_variance", "finish"})
@@ -63,7 +63,13 @@ METHODS = {
     method.name: method
     for method in (
         Method(
-            "auto", "mpiamp.solvers.auto.choice:solve", _BAYESIAN, private=True, orthogonal=True, compact=True
+            "auto",
+            "mpiamp.solvers.auto.choice:solve",
+            _BAYESIAN,
+            losses=("squared", "logistic"),
+            private=True,
+            orthogonal=True,
+            compact=True,
         ),
         Method("mp-amp", "mpiamp.solvers.amp.rows:RowAmp", _BAYESIAN, "rows", private=True),
         Method(
@@ -90,6 +96,9 @@ METHODS = {
         Method("descent", "mpiamp.solvers.penalised.descent:Descent", _MODEL | {"nonnegative"}, private=True),
         Method(
             "lasso", "mpiamp.solvers.penalised.lasso:solve", _LASSO, losses=("squared", "huber"), private=True
+        ),
+        Method(
+            "gibbs", "mpiamp.solvers.gibbs.sampler:Gibbs", {"noise_variance"}, losses=("squared", "logistic")
         ),
     )
 }

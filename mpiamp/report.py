@@ -45,7 +45,7 @@ def report(
     wait = problems[0].world.wait_seconds - waited
     seconds = {"work_seconds": time.perf_counter() - problems[0].watch.started - wait, "wait_seconds": wait}
     verified = map(_verified, problems, outcomes, _residuals(problems, outcomes))
-    return _combine(
+    return combine(
         [
             _result(monitor, *each, truth, seconds)
             for monitor, each, truth in zip(monitors, verified, truths, strict=True)
@@ -85,6 +85,12 @@ def _result(
         details=outcome.details,
         notes=notes + _straggler(per_rank),
     )
+    if problem.fixed is not None:
+        effects = problem.fixed_effects(outcome.x, outcome.coordinates)
+        result.intercept = effects[0].item() + outcome.offset * problem.y_unit
+        result.covariate_effects = None if settings.covariates is None else effects[1:]
+    if outcome.credible_sets is not None:
+        result.credible_sets = [np.array(each) for each in outcome.credible_sets]
     if outcome.posterior is not None:
         scale = problem.block.scale
         result.variance = outcome.posterior.variance * (scale * problem.y_unit) ** 2
@@ -119,7 +125,7 @@ def _result(
     return result
 
 
-def _combine(results: list[Result]) -> Result:
+def combine(results: list[Result]) -> Result:
     """One Result for all right-hand sides. Its status and figures are those of the worst."""
     if len(results) == 1 and not isinstance(results[0].settings["penalty"], list):
         return results[0]
@@ -137,6 +143,7 @@ def _combine(results: list[Result]) -> Result:
         return max((value for value in each(name) if value is not None), default=None)
 
     gaps = [details["duality_gap"] for details in each("details") if "duality_gap" in details]
+    losses = [settings["loss"] for settings in each("settings")]
     longest = max(results, key=lambda result: len(result.history["seconds"]))
     length = len(longest.history["seconds"])
     history = {
@@ -155,6 +162,11 @@ def _combine(results: list[Result]) -> Result:
         history=history,
         support_probability=stacked("support_probability"),
         variance=stacked("variance"),
+        covariate_effects=stacked("covariate_effects"),
+        credible_sets=each("credible_sets")
+        if any(sets is not None for sets in each("credible_sets"))
+        else None,
+        settings=longest.settings | ({"loss": losses} if len(set(losses)) > 1 else {}),
         noise_variance=worst("noise_variance"),
         estimated_nmse=worst("estimated_nmse"),
         nmse=worst("nmse"),
@@ -168,7 +180,7 @@ def _residuals(problems: list[Problem], outcomes: list[Outcome]) -> list[float]:
     """Against the user's own A and y. The right-hand sides that need a pass over A share it."""
     found: dict[int, float] = {}
     for side, (problem, outcome) in enumerate(zip(problems, outcomes, strict=True)):
-        if outcome.residual is not None and problem.block.shift is None:
+        if outcome.residual is not None and (problem.block.shift is None or outcome.coordinates is not None):
             found[side] = outcome.residual * problem.y_unit
         elif len(problems) > 1 and not problem.columns.total(np.count_nonzero(outcome.x)):
             found[side] = problem.norm(problem.given_y - problem.intercept(outcome.x))
@@ -195,6 +207,7 @@ def _verified(problem: Problem, outcome: Outcome, residual: float) -> tuple[Outc
     if (
         outcome.status == "converged"
         and not outcome.exact
+        and outcome.coordinates is None
         and residual > 1.05 * problem.norm(problem.given_y)
     ):
         return replace(outcome, status="diverged"), residual

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from mpiamp import labels
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
 from mpiamp.methods import Split as Split
@@ -68,20 +69,67 @@ class Result:
     """JSON values that depend on the method, such as the learned prior."""
     notes: list[str] = field(default_factory=list)
     """Sentences for the user: what was chosen and why, and what to beware of."""
+    covariate_effects: Array | None = None
+    credible_sets: list[Any] | None = None
+    """Arrays of columns of the whole A, each holding a true nonzero with probability 0.95. With several
+    right-hand sides, such a list or None for each."""
+    column_names: list[str] | None = None
+    """Of the entries of `x`, if A had any."""
+    covariate_names: list[str] | None = None
 
     @property
     def converged(self) -> bool:
         return self.status == "converged"
 
-    def predict(self, A: Any) -> Array:
-        """A x + intercept for new rows. Not collective.
+    @property
+    def two_classes(self) -> Array:
+        """Whether the loss was logistic, for all right-hand sides or for each."""
+        return np.asarray(self.settings.get("loss")) == "logistic"
 
-        Under a column split, pass this rank's columns and add up the ranks' answers: the intercept is
-        counted with the first column.
+    def predict(self, A: Any, covariates: Any = None) -> Array:
+        """A x + intercept + the covariates' part, for new rows: log odds, under the loss logistic.
+
+        The columns of a data frame are matched by name. Not collective: under a column split, pass this
+        rank's columns and add up the ranks' answers. All but A x is counted with the first column.
         """
+        covariates = labels.in_order(
+            labels.aligned(A, covariates, "covariates"), self.covariate_names, "covariates"
+        )
+        A = labels.in_order(A, self.column_names, "the new A")
         if not hasattr(A, "shape"):
             A = np.asarray(A)
         if A.shape[-1:] != self.x.shape[:1]:
             raise InputError(f"the new A has shape {A.shape}, but x has {len(self.x)} entries")
         holds_first = self.first_column == 0 and len(self.x) > 0
-        return np.asarray(A @ self.x) + (self.intercept if holds_first else 0.0)
+        fixed = self.intercept + self._covariates_part(covariates, A.shape[:-1])
+        return np.asarray(A @ self.x) + (fixed if holds_first else 0.0)
+
+    def predict_proba(self, A: Any, covariates: Any = None) -> Array:
+        """The probability of the larger class for new rows, under the loss logistic."""
+        from scipy.special import expit
+
+        if not self.two_classes.all():
+            raise InputError("predict_proba needs a fit with the loss logistic")
+        if len(self.x) != self.shape[1]:
+            raise InputError(
+                "this is one rank's part of x: add up the ranks' `predict`, which gives log odds"
+            )
+        return np.asarray(expit(self.predict(A, covariates)))
+
+    def _covariates_part(self, covariates: Any, rows: tuple[int, ...]) -> Array | float:
+        effects = self.covariate_effects
+        if (effects is None) != (covariates is None):
+            raise InputError(
+                "the fit had no covariates"
+                if effects is None
+                else "the fit had covariates, so new rows need them too"
+            )
+        if effects is None:
+            return 0.0
+        values, wanted = (
+            np.asarray(covariates.toarray() if hasattr(covariates, "toarray") else covariates),
+            (*rows, len(effects)),
+        )
+        if values.shape != wanted and not (len(effects) == 1 and values.shape == rows):
+            raise InputError(f"the new covariates have shape {values.shape}, but need {wanted}")
+        return values.reshape(wanted).astype(np.result_type(effects, float)) @ effects

@@ -29,14 +29,14 @@ if TYPE_CHECKING:
 Function = Callable[[float, float], tuple[float, float]]
 CHOICES: dict[str, Iterable[str]] = {
     "method": METHODS,
-    "loss": ("squared", "huber"),
+    "loss": ("squared", "huber", "logistic"),
     "denoiser": ("mixture", "bernoulli-gaussian", "soft"),
     "tally": ("bayes", "count", "none"),
     "inference": ("single-pass", "iterated"),
     "blocks": ("own", "all"),
 }
 PRIOR_OPTIONS = ("sparsity", "rate", "variance", "groups")
-DATA_OPTIONS = ("groups", "penalty_weights", "start")
+DATA_OPTIONS = ("groups", "penalty_weights", "start", "weights", "covariates")
 """Arrays as long as a side of A. Each rank has its own part, so they are checked against the problem."""
 DEFAULT_TOL = 1e-4
 MATRIX_KINDS = {
@@ -91,6 +91,8 @@ class Settings:
 
     loss: str | None = None
     private: Flag = False
+    weights: Any = None
+    covariates: Any = None
 
     penalty: Penalties | None = None
     sigma: NotNegative | None = None
@@ -163,6 +165,11 @@ class Settings:
                 (*PRIOR_OPTIONS, "nonnegative"),
             ),
             (self.denoiser == "soft", "the soft threshold has no prior", PRIOR_OPTIONS[1:]),
+            (
+                self.loss == "logistic",
+                "the loss logistic is fitted by gibbs, with a prior and a noise of its own",
+                METHODS["auto"].options | {"private"},
+            ),
             ("rate" in given, "rate fixes the share of nonzeros", ["sparsity"]),
             (self.tally != "bayes", f"the tally {self.tally} infers nothing", ["inference"]),
             ("sigma" in given, "sigma determines the penalty", ["penalty"]),

@@ -29,6 +29,11 @@ void require_size(const Array& array, Index size) {
 // A float64, float32 or int8 array whose last axis is contiguous.
 Lines lines_of(const MatrixArgument& matrix);
 
+// The kernels of the same names on all rows, shared among this rank's threads.
+void column_dots(const Columns& matrix, const Index* index, Index count, const double* v, double* out);
+void add_columns(const Columns& matrix, const Index* index, Index count, const double* coefficients,
+                 const double* weights, double* sum);
+
 void bind_runtime(nb::module_& module);
 void bind_denoisers(nb::module_& module);
 void bind_sweeps(nb::module_& module);
@@ -37,5 +42,7 @@ void bind_stoiht(nb::module_& module);
 void bind_checksum(nb::module_& module);
 void bind_descent(nb::module_& module);
 void bind_sparse(nb::module_& module);
+void bind_columns(nb::module_& module);
+void bind_gibbs(nb::module_& module);
 
 }  // namespace mpiamp

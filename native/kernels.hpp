@@ -49,6 +49,40 @@ struct Survey {
     int threads;
 };
 
+// A real matrix whose columns can be used one at a time.
+struct Columns {
+    enum class Layout { by_columns, by_rows, packed, compressed } layout;
+    Index rows, count;
+    Lines lines;           // If packed, one line of bytes per column: 2 bits an entry, low bits first.
+    const double* values;  // If packed, the four values of each column's codes. If compressed, its entries.
+    const Index *starts, *places;  // If compressed, where each column starts, and each entry's row.
+};
+
+constexpr Index codes_per_word = 32;
+
+// Some columns, on the rows from `begin` to `end`. `begin` is a multiple of codes_per_word.
+struct Panel {
+    const Index* index;
+    Index count, begin, end;
+};
+
+constexpr int slabs = 3, widest_panel = 128;
+
+// One panel's turn in a sweep of Gibbs sampling. The arrays but the prior's have an entry for each column.
+struct Sampling {
+    Index count, width;
+    const double* gram;  // width x width
+    const double *products, *energies;  // with the residual, and with itself
+    const double *shares, *variances;   // of the spike and the Gaussians, and of the Gaussians
+    double noise;
+    std::uint64_t key;  // With `place`, it fixes the random numbers.
+    Index place;
+    double* x;
+    std::int8_t* classes;  // 0 is the spike
+    double* moments;       // Null, or rows of `pitch`: each effect's mean, mean square and chance to be nonzero.
+    Index pitch;
+};
+
 constexpr int max_components = 8;
 constexpr int max_statistics = 1 + 3 * max_components;
 
@@ -82,6 +116,13 @@ struct Kernels {
     void (*survey)(const Survey&);
     void (*denoise)(const Denoiser&, const Denoising&);
     double (*stream)(const void* data, Index bytes, int threads);  // reads, and does nothing else
+    // out = panel^T v. Like `sum` and `weights` below, v starts at the panel's first row.
+    void (*dots)(const Columns&, const Panel&, const double* v, double* out);
+    // sum += weights (panel coefficients), entry by entry. `weights` may be null.
+    void (*add)(const Columns&, const Panel&, const double* coefficients, const double* weights, double* sum);
+    // Codes for each line and their four values. False if a line has more values than that.
+    bool (*pack)(const Lines&, std::uint8_t* codes, Index stride, double* values);
+    void (*sample)(const Sampling&);
 };
 
 const Kernels& kernels();

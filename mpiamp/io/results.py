@@ -32,9 +32,9 @@ SUFFIXES = (*HDF5_SUFFIXES, ".mat", ".npy", ".csv")
 PER_COLUMN = ("x", "support_probability", "variance")
 GROUPS = ("history", "per_rank")
 AS_JSON = ("settings", "details", "notes")
-SCALARS = tuple(
-    field.name for field in dataclasses.fields(Result) if field.name not in (*PER_COLUMN, *GROUPS, *AS_JSON)
-)
+NAMES = ("column_names", "covariate_names")
+_NOT_SCALARS = (*PER_COLUMN, *GROUPS, *AS_JSON, *NAMES, "covariate_effects", "credible_sets")
+SCALARS = tuple(field.name for field in dataclasses.fields(Result) if field.name not in _NOT_SCALARS)
 
 
 def check_output(

@@ -10,7 +10,11 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.denoisers.base import Denoiser
+from mpiamp.operators.store import Store
 from mpiamp.result import Split
+
+_PIECE_ENTRIES = 1 << 17
+"""So many stay in cache."""
 
 
 class Survey(NamedTuple):
@@ -107,6 +111,30 @@ class Block(Products):
     @abstractmethod
     def panel(self, rows: slice, columns: slice | Array) -> Array:
         """Those entries as a dense array, which may be a view and must not be changed."""
+
+    def energies(self, weights: Array) -> Array:
+        """Each column's sum of |entry|^2, with those weights on the rows."""
+        (m, n), total = self.shape, np.zeros(self.shape[1])
+        if self.natural_split == "rows":
+            for first in range(0, m, step := max(_PIECE_ENTRIES // max(n, 1), 1)):
+                piece = self.panel(rows := slice(first, first + step), slice(None))
+                total += weights[rows] @ np.abs(piece, dtype=None if piece.dtype.kind == "c" else float) ** 2
+            return total
+        for first in range(0, n, step := max(_PIECE_ENTRIES // max(m, 1), 1)):
+            total[first : first + step] = Block.energies(
+                ColumnSubset(self, np.arange(first, min(first + step, n))), weights
+            )
+        return total
+
+    def unadjusted(self) -> Block:
+        """The block as it was before any weights and covariates."""
+        return self
+
+    def store(self) -> Store:
+        """The entries of a real block, for a method that uses one column at a time. By default a copy."""
+        return Store.of_lines(
+            np.ascontiguousarray(self.panel(slice(None), slice(None)).T, float), by_rows=False
+        )
 
     def within(self, row_energy: float | None, overdue: Callable[[], bool]) -> Block:
         """This block, told the `row_energy` of the whole A, and when a survey or a panel may be cut short."""

@@ -13,6 +13,8 @@ from mpiamp.machine.kernels import native
 from mpiamp.operators import compact
 from mpiamp.operators.block import Block, ColumnSubset, Likeness, Products, Survey
 from mpiamp.operators.lines import Lines
+from mpiamp.operators.packed import PackedBlock
+from mpiamp.operators.store import Store
 
 _SPARE_SHARE, _SPARE_BYTES = 0.17, 100e6
 """What copies may take, if a rank is to stay within 1.2 blocks and 200 MB."""
@@ -33,6 +35,7 @@ class DenseBlock(Lines, Block):
         self.lines = as_reals(entries if self.by_rows else entries.T)
         self.natural_split = "rows" if self.by_rows else "columns"
         self._copy: Callable[[], Likeness | None] = lambda: None
+        self._store: Store | None = None
 
     @property
     def spare_bytes(self) -> float:
@@ -81,6 +84,18 @@ class DenseBlock(Lines, Block):
         taken = np.empty((len(part), len(columns)), self.dtype)
         native.gather(part, np.ascontiguousarray(columns, np.int64), taken)
         return taken
+
+    def store(self) -> Store:
+        """Packed, or at least by columns, if there is room for the copy."""
+        if self._store is None:
+            packed = PackedBlock.of(self) if self.entries.size / 4 <= self.spare_bytes else None
+            if packed is not None:
+                self._store = packed.store()
+            elif self.by_rows and self.nbytes <= self.spare_bytes:
+                self._store = Store.of_lines(np.ascontiguousarray(self.entries.T), by_rows=False)
+            else:
+                self._store = Store.of_lines(self.lines, self.by_rows)
+        return self._store
 
     def rows(self, rows: slice) -> Products:
         return DenseBlock(self.entries[rows])

@@ -10,6 +10,7 @@ from mpiamp.arrays import Array
 from mpiamp.errors import InputError
 from mpiamp.machine.kernels import native
 from mpiamp.operators.block import Block, Survey
+from mpiamp.operators.store import SparseStore, Store
 
 
 class SparseBlock(Block):
@@ -40,6 +41,12 @@ class SparseBlock(Block):
 
     def panel(self, rows: slice, columns: slice | Array) -> Array:
         return np.asarray(self._part(rows, columns).toarray())
+
+    def energies(self, weights: Array) -> Array:
+        return np.asarray(abs(self._transpose).power(2) @ weights)
+
+    def store(self) -> Store:
+        return SparseStore(self.matrix)
 
     def columns(self, index: Array) -> Block:
         return SparseBlock(self._part(slice(None), index))

@@ -9,6 +9,7 @@ import numpy as np
 from mpiamp.arrays import Array
 from mpiamp.denoisers.base import Denoiser
 from mpiamp.operators.block import Block, ColumnStep, Likeness, Products
+from mpiamp.operators.store import Store
 
 FEWEST_SECRET_ROWS = 3
 """The products with one row are multiples of it, and two rows follow from their columns' means and norms."""
@@ -97,6 +98,16 @@ class Standardised(Scaled):
             return None
         columns.data *= np.repeat(self.scale[index], np.diff(columns.indptr))
         return columns, np.zeros(len(index)) if self.shift is None else (self.shift * self.scale)[index]
+
+    def given_columns(self, index: Array) -> Array:
+        """Those of the user's own columns, before any weights and covariates."""
+        self._require_open()
+        return self._raw.unadjusted().panel(slice(None), index)
+
+    def store(self) -> Store:
+        """The user's own entries, for a method that uses one column at a time."""
+        self._require_open()
+        return self._raw.unadjusted().store()
 
     def fourth_powers(self, index: Array) -> Array:
         """The sum of |entry|^4 in each of those columns."""

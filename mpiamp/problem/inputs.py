@@ -48,6 +48,30 @@ def as_measurements(y: Any, rows: int) -> Array:
     return values
 
 
+def as_weights(weights: Any, rows: int) -> Array:
+    """One for each row. None is all 1."""
+    values = np.ones(rows) if weights is None else as_numbers(weights, "weights")
+    if values.shape != (rows,) or values.dtype.kind == "c":
+        raise InputError(
+            f"weights must be one real number for each of A's {rows} rows, but have shape {values.shape}"
+        )
+    if (bad := np.flatnonzero(~((values >= 0) & (values < 1e100)))).size:
+        raise InputError(
+            f"weights must be finite and not negative, but row {bad[0]} (counting from 0) has "
+            f"{values[bad[0]]}"
+        )
+    return values.astype(float)
+
+
+def as_covariates(covariates: Any, rows: int) -> Array:
+    """With shape (rows, k). None has no column."""
+    dense = covariates.toarray() if hasattr(covariates, "toarray") else covariates
+    values = np.empty((rows, 0)) if dense is None else as_numbers(dense, "covariates")
+    if values.ndim not in (1, 2) or len(values) != rows:
+        raise InputError(f"covariates must be one row for each of A's {rows}, but have shape {values.shape}")
+    return np.column_stack([values]).astype(np.result_type(values, float))
+
+
 def rounding_error(*dtypes: np.dtype) -> float:
     """The relative precision of the coarsest of these types."""
     return max(float(np.finfo(dtype if dtype.kind in "fc" else float).eps) for dtype in dtypes)

@@ -40,6 +40,9 @@ class Outcome:
     """A clause on how the answer came about."""
     offset: Any = 0.0
     """What a robust loss adds to the intercept of least squares."""
+    credible_sets: list[list[int]] | None = None
+    coordinates: list[float] | None = None
+    """Of the unpenalised part of the fit in the basis of `Fixed`, under a loss that is not least squares."""
 
     def estimated_nmse(self, problem: Problem) -> float | None:
         """From `squared_error`. Collective."""

@@ -13,6 +13,7 @@ from mpiamp.arrays import Array, energy
 from mpiamp.operators.standardised import Scaled, Standardised
 from mpiamp.parallel.world import World
 from mpiamp.problem.axis import Axis
+from mpiamp.problem.fixed import Fixed
 from mpiamp.problem.watch import Watch
 from mpiamp.result import Split
 
@@ -73,6 +74,9 @@ class Problem:
     precision: float
     """The relative residual that rounding of the user's A and y can explain."""
 
+    fixed: Fixed | None = None
+    """Set if there are weights, covariates or classes. "The user's" A and y above are then the adjusted
+    ones."""
     workspace_bytes: int = 128 << 20
     """What Gram matrices and their factors may take on a rank, whatever the size of its block."""
     known: dict[str, Any] = field(default_factory=dict)
@@ -199,6 +203,15 @@ class Problem:
             return 0.0
         column_means, y_mean = self.means
         return (y_mean - self.columns.total(column_means @ self.to_user(x))).item()
+
+    def fixed_effects(self, x: Array, coordinates: list[float] | None) -> Array:
+        """The intercept and then the covariates' effects that go with x: by least squares, unless the method
+        has found their coordinates. Collective."""
+        assert self.fixed is not None
+        along = self.columns.total(self.fixed.loadings @ self.to_user(x))
+        return self.fixed.to_basis @ (
+            (self.fixed.coordinates if coordinates is None else coordinates) - along
+        )
 
     def true_residual(self, x: Array) -> float:
         """||y - A x - intercept|| for the user's own A and y. Collective."""

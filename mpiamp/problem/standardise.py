@@ -50,7 +50,7 @@ class _Part(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Frame:
+class Frame:
     """A rank's block in its place in the whole A."""
 
     raw: Block
@@ -69,13 +69,8 @@ def standardise(
     raw: Block, given: Array, world: World, split: Split, wishes: Wishes, watch: Watch
 ) -> list[Problem]:
     """One Problem per right-hand side, all on the same block. Collective."""
-    is_complex, rounding = "c" in (raw.dtype.kind, given.dtype.kind), rounding_error(raw.dtype, given.dtype)
-    parts = world.share(_Part(raw.shape, given.shape[1:], is_complex, rounding, raw.explicit, raw.nbytes))
-    private = wishes.private and world.size > 1
-    rows, columns = _axes(parts, world, split, private)
-    y = np.array(given.T, complex if any(part.is_complex for part in parts) else float, order="C", ndmin=2)
-    _check_measurements(y, rows, world, replicated=split == "columns")
-    frame, m = _Frame(raw, world, rows, columns, y.dtype), rows.length
+    frame, y, parts = lay_out(raw, given, world, split, wishes.private)
+    rows, columns, m, private = frame.rows, frame.columns, frame.shape[0], wishes.private and world.size > 1
     rounding, explicit = max(part.rounding for part in parts), all(part.explicit for part in parts)
     row_energy = _whole_row_energy(frame, rounding) if world.size > 1 and not explicit else raw.row_energy
 
@@ -133,6 +128,18 @@ def standardise(
     return problems
 
 
+def lay_out(
+    raw: Block, given: Array, world: World, split: Split, private: bool
+) -> tuple[Frame, Array, list[_Part]]:
+    """The block's place, and y as a stack, if the ranks' inputs make one problem. Collective."""
+    is_complex, rounding = "c" in (raw.dtype.kind, given.dtype.kind), rounding_error(raw.dtype, given.dtype)
+    parts = world.share(_Part(raw.shape, given.shape[1:], is_complex, rounding, raw.explicit, raw.nbytes))
+    rows, columns = _axes(parts, world, split, private and world.size > 1)
+    y = np.array(given.T, complex if any(part.is_complex for part in parts) else float, order="C", ndmin=2)
+    _check_measurements(y, rows, world, replicated=split == "columns")
+    return Frame(raw, world, rows, columns, y.dtype), y, parts
+
+
 def _axes(parts: list[_Part], world: World, split: Split, private: bool) -> tuple[Axis, Axis]:
     """The rows and the columns, if the ranks' parts make one problem."""
     by_rows = split == "rows"
@@ -168,7 +175,7 @@ def _check_measurements(y: Array, rows: Axis, world: World, replicated: bool) ->
 
 
 def _first_pass(
-    frame: _Frame, raw: Block, sides: Array, compact: bool, watch: Watch
+    frame: Frame, raw: Block, sides: Array, compact: bool, watch: Watch
 ) -> tuple[Survey, Likeness | None]:
     """The survey over all rows and, from the same read of A, a compact copy if that is worth having."""
     world, rows, (m, n) = frame.world, frame.rows, frame.shape
@@ -179,7 +186,7 @@ def _first_pass(
         else:
             survey, copy = raw.survey(sides[0]), None
     with world.together():
-        _require_in_range(frame, survey)
+        require_in_range(frame, survey)
     correlations = np.zeros((len(sides), raw.shape[1]), sides.dtype)
     correlations[0] = survey.correlation
     for first in range(0, len(sides), SIDES_AT_A_TIME):
@@ -199,7 +206,7 @@ def _first_pass(
     return survey, copy
 
 
-def _whole_row_energy(frame: _Frame, rounding: float) -> float | None:
+def _whole_row_energy(frame: Frame, rounding: float) -> float | None:
     """A block can tell only whether its own rows are orthogonal."""
     from mpiamp.operators.matrix_free import row_energy
 
@@ -213,7 +220,7 @@ def _whole_row_energy(frame: _Frame, rounding: float) -> float | None:
     )
 
 
-def _require_in_range(frame: _Frame, survey: Survey) -> None:
+def require_in_range(frame: Frame, survey: Survey) -> None:
     """Entries must be finite, and their squares must neither overflow nor underflow."""
     tiny = np.flatnonzero((survey.spread < 1e-280) & (survey.mean != 0) & (np.abs(survey.mean) < 1e-140))
     if tiny.size and tiny.size == np.count_nonzero(survey.mean):
@@ -233,7 +240,7 @@ def _require_in_range(frame: _Frame, survey: Survey) -> None:
     raise InputError(f"A holds {found} at {place} (counting from 0){remedy}")
 
 
-def _share_of_mean(frame: _Frame, mean: Array, spread: Array) -> float:
+def _share_of_mean(frame: Frame, mean: Array, spread: Array) -> float:
     """How much of the columns' means to keep when no intercept is fitted.
 
     Means give A one huge singular value, which AMP cannot bear. Shrinking the mean of A's columns and of y

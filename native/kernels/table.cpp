@@ -12,7 +12,9 @@ namespace {
 
 // In order of dependence.
 #include "vectors.hpp"
+#include "columns.hpp"
 #include "denoise.hpp"
+#include "gibbs.hpp"
 #include "survey.hpp"
 #include "sweep.hpp"
 #include "wide_sweep.hpp"
@@ -61,6 +63,6 @@ double stream(const void* data, Index bytes, int threads) {
 
 #define MPIAMP_TEXT(word) #word
 #define MPIAMP_NAME(word) MPIAMP_TEXT(word)
-extern const Kernels table{MPIAMP_NAME(MPIAMP_ISA), sweep, survey, denoise, stream};
+extern const Kernels table{MPIAMP_NAME(MPIAMP_ISA), sweep, survey, denoise, stream, dots, add, pack, sample};
 
 }  // namespace mpiamp::MPIAMP_ISA

@@ -27,7 +27,9 @@ RUNS = [
     (method, split)
     for method in METHODS
     for split in ("rows", "columns")
-    if METHODS[method].split in (None, split) and (method, split) != ("lasso", "columns")
+    if METHODS[method].private
+    and METHODS[method].split in (None, split)
+    and (method, split) != ("lasso", "columns")
 ]
 
 

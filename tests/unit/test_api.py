@@ -43,7 +43,7 @@ def test_bad_data_is_refused_by_its_cause(matrix, vector, message):
     ("options", "message"),
     [
         ({"metod": "vamp"}, "did you mean 'method'"),
-        ({"method": "lasso"}, "method must be one of"),
+        ({"method": "guess"}, "method must be one of"),
         ({"method": "stoiht"}, "sparsity"),
         ({"sparsity": 151}, "only 150 columns"),
         ({"damping": 0}, "damping must be above 0"),

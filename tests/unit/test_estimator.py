@@ -7,10 +7,10 @@ from sklearn.linear_model import LassoCV
 from sklearn.model_selection import cross_val_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from mpiamp import SparseRegressor
+from mpiamp import SparseClassifier, SparseRegressor
 
 
-@parametrize_with_checks([SparseRegressor()])
+@parametrize_with_checks([SparseRegressor(), SparseClassifier(tol=1e-2)])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

@@ -16,7 +16,9 @@ from mpiamp.operators.matrix_free_probes import gaussian
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.watch import STOPS, Stopped
+from mpiamp.settings import Settings
 from mpiamp.solvers.auto.search import searchable
+from mpiamp.solvers.gibbs.sampler import unfit
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.penalised.blend import CHANCE_GAIN
 
@@ -54,6 +56,8 @@ class Evidence:
     searchable: bool = False
     told_prior: bool = False
     nonnegative: bool = False
+    discrete: bool = False
+    """A is open to the sampler, and its columns take few values, as genotypes and indicators do."""
     resumed: bool = False
     flaw: str | None = None
     """How A differs from a random matrix. It is measured only if AMP has not found an exact answer."""
@@ -96,6 +100,11 @@ class Evidence:
         return self.rows >= _FEWEST_TO_TRUST and self.nmse < _DECISIVE_NMSE
 
     @property
+    def samplable(self) -> bool:
+        """Whether sweeps are cheap, and there are rows enough that the noise does not collapse in them."""
+        return self.discrete and self.rows >= _FEWEST_TO_TRUST and not (self.orthogonal or self.thin)
+
+    @property
     def lost(self) -> bool:
         return self.nmse > _LOST_NMSE
 
@@ -134,6 +143,8 @@ def at_the_start(monitor: Monitor, resumed: bool) -> Evidence:
         searchable=searchable(problem, settings),
         told_prior=settings.has_prior,
         nonnegative=settings.nonnegative,
+        discrete=not _rules_out_sampling(problem, settings)
+        and problem.once("discrete", lambda: _discrete(problem)),
         resumed=resumed,
     )
     return replace(known, flaw=_unlike_random(problem, settings.seed)) if resumed and known.random else known
@@ -156,9 +167,10 @@ def after(stage: str, outcome: Outcome, monitor: Monitor, before: Evidence) -> E
     if stopped:
         return replace(known, empty=not problem.columns.total(np.count_nonzero(outcome.x)))
     if stage == "amp":
-        return replace(
-            known, flaw=problem.once("flaw", lambda: _unlike_random(problem, monitor.settings.seed))
-        )
+        flaw = problem.once("flaw", lambda: _unlike_random(problem, monitor.settings.seed))
+        if not flaw and known.samplable and known.converged and _entangled(problem, outcome):
+            flaw = "the columns in its answer resemble each other"
+        return replace(known, flaw=flaw)
     if outcome.method != "vamp":
         return known
     return replace(
@@ -181,11 +193,30 @@ def _unlike_random(problem: Problem, seed: int) -> str | None:
         return "its columns are correlated"
     if not problem.explicit:
         return None
-    index = np.arange(problem.columns.own.start, problem.columns.own.stop)
-    index = np.flatnonzero(index % max(n // _SAMPLED_COLUMNS, 1) == 0)
+    index = _sampled_columns(problem)
     peaks = problem.rows.sum(problem.block.fourth_powers(index))
     thin, sampled = problem.columns.total([np.count_nonzero(peaks * _FEWEST_ENTRIES > 1), len(index)])
     return "a few entries dominate its columns" if thin > sampled / 8 else None
+
+
+def _sampled_columns(problem: Problem) -> Array:
+    index = np.arange(problem.columns.own.start, problem.columns.own.stop)
+    return np.flatnonzero(index % max(problem.shape[1] // _SAMPLED_COLUMNS, 1) == 0)
+
+
+def _rules_out_sampling(problem: Problem, settings: Settings) -> bool:
+    told = settings.has_prior or settings.nonnegative or settings.damping or settings.noise_variance == 0
+    told = told or settings.joint or settings.scale_columns is False or settings.loss == "huber"
+    return bool(told or problem.private or not problem.explicit or unfit(problem))
+
+
+def _discrete(problem: Problem) -> bool:
+    """Whether the sampled columns take at most four values each, and so fit in 2 bits."""
+    own = [np.unique(column)[:5] for column in problem.block.given_columns(_sampled_columns(problem)).T]
+    parts = problem.world.share(own) if len(problem.rows.lengths) > 1 else [own]
+    return not problem.columns.total(
+        sum(len(np.unique(np.concatenate(each))) > 4 for each in zip(*parts, strict=True))
+    )
 
 
 def _entangled(problem: Problem, outcome: Outcome) -> bool:

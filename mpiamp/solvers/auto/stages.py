@@ -12,6 +12,7 @@ from mpiamp.settings import Settings
 from mpiamp.solvers.amp.columns import ColumnAmp
 from mpiamp.solvers.amp.rows import RowAmp
 from mpiamp.solvers.auto.evidence import Evidence
+from mpiamp.solvers.gibbs.sampler import Gibbs
 from mpiamp.solvers.iteration import Iteration
 from mpiamp.solvers.mean_field import MeanField
 from mpiamp.solvers.penalised.descent import Descent
@@ -61,6 +62,13 @@ _BY_AMP = (
         "AMP converged, though A is not like a random matrix",
     ),
 )
+_BY_GIBBS = (
+    Rule(
+        # Effects that help only together are out of a sweep's reach, but not of a search's.
+        lambda e: e.stopped or (e.converged and not (e.like_noise and e.searchable)),
+        "{why}; y is noisy, so sampling weighs the columns that could stand in for each other",
+    ),
+)
 _BY_VAMP = (
     Rule(lambda e: e.exact, "{why}; a sparse x explains y to rounding"),
     Rule(lambda e: e.stopped, "{why}; VAMP was stopped before its answer could be judged"),
@@ -100,6 +108,12 @@ STAGES = (
         lambda e: not (e.kept or e.small or e.orthogonal),
         lambda problem, settings, e, _: _AMP_FORMS[problem.split](problem, settings, tentative=not e.thin),
         _BY_AMP,
+    ),
+    Stage(
+        "gibbs",
+        lambda e: not e.kept and e.samplable,
+        lambda problem, settings, *_: Gibbs(problem, settings, tentative=True),
+        _BY_GIBBS,
     ),
     Stage(
         "vamp",

@@ -1,0 +1,1 @@
+"""Posterior sampling under a learned mixture prior."""

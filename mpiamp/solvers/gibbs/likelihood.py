@@ -1,0 +1,145 @@
+"""How y depends on the fit B x: through Gaussian noise, or as one of two classes. Everything is
+collective."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from mpiamp.arrays import Array, energy
+from mpiamp.problem.problem import Problem
+from mpiamp.settings import Settings
+from mpiamp.solvers.gibbs.design import Design
+
+_LEAST_NOISE = 1e-14
+"""Below it the rounding of products with A would pass for signal."""
+_FREE_COVARIATES = 0.05
+"""Up to this share of the rows, covariates leave the fit exactly that of a problem from which they were
+projected beforehand. More would bias the noise, and so count against the rows."""
+_WIDE_PRIOR = 5.0
+"""The deviation, in probits, of each unpenalised term. It matters only if that term separates the classes."""
+_CURVE_STEPS = 12
+"""Of Newton's method, on a convex function of two numbers."""
+
+
+class Summary(NamedTuple):
+    """What the draws say of y, in the units of the problem."""
+
+    residual: float
+    factor: float = 1.0
+    """Turns the chain's x into the answer."""
+    coordinates: list[float] | None = None
+    unexplained: float | None = None
+
+
+class Gaussian:
+    """y = B x + noise, whose variance has a flat prior: Jeffreys' lets it collapse to 0 when A is wide."""
+
+    def __init__(self, problem: Problem, design: Design, settings: Settings) -> None:
+        self._problem = problem
+        given, m = settings.noise_variance, problem.shape[0]
+        self._given = None if given is None else max(given / problem.y_unit**2, _LEAST_NOISE)
+        self.y_norm = problem.norm(problem.y)
+        spent = max(design.basis.shape[1] - 1 - _FREE_COVARIATES * m, 0)
+        self._dof = max(m - (problem.means is not None) - spent - 2, 1)
+        self.first_noise, self.first_coordinates = self._given or 0.5, np.zeros(0)
+
+    def target(self, fit: Array, coordinates: Array, random: np.random.Generator) -> tuple[Array, Array]:
+        """What B x is to explain in the next sweep, and new coordinates of the unpenalised part in U."""
+        return self._problem.y, coordinates
+
+    def noise(self, misfit: float, random: np.random.Generator) -> float:
+        """A draw, given ||target - B x||^2."""
+        drawn = min(misfit / random.chisquare(self._dof), self.y_norm**2 / self._dof)
+        return self._given or max(drawn, _LEAST_NOISE)
+
+    def tracked(self, fit: Array, coordinates: Array) -> Array:
+        """What is averaged for each row. Small residuals keep their variance better than the fit does."""
+        return self._problem.y - fit
+
+    def scatter(self, means: Array, error: float) -> float:
+        """The variance among predictions from a stack of means of `tracked`, over a prediction's `error`."""
+        return (
+            float(self._problem.rows.total(means.var(axis=0, ddof=1).sum())) / self._problem.shape[0] / error
+        )
+
+    def summary(self, mean: Array, variance: float, noise: float, coordinates: Array) -> Summary:
+        """From the mean of `tracked`, its variance in an average row, and the means of the other two."""
+        # A row pins down its own fit. Leaving it out turns the variance v there into v / (1 - v / noise).
+        return Summary(self._problem.norm(mean), unexplained=noise / max(1 - variance / noise, noise, 1e-300))
+
+
+class Probit(Gaussian):
+    """y is the sign of B x + U q + standard noise (Albert and Chib), which keeps the Gram matrices fixed."""
+
+    def __init__(self, problem: Problem, order: Array) -> None:
+        from scipy.special import ndtri
+
+        self._problem = problem
+        assert problem.fixed is not None
+        self._basis, self._order, self._signs = problem.fixed.basis, order, problem.given_y
+        self._factor, self._to_intercept = problem.fixed.weighting.factor, problem.fixed.to_basis[0]
+        self.first_noise, self.y_norm = 1.0, problem.norm(self._factor) / problem.y_unit
+        self._weights = self._factor**2 / problem.rows.total(energy(self._factor))
+        self._ones = problem.rows.total(self._factor @ self._basis) * self._to_intercept.any()
+        """The coordinates of the intercept."""
+        self.first_coordinates = ndtri(self._average(self._signs > 0)) * self._ones
+
+    def target(self, fit: Array, coordinates: Array, random: np.random.Generator) -> tuple[Array, Array]:
+        from scipy.special import log_ndtr, ndtri_exp
+
+        margin = self._signs * self.tracked(fit, coordinates)
+        tail = log_ndtr(margin)
+        drawn = -ndtri_exp(tail - random.standard_exponential(self._problem.shape[0])[self._order])
+        # A row of weight w stands for the mean of w draws, which scatters less about the same value.
+        expected = np.exp(-(margin**2) / 2 - tail) / math.sqrt(2 * math.pi)
+        latent = self._signs * (self._factor * (margin + expected) + drawn - expected)
+        along = self._problem.rows.total(latent @ self._basis)
+        gain = 1 - 1 / (1 + self.y_norm**2 * _WIDE_PRIOR**2)
+        return latent - self._basis @ along, random.normal(gain * along, math.sqrt(gain))
+
+    def noise(self, misfit: float, random: np.random.Generator) -> float:
+        return 1.0
+
+    def tracked(self, fit: Array, coordinates: Array) -> Array:
+        return (fit + self._basis @ coordinates) / self._factor
+
+    def summary(self, mean: Array, variance: float, noise: float, coordinates: Array) -> Summary:
+        from scipy.special import expit, log_ndtr, ndtr
+
+        # A new row's chance averages over the draws, whose variance there is more than in a row that was
+        # fitted.
+        new = variance
+        for _ in range(_CURVE_STEPS):
+            score = mean / math.sqrt(1 + new)
+            information = self._average(np.exp(-(score**2) - log_ndtr(score) - log_ndtr(-score))) / (
+                2 * math.pi
+            )
+            new = variance + new**2 * information / (1 + new)
+        # The logistic curve that is nearest to those chances puts x on the scale of log odds.
+        chances, terms = ndtr(score), np.array([score, np.full(len(score), self._to_intercept.any())])
+        curve = np.array([math.sqrt(8 / math.pi), 0.0])
+        for _ in range(_CURVE_STEPS):
+            fitted = expit(curve @ terms)
+            weighted = terms * self._weights
+            system = np.column_stack(
+                [weighted * fitted * (1 - fitted) @ terms.T, weighted @ (chances - fitted)]
+            )
+            system = self._problem.rows.total(system)
+            curve += np.linalg.lstsq(system[:, :2], system[:, 2], rcond=1e-9)[0]
+        slope = curve[0] / math.sqrt(1 + new)
+        residual = self._problem.norm(self._factor * ((self._signs > 0) - expit(curve @ terms)))
+        unit = self._problem.y_unit
+        return Summary(residual / unit, slope / unit, (slope * coordinates + curve[1] * self._ones).tolist())
+
+    def scatter(self, means: Array, error: float) -> float:
+        from scipy.special import ndtr
+
+        # Far from the boundary the latent values wander, and no probability changes.
+        share = self._average(self._signs > 0)
+        return self._average(ndtr(means / math.sqrt(error)).var(axis=0, ddof=1)) / (share * (1 - share))
+
+    def _average(self, values: Array) -> float:
+        return float(self._problem.rows.total(self._weights @ values))
