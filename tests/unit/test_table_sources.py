@@ -279,10 +279,13 @@ def test_parquet():
 )
 def test_a_large_table_is_read_as_a_small_one_is(monkeypatch, style):
     monkeypatch.setattr("mpiamp.io.formats.tables.delimited.LEAST_BULK_BYTES", 0)
+    monkeypatch.setattr("mpiamp.io.formats.tables.bulk.BLOCK_BYTES", (200, 300))
     text = FRAME.set_axis(SAMPLES).rename_axis("name").to_csv(**style).replace("\ns4", "\n# a remark\ns4")
     with open("t.csv", "w", newline="", encoding="utf-8") as stream:
         stream.write(text)
-    assert names_of("t.csv") == NAMES
+    with monkeypatch.context() as only_in_bulk:
+        only_in_bulk.delattr("mpiamp.io.formats.tables.delimited.TextTable._row_by_row")
+        assert names_of("t.csv") == NAMES
     FRAME.mask(VALUES[5, 3] == FRAME).to_csv("t.csv", na_rep="NaN", **style)
     with pytest.raises(InputError, match="line 7, column 5"):
         read("t.csv")

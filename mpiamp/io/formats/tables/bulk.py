@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import csv
-from collections.abc import Iterable
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -11,52 +13,59 @@ from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from mpiamp.arrays import Array
 from mpiamp.io.formats.tables.cells import Mark
+from mpiamp.io.formats.tables.lines import lines_of
 from mpiamp.io.formats.tables.table import Texts
 
-PIECES, LEAST_PIECE_BYTES = 4, 1 << 16
-"""Of a block, which Arrow's threads share."""
+BLOCK_BYTES, BLOCK_LINES = (1 << 20, 32 << 20), 200
+"""A small block stays in the cache, but Arrow pays for each column of each block."""
+
+MOST_THREADS = 4
+"""With more, reading and decoding the file take most of the time."""
 
 
 def read_plain(
-    blocks: Iterable[str],
-    size: int,
-    separator: str,
-    mark: Mark,
-    width: int,
-    numeric: list[int],
-    text: list[int],
+    data: str, part: slice, separator: str, mark: Mark, width: int, numeric: list[int], text: list[int]
 ) -> tuple[Array, Texts] | None:
-    """Those columns of `blocks` of whole lines, which have `size` characters in all.
+    """Those columns of the lines in `data[part]`. None if a row is uneven, or a cell is no finite number."""
+    first = next(lines_of(data, part.start)).rstrip("\n")
+    aligned = separator == " " and first.split() != first.split(" ")
+    options = _options(_single_spaced(first) if aligned else first, separator, mark, width, numeric, text)
 
-    None if a row is uneven, or a cell is no plain finite number.
-    """
+    def convert(block: slice) -> tuple[Array, list[list[str]]]:
+        content = (_single_spaced(data[block]) if aligned else data[block]).encode()
+        (batch,) = read_csv(pa.py_buffer(content), *options).combine_chunks().to_batches()
+        rows = batch.select(range(len(numeric))).to_tensor(null_to_nan=True, row_major=False).to_numpy()
+        if not np.isfinite(rows).all():
+            raise ValueError("a value is missing")
+        return rows, [batch.column(at).to_pylist() for at in range(len(numeric), len(numeric) + len(text))]
+
     # Room that is not used takes no memory, and is cheaper than counting the lines.
-    matrix, count = np.empty((size // (width + len(numeric)) + 1, len(numeric))), 0
+    matrix, count = np.empty(((part.stop - part.start) // (width + len(numeric)) + 1, len(numeric))), 0
     texts: Texts = {column: [] for column in text}
-    options = None
-    try:
-        for block in blocks:
-            if separator == " " and _is_aligned(block[: block.find("\n")]):
-                block = "\n".join(" ".join(line.split()) for line in block.split("\n"))
-            options = options or _options(block[: block.find("\n")], separator, mark, width, numeric, text)
-            options[0].block_size = len(content := block.encode()) // PIECES + LEAST_PIECE_BYTES
-            for batch in read_csv(pa.py_buffer(content), *options).to_batches():
-                rows = (
-                    batch.select(range(len(numeric))).to_tensor(null_to_nan=True, row_major=False).to_numpy()
-                )
-                if not np.isfinite(rows).all():
-                    return None
+    step = min(max(BLOCK_BYTES[0], BLOCK_LINES * len(first)), BLOCK_BYTES[1])
+    with ThreadPoolExecutor(min(MOST_THREADS, len(os.sched_getaffinity(0)))) as pool:
+        try:
+            for rows, cells in pool.map(convert, _blocks(data, part, step)):
                 matrix[count : count + len(rows)] = rows
                 count += len(rows)
-                for at, each in enumerate(texts.values(), len(numeric)):
-                    each += map(str.strip, batch.column(at).to_pylist())
-    except pa.ArrowException:
-        return None
+                for each, some in zip(texts.values(), cells, strict=True):
+                    each += map(str.strip, some)
+        except (pa.ArrowException, ValueError):
+            return None
     return matrix[:count], texts
 
 
-def _is_aligned(line: str) -> bool:
-    return line.split() != line.split(" ")
+def _blocks(data: str, part: slice, step: int) -> Iterator[slice]:
+    """Whole lines, about `step` characters at a time."""
+    start = part.start
+    while start < part.stop:
+        stop = data.find("\n", start + step, part.stop) + 1 or part.stop
+        yield slice(start, stop)
+        start = stop
+
+
+def _single_spaced(lines: str) -> str:
+    return "\n".join(" ".join(line.split()) for line in lines.split("\n"))
 
 
 def _options(
@@ -68,7 +77,9 @@ def _options(
     kinds |= dict.fromkeys(range(width, cells), pa.null())
     types = {str(column): kind for column, kind in kinds.items()}
     return (
-        ReadOptions(column_names=list(map(str, range(cells)))),
+        ReadOptions(
+            use_threads=False, block_size=2 * BLOCK_BYTES[1], column_names=list(map(str, range(cells)))
+        ),
         ParseOptions(delimiter=separator),
         ConvertOptions(column_types=types, include_columns=list(types), decimal_point=mark, null_values=[""]),
     )

@@ -26,9 +26,6 @@ STATISTICS = {"sd", "std", "stdev", "std dev", "median", "min", "max", "count"}
 LEAST_BULK_BYTES, LEAST_BULK_LINES = 2 << 20, 10_000
 """A smaller table is read row by row sooner than Arrow is imported."""
 
-BLOCK_BYTES, BLOCK_LINES = (8 << 20, 128 << 20), 800
-"""A small block needs little memory, but Arrow pays for each column of each block."""
-
 
 def read_table(path: str) -> Sheets:
     return {"": partial(_open, path)}
@@ -127,8 +124,10 @@ class TextTable(Table):
                 if at < len(row)
             )
             mark = decimal_mark(some)[0] or self._usual_mark
-            blocks, size = self._blocks(comments > 0), self._stop - self._start
-            found = read_plain(blocks, size, self._separator, mark, self.width, numeric, text)
+            data, part = self._text, slice(self._start, self._stop)
+            if comments:
+                part = slice(0, len(data := "".join(self._lines())))
+            found = read_plain(data, part, self._separator, mark, self.width, numeric, text)
         if found is None:
             with _cutting(self.label):
                 mark = self._mark(numeric)
@@ -139,20 +138,12 @@ class TextTable(Table):
             self.facts.append("commas are decimal marks")
         return found
 
-    def _blocks(self, has_comments: bool) -> Iterator[str]:
-        text, start = self._text, self._start
-        step = min(max(BLOCK_BYTES[0], BLOCK_LINES * len(next(lines_of(text, start)))), BLOCK_BYTES[1])
-        while start < self._stop:
-            stop = text.find("\n", start + step, self._stop) + 1 or self._stop
-            yield "".join(self._lines(start, stop)) if has_comments else text[start:stop]
-            start = stop
-
-    def _lines(self, start: int, stop: int) -> Iterator[str]:
-        return ("\n" if is_comment(line) else line for line in lines_of(self._text, start, stop))
+    def _lines(self) -> Iterator[str]:
+        return ("\n" if is_comment(line) else line for line in lines_of(self._text, self._start, self._stop))
 
     def _rows(self) -> Iterator[Row]:
         """With one cell for each column."""
-        for count, cells in rows_of(self._lines(self._start, self._stop), self._separator):
+        for count, cells in rows_of(self._lines(), self._separator):
             number = self._shape.first_line - 1 + count
             if len(cells) > self.width and not is_comment(cells[self.width]):
                 raise InputError(f"{self._at(number)} has {len(cells)} cells, and the table {self.width}")
