@@ -24,17 +24,18 @@ from mpiamp.machine.threads import kernel_threads
 from mpiamp.methods import METHODS
 from mpiamp.parallel.launcher import abort
 from mpiamp.parallel.world import World
-from mpiamp.problem import prior
+from mpiamp.problem import prior, pylops_mpi
 from mpiamp.problem.adjust import adjust
 from mpiamp.problem.inputs import as_block, as_measurements
 from mpiamp.problem.lasso_options import check_lasso, for_side
 from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.presentation import Presentation
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.standardise import Wishes, standardise
 from mpiamp.problem.watch import Watch
 from mpiamp.report import combine, explanation, report
 from mpiamp.result import Observer, Result, Split
-from mpiamp.settings import DEFAULT_TOL, Function, Settings
+from mpiamp.settings import DATA_OPTIONS, DEFAULT_TOL, Function, Settings
 from mpiamp.solvers import driver
 from mpiamp.solvers.joint import solve_jointly
 from mpiamp.solvers.monitor import Monitor
@@ -97,6 +98,7 @@ def solve(
     ----------
     A : array, SciPy sparse matrix or linear operator, of shape (m, N)
     y : array of shape (m,), or (m, K) for several right-hand sides
+        Or of the shape `A.dimsd` that an operator declares. x then has the shape `A.dims`.
     comm : mpi4py communicator
         Makes the call collective. Each rank passes its own block of A, and the same options.
     split : "rows" or "columns"
@@ -106,7 +108,8 @@ def solve(
         Used only to report errors.
     callback : function
         Is given a `mpiamp.result.Progress` after each iteration.
-    method : "auto", "mp-amp", "c-mp-amp", "stoiht", "async-amp", "vamp", "descent", "lasso" or "gibbs"
+    method : str
+        "auto", "mp-amp", "c-mp-amp", "stoiht", "async-amp", "vamp", "descent", "adaptive", "lasso", "gibbs".
     loss : "squared", "huber" or "logistic"
         Under "logistic" y takes two values, and x is in log odds of the larger.
     intercept : bool
@@ -175,20 +178,47 @@ def solve(
     so far. With a `checkpoint`, SIGTERM and SIGUSR1 make the call return with the status "interrupted".
     """
     options = {name: value for name, value in locals().items() if name in Settings.__dataclass_fields__}
-    world = _world_of(comm)
+    world = _world_of(A.base_comm if pylops_mpi.is_distributed(A) else comm)
     borrowed = interrupts.unclaimed(has_checkpoint=bool(checkpoint))
     with interrupts.catching(borrowed) as signals, _all_or_none(world):
         with world.together():
             y = labels.aligned(A, y, "y")
             options |= {name: labels.aligned(A, options[name], name) for name in ("weights", "covariates")}
             settings = Settings.from_options(options | misspelt)
-        result = solve_block(A, y, world, split, settings, true_x, callback)
+        result = _solve_as_given(A, y, world, split, settings, true_x, callback)
         result.column_names, result.covariate_names = labels.of_columns(A), labels.of_columns(covariates)
     if signal.SIGINT in signals:
         raise interrupts.Interrupted(result)
     if not result.converged:
         warnings.warn(explanation(result), ConvergenceWarning, stacklevel=2)
     return result
+
+
+def _solve_as_given(
+    A: Any,
+    y: Any,
+    world: World,
+    split: Split | None,
+    settings: Settings,
+    truth: Any,
+    observer: Observer | None,
+) -> Result:
+    """As `solve_block`, for operators and their vectors in the forms that their users hold."""
+    if pylops_mpi.is_distributed(A):
+        if split or settings.private:
+            world.refuse(
+                "an operator of PyLops-MPI is already distributed, and takes neither split nor private"
+            )
+        operator = pylops_mpi.Served(A, y, world)
+        y, truth = pylops_mpi.whole(y), pylops_mpi.whole(truth)
+        settings = replace(
+            settings, **{name: pylops_mpi.whole(getattr(settings, name)) for name in DATA_OPTIONS}
+        )
+        alone = partial(_solve_as_given, operator, y, World(), None, settings, truth, observer)
+        return replace(operator.run(alone), ranks=world.size)
+    with world.together():
+        flat = Presentation(A, y, settings, truth)
+    return flat.of(solve_block(flat.block, flat.y, world, split, flat.settings, flat.truth, observer))
 
 
 def solve_block(
@@ -303,6 +333,10 @@ def prepare_all(
     with world.together():
         kernels.native.set_isa(kernels.wanted_isa())
         block = as_block(A)
+        # The lasso's steps gain nothing from the probes for an operator's column norms.
+        unscaled = settings.scale_columns is False and settings.method != "lasso"
+        if settings.method == "lasso" and not (settings.scale_columns or block.explicit):
+            block = block.without_norms()
         measurements = as_measurements(y, block.shape[0])
         split = _checked_split(split, settings, world, block.natural_split)
         if max(settings.delay, default=0) >= world.size:
@@ -318,6 +352,8 @@ def prepare_all(
         problems = standardise(block, measurements, world, split, wishes, watch)
     else:
         problems = adjust(block, measurements, world, split, settings, wishes, watch)
+    if unscaled or (settings.method == "lasso" and not (settings.scale_columns or problems[0].explicit)):
+        problems = [problem.in_given_units() for problem in problems]
     prior.check(next((each for each in problems if each.x_unit), problems[0]), settings)
     check_lasso(problems, settings)
     return problems

@@ -14,6 +14,7 @@ COMMON = frozenset(
 """Options that standardisation, the driver and the monitor honour for every method."""
 _MODEL = frozenset({"noise_variance", "finish"})
 _BAYESIAN = _MODEL | {"denoiser", "sparsity", "rate", "variance", "nonnegative", "groups", "damping"}
+_ADAPTIVE = _MODEL | {"nonnegative", "joint", "scale_columns"}
 _LASSO = frozenset(
     {
         "penalty",
@@ -65,7 +66,7 @@ METHODS = {
         Method(
             "auto",
             "mpiamp.solvers.auto.choice:solve",
-            _BAYESIAN,
+            _BAYESIAN | _ADAPTIVE,
             losses=("squared", "logistic"),
             private=True,
             orthogonal=True,
@@ -92,8 +93,11 @@ METHODS = {
             private=True,
             asynchronous=True,
         ),
-        Method("vamp", "mpiamp.solvers.vamp:Vamp", _BAYESIAN, private=True, orthogonal=True),
-        Method("descent", "mpiamp.solvers.penalised.descent:Descent", _MODEL | {"nonnegative"}, private=True),
+        Method(
+            "vamp", "mpiamp.solvers.vamp:Vamp", _BAYESIAN | {"scale_columns"}, private=True, orthogonal=True
+        ),
+        Method("descent", "mpiamp.solvers.penalised.descent:Descent", _ADAPTIVE - {"joint"}, private=True),
+        Method("adaptive", "mpiamp.solvers.adaptive.iteration:Adaptive", _ADAPTIVE, private=True),
         Method(
             "lasso", "mpiamp.solvers.penalised.lasso:solve", _LASSO, losses=("squared", "huber"), private=True
         ),

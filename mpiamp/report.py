@@ -119,6 +119,8 @@ def _result(
         result.notes.append(
             f"The answer is uncertain: its estimated error is {decibels:.1f} dB (NMSE). {cause}."
         )
+    if outcome.noise_variance is not None and outcome.squared_error is None:
+        result.notes.append("The error of x is not estimated: y does not show what A barely measures.")
     if truth is not None:
         error, size = problem.columns.total([energy(x - truth), energy(truth * 1.0)])
         result.nmse = float(error / size) if size else None

@@ -98,6 +98,8 @@ class Result:
         A = labels.in_order(A, self.column_names, "the new A")
         if not hasattr(A, "shape"):
             A = np.asarray(A)
+        if self.x.ndim > 1 and getattr(A, "dims", None) == self.x.shape:
+            return np.reshape(A @ self.x.ravel(), getattr(A, "dimsd", -1)) + self.intercept
         if A.shape[-1:] != self.x.shape[:1]:
             raise InputError(f"the new A has shape {A.shape}, but x has {len(self.x)} entries")
         holds_first = self.first_column == 0 and len(self.x) > 0

@@ -36,7 +36,7 @@ class _Subsampled(LinearOperator):
     _type: type
 
     def __init__(self, shape: Any, measurements: Any, *, seed: int = 0, randomise: bool = True) -> None:
-        self.signal_shape = _checked_shape(shape)
+        self.signal_shape = self.dims = _checked_shape(shape)
         size = math.prod(self.signal_shape)
         signs, rows = map(np.random.default_rng, np.random.SeedSequence(seed).spawn(2))
         self.signs = signs.choice([-1.0, 1.0], self.signal_shape) if randomise else None
@@ -69,7 +69,7 @@ class _Subsampled(LinearOperator):
         if other.signal_shape != self.signal_shape and self.signal_shape != (other.shape[0],):
             raise InputError(f"the basis is for shape {other.signal_shape}, not {self.signal_shape}")
         product = super().dot(other)
-        product.groups = other.groups
+        product.groups, product.context = other.groups, other.context
         return product
 
 
@@ -110,7 +110,7 @@ class Wavelets(LinearOperator):
     """
 
     def __init__(self, shape: Any, wavelet: str = "db4", levels: int | None = None) -> None:
-        self.signal_shape = _checked_shape(shape)
+        self.signal_shape = self.dimsd = _checked_shape(shape)
         self.wavelet = _checked_wavelet(wavelet)
         # An axis too short for even one level, such as an image's colours, is left as it is.
         deepest = [pywt.dwt_max_level(side, self.wavelet) for side in self.signal_shape]
@@ -156,6 +156,40 @@ class Wavelets(LinearOperator):
             labels[place] = count + number.ravel()
             count += cuts ** len(self._axes)
         return labels
+
+    def context(self, sizes: Array) -> Array:
+        """A weighted sum of the sizes of each coefficient's neighbours, without its own.
+
+        Those are the ones around it, and at its place in the other subbands of its level and in the next
+        coarser level, where edges make them about twice as large.
+        """
+        from scipy.ndimage import uniform_filter
+
+        def around(values: Array, width: int) -> Array:
+            return np.asarray(uniform_filter(values, width, mode="wrap", axes=self._axes))
+
+        def enlarged(values: Array) -> Array:
+            for axis in self._axes:
+                values = values.repeat(2, axis)
+            return values
+
+        def without_centre(mean: Array, values: Array, width: int) -> Array:
+            count = width ** len(self._axes)
+            return np.asarray((count * mean - values) / (count - 1))
+
+        _, *levels = pywt.unravel_coeffs(sizes.astype(np.float32), self._slices, self._shapes)
+        activity = np.full(len(sizes), np.finfo(np.float32).max)  # The coarsest band is all large.
+        parents: dict[str, Array] = {}
+        for places, bands in zip(self._slices[1:], levels, strict=True):
+            close = {key: around(band, 3) for key, band in bands.items()}
+            level = sum(close.values())
+            for key, band in bands.items():
+                own = without_centre(close[key], band, 3) + without_centre(around(band, 5), band, 5)
+                cousins = (level - close[key]) / max(len(bands) - 1, 1)
+                parent = enlarged(parents[key]) / 2 if parents else own
+                activity[places[key]] = (own + (cousins + parent) / 2).ravel()
+            parents = {key: (2 * close[key] + band) / 3 for key, band in bands.items()}
+        return activity
 
     def _subbands(self) -> list[tuple[slice, tuple[int, ...]]]:
         details = zip(self._slices[1:], self._shapes[1:], strict=True)

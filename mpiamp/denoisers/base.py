@@ -27,6 +27,8 @@ class Denoiser(ABC):
     """Whether `learn` changes anything."""
     positional = False
     """Whether entries are treated by their place, so that f must be all of this rank's."""
+    restless = False
+    """Whether entries keep changing their prior, so that x never comes quite to rest."""
 
     @abstractmethod
     def apply(self, f: Array, tau2: float) -> tuple[Array, Array]:

@@ -53,6 +53,7 @@ class Adjusted(Block):
         self._energy, self._alive = energy, alive
         self.shape, self.dtype = (len(basis), raw.shape[1]), raw.dtype
         self.nbytes, self.explicit, self.groups = raw.nbytes, raw.explicit, raw.groups
+        self.paired, self.context = raw.paired, raw.context
 
     def forward(self, x: Array) -> Array:
         x = x * self._alive

@@ -101,8 +101,12 @@ class Block(Products):
     """c, if this block is known to satisfy A A^H = c I."""
     groups: Array | None = None
     """Natural groups of coefficients, such as wavelet subbands: one label per column."""
+    context: Callable[[Array], Array] | None = None
+    """From a size for each column to a weighted sum over its neighbours, if the operator knows them."""
     paired: bool = False
     """Whether columns 2j and 2j + 1 belong to the real and the imaginary part of one unknown."""
+    paired_rows: bool = False
+    """The same for the rows and one measurement."""
 
     @abstractmethod
     def survey(self, y: Array) -> Survey:
@@ -138,6 +142,10 @@ class Block(Products):
 
     def within(self, row_energy: float | None, overdue: Callable[[], bool]) -> Block:
         """This block, told the `row_energy` of the whole A, and when a survey or a panel may be cut short."""
+        return self
+
+    def without_norms(self) -> Block:
+        """This block, for a method that scales all columns alike. Its survey may give each one spread."""
         return self
 
     def compacts(self, shape: tuple[int, int], neighbours: int) -> bool:

@@ -13,6 +13,7 @@ from mpiamp.arrays import Array, energy
 from mpiamp.errors import InputError
 from mpiamp.operators.block import Block, Survey
 from mpiamp.operators.matrix_free_probes import column_statistics, gaussian, stack_height, unit_vectors
+from mpiamp.operators.real_form import RealForm
 
 _ADJOINT_TOLERANCE = 1e-3
 """Loose enough for single precision and for approximate transforms such as a non-uniform FFT."""
@@ -21,7 +22,7 @@ _ADJOINT_TOLERANCE = 1e-3
 class MatrixFreeBlock(Block):
     """Wraps anything with `shape`, `matvec` and `rmatvec`, once those have passed a dot test."""
 
-    explicit = False
+    explicit, _wants_norms = False, True
 
     def __init__(self, operator: Any) -> None:
         shape = tuple(getattr(operator, "shape", ()))
@@ -32,6 +33,7 @@ class MatrixFreeBlock(Block):
         self.shape = (int(shape[0]), int(shape[1]))
         self.dtype = np.dtype(getattr(operator, "dtype", None))
         self.groups = getattr(operator, "groups", None)
+        self.context = context if callable(context := getattr(operator, "context", None)) else None
         if 0 not in self.shape:
             self._settle_type()
             self._test_adjoint()
@@ -50,7 +52,18 @@ class MatrixFreeBlock(Block):
 
     def survey(self, y: Array) -> Survey:
         """The means are exact. The spreads are estimates, unless the block is small."""
-        return Survey(*column_statistics(self, self._overdue), self.adjoint(y))
+        back, (m, n) = self.adjoint(y), self.shape
+        if self._wants_norms:
+            return Survey(*column_statistics(self, self._overdue), back)
+        probe = self.adjoint(gaussian(np.random.default_rng(3), (m,), self.dtype))
+        return Survey(
+            self.adjoint(np.ones(m)).conj() / max(m, 1), np.full(n, energy(probe) / max(n, 1)), back
+        )
+
+    def without_norms(self) -> Block:
+        part = copy(self)
+        part._wants_norms = False
+        return part
 
     def panel(self, rows: slice, columns: slice | Array) -> Array:
         """Costs a product for each row or each column, whichever are fewer. Once overdue it is incomplete."""
@@ -107,11 +120,14 @@ class MatrixFreeBlock(Block):
         random = np.random.default_rng(0)
         image = self._first_call("matvec", gaussian(random, (n,), self.dtype), m)
         back = self._first_call("rmatvec", gaussian(random, (m,), np.result_type(self.dtype, image)), n)
-        if image.dtype.kind == "c" and back.dtype.kind != "c":
-            raise InputError(
-                "A's matvec returns complex numbers, but its rmatvec real ones. For a real x, stack the real "
-                "parts of A x and of y above their imaginary parts"
-            )
+        # One side is complex and the other real, or the operator says that it conjugates.
+        complex_x, complex_y = bool(np.imag(back).any()), bool(np.imag(image).any())
+        if complex_x != complex_y or (complex_x and not getattr(self._operator, "clinear", True)):
+            self._operator = RealForm(self._operator, complex_x, complex_y)
+            self.shape, self.paired, self.paired_rows = self._operator.shape, complex_x, complex_y
+            self.groups = self.groups if self.groups is None or not complex_x else np.repeat(self.groups, 2)
+            self.context = None
+            self.dtype, image, back = np.zeros(0, self.dtype).real.dtype, image.real, back.real
         single = any(dtype.char in "efF" for dtype in (self.dtype, image.dtype, back.dtype))
         is_complex = "c" in (self.dtype.kind, image.dtype.kind, back.dtype.kind)
         self.dtype = np.result_type("float32" if single else float, "complex64" if is_complex else "float32")

@@ -71,7 +71,7 @@ class Standardised(Scaled):
     def __init__(self, raw: Block, scale: Array, shift: Array | None, sealed: bool = False) -> None:
         super().__init__(raw, scale, shift)
         self.sealed, self.dense, self.groups, self.dtype = sealed, raw.dense, raw.groups, raw.dtype
-        self.paired = raw.paired
+        self.paired, self.context = raw.paired, raw.context
 
     def given_forward(self, x: Array) -> Array:
         """The product with the user's own block."""

@@ -74,6 +74,11 @@ def build(problem: Problem, settings: Settings) -> Denoiser:
         mixture = _mixture(problem, settings, rate, learn_rate)
         return NonNegativeMixture(mixture) if settings.nonnegative else mixture
 
+    context = problem.block.context
+    if not (settings.has_prior or problem.explicit) and all(problem.world.share(bool(context))) and context:
+        from mpiamp.denoisers.contextual import Contextual
+
+        return Contextual(context, n, make)
     return make() if groups is None else Grouped(groups, make, learn_rate)
 
 

@@ -43,7 +43,7 @@ _DAMPING = Damping(
 _SCHEDULE = Schedule(first_steps=6, steps=1, iterations=60)
 """On orthogonal rows, which leave fewer iterations to learn in, each has twice the steps."""
 _TENTATIVE_LIMIT = 200
-"""On a stored matrix. On an operator the last resort is slow, so more patience pays."""
+"""Of a run that `auto` can do without."""
 _CAUTION = 1.3
 """Once a run has needed more damping, the denoiser's errors are taken to be this much larger than it says.
 Among correlated columns it is overconfident, and the linear step then corrects it too little."""
@@ -53,6 +53,8 @@ it never crawls, so a small step there means that only the prior is still drifti
 _FLICKER, _FLICKER_MERIT = 3000, 1.2
 """The same for steps that have stopped shrinking, while the merit is within this factor of its best. Entries
 at the edge of detection can flicker for ever."""
+_RESTLESS_PATIENCE = 3
+"""Under a prior that always flickers, a stall is the usual end, and is not waited out."""
 _FIRST_NOISE, _SMALLEST_VARIANCE = 0.01, 1e-30
 """A first guess of 20 dB, and a floor that is below rounding error."""
 
@@ -91,8 +93,10 @@ class Vamp(Iteration[VampIterate]):
         self._step, self._y = choose_step(self.masked, settings.seed), self.masked.project(problem.y)
         self.y_norm = problem.norm(self._y)
         self.damping = _DAMPING._replace(first=1.0) if self._step.flat else _DAMPING
-        self.limit = _TENTATIVE_LIMIT if tentative and problem.explicit else self.limit
+        self.limit = _TENTATIVE_LIMIT if tentative else self.limit
         denoiser, alive = prior.build(problem, settings), problem.block.scale != 0
+        if denoiser.restless:
+            self.damping = self.damping._replace(patience=_RESTLESS_PATIENCE)
         self._live = problem.shape[1] if denoiser.positional else int(problem.columns.total(alive.sum()))
         self.prior = Prior(
             denoiser, _SCHEDULE, problem.columns.total, None if denoiser.positional or alive.all() else alive
@@ -161,7 +165,8 @@ class Vamp(Iteration[VampIterate]):
 
     def flickers(self, now: VampIterate, best: VampIterate, damping: float) -> bool:
         slight = now.step < _FLICKER * min(self.settings.tol, DEFAULT_TOL) * math.sqrt(self._variance(now))
-        return slight and self._backed_off(damping) and now.merit < _FLICKER_MERIT * best.merit
+        expected = self.prior.denoiser.restless or self._backed_off(damping)
+        return slight and expected and now.merit < _FLICKER_MERIT * best.merit
 
     def clue(self, now: VampIterate) -> Clue:
         return Clue(self._variance(now) / self.problem.shape[0], now.x, now.f, now.tau2)
@@ -205,12 +210,3 @@ class Vamp(Iteration[VampIterate]):
 
     def _backed_off(self, damping: float) -> bool:
         return self.settings.damping is None and damping < _DAMPING.first
-
-
-class SoftVamp(Vamp):
-    """With the soft threshold, which settles on imaging operators where a learned prior does not."""
-
-    name = "vamp-soft"
-
-    def __init__(self, problem: Problem, settings: Settings, tentative: bool = False) -> None:
-        super().__init__(problem, replace(settings, denoiser="soft"), tentative)

@@ -153,7 +153,10 @@ def test_the_wiretap_finds_what_is_pooled(tap, split):
 
 def test_a_private_answer_is_as_good_as_a_pooled_one(tap):
     recipe = Recipe(200, 400, 12, snr_db=15, matrix="correlated", seed=2)
-    private, pooled = (tapped_solve(tap, recipe, "columns", private=each)[0] for each in (True, False))
+    private, pooled = (
+        tapped_solve(tap, recipe, "columns", private=each, method=method)[0]
+        for each, method in ((True, "auto"), (False, "descent"))
+    )
     assert private.converged
     assert np.linalg.norm(private.x - recipe.x) < 1.1 * np.linalg.norm(pooled.x - recipe.x)
 

@@ -70,8 +70,8 @@ def test_the_callers_arrays_are_not_changed():
 
 def test_the_true_x_changes_nothing_but_the_report():
     noisy = y + 0.01 * np.random.default_rng(0).standard_normal(60)
-    told = mpiamp.solve(A, noisy, true_x=x)
-    assert np.array_equal(told.x, mpiamp.solve(A, noisy).x)
+    told = mpiamp.solve(A, noisy, true_x=x, method="vamp")
+    assert np.array_equal(told.x, mpiamp.solve(A, noisy, method="vamp").x)
     assert told.nmse == pytest.approx(relative_error(told.x, x) ** 2)
     assert told.history["mse"][-1] == pytest.approx(np.mean((told.x - x) ** 2))
 

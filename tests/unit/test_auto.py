@@ -126,7 +126,7 @@ def test_small_problems_past_the_reach_of_basis_pursuit(nonzeros, values):
 def test_a_search_does_not_mistake_noise_for_an_exact_fit(precision):
     for rows, columns in [(12, 400), (20, 20), (30, 60)]:
         A, y, _ = Recipe(rows, columns, sparsity=2, snr_db=20).make()
-        assert mpiamp.solve(A.astype(precision), y.astype(precision)).method != "search"
+        assert mpiamp.solve(A.astype(precision), y.astype(precision)).estimated_nmse > 1e-4
 
 
 def test_duplicate_columns_are_pointed_out():

@@ -55,9 +55,15 @@ REASONS = [
     (made(60, 100, 5, snr_db=20), {"rate": 0.05}, "too small for AMP; VAMP converged with the given prior"),
     (operator, {}, "VAMP converged with a small estimated error"),
     (made(2000, 5, 3, snr_db=-10), {}, "vamp: there are so many rows per column"),
-    (scanner, {}, "vamp: A has orthogonal rows; VAMP needed the soft threshold to settle"),
-    (made(200, 200, 15, snr_db=12, seed=15), {}, "descent: A is nearly square, where AMP cannot tell"),
-    (correlated(50, 128, 6, snr_db=12, seed=6), {}, "too small for AMP; held-out rows were best predicted"),
+    (scanner, {}, "adaptive: A has orthogonal rows; the best predictions came from"),
+    (
+        lambda: (np.tri(120), np.sin(np.arange(120) / 9)),
+        {"finish": False},
+        "A is structured, like an instrument",
+    ),
+    (made(200, 200, 100, snr_db=5, seed=15), {}, "descent: A is nearly square, where AMP cannot tell"),
+    (correlated(50, 128, 30, snr_db=12), {}, "too small for AMP; held-out rows were best predicted"),
+    (correlated(50, 128, 6, snr_db=12, seed=6), {}, "this is the mean over likely supports"),
     (noise(60, 100), {}, "nothing predicted held-out rows better than chance would, so x is zero"),
 ]
 

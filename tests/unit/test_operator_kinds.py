@@ -159,7 +159,6 @@ _C = _A + 1j * _A[::-1]
         (LinearOperator(_A.shape, _A.dot, (1.02 * _A.T).dot), "dot test"),
         (LinearOperator(_A.shape, lambda x: _A @ x + 1, _A.T.dot), "dot test"),
         (LinearOperator(_A.shape, _C.dot, _C.T.dot), "dot test"),
-        (LinearOperator(_A.shape, _C.dot, lambda z: (_C.conj().T @ z).real), "stack the real parts"),
         (LinearOperator(_A.shape, _A.dot, _A.dot), "rmatvec failed on a vector of length 6"),
         (SimpleNamespace(shape=_A.shape, matvec=np.copy, rmatvec=np.copy), "must return 6 numbers, not 10"),
         (aslinearoperator(_A * np.nan), "NaN"),

@@ -104,7 +104,7 @@ def test_blocks_all_is_for_stoiht_and_a_delay_is_for_all(method, monkeypatch):
 @pytest.mark.parametrize("method", [name for name in METHODS if "noise_variance" in METHODS[name].options])
 def test_a_given_noise_variance_rules_out_an_exact_claim(method):
     result = run(method, A @ x, noise_variance=1e-3)
-    assert result.noise_variance == 1e-3 and result.estimated_nmse > 1e-6
+    assert result.noise_variance == 1e-3 and (result.estimated_nmse is None or result.estimated_nmse > 1e-6)
 
 
 HARD = Recipe(40, 100, 5, snr_db=20, matrix="correlated", correlation=0.99, seed=1).make()

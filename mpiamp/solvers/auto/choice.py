@@ -12,9 +12,9 @@ from mpiamp.denoisers.base import Posterior
 from mpiamp.problem.outcome import Outcome
 from mpiamp.solvers import driver
 from mpiamp.solvers.auto import evidence
-from mpiamp.solvers.auto.search import search
 from mpiamp.solvers.auto.stages import STAGES, WHY_NOT_AMP, Rule, Stage
 from mpiamp.solvers.monitor import Monitor
+from mpiamp.solvers.supports.search import search
 
 
 def solve(monitors: Sequence[Monitor]) -> list[Outcome]:
@@ -24,7 +24,7 @@ def solve(monitors: Sequence[Monitor]) -> list[Outcome]:
     for stage in STAGES[first:]:
         due = [each for each in choices if stage.tried(each.evidence)]
         if stage.start is None:
-            found = [search(each.monitor.problem, each.monitor.settings) for each in due]
+            found = [each.search() for each in due]
         else:
             runs = [
                 (
@@ -47,10 +47,13 @@ class _Choice:
         self.outcome: Outcome | None = None
         self._why, self._reason = self._first_of(WHY_NOT_AMP), ""
 
+    def search(self) -> Outcome | None:
+        known, self.evidence = self.evidence, replace(self.evidence, searched=True)
+        rival = known.rival(self.outcome.x) if self.outcome else None
+        return search(self.monitor.problem, self.monitor.settings, not known.searched, rival)
+
     def take(self, stage: Stage, outcome: Outcome | None) -> None:
         """Judges what a stage gave."""
-        if stage.start is None:
-            self.evidence = replace(self.evidence, searchable=False)
         if outcome is None:
             return
         before, self.evidence = (

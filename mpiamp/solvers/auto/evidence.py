@@ -17,10 +17,11 @@ from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.watch import STOPS, Stopped
 from mpiamp.settings import Settings
-from mpiamp.solvers.auto.search import searchable
+from mpiamp.solvers.auto.structure import structured
 from mpiamp.solvers.gibbs.sampler import unfit
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.penalised.blend import CHANCE_GAIN
+from mpiamp.solvers.supports.search import Rival, searchable
 
 _FEWEST_FOR_AMP, _FEWEST_FOR_ORTHOGONAL, _FEWEST_TO_TRUST = 100, 30, 200
 """Rows and columns for the theory of AMP, and of VAMP on orthogonal rows; and rows to believe a small
@@ -33,8 +34,14 @@ folds."""
 _SQUARE, _VERY_TALL = 0.05, 200
 """The logarithm of m / N within which A is square, and the rows per column beyond which all fits predict
 alike."""
+_VERY_WIDE = 10
+"""With more columns per row, some support fits by chance, and a short chain can be sure of it."""
 _QUICK_SEARCH = 1e7
 """m^2 N up to which a search costs little more than AMP's own overhead."""
+_NO_NOISE = 1e-5
+"""What VAMP leaves of y, at most, when a square A lets it fit all."""
+_SEARCHED_FREEDOM = 400
+"""Degrees of freedom. A fit has about twice as many as x has nonzeros."""
 _SAMPLED_COLUMNS, _FEWEST_ENTRIES = 24, 8
 """So many columns are checked for the entries of equal size that make sums over them roughly Gaussian."""
 _LARGEST_SUPPORT, _UNDERSTATEMENT = 1000, 4
@@ -54,8 +61,12 @@ class Evidence:
     thin: bool = False
     gram_affordable: bool = True
     searchable: bool = False
+    searched: bool = False
+    """An exact answer has been sought."""
+    structured: bool = False
+    """A is an instrument or a dictionary, and the user has asked for nothing that needs message passing."""
+    joint: bool = False
     told_prior: bool = False
-    nonnegative: bool = False
     discrete: bool = False
     """A is open to the sampler, and its columns take few values, as genotypes and indicators do."""
     resumed: bool = False
@@ -69,6 +80,12 @@ class Evidence:
     converged: bool = False
     empty: bool = True
     nmse: float = 1.0
+    unexplained: float = 1.0
+    """The answer's mean square error on new rows."""
+    interpolates: bool = False
+    """It takes nearly all of y for signal, so that its account of the noise is void."""
+    picture: bool = False
+    """It is too smooth, or has too many degrees of freedom, to be found by a search."""
     like_noise: bool = False
     """The answer predicts new rows no better than x = 0 does."""
     flat: bool = False
@@ -85,6 +102,11 @@ class Evidence:
     @property
     def operator(self) -> bool:
         return not self.small if self.orthogonal else self.large_operator
+
+    @property
+    def generic(self) -> bool:
+        """Whether the methods for random matrices and tables are worth a try."""
+        return not (self.kept or self.structured or self.joint)
 
     @property
     def square(self) -> bool:
@@ -119,11 +141,29 @@ class Evidence:
     @property
     def in_doubt(self) -> bool:
         """Whether a search is worth its time."""
+        if self.exact or self.stopped:
+            return False
         if self.stage == "amp":
-            return (
-                self.lost and not (self.stopped or self.flaw) and self.rows**2 * self.columns <= _QUICK_SEARCH
-            )
-        return self.stage == "vamp" and not (self.exact or self.stopped or self.beyond_doubt)
+            return self.lost and not self.flaw and self.rows**2 * self.columns <= _QUICK_SEARCH
+        return (
+            self.stage not in ("search", "gibbs")
+            and not self.picture
+            and (self.interpolates or not self.beyond_doubt)
+        )
+
+    def rival(self, x: Array) -> Rival | None:
+        """What an inexact search must beat, if one is wanted.
+
+        Without folds the scores are noisy, so a tie goes to the sparse answer. A table's validated blend
+        gives way only to one that is sure, or three times as sure as it is itself.
+        """
+        if self.told_prior or (self.stage in ("amp", "vamp") and not (self.interpolates or self.fits_fully)):
+            return None
+        if self.stage == "adaptive":
+            return Rival(x, self.unexplained * (1 + 3 / math.sqrt(self.rows)), _PROMISING_NMSE)
+        if self.columns > _VERY_WIDE * self.rows:
+            return None
+        return Rival(x, 1.0 if self.interpolates else self.unexplained, max(_LOST_NMSE, self.nmse / 3))
 
     @property
     def promising(self) -> bool:
@@ -140,14 +180,19 @@ def at_the_start(monitor: Monitor, resumed: bool) -> Evidence:
         large_operator=problem.large_operator,
         thin=problem.thin,
         gram_affordable=ShortGram(problem).affordable(copies=3),
-        searchable=searchable(problem, settings),
+        searchable=searchable(problem),
+        structured=structured(problem, settings),
+        joint=problem.y.ndim == 2,
         told_prior=settings.has_prior,
-        nonnegative=settings.nonnegative,
         discrete=not _rules_out_sampling(problem, settings)
         and problem.once("discrete", lambda: _discrete(problem)),
         resumed=resumed,
     )
-    return replace(known, flaw=_unlike_random(problem, settings.seed)) if resumed and known.random else known
+    return (
+        replace(known, flaw=_unlike_random(problem, settings.seed))
+        if resumed and known.random and not known.joint
+        else known
+    )
 
 
 def after(stage: str, outcome: Outcome, monitor: Monitor, before: Evidence) -> Evidence:
@@ -161,8 +206,15 @@ def after(stage: str, outcome: Outcome, monitor: Monitor, before: Evidence) -> E
         return replace(known, nmse=0.0, empty=False, like_noise=False)
     nmse, error = outcome.estimated_nmse(problem), outcome.squared_error
     unexplained = outcome.unexplained or (0.0 if error is None or noise is None else noise + error / m)
+    freedom = outcome.details.get("degrees_of_freedom", 0)
+    spread_out = freedom > m / 2 or outcome.details.get("fit") == "ridge"
     known = replace(
-        known, nmse=1.0 if nmse is None else nmse, like_noise=unexplained > math.exp(-CHANCE_GAIN / m)
+        known,
+        nmse=1.0 if nmse is None else nmse,
+        unexplained=unexplained,
+        interpolates=stage == "vamp" and known.square and unexplained < _NO_NOISE,
+        picture=freedom > _SEARCHED_FREEDOM or (spread_out and not (known.small or known.joint)),
+        like_noise=unexplained > math.exp(-CHANCE_GAIN / m),
     )
     if stopped:
         return replace(known, empty=not problem.columns.total(np.count_nonzero(outcome.x)))
@@ -240,6 +292,6 @@ def twins(problem: Problem, x: Array) -> int:
     """How many nonzeros of x belong to a column that is a multiple of another. One pass."""
     probe = gaussian(np.random.default_rng(0), problem.shape[:1], problem.y.dtype)[problem.rows.own]
     marks = np.abs(problem.adjoint(probe))
-    used = problem.columns.gather_product(marks[x != 0])
+    used = problem.columns.gather_product(marks[np.atleast_2d(x).any(axis=0)])
     low, high = np.searchsorted(np.sort(marks), np.outer([1 - 1e-11, 1 + 1e-11], used))
     return int(np.count_nonzero(problem.columns.total(high - low) > 1))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
 from mpiamp.settings import Settings
+from mpiamp.solvers.adaptive.iteration import Adaptive
 from mpiamp.solvers.amp.columns import ColumnAmp
 from mpiamp.solvers.amp.rows import RowAmp
 from mpiamp.solvers.auto.evidence import Evidence
@@ -16,7 +17,7 @@ from mpiamp.solvers.gibbs.sampler import Gibbs
 from mpiamp.solvers.iteration import Iteration
 from mpiamp.solvers.mean_field import MeanField
 from mpiamp.solvers.penalised.descent import Descent
-from mpiamp.solvers.vamp import SoftVamp, Vamp
+from mpiamp.solvers.vamp import Vamp
 
 _AMP_FORMS: dict[str, Any] = {"rows": RowAmp, "columns": ColumnAmp}
 
@@ -39,6 +40,8 @@ class Stage(NamedTuple):
 
 
 WHY_NOT_AMP = (
+    Rule(lambda e: e.joint, "the right-hand sides share a support"),
+    Rule(lambda e: e.structured, "A is structured, like an instrument or a dictionary"),
     Rule(lambda e: e.resumed, "an earlier run had ruled out AMP"),
     Rule(lambda e: e.small, "A is too small for AMP"),
     Rule(lambda e: e.orthogonal, "A has orthogonal rows"),
@@ -46,7 +49,7 @@ WHY_NOT_AMP = (
     Rule(lambda e: e.ambiguous, "A is nearly square, where AMP cannot tell a dense x from noise"),
     Rule(lambda e: True, "A does not suit AMP, as {flaw}"),
 )
-_FOUND = (Rule(lambda e: True, "the problem is small enough to search for the sparsest x that explains y"),)
+_FOUND = (Rule(lambda e: True, "the problem is small enough to search for {verdict}"),)
 _BY_AMP = (
     Rule(lambda e: e.exact, "a sparse x explains y to rounding"),
     Rule(lambda e: e.stopped, "it is the cheapest method, and was stopped before its answer could be judged"),
@@ -85,9 +88,9 @@ _BY_VAMP = (
         "there are so many rows per column that VAMP's answer needs no validation",
     ),
 )
-_BY_SOFT_VAMP = tuple(
-    rule._replace(reason=rule.reason.replace("{why}", "{why}; VAMP needed the soft threshold to settle"))
-    for rule in _BY_VAMP
+_BY_ADAPTIVE = (
+    Rule(lambda e: e.exact, "{why}; a sparse x explains y to rounding"),
+    Rule(lambda e: True, "{why}; {verdict}"),
 )
 _BY_DESCENT = (
     Rule(lambda e: e.exact, "{why}; the lasso led to a sparse x that explains y to rounding"),
@@ -105,29 +108,28 @@ STAGES = (
     Stage("search", lambda e: e.searchable and e.small, None, _FOUND),
     Stage(
         "amp",
-        lambda e: not (e.kept or e.small or e.orthogonal),
+        lambda e: e.generic and not (e.small or e.orthogonal),
         lambda problem, settings, e, _: _AMP_FORMS[problem.split](problem, settings, tentative=not e.thin),
         _BY_AMP,
     ),
     Stage(
         "gibbs",
-        lambda e: not e.kept and e.samplable,
+        lambda e: e.generic and e.samplable,
         lambda problem, settings, *_: Gibbs(problem, settings, tentative=True),
         _BY_GIBBS,
     ),
     Stage(
         "vamp",
-        lambda e: not e.kept,
+        lambda e: e.generic,
         lambda problem, settings, e, _: Vamp(problem, settings, tentative=not (e.told_prior or e.random)),
         _BY_VAMP,
     ),
-    Stage("search", lambda e: e.searchable and e.in_doubt, None, _FOUND),
     Stage(
-        "vamp-soft",
-        # Imaging operators have rows, such as low frequencies, that no others can predict.
-        lambda e: not e.kept and e.operator and not (e.nonnegative or e.told_prior),
-        lambda problem, settings, *_: SoftVamp(problem, settings),
-        _BY_SOFT_VAMP,
+        "adaptive",
+        # Folds do not serve here: an instrument has rows, such as low frequencies, that no others predict.
+        lambda e: not (e.kept or e.told_prior) and (e.structured or e.joint or e.operator),
+        lambda problem, settings, *_: Adaptive(problem, settings),
+        _BY_ADAPTIVE,
     ),
     Stage(
         "descent",
@@ -141,4 +143,5 @@ STAGES = (
         lambda problem, settings, _, last: MeanField(problem, settings, last),
         _BY_MEAN_FIELD,
     ),
+    Stage("search", lambda e: e.searchable and e.in_doubt, None, _FOUND),
 )

@@ -75,7 +75,7 @@ class Lasso(Iteration[LassoIterate]):
         scale = problem.block.scale
         given = 1.0 if settings.penalty_weights is None else np.asarray(settings.penalty_weights, float)
         # Columns of zeros have no pull, and any weight keeps them at zero.
-        weights = np.where(scale > 0, given * norms * scale, 1.0)
+        weights = np.where(scale > 0, norms * scale, scale.max(initial=0) or 1.0) * given
         self._objective = Objective(problem, problem.y, weights, settings.nonnegative, 1.0)
         self.minimiser: Minimiser = before.minimiser if before else minimiser_for(problem)
         self.last: LassoIterate | None = before.last if before else None

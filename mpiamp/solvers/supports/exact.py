@@ -1,4 +1,8 @@
-"""A search for an exactly sparse answer, in problems too small for message passing."""
+"""Exactly sparse answers, and the proof that they are no accident. Nothing here communicates.
+
+Near the recovery threshold of a noiseless problem, a beam search and sparse Bayesian learning find supports
+that single moves do not.
+"""
 
 from __future__ import annotations
 
@@ -9,94 +13,70 @@ from itertools import chain
 import numpy as np
 
 from mpiamp.arrays import Array, energy
-from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
 from mpiamp.settings import Settings
-from mpiamp.solvers.finish import Fit, may_be_exact
+from mpiamp.solvers.supports.support import CANCELLED, Dictionary, squares
 
-_SEARCH_WORK, _SEARCH_ENTRIES = 1e8, 1 << 21
-"""Multiplications per step of a search, m^2 N, of which there are up to a hundred; and entries to gather."""
 _FEWEST_ROWS, _FEWEST_SQUARE = 3, 10
 """Up to here held-out rows tell nothing, and a wide or a square system is taken at its word."""
 _BEAM_WORK, _WIDEST_BEAM, _REWEIGHTINGS = 1e7, 256, 100
 """They keep each of the two searches to about half a second."""
 
 
-def searchable(problem: Problem, settings: Settings) -> bool:
-    """Whether A may be gathered on every rank, and searched in about a second."""
-    m, n = problem.shape
-    small = m * n <= _SEARCH_ENTRIES and m * n * min(m, n) <= _SEARCH_WORK
-    return small and may_be_exact(settings) and not problem.private
-
-
-def search(problem: Problem, settings: Settings) -> Outcome | None:
-    """A sparse x that explains y to rounding, if one is found. Collective.
-
-    Fewer columns than the rank of A do not explain y by chance. An x that needs as many is
-    returned, as uncertain, only if there is no noise or nothing to validate on.
-    """
-    if problem.watch.poll():
-        return None
-    A = problem.columns.gather(problem.rows.gather(problem.block.panel(slice(None), slice(None))).T).T
-    y, scale = problem.rows.gather(problem.y), problem.columns.gather(problem.block.scale)
-    if problem.watch.poll():
-        return None
-    found = None if problem.world.rank else _sparsest(A.astype(y.dtype), y, scale, problem, settings)
-    if (found := problem.world.agree(found)) is None:
-        return None
-    x, proven = found
-    if proven:
-        return Fit(x[problem.columns.own], problem.residual(x[problem.columns.own])).outcome(
-            "search", True, {}
-        )
-    return Outcome("search", "converged", x[problem.columns.own], squared_error=energy(x))
-
-
-def _sparsest(
-    A: Array, y: Array, scale: Array, problem: Problem, settings: Settings
+def sparsest(
+    dictionary: Dictionary, problem: Problem, settings: Settings, hints: Iterable[Array], thorough: bool
 ) -> tuple[Array, bool] | None:
-    """x and whether it is proven. Of equally good columns the longest before scaling wins."""
-    precision, centred = problem.precision, problem.means is not None
-    goal = precision**2 * len(y)
-    live = np.flatnonzero(scale)
-    order = live[np.argsort(scale[live].astype(np.float32), kind="stable")]
+    """An x that explains y to rounding, and whether it is proven. The `hints` are tried last, or alone.
+
+    Fewer columns than the rank of A do not explain y by chance. An x that needs as many is returned, as
+    unproven, only if there is no noise or nothing to validate on.
+    """
+    A, y, precision, centred = dictionary.A, dictionary.Y, dictionary.precision, problem.means is not None
+    order = np.arange(A.shape[1])
     square = A if len(A) >= A.shape[1] else np.conj(np.linalg.qr(A.conj().T, "r")).T
     left, singular, _ = np.linalg.svd(square, full_matrices=False)
     rank = int(np.sum(singular > max(precision, 1e-11) * singular[0]))
     basis = left[:, :rank].conj().T
-    if energy(y - basis.conj().T @ (basis @ y)) > goal:
+    in_range = energy(y - basis.conj().T @ (basis @ y)) <= max(
+        dictionary.rounding(), CANCELLED**2 * energy(y)
+    )
+    # Columns that nearly cancel can still reach y along the singular values that the rank leaves out.
+    if not in_range and rank == len(order):
         return None
+    thorough = thorough and in_range
     # More distinct equations than their rank have agreed, which shows that there is no noise.
     mark = np.sort((A @ np.cos(np.arange(A.shape[1]) ** 2)).real)
     noiseless = np.count_nonzero(np.diff(mark) > 1e-9 * np.abs(mark).max()) + 1 - centred > rank
     determined = rank == len(order)
-    must_fit = (
+    must_fit = in_range and (
         noiseless
         or settings.noise_variance == 0
         or len(y) <= (_FEWEST_SQUARE if determined else _FEWEST_ROWS)
     )
 
-    supports: Iterable[Array] = [np.arange(rank)]
-    if not determined:
+    supports: Iterable[Array] = [order] if determined and thorough else []
+    if thorough and not determined:
         # On orthonormal rows a greedy choice is misled far less by correlated columns.
         whiten = basis / singular[:rank, np.newaxis]
-        white, most = (whiten @ A[:, order], whiten @ y), rank if must_fit else rank - 1
-        supports = _beam(*white, most, max(100 * precision, 1e-7) ** 2)
+        white, most = (whiten @ A, whiten @ y), rank if must_fit else rank - 1
+        if y.shape[1] == 1:
+            supports = _beam(white[0], white[1][:, 0], most, max(100 * precision, 1e-7) ** 2)
         if len(order) <= 20 * rank:  # Among more columns it is slow, and recovers no more than the beam.
             supports = chain(supports, _reweighted(*white, rank - 1))
 
     unproven = None
-    for support in supports:
+    for index in chain(supports, hints):
         if problem.watch.overdue():
             return None
-        index = order[support]
         for _ in range(2):
             values = np.linalg.lstsq(A[:, index], y)[0]
-            needed = np.abs(values) > 10 * precision * np.abs(values).max(initial=0)
+            needed = squares(values) > (10 * precision) ** 2 * squares(values).max(initial=0)
             index, values = index[needed], values[needed]
-        x = np.zeros(A.shape[1], y.dtype)
+        x = np.zeros((A.shape[1], y.shape[1]), y.dtype)
         x[index] = values
-        if energy(y - A @ x) > goal or (settings.nonnegative and (x.real < 0).any()):
+        if energy(y - A @ x) > dictionary.rounding(index, values) or (
+            settings.nonnegative and (x.real < 0).any()
+        ):
             continue
         # The logarithm of the number of supports of this size that would fit as well by chance.
         luck = math.log(math.comb(len(order), len(index))) + (rank - len(index)) * math.log(precision)
@@ -159,7 +139,7 @@ def _reweighted(A: Array, y: Array, most: int) -> Iterator[Array]:
         whitened = np.linalg.inv(np.linalg.cholesky(covariance))
         columns = whitened @ A
         # The convex-bound update of Wipf and Nagarajan. MacKay's is faster, but prunes true columns.
-        variances = variances * np.abs((whitened @ y).conj() @ columns) / np.linalg.norm(columns, axis=0)
+        variances = variances * np.sqrt(squares(columns.conj().T @ (whitened @ y)) / squares(columns.T))
         if count % 10 == 0:
             yield np.sort(index[np.argsort(-variances)[:most]])
         kept = variances > 1e-12 * variances.max()

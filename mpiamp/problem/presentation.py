@@ -1,0 +1,107 @@
+"""Between the forms in which an operator's users hold x and y, and the flat vectors that are solved.
+
+Those forms are pictures, for an operator that declares its `dims` and `dimsd`, and complex numbers on a side
+of an operator that is linear only over the reals. Nothing here communicates.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mpiamp.arrays import Array
+from mpiamp.errors import InputError
+from mpiamp.operators.real_form import real_parts
+from mpiamp.problem.inputs import as_block, as_measurements, as_numbers
+from mpiamp.result import Result
+from mpiamp.settings import Settings
+
+
+class Presentation:
+    """Has `block`, `y`, `settings` and `truth` for the flat problem. x is a picture if y or `start` is
+    one."""
+
+    def __init__(self, A: Any, y: Any, settings: Settings, truth: Any) -> None:
+        self.block, self.y, self.settings, self.truth = as_block(A), y, settings, truth
+        self._shape: tuple[int, ...] = ()
+        if self.block.explicit:
+            return
+        m, n = getattr(A, "shape", self.block.shape)
+        dims, dimsd = _declared(A, "dims", n), _declared(A, "dimsd", m)
+        self._shape = dims if _is_shaped(y, dimsd) or _is_shaped(settings.start, dims) else ()
+        self.y, self.truth = _flat(y, dimsd), _flat(truth, dims)
+        self._change(lambda values: _flat(values, dims), "start", "penalty_weights", "groups")
+        self._change(lambda values: _flat(values, dimsd), "weights")
+        if self.block.paired or self.block.paired_rows:
+            self._in_real_form(m)
+
+    def of(self, result: Result) -> Result:
+        """The flat problem's result, as the user holds x."""
+        (m, n), paired = result.shape, self.block.paired
+        result.shape = m // (1 + self.block.paired_rows), n // (1 + paired)
+        if self.block.paired_rows and result.noise_variance:
+            result.noise_variance *= 2
+        result.first_column //= 1 + paired
+        for name, join in (("x", _complex), ("variance", np.add), ("support_probability", np.maximum)):
+            if (values := getattr(result, name)) is not None:
+                values = join(values[0::2], values[1::2]) if paired else values
+                setattr(
+                    result, name, values.reshape(*self._shape, *values.shape[1:]) if self._shape else values
+                )
+        return result
+
+    def _in_real_form(self, rows: int) -> None:
+        y, block = as_measurements(self.y, rows), self.block
+        if block.paired_rows:
+            self._refuse("a complex y", "intercept", "covariates")
+            self._change(lambda variance: variance / 2, "noise_variance")
+            self._change(_twice, "weights")
+        elif np.imag(y).any():
+            raise InputError("the products of A are real, but y is complex")
+        self.y = real_parts(y.T, block.paired_rows).T
+        if block.paired:
+            self._refuse(
+                "a complex x",
+                "nonnegative",
+                "sparsity",
+                *["scale_columns"] * (self.settings.method == "lasso"),
+            )
+            self._change(lambda variance: variance / 2, "variance")
+            self._change(_twice, "penalty_weights", "groups")
+            self._change(lambda start: real_parts(as_numbers(start, "start").T).T, "start")
+            self.truth = None if self.truth is None else real_parts(np.transpose(self.truth)).T
+
+    def _change(self, how: Callable[[Any], Any], *names: str) -> None:
+        given = {name: how(value) for name in names if (value := getattr(self.settings, name)) is not None}
+        self.settings = replace(self.settings, **given) if given else self.settings
+
+    def _refuse(self, side: str, *names: str) -> None:
+        for name in names:
+            if (value := getattr(self.settings, name)) is not None and value is not False:
+                raise InputError(f"A is linear only over the reals, with {side}, so {name} cannot be used")
+
+
+def _declared(A: Any, name: str, size: int) -> tuple[int, ...]:
+    shape = getattr(A, name, ())
+    return tuple(shape) if np.ndim(shape) == 1 and len(shape) > 1 and math.prod(shape) == size else ()
+
+
+def _is_shaped(values: Any, shape: tuple[int, ...]) -> bool:
+    """It may have one more axis, for several right-hand sides."""
+    return bool(shape) and shape in (np.shape(values), np.shape(values)[:-1])
+
+
+def _flat(values: Any, shape: tuple[int, ...]) -> Any:
+    return np.reshape(values, (-1, *np.shape(values)[len(shape) :])) if _is_shaped(values, shape) else values
+
+
+def _twice(values: Any) -> Array:
+    return np.repeat(np.atleast_1d(values), 2, axis=0)
+
+
+def _complex(real: Array, imaginary: Array) -> Array:
+    return real + 1j * imaginary

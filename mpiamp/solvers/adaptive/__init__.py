@@ -1,0 +1,1 @@
+"""The default for structured A: ridge regression and the lasso under variances that are learned from x."""

@@ -1,0 +1,47 @@
+"""Which entries of x are large together. The lags are found from x, so a picture's width need not be told."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from mpiamp.arrays import Array
+from mpiamp.problem.problem import Problem
+
+_LAGS, _SIGNIFICANT = 4, 4.0
+"""At most so many, each in both directions, and each by so many standard errors."""
+
+
+def neighbourhood(problem: Problem, sizes: Array) -> Array:
+    """For both twins, the mean size of each entry's neighbours. Collective.
+
+    A rank whose columns are private looks only at its own.
+    """
+    columns = problem.columns
+    whole = sizes if columns.secret else columns.gather(sizes.T).T
+    if not (lags := columns.agree(_lags(np.sqrt(whole[0].ravel())))):
+        return sizes
+    mean: Array = np.mean([np.roll(whole, sign * lag, -1) for lag in lags for sign in (1, -1)], axis=0)
+    return mean if columns.secret else mean[..., columns.own]
+
+
+def _lags(values: Array) -> list[int]:
+    """Those that best predict an entry, chosen one by one from the autocorrelation."""
+    from scipy import fft
+
+    n = len(values)
+    lags: list[int] = []
+    if n < 8 or not values.std():
+        return []
+    length = fft.next_fast_len(2 * n, real=True)
+    correlation = fft.irfft(np.abs(fft.rfft(values - values.mean(), length)) ** 2, length)[:n]
+    correlation /= correlation[0]
+    left = correlation[: n // 4] * (np.arange(n // 4) > 0)
+    while len(lags) < _LAGS and left.max() > _SIGNIFICANT / math.sqrt(n):
+        lags.append(int(left.argmax()))
+        every = np.arange(n // 4)[:, np.newaxis]
+        shared = correlation[np.abs(every - lags)] + correlation[every + lags]
+        left = correlation[: n // 4] - shared @ np.linalg.lstsq(shared[lags], correlation[lags])[0]
+        left[[0, *lags]] = 0
+    return lags

@@ -1,0 +1,52 @@
+"""Tells a blur, a scanner or a dictionary from a random matrix or a table of samples. All is collective."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from mpiamp.arrays import Array, energy
+from mpiamp.operators.matrix_free_probes import gaussian
+from mpiamp.problem.axis import Axis
+from mpiamp.problem.problem import Problem
+from mpiamp.settings import Settings
+
+_CHANCE, _ALIKE = 4.0, 0.15
+"""A correlation must be so many standard errors; that of neighbours must also be this large."""
+_UNEVEN = 0.03
+"""The variance of the columns' squared norms, over the square of their mean, that random signs stay below."""
+
+
+def structured(problem: Problem, settings: Settings) -> bool:
+    """Samples come in no order, but an instrument's neighbouring rows are alike. So y shows that first, and
+    a stored matrix is then probed once. One with an intercept or covariates is a table."""
+    if settings.has_prior or settings.damping:  # Only message passing can honour those.
+        return False
+    table = settings.intercept or settings.covariates is not None
+    if problem.explicit and (table or not _alike(problem.rows, problem.y)):
+        return False
+    return problem.once(
+        "structured", lambda: _probed(problem.in_given_units(), np.random.default_rng(settings.seed))
+    )
+
+
+def _probed(problem: Problem, random: np.random.Generator) -> bool:
+    (m, n), rows, columns, dtype = problem.shape, problem.rows, problem.columns, problem.y.dtype
+    if _alike(rows, problem.forward(gaussian(random, (n,), dtype)[columns.own])):
+        return True
+    if problem.explicit:
+        return False
+    # An operator's rows may be in any order. Its columns can still be alike, or measured unevenly.
+    back = problem.adjoint(gaussian(random, (4, m), dtype)[:, rows.own])
+    if _alike(columns, back):
+        return True
+    one, other = np.sum(np.abs(back.reshape(2, 2, -1)) ** 2, axis=0)
+    mean, shared, square = columns.total([(one + other).sum() / 2, one @ other, energy(one)]) / n
+    return bool(shared - mean**2 > max(_UNEVEN * mean**2, _CHANCE * (square - mean**2) / math.sqrt(n)))
+
+
+def _alike(axis: Axis, values: Array) -> bool:
+    values = values - axis.total(values.sum(-1, keepdims=True)) / axis.length
+    shared, size = axis.total([np.vdot(values[..., 1:], values[..., :-1]), energy(values)])
+    return bool(abs(shared) > max(_ALIKE, _CHANCE / math.sqrt(axis.length)) * abs(size))
