@@ -35,6 +35,7 @@ from mpiamp.problem.standardise import Wishes, standardise
 from mpiamp.problem.watch import Watch
 from mpiamp.report import combine, explanation, report
 from mpiamp.result import Observer, Result, Split
+from mpiamp.robust import Refitter, check_huber, suspect
 from mpiamp.settings import DATA_OPTIONS, DEFAULT_TOL, Function, Settings
 from mpiamp.solvers import driver
 from mpiamp.solvers.joint import solve_jointly
@@ -111,6 +112,7 @@ def solve(
     method : str
         "auto", "mp-amp", "c-mp-amp", "stoiht", "async-amp", "vamp", "descent", "adaptive", "lasso", "gibbs".
     loss : "squared", "huber" or "logistic"
+        By default squared, but "auto" leaves out rows that it finds to be outliers.
         Under "logistic" y takes two values, and x is in log odds of the larger.
     intercept : bool
         Also fit an unpenalised constant.
@@ -308,7 +310,23 @@ def _solve_together(
         outcomes = [keeper.finished] if keeper and keeper.finished else _run(settings.method, monitors)
         if keeper:
             keeper.end(outcomes[0])
-        result = report(monitors, outcomes, truths, waited)
+        results = []
+        for side, (result, misfit) in enumerate(report(monitors, outcomes, truths, waited)):
+            if suspect(result, misfit.kurtosis, problems[side], settings):
+                block = as_block(A)
+                own = np.column_stack([as_measurements(y, block.shape[0])])[:, side]
+                again = partial(
+                    _solve_together,
+                    block,
+                    world=world,
+                    split=split,
+                    truth=truths[side],
+                    observer=observer,
+                    watch=watch,
+                )
+                result = Refitter(problems[side], settings, own, block.forward, again).improved(result)
+            results.append(result)
+    result = combine(results)
     result.solve_seconds = max(world.share(time.perf_counter() - watch.started))
     return result
 
@@ -356,6 +374,7 @@ def prepare_all(
         problems = [problem.in_given_units() for problem in problems]
     prior.check(next((each for each in problems if each.x_unit), problems[0]), settings)
     check_lasso(problems, settings)
+    check_huber(problems[0], settings)
     return problems
 
 

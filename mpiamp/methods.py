@@ -67,7 +67,7 @@ METHODS = {
             "auto",
             "mpiamp.solvers.auto.choice:solve",
             _BAYESIAN | _ADAPTIVE,
-            losses=("squared", "logistic"),
+            losses=("squared", "huber", "logistic"),
             private=True,
             orthogonal=True,
             compact=True,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,20 +37,27 @@ def explanation(result: Result) -> str:
     return f"{result.method} {_REMEDIES[result.status]}"
 
 
+class Misfit(NamedTuple):
+    """Of the residual against the user's own A and y."""
+
+    norm: float
+    kurtosis: float = 0.0
+    """0 if the answer is exact, or its method has spared the pass."""
+
+
 def report(
     monitors: list[Monitor], outcomes: list[Outcome], truths: list[Array | None], waited: float
-) -> Result:
-    """For all right-hand sides. Collective. `waited` is the world's waiting time when the solve began."""
+) -> list[tuple[Result, Misfit]]:
+    """For each right-hand side. Collective. `waited` is the world's waiting time when the solve began."""
     problems = [monitor.problem for monitor in monitors]
     wait = problems[0].world.wait_seconds - waited
     seconds = {"work_seconds": time.perf_counter() - problems[0].watch.started - wait, "wait_seconds": wait}
-    verified = map(_verified, problems, outcomes, _residuals(problems, outcomes))
-    return combine(
-        [
-            _result(monitor, *each, truth, seconds)
-            for monitor, each, truth in zip(monitors, verified, truths, strict=True)
-        ]
-    )
+    return [
+        (_result(monitor, *_verified(monitor.problem, outcome, misfit.norm), truth, seconds), misfit)
+        for monitor, outcome, misfit, truth in zip(
+            monitors, outcomes, _misfits(problems, outcomes), truths, strict=True
+        )
+    ]
 
 
 def _result(
@@ -178,26 +185,29 @@ def combine(results: list[Result]) -> Result:
     )
 
 
-def _residuals(problems: list[Problem], outcomes: list[Outcome]) -> list[float]:
-    """Against the user's own A and y. The right-hand sides that need a pass over A share it."""
-    found: dict[int, float] = {}
+def _misfits(problems: list[Problem], outcomes: list[Outcome]) -> list[Misfit]:
+    """The right-hand sides that need a pass over A share it."""
+    found: dict[int, Misfit] = {}
+
+    def measure(side: int, r: Array) -> None:
+        problem = problems[side]
+        squares = np.abs(r / (problem.y_unit or 1)) ** 2
+        second, fourth = problem.rows.total([squares.sum(), energy(squares)]).tolist()
+        kurtosis = 0.0 if outcomes[side].exact or not fourth else problem.shape[0] * fourth / second / second
+        found[side] = Misfit(math.sqrt(second) * (problem.y_unit or 1), kurtosis)
+
     for side, (problem, outcome) in enumerate(zip(problems, outcomes, strict=True)):
         if outcome.residual is not None and (problem.block.shift is None or outcome.coordinates is not None):
-            found[side] = outcome.residual * problem.y_unit
+            found[side] = Misfit(outcome.residual * problem.y_unit)
         elif len(problems) > 1 and not problem.columns.total(np.count_nonzero(outcome.x)):
-            found[side] = problem.norm(problem.given_y - problem.intercept(outcome.x))
+            measure(side, problem.given_y - problem.intercept(outcome.x))
     unknown = [side for side in range(len(problems)) if side not in found]
     with np.errstate(all="ignore"):
-        for sides in (
-            unknown[first : first + SIDES_AT_A_TIME] for first in range(0, len(unknown), SIDES_AT_A_TIME)
-        ):
-            found.update(
-                zip(
-                    sides,
-                    true_residuals([problems[k] for k in sides], [outcomes[k].x for k in sides]),
-                    strict=True,
-                )
-            )
+        for first in range(0, len(unknown), SIDES_AT_A_TIME):
+            sides = unknown[first : first + SIDES_AT_A_TIME]
+            residuals = true_residuals([problems[k] for k in sides], [outcomes[k].x for k in sides])
+            for side, r in zip(sides, residuals, strict=True):
+                measure(side, r)
     return [found[side] for side in range(len(problems))]
 
 

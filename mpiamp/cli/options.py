@@ -23,7 +23,11 @@ def penalties(text: str) -> float | list[float]:
 def add_settings(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("model").add_argument
     add("--method", choices=CHOICES["method"], help="default: auto")
-    add("--loss", choices=CHOICES["loss"], help="logistic is for two classes (default: squared)")
+    add(
+        "--loss",
+        choices=CHOICES["loss"],
+        help="logistic is for two classes (default: squared, without any outliers in y)",
+    )
     add("--intercept", action="store_true", help="also fit an unpenalised constant")
     add(
         "--private",

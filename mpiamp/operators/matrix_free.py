@@ -119,7 +119,8 @@ class MatrixFreeBlock(Block):
         m, n = self.shape
         random = np.random.default_rng(0)
         image = self._first_call("matvec", gaussian(random, (n,), self.dtype), m)
-        back = self._first_call("rmatvec", gaussian(random, (m,), np.result_type(self.dtype, image)), n)
+        like = np.dtype(complex if np.imag(image).any() else float)
+        back = self._first_call("rmatvec", gaussian(random, (m,), like), n)
         # One side is complex and the other real, or the operator says that it conjugates.
         complex_x, complex_y = bool(np.imag(back).any()), bool(np.imag(image).any())
         if complex_x != complex_y or (complex_x and not getattr(self._operator, "clinear", True)):

@@ -215,14 +215,11 @@ class Problem:
 
     def true_residual(self, x: Array) -> float:
         """||y - A x - intercept|| for the user's own A and y. Collective."""
-        return true_residuals([self], [x])[0]
+        return self.norm(true_residuals([self], [x])[0])
 
 
-def true_residuals(problems: list[Problem], estimates: list[Array]) -> list[float]:
-    """`true_residual` for right-hand sides of one block, in one pass. Collective."""
+def true_residuals(problems: list[Problem], estimates: list[Array]) -> list[Array]:
+    """The vectors of `true_residual` for right-hand sides of one block, in one pass. Collective."""
     first, pairs = problems[0], list(zip(problems, estimates, strict=True))
     fitted = first.columns.sum(first.block.given_forward(np.array([each.to_user(x) for each, x in pairs])))
-    return [
-        each.norm(each.given_y - own - each.intercept(x))
-        for (each, x), own in zip(pairs, fitted, strict=True)
-    ]
+    return [each.given_y - own - each.intercept(x) for (each, x), own in zip(pairs, fitted, strict=True)]

@@ -93,9 +93,8 @@ class Served:
             dtype=vector.dtype,
         )
         if scattered:
-            world.scatter(
-                np.split(vector, np.cumsum([length for (length,) in shapes])[:-1]), given.local_array
-            )
+            parts = np.split(vector, np.cumsum([length for (length,) in shapes])[:-1])
+            world.scatter(None if world.rank else parts, given.local_array)
         else:
             given.local_array[:] = world.broadcast(vector)
         image = getattr(self._operator, name)(given)

@@ -18,10 +18,10 @@ _MEDIAN_SIZE = {"f": 0.6745, "c": math.sqrt(math.log(2))}
 """Of a real and of a complex Gaussian of variance 1."""
 
 
-def robust_deviation(problem: Problem, r: Array) -> float:
+def robust_deviation(problem: Problem, r: Array, centred: bool) -> float:
     """The standard deviation of the bulk of r, from its median size. Rows that fit exactly have no say."""
-    r = problem.rows.gather_product(r) if len(problem.rows.lengths) > 1 else problem.world.broadcast(r)
-    sizes = np.abs(r if problem.means is None else r - np.median(r))
+    r = problem.rows.gather_product(r)
+    sizes = np.abs(r - np.median(r) if centred else r)
     median = float(np.median(sizes[sizes > 0])) if sizes.any() else 0.0
     return max(median / _MEDIAN_SIZE[r.dtype.kind], problem.precision)
 

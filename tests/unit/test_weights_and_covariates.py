@@ -66,7 +66,9 @@ def test_any_kind_of_a_is_recovered_exactly_under_fractional_weights_and_covaria
 def test_weights_that_are_precisions_improve_the_estimate():
     deviations = np.where(COUNTS, 0.01, 1.0)
     noisy = A @ x + deviations * random.standard_normal(130)
-    plain, weighted = (mpiamp.solve(A, noisy, weights=each, true_x=x) for each in (None, deviations**-2))
+    plain, weighted = (
+        mpiamp.solve(A, noisy, weights=each, true_x=x, loss="squared") for each in (None, deviations**-2)
+    )
     assert weighted.nmse < plain.nmse / 100
 
 

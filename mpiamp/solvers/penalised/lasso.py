@@ -143,7 +143,7 @@ class Lasso(Iteration[LassoIterate]):
     def _threshold_for(self, r: LikeY, used: int) -> float:
         """A fit takes a share of the noise with it, which is put back."""
         left = max(1 - used / self.problem.shape[0], 0.1)
-        return HUBER * robust_deviation(self.problem, r) / math.sqrt(left)
+        return HUBER * robust_deviation(self.problem, r, self.settings.intercept) / math.sqrt(left)
 
 
 class WithinResidual(Lasso):
