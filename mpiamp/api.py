@@ -74,6 +74,7 @@ def solve(
     damping: float | None = None,
     finish: bool | None = True,
     compact: bool | None = True,
+    message_bits: int | None = None,
     tally: str | None = "bayes",
     inference: str | None = "single-pass",
     blocks: str | None = "own",
@@ -152,6 +153,8 @@ def solve(
         Try least squares on the support, for an exact answer.
     compact : bool
         Let "auto" iterate on an 8-bit copy of A.
+    message_bits : int from 2 to 16
+        Compress the vectors that the ranks of AMP exchange to so many bits per entry.
     tally, inference : "bayes", "count" or "none"; "single-pass" or "iterated"
         What the ranks of "stoiht" share, and how the Bayesian tally is updated.
     blocks, block_size, block_probabilities : "own" or "all"; int; one weight per block
@@ -292,7 +295,7 @@ def _solve_together(
     observer: Observer | None,
     watch: Watch,
 ) -> Result:
-    waited = world.wait_seconds
+    waited, sent = world.wait_seconds, world.bytes_sent
     with kernel_threads(settings.threads or world.placement.threads):
         problems = prepare_all(A, y, world, split, settings, watch, truth is not None)
         truths, keeper = _truths(truth, problems), None
@@ -327,7 +330,10 @@ def _solve_together(
                 result = Refitter(problems[side], settings, own, block.forward, again).improved(result)
             results.append(result)
     result = combine(results)
-    result.solve_seconds = max(world.share(time.perf_counter() - watch.started))
+    seconds, counts = zip(
+        *world.share((time.perf_counter() - watch.started, world.bytes_sent - sent)), strict=True
+    )
+    result.solve_seconds, result.details = max(seconds), result.details | {"bytes_sent": sum(counts)}
     return result
 
 
@@ -367,7 +373,8 @@ def prepare_all(
     compact = settings.compact and method.compact and settings.tol >= DEFAULT_TOL
     wishes = Wishes(settings.intercept, settings.private, compact, method.orthogonal)
     if settings.weights is None and settings.covariates is None and settings.loss != "logistic":
-        problems = standardise(block, measurements, world, split, wishes, watch)
+        frugal = bool(settings.message_bits) and not settings.intercept
+        problems = standardise(block, measurements, world, split, wishes._replace(frugal=frugal), watch)
     else:
         problems = adjust(block, measurements, world, split, settings, wishes, watch)
     if unscaled or (settings.method == "lasso" and not (settings.scale_columns or problems[0].explicit)):

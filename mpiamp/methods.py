@@ -14,6 +14,7 @@ COMMON = frozenset(
 """Options that standardisation, the driver and the monitor honour for every method."""
 _MODEL = frozenset({"noise_variance", "finish"})
 _BAYESIAN = _MODEL | {"denoiser", "sparsity", "rate", "variance", "nonnegative", "groups", "damping"}
+_AMP = _BAYESIAN | {"message_bits"}
 _ADAPTIVE = _MODEL | {"nonnegative", "joint", "scale_columns"}
 _LASSO = frozenset(
     {
@@ -66,15 +67,15 @@ METHODS = {
         Method(
             "auto",
             "mpiamp.solvers.auto.choice:solve",
-            _BAYESIAN | _ADAPTIVE,
+            _AMP | _ADAPTIVE,
             losses=("squared", "huber", "logistic"),
             private=True,
             orthogonal=True,
             compact=True,
         ),
-        Method("mp-amp", "mpiamp.solvers.amp.rows:RowAmp", _BAYESIAN, "rows", private=True),
+        Method("mp-amp", "mpiamp.solvers.amp.rows:RowAmp", _AMP, "rows", private=True),
         Method(
-            "c-mp-amp", "mpiamp.solvers.amp.columns:ColumnAmp", _BAYESIAN | {"inner"}, "columns", private=True
+            "c-mp-amp", "mpiamp.solvers.amp.columns:ColumnAmp", _AMP | {"inner"}, "columns", private=True
         ),
         Method(
             "stoiht",
@@ -88,7 +89,7 @@ METHODS = {
         Method(
             "async-amp",
             "mpiamp.solvers.asynchronous.amp:solve",
-            _BAYESIAN,
+            _AMP,
             "rows",
             private=True,
             asynchronous=True,

@@ -15,6 +15,7 @@ FINITE = sys.float_info.max
 Flag = Annotated[bool, Meta(description="True or False")]
 Count = Annotated[int, Meta(ge=1, description="a whole number of at least 1")]
 Whole = Annotated[int, Meta(ge=0, description="a whole number of at least 0")]
+Bits = Annotated[int, Meta(ge=2, le=16, description="a whole number from 2 to 16")]
 Positive = Annotated[float, Meta(gt=0, le=FINITE, description="a positive number")]
 NotNegative = Annotated[float, Meta(ge=0, le=FINITE, description="a number of at least 0")]
 Fraction = Annotated[float, Meta(gt=0, le=1, description="above 0 and at most 1")]

@@ -13,6 +13,7 @@ from mpiamp.methods import COMMON, METHODS
 
 if TYPE_CHECKING:
     from mpiamp.option_types import (
+        Bits,
         Count,
         Counts,
         Delays,
@@ -91,6 +92,7 @@ class Settings:
 
     loss: str | None = None
     private: Flag = False
+    message_bits: Bits | None = None
     weights: Any = None
     covariates: Any = None
 

@@ -70,6 +70,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     add("--damping", type=float, metavar="D", help="in (0, 1], 1 for none (default: adaptive)")
     add("--no-finish", dest="finish", action="store_false", help="no least squares on the support")
     add("--no-compact", dest="compact", action="store_false", help="never iterate on an 8-bit copy of A")
+    add("--message-bits", type=int, metavar="B", help="compress the ranks' vectors to B bits per entry")
 
     add = parser.add_argument_group("StoIHT").add_argument
     add("--tally", choices=CHOICES["tally"], help="default: bayes")

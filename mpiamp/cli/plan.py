@@ -41,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="T",
         help="inner iterations, or a schedule such as 4,2,1",
     )
+    add("--message-bits", type=int, choices=range(2, 17), metavar="B", help="bits per entry of a message")
     add("--iterations", type=int, default=30, help="outer iterations (default: 30)")
     add("--dtype", choices=("float64", "float32"), default="float64", help="precision of A")
     add("--json", action="store_true", help="print one JSON object on standard output")
@@ -85,6 +86,7 @@ def _check(arguments: argparse.Namespace) -> None:
 
 
 def _plan(arguments: argparse.Namespace) -> dict[str, Any]:
+    from mpiamp.parallel.codec import quantiser
     from mpiamp.theory.state_evolution import noise_variance, predict_mse
 
     rows, columns, ranks = arguments.rows, arguments.cols, arguments.ranks
@@ -94,12 +96,15 @@ def _plan(arguments: argparse.Namespace) -> dict[str, Any]:
     machine = Machine(
         1e9 * arguments.memory_bandwidth, 1e9 * arguments.network_bandwidth, 1e-6 * arguments.latency
     )
+    bits = arguments.message_bits
     entry_bytes = 4 if arguments.dtype == "float32" else 8
 
     def costs(count: int, widest: int) -> dict[str, Any]:
         shapes = {"rows": (rows, columns), "columns": (rows, widest * count)}
         return {
-            split: iteration_cost(shape, count, split, machine, entry_bytes, arguments.inner[-1])._asdict()
+            split: iteration_cost(
+                shape, count, split, machine, entry_bytes, arguments.inner[-1], bits
+            )._asdict()
             for split, shape in shapes.items()
         }
 
@@ -109,8 +114,15 @@ def _plan(arguments: argparse.Namespace) -> dict[str, Any]:
         "noise_variance": noise,
         "ranks": ranks,
         "inner": arguments.inner,
+        "message_bits": bits,
         "predicted_mse": predict_mse(
-            rows, widths, arguments.rate, noise, arguments.inner, arguments.iterations
+            rows,
+            widths,
+            arguments.rate,
+            noise,
+            arguments.inner,
+            arguments.iterations,
+            quantiser(bits)[1] if bits else 0.0,
         ),
         "per_rank": costs(ranks, max(widths)),
         "projection": [{"ranks": count, **costs(count, -(-columns // count))} for count in _PROJECTED_RANKS],

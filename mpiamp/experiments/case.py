@@ -55,7 +55,9 @@ class Case:
 
     @property
     def clock(self) -> str:
-        needs_one = "sleep_ms" in self.parameters or (self.method in ASYNCHRONOUS and self.ranks > 1)
+        needs_one = {"sleep_ms", "link_mbit"} & self.parameters.keys() or (
+            self.method in ASYNCHRONOUS and self.ranks > 1
+        )
         return str(self.parameters.get("clock", "real" if needs_one else "none"))
 
     @property
@@ -143,6 +145,7 @@ class Case:
             "give slow_ranks or slow_fraction, not both": count("slow_ranks", "slow_fraction") > 1,
             "there are more slow ranks than ranks": self.slow_ranks.start < 0,
             'sleep_ms needs clock = "real"': count("sleep_ms") and clock != "real",
+            'link_mbit needs clock = "real"': count("link_mbit") and clock != "real",
             'slow_period needs clock = "scripted"': count("slow_period") and clock != "scripted",
             "sleep_ms and slow_period need slow_ranks or slow_fraction, and the other way round": (
                 count("sleep_ms", "slow_period") != count("slow_ranks", "slow_fraction")

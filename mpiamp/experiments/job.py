@@ -21,6 +21,7 @@ class Panel:
     title: keys.Text = ""
     x: keys.Text = ""
     y: Measure = "nmse"
+    against: Literal["iterations", "seconds", "bytes_sent"] = "iterations"
     where: keys.Table = field(default_factory=dict)
     methods: keys.Names = field(default_factory=list)
     log: keys.Switch = False

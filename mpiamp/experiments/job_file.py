@@ -175,6 +175,8 @@ def _panel(table: dict[str, Any], job: Job) -> Panel:
     used = {name for case in shown for name in case.parameters}
     wanted = {*panel.where, *(["rows_per_col", "nonzeros_per_row"] if panel.kind == "phase" else [panel.x])}
     clock = {"time_steps": "scripted", "seconds": "real", "seconds_per_iteration": "real"}.get(panel.y)
+    if panel.against != "iterations" and any(case.clock != "real" for case in shown):
+        raise InputError(f'a panel against {panel.against} needs clock = "real"')
     if not shown:
         raise InputError(f"no case matches a panel's where = {panel.where}")
     if missing := wanted - used - {""}:

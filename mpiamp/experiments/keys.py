@@ -54,6 +54,7 @@ SOLVER: Rules = {
     **dict.fromkeys(("slow_fraction", "assumed_rate"), Fraction),
     "slow_ranks": Whole,
     "sleep_ms": NotNegative,
+    "link_mbit": Positive,
     "prior": Literal["learned", "given"],
     "split": Literal["rows", "columns"],
     "clock": Literal["none", "scripted", "real"],

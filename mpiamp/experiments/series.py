@@ -13,6 +13,7 @@ from mpiamp.experiments.case import Case
 from mpiamp.experiments.job import Job, Panel
 from mpiamp.experiments.statistics import Interval
 from mpiamp.experiments.store import Record
+from mpiamp.parallel.codec import quantiser
 from mpiamp.parallel.partition import own_range
 from mpiamp.theory.state_evolution import predict_mse
 
@@ -64,10 +65,10 @@ def recovered(point: Point, panel: Panel) -> Array:
     return np.array([record["nmse"] <= panel.success_nmse for record in point.records if _has(record, panel)])
 
 
-def error_history(point: Point) -> Interval:
-    """The MSE per entry after each iteration."""
+def error_history(point: Point, name: str = "mse") -> Interval:
+    """The MSE per entry after each iteration, or another of the things that are kept of it."""
     return statistics.mean(
-        statistics.held([record["history"]["mse"] for record in point.records if _iterated(record)])
+        statistics.held([record["history"][name] for record in point.records if _iterated(record)])
     )
 
 
@@ -78,9 +79,9 @@ def predicted_error(case: Case, iterations: int) -> list[float] | None:
     gaussian = recipe.matrix == "gaussian" and "matrix_file" not in case.parameters
     if not (bayesian_amp and gaussian and settings.damping in (None, 1)):
         return None
-    ranks = case.ranks if case.split == "columns" else 1
+    ranks, distortion = case.ranks, quantiser(settings.message_bits)[1] if settings.message_bits else 0.0
     blocks = [len(range(recipe.columns)[own_range(recipe.columns, rank, ranks)]) for rank in range(ranks)]
-    return predict_mse(recipe.rows, blocks, case.rate, case.noise, settings.schedule, iterations)
+    return predict_mse(recipe.rows, blocks, case.rate, case.noise, settings.schedule, iterations, distortion)
 
 
 def transition(points: list[Point], panel: Panel) -> dict[float, Interval]:

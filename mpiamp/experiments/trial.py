@@ -59,8 +59,18 @@ class Bench:
             solve_block(A, y, team, case.split, replace(settings, max_iterations=1, delay={}))
             self._warm.add((case.name, team.size))
         cores = sum(team.share(team.placement.core_share))  # Also lets all ranks start together.
-        result = solve_block(A, y, team, case.split, settings, x)
-        return self._measures(result) | {
+        before, sent = team.bytes_sent, []
+        team.link = case.parameters.get("link_mbit", 0) * 1e6 / 8
+        result = solve_block(
+            A, y, team, case.split, settings, x, lambda _: sent.append(team.bytes_sent - before)
+        )
+        team.link, record = None, self._measures(result)
+        if self._job.history:
+            record["history"] |= {
+                "seconds": result.history["seconds"].tolist(),
+                "bytes_sent": team.agree(sent),
+            }
+        return record | {
             "seconds": result.solve_seconds,
             "seconds_per_iteration": result.solve_seconds / max(result.iterations, 1),
             "cores": round(cores),
@@ -69,7 +79,7 @@ class Bench:
     def _measures(self, result: Result) -> Record:
         if result.status == "interrupted":
             raise KeyboardInterrupt  # The solver caught the signal. Half a trial is no trial.
-        record = {"method_run": result.method}
+        record: Record = {"method_run": result.method}
         record |= {name: getattr(result, name) for name in ("status", "iterations", "nmse", "residual_norm")}
         history = {name: result.history[name].tolist() for name in ("residual_norm", "mse")}
         return record | ({"history": history} if self._job.history else {})

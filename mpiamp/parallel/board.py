@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from mpiamp.arrays import Array
+from mpiamp.parallel import codec
 
 Fields: TypeAlias = Sequence[tuple[Any, ...]]
 """The layout of a slot, as NumPy's structured types take it."""
@@ -20,6 +21,15 @@ def slot_type(fields: Fields) -> np.dtype:
     return np.dtype([*layout, ("padding", np.dtype((np.uint8, padding)))])
 
 
+class Coding(NamedTuple):
+    """Asks that a slot's first field, the vector `view`, travel in so many bits. Its field `blur` gets the error per
+    entry."""
+
+    bits: int
+    start: Array
+    """What all ranks take it to be at first."""
+
+
 class Board:
     """A rank's view of a board in this process's memory. `RmaBoard` overrides the communication.
 
@@ -30,16 +40,24 @@ class Board:
     torn_reads = 0
     """Copies that were dropped because their owner was writing."""
 
-    def __init__(self, slots: Array, rank: int) -> None:
+    def __init__(self, slots: Array, rank: int, coding: Coding | None = None) -> None:
         self.rank, self.size = rank, len(slots)
         self.slots = slots
         """The latest whole copy of each rank's slot, all zeros until it has been heard. Read-only."""
         self.draft: Array = np.zeros((), slots.dtype)
         """This rank's next slot. It keeps its contents when published."""
+        self._sender = codec.Sender(codec.in_rows(coding.start, 1), coding.bits) if coding else None
 
     def publish(self) -> None:
         """Show the draft to all ranks."""
         self.slots[self.rank] = self.draft
+        if self._sender:
+            own, vector = self.slots[self.rank], self.draft["view"]
+            self._packet = self._sender.packets(codec.in_rows(vector, 1))[0]
+            own["view"], own["blur"] = (
+                self._sender.known[0].view(vector.dtype),
+                self._sender.error / len(vector),
+            )
 
     def refresh(self, linger: float = 0.0) -> None:
         """Bring `slots` up to date with whatever can be had at once, or within `linger` seconds."""

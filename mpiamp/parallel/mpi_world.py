@@ -13,8 +13,8 @@ from mpi4py import MPI
 
 from mpiamp.arrays import Array
 from mpiamp.parallel import shared_window
-from mpiamp.parallel.board import Board, Fields, slot_type
-from mpiamp.parallel.board_rma import RmaBoard
+from mpiamp.parallel.board import Board, Coding, Fields, slot_type
+from mpiamp.parallel.board_rma import CodedRmaBoard, RmaBoard
 from mpiamp.parallel.placement import Placement, Seat
 from mpiamp.parallel.world import World
 
@@ -40,12 +40,14 @@ class MpiWorld(World):
 
     def sum(self, array: Array) -> Array:
         total = np.array(array, order="C")
+        self.sent(total.nbytes, 2 - 2 / self.size)
         for piece in _pieces(total):
             self._call(self.comm.Allreduce, self.comm.Iallreduce, MPI.IN_PLACE, piece)
         return total
 
     def sum_at_root(self, array: Array) -> Array:
         total = np.array(array, order="C")
+        self.sent(total.nbytes)
         for piece in _pieces(total):
             buffers = (piece, None) if self.rank else (MPI.IN_PLACE, piece)
             self._call(self.comm.Reduce, self.comm.Ireduce, *buffers)
@@ -62,6 +64,7 @@ class MpiWorld(World):
         parts = np.split(whole, ends[:-1])
         parts[self.rank][...] = part
         if whole.nbytes <= MESSAGE_BYTES:
+            self.sent(part.nbytes, self.size - 1)
             buffer = [whole, [each.size for each in parts]]
             self._call(self.comm.Allgatherv, self.comm.Iallgatherv, MPI.IN_PLACE, buffer)
         else:
@@ -69,9 +72,23 @@ class MpiWorld(World):
                 self._spread(each, root)
         return whole
 
+    def stack(self, row: Array) -> Array:
+        rows = np.empty((self.size, *row.shape), row.dtype)
+        self.sent(row.nbytes, self.size - 1)
+        self._call(self.comm.Allgather, self.comm.Iallgather, np.ascontiguousarray(row), rows)
+        return rows
+
+    def exchange(self, rows: Array) -> Array:
+        rows, received = np.ascontiguousarray(rows), np.empty(rows.shape, rows.dtype)
+        counts = [rows.shape[1] * (rank != self.rank) for rank in range(self.size)]
+        self.sent(rows.nbytes)
+        self._call(self.comm.Alltoallv, self.comm.Ialltoallv, [rows, counts], [received, counts])
+        return received
+
     def concatenate_at_root(self, part: Array) -> Array:
         ends = np.cumsum(self.share(len(part)))
         if self.rank:
+            self.sent(part.nbytes)
             for piece in _pieces(np.ascontiguousarray(part)):
                 self._call(self.comm.Send, self.comm.Isend, piece, 0, _TAG)
             return part
@@ -89,24 +106,31 @@ class MpiWorld(World):
             return
         own[...] = parts[0]
         for rank, part in enumerate(parts[1:], 1):
+            self.sent(part.nbytes)
             for piece in _pieces(np.ascontiguousarray(part)):
                 self._call(self.comm.Send, self.comm.Isend, piece, rank, _TAG)
 
     def share(self, value: T) -> list[T]:
         self._meet_if_crowded()
+        self.sent(len(MPI.pickle.dumps(value)), self.size - 1)
         with self._waiting():
             return self.comm.allgather(value)
 
     def agree(self, value: T) -> T:
         self._meet_if_crowded()
+        if self.rank == 0:
+            self.sent(len(MPI.pickle.dumps(value)))
         with self._waiting():
             return self.comm.bcast(value)
 
     def barrier(self) -> None:
         self._call(self.comm.Barrier, self.comm.Ibarrier)
 
-    def open_board(self, fields: Fields) -> Board:
-        return RmaBoard(self, self.comm, slot_type(fields)) if self.size > 1 else super().open_board(fields)
+    def open_board(self, fields: Fields, coding: Coding | None = None) -> Board:
+        if self.size == 1:
+            return super().open_board(fields)
+        slot = slot_type(fields)
+        return CodedRmaBoard(self, self.comm, slot, coding) if coding else RmaBoard(self, self.comm, slot)
 
     @contextmanager
     def whole_on_each_node(self, own_rows: Array) -> Iterator[Array]:
@@ -119,6 +143,7 @@ class MpiWorld(World):
         self.comm.Abort(exit_code)
 
     def _spread(self, array: Array, root: int) -> None:
+        self.sent(array.nbytes * (self.rank == root))
         for piece in _pieces(array):
             self._call(self.comm.Bcast, self.comm.Ibcast, piece, root)
 

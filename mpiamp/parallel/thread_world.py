@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.parallel.board import Board, Fields, slot_type
+from mpiamp.parallel.board import Board, Coding, Fields, slot_type
 from mpiamp.parallel.world import World
 
 T = TypeVar("T")
@@ -36,15 +36,25 @@ class ThreadWorld(World):
     def concatenate(self, part: Array) -> Array:
         return self._exchange(part, np.concatenate)
 
+    def stack(self, row: Array) -> Array:
+        return self._exchange(row, np.array)
+
+    def exchange(self, rows: Array) -> Array:
+        others = (rank for rank in range(self.size) if rank != self.rank)
+        return self._exchange(
+            rows, lambda parts: np.array([parts[rank][self.rank - (rank < self.rank)] for rank in others])
+        )
+
     def concatenate_at_root(self, part: Array) -> Array:
         return self._exchange(part, lambda parts: part if self.rank else np.concatenate(parts))
 
     def scatter(self, parts: Sequence[Array] | None, own: Array) -> None:
         self._exchange(parts, lambda offers: np.copyto(own, offers[0][self.rank]))
 
-    def open_board(self, fields: Fields) -> Board:
+    def open_board(self, fields: Fields, coding: Coding | None = None) -> Board:
         made = np.zeros(self.size, slot_type(fields)), threading.Lock()
-        return _ThreadBoard(self._meeting, self.rank, *self._exchange(made, lambda offers: offers[0]))
+        common, lock = self._exchange(made, lambda offers: offers[0])
+        return _ThreadBoard(self._meeting, self.rank, common, lock, coding)
 
     def share(self, value: T) -> list[T]:
         return self._exchange(value, deepcopy)
@@ -70,14 +80,21 @@ class ThreadWorld(World):
 class _ThreadBoard(Board):
     """Each rank reads a copy of the common slots, which cannot change in the middle of its iteration."""
 
-    def __init__(self, meeting: threading.Barrier, rank: int, common: Array, lock: threading.Lock) -> None:
-        super().__init__(np.zeros_like(common), rank)
+    def __init__(
+        self,
+        meeting: threading.Barrier,
+        rank: int,
+        common: Array,
+        lock: threading.Lock,
+        coding: Coding | None,
+    ) -> None:
+        super().__init__(np.zeros_like(common), rank, coding)
         self._meeting, self._common, self._lock = meeting, common, lock
 
     def publish(self) -> None:
         super().publish()
         with self._lock:
-            self._common[self.rank] = self.draft
+            self._common[self.rank] = self.slots[self.rank]
         time.sleep(0)  # Else this thread would keep the interpreter for many iterations.
 
     def refresh(self, linger: float = 0.0) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -11,7 +12,7 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError, MpiampError
-from mpiamp.parallel.board import Board, Fields, slot_type
+from mpiamp.parallel.board import Board, Coding, Fields, slot_type
 from mpiamp.parallel.placement import Placement, Seat
 
 T = TypeVar("T")
@@ -28,6 +29,17 @@ class World:
     wait_seconds = 0.0
     """Time that this rank has spent inside collectives."""
 
+    bytes_sent = 0
+    """What this rank has handed to MPI for others, or has fetched from their windows."""
+    link: float | None = None
+    """Bytes per second of a simulated network, for which every message waits."""
+
+    def sent(self, nbytes: int, copies: float = 1.0) -> None:
+        """Counts a message, of which so many copies cross the rank's link. Not collective."""
+        self.bytes_sent += nbytes
+        if self.link:
+            time.sleep(nbytes * copies / self.link)
+
     def sum(self, array: Array) -> Array:
         """The sum over ranks, on every rank."""
         return array
@@ -43,6 +55,14 @@ class World:
     def concatenate(self, part: Array) -> Array:
         """The ranks' arrays joined along the first axis, on every rank."""
         return part
+
+    def stack(self, row: Array) -> Array:
+        """The ranks' arrays, which have one shape, along a new first axis."""
+        return row[np.newaxis]
+
+    def exchange(self, rows: Array) -> Array:
+        """Sends a row to each other rank in order, and returns theirs."""
+        return rows
 
     def concatenate_at_root(self, part: Array) -> Array:
         """As `concatenate`, but only rank 0 receives anything. The others get their own part back."""
@@ -73,8 +93,11 @@ class World:
         """Where the ranks run. Not collective."""
         return Placement([Seat.here()] * self.size, self.rank)
 
-    def open_board(self, fields: Fields) -> Board:
-        """A board for asynchronous ranks, whose slots have those fields."""
+    def require_all_alive(self) -> None:
+        """Raises RankLost if a rank is known to have died. Not collective."""
+
+    def open_board(self, fields: Fields, coding: Coding | None = None) -> Board:
+        """A board for asynchronous ranks, whose slots have those fields. One rank has nothing to code."""
         return Board(np.zeros(1, slot_type(fields)), 0)
 
     @contextmanager

@@ -146,7 +146,10 @@ def _convergence(axes: Axes, panel: Panel, series: Series, looks: Looks) -> None
     for label, (point, *_) in series.items():
         style = looks(label)
         centre, low, high = _scaled(np.array(error_history(point)), Panel(y="nmse"))
-        iterations = np.arange(1, len(centre) + 1)
+        counted = panel.against == "iterations"
+        iterations = (
+            np.arange(1, len(centre) + 1) if counted else error_history(point, panel.against).estimate
+        )
         predicted = predicted_error(point.case, len(centre)) if panel.predicted else None
         line: dict[str, Any] = {"linestyle": "" if predicted else "-", "markevery": -(-len(centre) // 20)}
         axes.plot(iterations, centre, label=literal(label), **line, **style)
@@ -157,8 +160,12 @@ def _convergence(axes: Axes, panel: Panel, series: Series, looks: Looks) -> None
     if any_prediction:
         axes.plot([], [], "k-", linewidth=1, label="lines: state evolution")
     outer = all(points[0].case.method == "c-mp-amp" for points in series.values())
-    axes.set(xlabel="outer iteration" if outer else "iteration", ylabel="MSE per entry (dB)")
-    whole_ticks(axes)
+    axes.set_ylabel("MSE per entry (dB)")
+    if panel.against == "iterations":
+        axes.set_xlabel("outer iteration" if outer else "iteration")
+        whole_ticks(axes)
+    else:
+        axes.set(xlabel="time (s)" if panel.against == "seconds" else "bytes sent by rank 0", xscale="log")
     _legend_below(axes)
 
 

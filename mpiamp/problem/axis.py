@@ -13,6 +13,7 @@ from mpiamp.parallel.partition import own_range
 from mpiamp.parallel.world import World
 
 T = TypeVar("T")
+_SINGLE_RANGE = 1e30
 
 
 class Axis:
@@ -33,6 +34,10 @@ class Axis:
 
     def sum(self, part: Array) -> Array:
         """Completes an array that is a sum over this rank's part of the axis."""
+        return part
+
+    def sum_roughly(self, part: Array) -> Array:
+        """As `sum`, but in single precision and half the bytes, if the numbers are in its range."""
         return part
 
     def total(self, scalars: Any) -> Array:
@@ -75,6 +80,14 @@ class SplitAxis(Axis):
 
     def sum(self, part: Array) -> Array:
         return self._world.sum(part)
+
+    def sum_roughly(self, part: Array) -> Array:
+        size = np.abs(part[part != 0])
+        if self.total(np.count_nonzero((size < 1 / _SINGLE_RANGE) | (size > _SINGLE_RANGE))):
+            return self.sum(part)
+        return self.sum(part.astype(np.complex64 if part.dtype.kind == "c" else np.float32)).astype(
+            part.dtype
+        )
 
     def total(self, scalars: Any) -> Array:
         return self._world.sum(np.asarray(scalars))

@@ -36,6 +36,8 @@ class Wishes(NamedTuple):
     compact: bool
     keep_orthogonal: bool
     """Whether to look for orthogonal rows in a stored matrix. Scaling the columns would spoil them."""
+    frugal: bool = False
+    """Whether bytes are dear. Unless the means are to be removed, rough sums over the rows then do."""
 
 
 class _Part(NamedTuple):
@@ -77,7 +79,7 @@ def standardise(
     y_means = rows.total(y.sum(axis=1)) / m
     centred = y - y_means[:, np.newaxis]
     raw = raw.within(row_energy, watch.overdue)
-    (mean, spread, correlations), copy = _first_pass(frame, raw, centred, wishes.compact, watch)
+    (mean, spread, correlations), copy = _first_pass(frame, raw, centred, wishes, watch)
 
     if (
         explicit
@@ -93,6 +95,8 @@ def standardise(
         row_energy = _whole_row_energy(frame, rounding) if likely else None
 
     kept = 0.0 if wishes.intercept else 1.0 if row_energy else _share_of_mean(frame, mean, spread)
+    if wishes.frugal and kept != 1:
+        return standardise(raw, given, world, split, wishes._replace(frugal=False), watch)
     norms = np.sqrt(spread + kept**2 * m * np.abs(mean) ** 2)
     if row_energy:
         norms = np.full_like(norms, np.sqrt(row_energy * m / columns.length))
@@ -175,11 +179,11 @@ def _check_measurements(y: Array, rows: Axis, world: World, replicated: bool) ->
 
 
 def _first_pass(
-    frame: Frame, raw: Block, sides: Array, compact: bool, watch: Watch
+    frame: Frame, raw: Block, sides: Array, wishes: Wishes, watch: Watch
 ) -> tuple[Survey, Likeness | None]:
     """The survey over all rows and, from the same read of A, a compact copy if that is worth having."""
     world, rows, (m, n) = frame.world, frame.rows, frame.shape
-    compact = compact and len(sides) == 1
+    compact, add = wishes.compact and len(sides) == 1, rows.sum_roughly if wishes.frugal else rows.sum
     with np.errstate(all="ignore"):  # NaN and Inf are found from what they do to the sums.
         if compact and all(world.share(raw.compacts(frame.shape, len(world.placement.neighbours)))):
             survey, copy = raw.compacted(sides[0], rows.own.start, rows.sum)
@@ -197,10 +201,10 @@ def _first_pass(
 
     mean, spread = survey.mean, survey.spread
     if len(rows.lengths) > 1:
-        mean = rows.sum(np.asarray(raw.shape[0] * mean, frame.dtype)) / m
-        spread = rows.sum(spread + raw.shape[0] * np.abs(survey.mean - mean) ** 2)
+        mean = add(np.asarray(raw.shape[0] * mean, frame.dtype)) / m
+        spread = add(spread + raw.shape[0] * np.abs(survey.mean - mean) ** 2)
     constant = spread <= m * np.abs(8 * _EPSILON * mean) ** 2
-    survey = Survey(mean, np.where(constant, 0, spread), np.where(constant, 0, rows.sum(correlations)))
+    survey = Survey(mean, np.where(constant, 0, spread), np.where(constant, 0, add(correlations)))
     if copy is None or not world.sum(np.array(copy.error(survey.spread / m))) <= COPY_ERROR**2 * m * n:
         return survey, None
     return survey, copy

@@ -11,7 +11,7 @@ import numpy as np
 
 from mpiamp.arrays import Array, energy
 from mpiamp.errors import InputError
-from mpiamp.parallel.board import Board, Fields, slot_type
+from mpiamp.parallel.board import Board, Coding, Fields, slot_type
 from mpiamp.parallel.partition import own_range
 from mpiamp.problem import prior
 from mpiamp.problem.problem import Problem
@@ -107,8 +107,9 @@ def build_workers(problem: Problem, settings: Settings, ranks: int) -> list[Work
             StoihtWorker(each, layout, *blocks_of(each.rank), settings, problem.zeros()) for each in boards
         ]
     if settings.method == "async-amp":
+        coding = Coding(settings.message_bits, problem.correlation) if settings.message_bits else None
         models = [prior.build(problem, settings) for _ in shares]
-        boards = _boards(amp_worker.fields(problem.zeros(), models[0]), ranks)
+        boards = _boards(amp_worker.fields(problem.zeros(), models[0]), ranks, coding)
         rows = [Rows.of(problem.block, problem.y, share) for share in shares]
         return [
             AmpWorker(board, problem, own, np.array(counts), model, settings, settings.damping or 1.0)
@@ -117,9 +118,9 @@ def build_workers(problem: Problem, settings: Settings, ranks: int) -> list[Work
     raise InputError(f"the scripted clock runs stoiht and async-amp, not {settings.method}")
 
 
-def _boards(fields: Fields, ranks: int) -> list[Board]:
+def _boards(fields: Fields, ranks: int, coding: Coding | None = None) -> list[Board]:
     slots = np.zeros(ranks, slot_type(fields))
-    return [Board(slots, rank) for rank in range(ranks)]
+    return [Board(slots, rank, coding) for rank in range(ranks)]
 
 
 class _Observer:

@@ -36,7 +36,13 @@ class Cost(NamedTuple):
 
 
 def iteration_cost(
-    shape: tuple[int, int], ranks: int, split: str, machine: Machine, entry_bytes: int = 8, inner: int = 1
+    shape: tuple[int, int],
+    ranks: int,
+    split: str,
+    machine: Machine,
+    entry_bytes: int = 8,
+    inner: int = 1,
+    message_bits: int | None = None,
 ) -> Cost:
     m, n = shape
     rows, columns = (math.ceil(m / ranks), n) if split == "rows" else (m, math.ceil(n / ranks))
@@ -47,7 +53,7 @@ def iteration_cost(
     else:
         # Two reductions and a broadcast of m numbers; the scalars of the iteration, of EM, and the flags.
         numbers, collectives, sweeps = 4 * m, 10, inner
-    traffic = round(8 * numbers * (ranks - 1) / ranks)
+    traffic = round((message_bits or 64) / 8 * numbers * (ranks - 1) / ranks)
     sweep = _SWEEP_OVER_READ * block / machine.memory_bandwidth + _SECONDS_PER_ENTRY * columns
     network = (
         collectives * math.ceil(math.log2(ranks)) * machine.latency + traffic / machine.network_bandwidth

@@ -28,13 +28,20 @@ def noise_variance(rows: int, columns: int, rate: float, snr_db: float | None) -
 
 
 def predict_mse(
-    rows: int, blocks: Sequence[int], rate: float, noise: float, schedule: Sequence[int], iterations: int
+    rows: int,
+    blocks: Sequence[int],
+    rate: float,
+    noise: float,
+    schedule: Sequence[int],
+    iterations: int,
+    distortion: float = 0.0,
 ) -> list[float]:
     """The MSE per entry after each outer iteration, with blocks[p] columns on rank p.
 
     The last entry of `schedule` repeats. With one inner iteration, or one block, this is plain AMP.
+    `distortion` is that of the quantiser, if messages are coded.
     """
-    return evolve(rows, blocks, rate, partial(mmse, rate), noise, schedule, iterations)
+    return evolve(rows, blocks, rate, partial(mmse, rate), noise, schedule, iterations, distortion)
 
 
 def evolve(
@@ -45,14 +52,26 @@ def evolve(
     noise: float,
     schedule: Sequence[int],
     iterations: int,
+    distortion: float = 0.0,
 ) -> list[float]:
     """As `predict_mse`, for any x of mean square `power` whose denoiser has the MSE error(tau2)."""
     widths, ranks = np.unique([width for width in blocks if width], return_counts=True)
     sigma2 = widths / rows * power  # The poster's sigma_p^2; ranks of equal width evolve alike.
-    predicted = []
+    predicted, echo = [], 0.0
+    of_parts = of_sum = 0.0  # The variances that the two steps of a coded sum add.
     for outer in range(iterations):
-        others = np.maximum(ranks @ sigma2 - sigma2, 0)
+        before = ranks @ sigma2
+        others = np.maximum(before - sigma2, 0) + of_parts + of_sum
         for _ in range(schedule[min(outer, len(schedule) - 1)]):
             sigma2 = widths / rows * [error(tau2) for tau2 in noise + others + sigma2]
+        if distortion and ranks.sum() > 1:
+            # A Bayesian z changes by the variance that it loses, and by twice the echo in x of earlier coding errors,
+            # which fades at the recursion's own slope. What was left unsent is coded with that change.
+            tau2 = noise + before + of_parts + of_sum
+            slope = sum(blocks) / rows * (error(1.001 * tau2) - error(tau2)) / (0.001 * tau2 + 1e-300)
+            echo = min(slope * (echo + of_parts + of_sum), before)
+            change = abs(before - ranks @ sigma2) + 2 * echo + of_parts
+            of_parts = distortion * change * (1 - 1 / ranks.sum())
+            of_sum = distortion * (change + of_parts + of_sum)
         predicted.append(float(ranks @ sigma2 * rows / sum(blocks)))
     return predicted

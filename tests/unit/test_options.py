@@ -51,6 +51,7 @@ ELSEWHERE = {
     "joint",
     "scale_columns",
     "private",
+    "message_bits",
     "compact",
     "blocks",
     "checkpoint",

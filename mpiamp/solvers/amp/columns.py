@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mpiamp.arrays import energy
+from mpiamp.arrays import Array, energy
+from mpiamp.parallel.coded_sum import CodedSum
 from mpiamp.problem.state import Own
 from mpiamp.solvers.amp.iteration import Amp, AmpIterate, damped
 from mpiamp.solvers.finish import Clue
@@ -24,6 +25,7 @@ class ColumnIterate(AmpIterate):
 
 class ColumnAmp(Amp[ColumnIterate]):
     name = "c-mp-amp"
+    _coded: tuple[CodedSum, CodedSum] | None = None
 
     def first(self) -> ColumnIterate:
         return ColumnIterate(**self.at_zero(), r=np.zeros_like(self.problem.y))
@@ -50,8 +52,8 @@ class ColumnAmp(Amp[ColumnIterate]):
 
         # The fusion centre. Beside the poster's g it sums the A_p x_p, to judge progress by the true
         # residual.
-        g = world.broadcast(world.sum_at_root(r))
-        fitted = world.sum_at_root(np.asarray(fitted_gain)) + kept * old.fitted
+        g, gain = self._fused(r, np.asarray(fitted_gain), old)
+        fitted = gain + kept * old.fitted
         z = y - g
         centre = [energy(z), energy(y - fitted)] if world.rank == 0 else [0.0, 0.0]
         total = world.sum(np.array([*centre, energy(estimate - old.x), tau2 / world.size, *statistics]))
@@ -59,6 +61,18 @@ class ColumnAmp(Amp[ColumnIterate]):
         return ColumnIterate(
             x, residual**0.5, self.doubted(step**0.5), merit, fitted, z, f, tau2, mean_tau2, total[4:], r
         )
+
+    def _fused(self, r: Array, product: Array, old: ColumnIterate) -> tuple[Array, Array]:
+        """The sum of the r_p on every rank, and that of the products on rank 0."""
+        world = self.problem.world
+        if not self.bits:
+            return world.broadcast(world.sum_at_root(r)), world.sum_at_root(product)
+        # The error of the coded g is in z, where it counts as more noise.
+        self._coded = self._coded or (
+            CodedSum(world, self.bits, old.r, world.sum(old.r) if self.count else old.r),
+            CodedSum(world, self.bits, 0 * product, 0 * product),
+        )
+        return self._coded[0](r), self._coded[1](product)
 
     def clue(self, now: ColumnIterate) -> Clue:
         return Clue(now.merit / self.problem.shape[0], now.x, now.f, now.tau2)

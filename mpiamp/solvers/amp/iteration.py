@@ -81,6 +81,7 @@ class Amp(Iteration[T]):
     def __init__(self, problem: Problem, settings: Settings, tentative: bool = False) -> None:
         super().__init__(problem, settings, tentative)
         self.prior = Prior(prior.build(problem, settings), SCHEDULE, problem.columns.total)
+        self.bits = settings.message_bits if problem.world.size > 1 else None
         self.least_tau2 = least_variance(problem, settings)
         self._anchored = problem.compact and Anchored(problem.block, problem.compact, problem.y.dtype)
 

@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mpiamp.arrays import energy
+from mpiamp.arrays import Array, energy
+from mpiamp.parallel.coded_sum import CodedSum
 from mpiamp.problem.state import LikeX
 from mpiamp.solvers.amp.iteration import Amp, AmpIterate, damped
 from mpiamp.solvers.finish import Clue
@@ -21,11 +22,14 @@ from mpiamp.solvers.lockstep import RowSweep, Run
 @dataclass(frozen=True)
 class RowIterate(AmpIterate):
     view: LikeX
-    """The next f."""
+    """The next f, ..."""
+    blur: float = 0.0
+    """... and the variance that coding has added to it."""
 
 
 class RowAmp(Amp[RowIterate]):
     name = "mp-amp"
+    _coded: CodedSum | None = None
 
     def first(self) -> RowIterate:
         return RowIterate(**self.at_zero(), view=self.problem.correlation)
@@ -33,7 +37,7 @@ class RowAmp(Amp[RowIterate]):
     def advance(self, old: RowIterate, damping: float) -> Run[RowIterate]:
         world, y, (m, n) = self.problem.world, self.problem.y, self.problem.shape
         block = self.prepare(old, damping)
-        f, tau2 = old.view, max(old.merit / m, self.least_tau2)
+        f, tau2 = old.view, max(old.merit / m, self.least_tau2) + old.blur
         estimate, statistics = self.prior.denoiser.apply(f, tau2)
         x = damped(estimate, old.x, damping)
 
@@ -43,16 +47,27 @@ class RowAmp(Amp[RowIterate]):
 
         # Rank 0's replicated scalars ride along, so that all ranks branch on the very same bits.
         replicated = np.array([energy(estimate - old.x), *statistics]) * (world.rank == 0)
-        total = world.sum(np.concatenate([back, [energy(z), energy(y - fitted)], replicated]))
-        merit, residual, step = total[n : n + 3].real.tolist()
-        statistics, view = total[n + 3 :].real, x + total[:n]
+        view, total = self._summed(x, back, np.array([energy(z), energy(y - fitted), *replicated]), old.view)
+        merit, residual, step = total[:3].tolist()
+        blur, statistics = float(total[-1]) / n, total[3:-1]
         return RowIterate(
-            x, residual**0.5, self.doubted(step**0.5), merit, fitted, z, f, tau2, tau2, statistics, view
+            x, residual**0.5, self.doubted(step**0.5), merit, fitted, z, f, tau2, tau2, statistics, view, blur
         )
+
+    def _summed(self, x: Array, back: Array, scalars: Array, last_view: Array) -> tuple[Array, Array]:
+        """x + the sum of `back` over ranks, and the exact sum of the scalars and of the energy of its
+        error."""
+        world, share = self.problem.world, len(self.problem.y) / self.problem.shape[0]
+        if not self.bits:
+            total = world.sum(np.concatenate([back, scalars, [0]]))
+            return x + total[: len(x)], total[len(x) :].real
+        # With its share of x, what a rank sends changes only by noise, which has no spikes to clip.
+        self._coded = self._coded or CodedSum(world, self.bits, share * last_view, last_view)
+        return self._coded(share * x + back), world.sum(np.append(scalars, self._coded.error))
 
     def clue(self, now: RowIterate) -> Clue:
         tau2 = now.merit / self.problem.shape[0]
-        return Clue(tau2, now.x, now.view, tau2)
+        return Clue(tau2, now.x, now.view, tau2 + now.blur)
 
     def adopt(self, stored: RowIterate) -> RowIterate:
         return (

@@ -9,6 +9,7 @@ import numpy as np
 
 from mpiamp.arrays import Array, energy
 from mpiamp.linalg.cg import FLOOR
+from mpiamp.parallel.board import Coding
 from mpiamp.problem import prior
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.watch import Stopped
@@ -35,9 +36,11 @@ def solve(monitor: Monitor) -> Outcome:
     """Barrier-free AMP, under a row split. Collective at the start and at the end only."""
     problem, settings, world = monitor.problem, monitor.settings, monitor.problem.world
     rows, state = Rows.of(problem.block, problem.y, slice(None)), monitor.begin(_METHOD, math.inf)
+    start = problem.correlation if state is None else state.like_x["f"]
+    coding = Coding(settings.message_bits, start) if settings.message_bits else None
     for damping in _DAMPINGS if settings.damping is None else (settings.damping,):
         denoiser = prior.build(problem, settings)
-        board = world.open_board(fields(problem.zeros(), denoiser))
+        board = world.open_board(fields(problem.zeros(), denoiser), coding)
         worker = AmpWorker(board, problem, rows, np.array(problem.rows.lengths), denoiser, settings, damping)
         if state is not None:
             worker.resume(state)

@@ -45,8 +45,9 @@ class View(NamedTuple):
 def fields(x: Array, denoiser: Denoiser) -> Fields:
     """The slot of a rank, for an x of that length and type."""
     return [
-        *COMMON_FIELDS,
         ("view", x.dtype, x.shape),
+        ("blur", np.float64),  # The variance that coding has added to it.
+        *COMMON_FIELDS,
         ("power", np.float64),  # The mean of |z_p|^2.
         ("interference", np.float64),  # The part of it that the model ascribes to the error in x.
         ("misfit", np.float64),  # The mean of |y_p - A_p x|^2.
@@ -86,6 +87,7 @@ class AmpWorker(Worker):
         self._resumed = False
         # The z that the published view was made from.
         self._z = rows.y
+        board.draft["view"] = problem.correlation  # A rank may publish before it has a view of its own.
         self._learn(SCHEDULE.first_steps)
 
     def resume(self, state: State) -> None:
@@ -130,7 +132,7 @@ class AmpWorker(Worker):
         if heard.any():
             weights = self._rank_rows / self._variances()
             weights /= weights.sum()
-            spread = self._m * slots["power"] / np.maximum(self._rank_rows, 1)
+            spread = self._m * slots["power"] / np.maximum(self._rank_rows, 1) + slots["blur"]
             tau2 = max(float(weights**2 @ spread), self._least_variance)
             early = draft["iterations"] <= OPENING_ITERATIONS and self._rank_rows[heard].sum() < self._m
             if not (early and tau2 > self._opening.tau2):
