@@ -122,12 +122,13 @@ def _result(
             if result.converged
             else f"The method {_REMEDIES[result.status]}"
         )
-        decibels = 10 * math.log10(result.estimated_nmse)
+        result.uncertain, decibels = True, 10 * math.log10(result.estimated_nmse)
         result.notes.append(
             f"The answer is uncertain: its estimated error is {decibels:.1f} dB (NMSE). {cause}."
         )
     if outcome.noise_variance is not None and outcome.squared_error is None:
         result.notes.append("The error of x is not estimated: y does not show what A barely measures.")
+    result.uncertain |= result.estimated_nmse is None and bool(problem.x_unit)
     if truth is not None:
         error, size = problem.columns.total([energy(x - truth), energy(truth * 1.0)])
         result.nmse = float(error / size) if size else None
@@ -179,6 +180,7 @@ def combine(results: list[Result]) -> Result:
         noise_variance=worst("noise_variance"),
         estimated_nmse=worst("estimated_nmse"),
         nmse=worst("nmse"),
+        uncertain=any(each("uncertain")),
         details={"statuses": each("status"), "each": each("details")}
         | ({"duality_gap": max(gaps)} if gaps else {}),
         notes=list(dict.fromkeys(note for notes in each("notes") for note in notes)),

@@ -69,6 +69,8 @@ class Result:
     """JSON values that depend on the method, such as the learned prior."""
     notes: list[str] = field(default_factory=list)
     """Sentences for the user: what was chosen and why, and what to beware of."""
+    uncertain: bool = False
+    """Whether x may be far from the truth. A note says why, unless there is no estimate of its error."""
     covariate_effects: Array | None = None
     credible_sets: list[Any] | None = None
     """Arrays of columns of the whole A, each holding a true nonzero with probability 0.95. With several

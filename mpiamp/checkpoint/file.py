@@ -7,12 +7,10 @@ main file still names, so a kill at any moment leaves a set that fits together.
 
 from __future__ import annotations
 
-import glob
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import h5py
@@ -21,11 +19,11 @@ import numpy as np
 from mpiamp.arrays import Array
 from mpiamp.checkpoint import seal
 from mpiamp.errors import InputError
-from mpiamp.io.atomic import replacing_together, writing
+from mpiamp.io.atomic import remove_leftovers, replacing_together, writing
 from mpiamp.io.formats.stored import reading
 from mpiamp.io.hdf5_output import as_json, editing
 from mpiamp.io.output import check_file
-from mpiamp.io.rank_names import for_rank, is_per_rank
+from mpiamp.io.rank_names import for_rank, is_per_rank, part_name
 from mpiamp.io.stamp import STAMP, check_version
 from mpiamp.parallel.world import World
 from mpiamp.problem.problem import Problem
@@ -33,8 +31,6 @@ from mpiamp.problem.state import State
 
 _Entries = Iterable[tuple[str, Array]]
 _FORMAT_VERSION = 2
-_LONGEST_STEM = 40
-"""A longer name is cut short in those of its temporary files, which could then be another job's."""
 
 
 class Section(NamedTuple):
@@ -54,18 +50,16 @@ class _Index(NamedTuple):
     entries: list[tuple[str, tuple[int, ...], str]]
 
 
-def own_path(path: str, rank: int, private: bool) -> str | None:
+def _own_path(path: str, rank: int, private: bool) -> str | None:
     """The file that this rank writes, if any."""
-    if is_per_rank(path) or rank == 0:
-        return for_rank(path, rank)
-    return str(Path(path).with_suffix(f".rank{rank}{Path(path).suffix}")) if private else None
+    return part_name(path, rank) if rank == 0 or private or is_per_rank(path) else None
 
 
 def check_path(
     path: str, world: World, private: bool, inputs: Iterable[Any] = (), result: str | None = None
 ) -> None:
     """Refuses a path that cannot be written, or that holds anything but a whole checkpoint. Collective."""
-    own = own_path(path, world.rank, private)
+    own = _own_path(path, world.rank, private)
     results = [os.path.realpath(for_rank(result, rank)) for rank in range(world.size)] if result else []
     with world.together():
         if own is None:
@@ -75,10 +69,10 @@ def check_path(
         check_file(own, map(os.fspath, inputs), None)
         if os.path.exists(own):
             seal.require(own)
-            with _opened(own) as file:
+            with opened(own) as file:
                 if file is not None and file.attrs.get("rank", 0) != world.rank:
                     raise InputError(f"{own} is not rank {world.rank}'s file of a checkpoint. {seal.ADVICE}")
-        _remove_leftovers(own)
+        remove_leftovers(own)
 
 
 class CheckpointFile:
@@ -88,7 +82,7 @@ class CheckpointFile:
         world, rows, columns = problem.world, problem.rows.own, problem.columns.own
         check_path(path, world, problem.private)
         self._world, self._main = world, for_rank(path, 0)
-        self._name, self._own = path, own_path(path, world.rank, problem.private)
+        self._name, self._own = path, _own_path(path, world.rank, problem.private)
         self._in_parts = world.size > 1 and (problem.private or is_per_rank(path))
         self._divided = "like_y" if problem.split == "rows" else "like_x"
         self._blocks = world.share([rows.start, rows.stop, columns.start, columns.stop])
@@ -123,9 +117,9 @@ class CheckpointFile:
         world = self._world
         with ExitStack() as stack:
             with world.together():
-                file = stack.enter_context(_opened(None if world.rank else self._main))
+                file = stack.enter_context(opened(None if world.rank else self._main))
                 group = None if file is None else file.get(name)
-            if (index := world.agree(None if group is None else _index(group))) is None:
+            if (index := world.agree(None if group is None else index_of(group))) is None:
                 return None
             self._tags[name] = index.tag
             found = self._own_part(name, index) if index.tag else {}
@@ -162,8 +156,8 @@ class CheckpointFile:
                 "that "
                 f"hold the same blocks of A can go on from it. {seal.ADVICE}"
             )
-        own = own_path(self._name, rank, private=True)
-        with self._world.together(), _opened(own, unchecked=self._own is None) as file:
+        own = part_name(self._name, rank)
+        with self._world.together(), opened(own, unchecked=self._own is None) as file:
             if file is None or (group := file.get(f"{index.tag}/{name}" if rank else name)) is None:
                 raise InputError(
                     f"{own}, rank {rank}'s part of the checkpoint {self._main}, is missing or of another "
@@ -202,7 +196,7 @@ def _replace(
             if temporary is not None:
                 with (
                     editing(temporary, "w") as file,
-                    _opened(path if (kept := set(keep)) else None) as earlier,
+                    opened(path if (kept := set(keep)) else None) as earlier,
                 ):
                     file.attrs.update(STAMP, format_version=_FORMAT_VERSION, rank=world.rank)
                     for group in kept.intersection(earlier or ()):
@@ -219,7 +213,7 @@ def _replace(
 
 
 @contextmanager
-def _opened(path: str | None, unchecked: bool = False) -> Iterator[h5py.File | None]:
+def opened(path: str | None, unchecked: bool = False) -> Iterator[h5py.File | None]:
     if path is None or not os.path.exists(path):
         yield None
         return
@@ -239,17 +233,7 @@ def _arrays_in(group: h5py.Group) -> list[str]:
     return [key for key in keys if isinstance(group[key], h5py.Dataset)]
 
 
-def _index(group: h5py.Group) -> _Index:
+def index_of(group: h5py.Group) -> _Index:
     entries = [(key, group[key].shape, group[key].dtype.str) for key in _arrays_in(group)]
     facts, blocks = (json.loads(group.attrs[name]) for name in ("facts", "blocks"))
     return _Index(facts, blocks, group.attrs.get("tag"), entries)
-
-
-def _remove_leftovers(path: str) -> None:
-    """Removes what a run that was killed in the middle of a write left beside this checkpoint."""
-    final = Path(os.path.realpath(path))
-    if len(final.stem) < _LONGEST_STEM:
-        pattern = f".{glob.escape(final.stem)}.{'[0-9a-f]' * 8}.partial{glob.escape(Path(path).suffix)}"
-        for leftover in final.parent.glob(pattern):
-            with suppress(OSError):
-                leftover.unlink()

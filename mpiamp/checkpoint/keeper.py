@@ -9,8 +9,12 @@ from collections.abc import Callable
 from dataclasses import fields, replace
 from typing import Any
 
+import numpy as np
+
+from mpiamp.arrays import Array
 from mpiamp.checkpoint import fingerprint, seal, version1
 from mpiamp.checkpoint.file import CheckpointFile, Section
+from mpiamp.checkpoint.salvage import ESTIMATE, INTERCEPT
 from mpiamp.denoisers.base import Posterior
 from mpiamp.errors import InputError
 from mpiamp.problem.history import History
@@ -21,6 +25,8 @@ from mpiamp.problem.watch import STOPS
 from mpiamp.settings import Settings
 
 _SCALARS = [field.name for field in fields(Outcome) if field.name not in ("x", "posterior", "rank_facts")]
+_WORK_PER_WRITE, _LONGEST_WAIT = 30, 600
+"""An interval is stretched, up to so many seconds, until writing takes about 3% of the time."""
 
 
 class Keeper:
@@ -38,7 +44,7 @@ class Keeper:
         self._path, self._interval = os.fspath(settings.checkpoint or ""), settings.checkpoint_interval
         self._stopping = [settings.tol, settings.atol, settings.max_iterations]
         self._due_at = 0.0  # The first iteration is kept, so that a lack of room shows at once.
-        self._unsaved: tuple[Callable[[], State], History, bool] | None = None
+        self._unsaved: tuple[Callable[[], State], Array, History, bool] | None = None
         self._failure: InputError | None = None
         self._file = CheckpointFile(self._path, problem)
         self._fingerprint = {"fingerprint": self._recognise(settings)}
@@ -50,15 +56,16 @@ class Keeper:
         """By this rank's clock. Not collective."""
         return time.monotonic() >= self._due_at
 
-    def offer(self, snapshot: Callable[[], State], due: bool, alone: bool) -> bool:
-        """Takes the latest state, and writes it if `due`. Collective, unless each rank calls it `alone`.
+    def offer(self, snapshot: Callable[[], State], x: Array, due: bool, alone: bool) -> bool:
+        """Takes the latest state and estimate, and writes them if `due`. Collective, unless each rank is
+        `alone`.
 
         Returns False if a write by rank 0 alone has failed. The other ranks hear of that in `end`.
         """
         if not (alone and self.problem.world.rank):
-            self._unsaved = snapshot, replace(self.history), alone
+            self._unsaved = snapshot, x, replace(self.history), alone
             if due:
-                self._write_state()
+                self._write()
         return self._failure is None
 
     def end(self, outcome: Outcome) -> None:
@@ -67,17 +74,14 @@ class Keeper:
         if self.finished is not None:
             notes.append(f"This solve was already over, and its answer was in {self._path}.")
             return
-        self._write_state()  # It serves a run with a tighter tolerance or a higher limit too.
+        notes[:] = dict.fromkeys(notes)
+        if self._unsaved and self._unsaved[-1]:
+            self._write()
         with self.problem.world.together():
             if self._failure is not None:
                 raise self._failure
-        notes[:] = dict.fromkeys(notes)
-        if outcome.status not in STOPS:
-            arrays = {"x": outcome.x} | (outcome.posterior._asdict() if outcome.posterior else {})
-            scalars = {name: getattr(outcome, name) for name in _SCALARS}
-            facts = {"stopping": self._stopping, "outcome": scalars, "y_unit": self.problem.y_unit}
-            section = self._section(self.history, facts, State(like_x=arrays))
-            self._file.write(self._fingerprint | {"outcome": section}, keep=["state"])
+        # The last state is kept too, for a run with a tighter tolerance or a higher limit.
+        self._write(None if outcome.status in STOPS else outcome)
         if self._resumed_at:
             notes.append(f"Resumed from {self._path} after iteration {self._resumed_at}.")
         if outcome.status in STOPS:
@@ -123,21 +127,35 @@ class Keeper:
                 section.arrays if facts.get("by_name") else version1.migrate(facts["method"], section.arrays)
             )
 
-    def _write_state(self) -> None:
-        unsaved, self._unsaved = self._unsaved, None
-        if unsaved is None or self._failure is not None:
-            return
-        snapshot, history, alone = unsaved
+    def _write(self, outcome: Outcome | None = None) -> None:
+        sections, alone, started = {}, False, time.monotonic()
+        if self._unsaved is not None and self._failure is None:
+            (snapshot, x, history, alone), self._unsaved = self._unsaved, None
+            state = snapshot()
+            state.like_x[ESTIMATE], state.replicated[INTERCEPT] = self._estimate(x)
+            sections["state"] = self._section(history, {"by_name": True}, state)
+        if outcome is not None:
+            arrays = {"x": outcome.x} | (outcome.posterior._asdict() if outcome.posterior else {})
+            scalars = {name: getattr(outcome, name) for name in _SCALARS}
+            facts = {"stopping": self._stopping, "outcome": scalars, "y_unit": self.problem.y_unit}
+            sections["outcome"] = self._section(self.history, facts, State(like_x=arrays))
         try:
-            self._file.write(
-                self._fingerprint | {"state": self._section(history, {"by_name": True}, snapshot())},
-                alone=alone,
-            )
+            if sections:
+                self._file.write(self._fingerprint | sections, {"state"} - sections.keys(), alone)
         except InputError as error:
             if not alone:
                 raise
             self._failure = error
-        self._due_at = time.monotonic() + self._interval
+        now = time.monotonic()
+        self._due_at = now + (
+            self._interval and max(self._interval, min(_WORK_PER_WRITE * (now - started), _LONGEST_WAIT))
+        )
+
+    def _estimate(self, x: Array) -> tuple[Array, Array]:
+        """x and the intercept in the user's units, without a call that a rank could not make alone."""
+        problem, estimate = self.problem, self.problem.to_user(x)
+        means, y_mean = problem.means or (0 * estimate, 0.0)
+        return estimate, y_mean - problem.columns.sum(np.asarray(means @ estimate))
 
     def _section(self, history: History, facts: dict[str, Any], state: State) -> Section:
         position = {

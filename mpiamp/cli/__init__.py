@@ -7,11 +7,13 @@ import os
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib import import_module
 from typing import TYPE_CHECKING, NoReturn
 
 from mpiamp import interrupts
 from mpiamp.errors import InputError, MpiampError
+from mpiamp.parallel import notices
 from mpiamp.parallel.launcher import abort, find_launcher, start_world
 from mpiamp.version import __version__
 
@@ -53,6 +55,7 @@ def _start(words: list[str]) -> int:
         if launcher.rank:
             return 0
         launcher = None
+    notices.report_in(launcher.rank if launcher else 0)
     try:
         # MPI starts first, so that no rank exits before rank 0 has said why.
         world = start_world() if launcher else None
@@ -64,10 +67,13 @@ def _start(words: list[str]) -> int:
         # Where the launcher tells no size, rank 0 may take itself for the only one.
         if not (launcher and launcher.rank and launcher.size):
             print(f"mpiamp: {error}", file=sys.stderr, flush=True)
+        notices.report_out(error.exit_code, speaks_for_all=True)
         return error.exit_code
     from mpiamp.parallel.world import World
 
-    return _run(parser, words, world or World())
+    code = _run(parser, words, world := world or World())
+    notices.report_out(code, speaks_for_all=world.rank == 0)
+    return code
 
 
 def _needs_no_ranks(words: list[str]) -> bool:
@@ -77,8 +83,9 @@ def _needs_no_ranks(words: list[str]) -> bool:
 
 def _run(parser: argparse.ArgumentParser, words: list[str], world: World) -> int:
     try:
-        with world.together():
-            arguments = parser.parse_args(words)
+        # A supervisor has checked the words, and its ranks must not meet before they can survive a death.
+        with nullcontext() if notices.orders else world.together():
+            arguments = parser.parse_args(words, argparse.Namespace(words=words))
         command = import_module(f"mpiamp.cli.{arguments.command or 'demo'}")
         try:
             interrupts.admit(_LOADING_GRACE if arguments.command == "solve" else 0)

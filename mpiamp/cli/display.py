@@ -8,6 +8,8 @@ import sys
 import time
 from typing import TYPE_CHECKING, Any
 
+from mpiamp.parallel import notices
+
 if TYPE_CHECKING:
     from tqdm import tqdm
 
@@ -31,7 +33,8 @@ def print_json(world: World, record: dict[str, Any]) -> None:
     if world.rank == 0:
         # The round trip turns NaN and Infinity, which JSON does not have, into null.
         text = json.dumps(record, default=_listed)
-        print(json.dumps(json.loads(text, parse_constant=lambda _: None)), flush=True)
+        text = json.dumps(json.loads(text, parse_constant=lambda _: None))
+        notices.write(text) if notices.orders else print(text, flush=True)
 
 
 class ProgressDisplay:

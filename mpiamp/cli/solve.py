@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import argparse
 import math
+import sys
 import time
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from mpiamp import interrupts
@@ -14,6 +16,7 @@ from mpiamp.cli.options import add_settings, settings_from
 from mpiamp.cli.sources import add_sources, table_options
 from mpiamp.errors import InputError
 from mpiamp.methods import METHODS
+from mpiamp.parallel import notices
 from mpiamp.settings import Settings
 
 if TYPE_CHECKING:
@@ -25,11 +28,15 @@ _EXIT_CODES = {"converged": 0, "interrupted": 4}
 _NOT_CONVERGED = 3
 _WORKING_VECTORS = 12
 """The fewest vectors of either length that a solve holds at once."""
+_MOST_RANKS = 100_000
+_SUPERVISED_INTERVAL = 0.5
+"""Seconds between checkpoints under --ranks: the most work that a death can cost, where writing is quick."""
 _OWN_NAMES = ("a_source", "y_source")
 """Ranks may find the same input under different names."""
 _JSON_FIELDS = (
     *("status", "method", "iterations", "residual_norm", "estimated_nmse", "noise_variance", "intercept"),
     *("shape", "split", "ranks", "threads", "isa", "solve_seconds", "per_rank", "details", "notes"),
+    "uncertain",
 )
 
 
@@ -38,19 +45,50 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="FILE", help="result file: .h5, .npy, .mat or .csv")
     parser.add_argument("--json", action="store_true", help="print one JSON object on standard output")
     parser.add_argument("--split", choices=("rows", "columns"), help="how ranks share A (default: chosen)")
+    parser.add_argument("--ranks", type=int, metavar="P", help="start P ranks, and go on if some die")
+    parser.add_argument(
+        "--patience", type=float, metavar="SECONDS", help="a rank that is silent for so long is dead"
+    )
     add_settings(parser)
 
 
 def run(arguments: argparse.Namespace, world: World) -> int:
+    if (orders := notices.orders) is not None:
+        if orders.in_place and world.size > 1:
+            from mpiamp.parallel.recovery import survive
+
+            return survive(world, partial(_solve, arguments, world))
+        notices.tell("joined", world.size)
+    elif arguments.ranks is not None or arguments.patience is not None:
+        from mpiamp.cli.supervisor import supervise
+
+        if world.size > 1:
+            world.refuse(
+                "--ranks and --patience start the ranks themselves: run the command without mpirun or srun"
+            )
+        if (
+            not 1 <= (arguments.ranks or 0) <= _MOST_RANKS
+            or not 0 < (arguments.patience or 1) < math.inf
+            or arguments.patience == 0
+        ):
+            world.refuse(
+                f"--ranks must be from 1 to {_MOST_RANKS:,}, and --patience needs it and must be positive"
+            )
+        settings_from(arguments)
+        return supervise(arguments, partial(_deliver_salvage, arguments))
+    return _solve(arguments, world, list(range(world.size)))
+
+
+def _solve(arguments: argparse.Namespace, world: World, first_numbers: list[int]) -> int:
+    """`first_numbers` are those that the ranks had before any died."""
     from mpiamp.io.rank_names import is_per_rank
-    from mpiamp.io.results import check_output, write_result
+    from mpiamp.io.results import check_output
     from mpiamp.io.sources.problem_source import open_problem
 
     if arguments.private is None:
         arguments.private = is_per_rank(arguments.a_source)
-    world.require_same(
-        vars(arguments) | {name: _kind_of_name(getattr(arguments, name)) for name in _OWN_NAMES}
-    )
+    names = {name: _kind_of_name(getattr(arguments, name)) for name in _OWN_NAMES}
+    world.require_same(vars(arguments) | names | {"words": None})
     with world.together():
         settings = settings_from(arguments)
     started = time.perf_counter()
@@ -58,10 +96,12 @@ def run(arguments: argparse.Namespace, world: World) -> int:
     source = open_problem(arguments.a_source, arguments.y_source, arguments.target, world, options=tables)
     if arguments.output:
         check_output(arguments.output, source.paths, world, source.shape[1])
+    if notices.orders and source.y is not None:
+        settings = _supervised(settings, arguments, first_numbers, math.prod(source.y.shape[1:]))
     if settings.checkpoint:
         from mpiamp.checkpoint.file import check_path
 
-        check_path(arguments.checkpoint, world, settings.private, source.paths, arguments.output)
+        check_path(str(settings.checkpoint), world, settings.private, source.paths, arguments.output)
     with world.together():
         split = _choose_split(source, settings, arguments.split, world.size)
     _require_memory(source, split, world)
@@ -70,6 +110,7 @@ def run(arguments: argparse.Namespace, world: World) -> int:
     A, y, truth = source.load(split)
     settings = _with_column_arrays(settings, A.shape[1], split, world)
     load_seconds = time.perf_counter() - started
+    notices.tell("loaded")
 
     result = solve_aloud(A, y, truth, world, split, settings)
     result.settings |= {
@@ -77,15 +118,58 @@ def run(arguments: argparse.Namespace, world: World) -> int:
         "y_source": arguments.y_source,
         **{name: getattr(arguments, name) for name in ("target", "drop", "header", "encoding")},
     }
+    lost = notices.orders.lost + arguments.ranks - world.size if notices.orders else 0
+    if lost:
+        result.notes.append(f"The solve went on after the loss of {lost} of its ranks.")
+    _deliver(
+        arguments, result, world, source.column_names, {"load_seconds": load_seconds, "lost_ranks": lost}
+    )
+    return exit_code(result)
+
+
+def _supervised(
+    settings: Settings, arguments: argparse.Namespace, first_numbers: list[int], sides: int
+) -> Settings:
+    """With the checkpoint that a death will need, and with each delay on the rank that it was meant for."""
+    assert notices.orders is not None
+    delay = {now: settings.delay[first] for now, first in enumerate(first_numbers) if first in settings.delay}
+    one_solve = sides == 1 and not isinstance(settings.penalty, list)
+    return replace(
+        settings,
+        delay=delay if max(settings.delay, default=0) < arguments.ranks else settings.delay,
+        checkpoint=settings.checkpoint or (notices.orders.checkpoint if one_solve else None),
+        checkpoint_interval=_SUPERVISED_INTERVAL
+        if arguments.checkpoint_interval is None
+        else settings.checkpoint_interval,
+    )
+
+
+def _deliver(
+    arguments: argparse.Namespace,
+    result: Result,
+    world: World,
+    names: list[str] | None,
+    facts: dict[str, Any],
+) -> None:
+    from mpiamp.io.results import write_result
+
     if arguments.output:
-        for note in write_result(arguments.output, result, world, source.column_names):
+        for note in write_result(arguments.output, result, world, names):
             say(world, note)
         say(world, f"Wrote {arguments.output}")
     elif not arguments.json:
         say(world, "Add -o result.h5 to keep x.")
-    if arguments.json:
-        print_json(world, _record(result, world, load_seconds))
-    return exit_code(result)
+    if arguments.json or notices.orders:
+        print_json(world, _record(result, world, facts))
+
+
+def _deliver_salvage(arguments: argparse.Namespace, results: list[Result], lost: int) -> None:
+    """From this one process, as if from the ranks."""
+    from mpiamp.parallel.thread_world import on_threads
+
+    print(*results[0].notes, sep="\n", file=sys.stderr)
+    facts = {"load_seconds": 0.0, "lost_ranks": lost}
+    on_threads(len(results), lambda world: _deliver(arguments, results[world.rank], world, None, facts))
 
 
 def solve_aloud(A: Any, y: Any, truth: Any, world: World, split: Split, settings: Settings) -> Result:
@@ -166,11 +250,11 @@ def _require_memory(source: ProblemSource, split: Split, world: World) -> None:
     require_room(what, block, vectors * divided // world.size, vectors * whole, world)
 
 
-def _record(result: Result, world: World, load_seconds: float) -> dict[str, Any]:
+def _record(result: Result, world: World, facts: dict[str, Any]) -> dict[str, Any]:
     from mpiamp.machine.memory import peak_rss
 
-    peaks, loads = zip(*world.share((peak_rss(), load_seconds)), strict=True)
+    peaks, loads = zip(*world.share((peak_rss(), facts["load_seconds"])), strict=True)
     record = {name: getattr(result, name) for name in _JSON_FIELDS}
     if result.nmse is not None:
         record["nmse"] = result.nmse
-    return record | {"peak_rss_bytes": max(peaks), "load_seconds": max(loads)}
+    return record | facts | {"peak_rss_bytes": max(peaks), "load_seconds": max(loads)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import shutil
 from collections.abc import Iterator
@@ -10,6 +11,9 @@ from pathlib import Path
 
 from mpiamp.errors import InputError, MpiampError
 from mpiamp.parallel.world import World
+
+_LONGEST_STEM = 40
+"""A longer name is cut short in those of its hidden files, which could then be another job's."""
 
 
 class Replacement:
@@ -25,7 +29,7 @@ class Replacement:
                 f"cannot write {path}: it is {'a folder' if final.is_dir() else 'no ordinary file'}"
             )
         self.temporary, self._earlier = (
-            final.with_name(f".{final.stem[:40]}.{os.urandom(4).hex()}.partial{Path(path).suffix}")
+            final.with_name(f".{final.stem[:_LONGEST_STEM]}.{os.urandom(4).hex()}.partial{Path(path).suffix}")
             for _ in range(2)
         )
         self._is_new, self._committed = not final.exists(), False
@@ -112,6 +116,16 @@ def writing(path: str | os.PathLike[str]) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def remove_leftovers(path: str) -> None:
+    """Removes what a run that was killed in the middle of a write left beside that file."""
+    final = Path(os.path.realpath(path))
+    if len(final.stem) < _LONGEST_STEM:
+        pattern = f".{glob.escape(final.stem)}.{'[0-9a-f]' * 8}.partial{glob.escape(Path(path).suffix)}"
+        for leftover in final.parent.glob(pattern):
+            with suppress(OSError):
+                leftover.unlink()
 
 
 def _sync(path: Path, access: int) -> None:

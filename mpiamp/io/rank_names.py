@@ -18,6 +18,13 @@ def for_rank(path: str, rank: int) -> str:
     return RANK_FIELD.sub(lambda field: format(rank, field[1] or ""), path)
 
 
+def part_name(path: str, rank: int) -> str:
+    """A rank's file of a set that goes by that name. Without {rank} in it, rank 0 has the name itself."""
+    if is_per_rank(path) or rank == 0:
+        return for_rank(path, rank)
+    return str(Path(path).with_suffix(f".rank{rank}{Path(path).suffix}"))
+
+
 def beyond(path: str, ranks: int) -> list[str]:
     """The files that a name with {rank} gives to more ranks than there are."""
     pattern = "[0-9]*".join(map(glob.escape, RANK_FIELD.split(path)[::2]))

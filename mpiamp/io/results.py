@@ -117,6 +117,7 @@ def read_result(path: str | os.PathLike[str]) -> Result:
             found |= {name: json.loads(file.attrs[name]) for name in AS_JSON}
             found |= {name: file[name][()] for name in PER_COLUMN if name in file}
             found |= {name: {key: each[()] for key, each in file[name].items()} for name in GROUPS}
+    found.setdefault("uncertain", any("is uncertain" in note for note in found["notes"]))  # for release 0.1.0
     return Result(**found)
 
 

@@ -22,8 +22,8 @@ def slot_type(fields: Fields) -> np.dtype:
 
 
 class Coding(NamedTuple):
-    """Asks that a slot's first field, the vector `view`, travel in so many bits. Its field `blur` gets the error per
-    entry."""
+    """Asks that a slot's first field, the vector `view`, travel in so many bits. Its field `blur` gets the
+    error per entry."""
 
     bits: int
     start: Array

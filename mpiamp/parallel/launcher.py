@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from mpiamp.errors import SetupError
 from mpiamp.machine.cores import allowed_cores, count_in
+from mpiamp.parallel import notices
 
 if TYPE_CHECKING:
     from mpiamp.parallel.world import World
@@ -134,6 +135,7 @@ def abort(world: World, message: str, exit_code: int) -> None:
     time.sleep(min(0.5 * world.rank, 2 + 2 * world.rank / world.size))
     sys.stderr.write(f"{message}\n")
     sys.stderr.flush()
+    notices.tell("ended", exit_code)
     time.sleep(0.1)  # for the launcher to pass the message on
     world.abort(exit_code)
 

@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from mpi4py import MPI
@@ -29,7 +29,21 @@ _TAG = 0x616D
 class MpiWorld(World):
     """Constructing one is collective."""
 
+    tolerant = False
+    """Whether the job goes on when a rank dies."""
+
     def __init__(self, comm: MPI.Intracomm) -> None:
+        self._join(comm)
+
+    def regroup(self) -> None:
+        """Becomes the world of the ranks that are still alive, numbered anew. Collective over those."""
+        self._join(cast(MPI.Intracomm, self.comm.Shrink()))
+
+    def require_all_alive(self) -> None:
+        if self.tolerant and (self.comm.Is_revoked() or self.comm.Get_failed().size):
+            raise MPI.Exception(MPI.ERR_PROC_FAILED)
+
+    def _join(self, comm: MPI.Intracomm) -> None:
         self.comm = comm
         self.rank = comm.Get_rank()
         self.size = comm.Get_size()

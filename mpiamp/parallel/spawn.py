@@ -9,9 +9,12 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from mpiamp.machine.cores import allowed_cores
 
@@ -28,6 +31,8 @@ _OPEN_MPI = {
     "PRTE_MCA_hwloc_default_binding_policy": "none",
 }
 _SET_PARENT_DEATH_SIGNAL = 1
+_DYING_SECONDS = 10
+"""A process that waits for a file server cannot die until that answers."""
 
 
 def find_mpirun() -> str | None:
@@ -37,26 +42,64 @@ def find_mpirun() -> str | None:
     )
 
 
+def new_ranks(
+    mpirun: str, ranks: int, words: Sequence[str]
+) -> AbstractContextManager[subprocess.Popen[bytes]]:
+    """`mpirun -n RANKS python -m mpiamp WORDS`, as a job of its own on this node."""
+    return running([mpirun, "-n", str(ranks), *program(words)], own_job_environment())
+
+
+def program(words: Sequence[str]) -> list[str]:
+    return [sys.executable, "-m", "mpiamp", *words]
+
+
 @contextmanager
-def new_ranks(mpirun: str, ranks: int, words: Sequence[str]) -> Iterator[subprocess.Popen[bytes]]:
-    """`mpirun -n RANKS python -m mpiamp WORDS`, which outlives neither this context nor this process."""
+def running(
+    command: Sequence[str], environment: dict[str, str], stdout: int | None = None
+) -> Iterator[subprocess.Popen[bytes]]:
+    """A launcher and its ranks, which outlive neither this context nor this process."""
     prctl, cores = ctypes.CDLL(None).prctl, allowed_cores()
 
     def in_child() -> None:
         prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
         os.sched_setaffinity(0, cores)  # OpenMP may have pinned this thread to one core.
 
-    command = [mpirun, "-n", str(ranks), sys.executable, "-m", "mpiamp", *words]
     # In a session of its own, so that Ctrl-C is reported once, by this process.
     with subprocess.Popen(
-        command, env=_environment(), stdin=subprocess.DEVNULL, preexec_fn=in_child, start_new_session=True
+        command,
+        env=environment,
+        stdout=stdout,
+        stdin=subprocess.DEVNULL,
+        preexec_fn=in_child,
+        start_new_session=True,
     ) as process:
         try:
             yield process
         finally:
-            process.kill()  # Ranks end when they lose their launcher.
+            if process.poll() is None:
+                parent = psutil.Process(process.pid)
+                end_all([parent, *parent.children(recursive=True)])
 
 
-def _environment() -> dict[str, str]:
+def end_all(processes: Iterable[psutil.Process]) -> None:
+    """Kills them, and waits until they have let go of their files and memory."""
+    left, deadline = list(processes), time.monotonic() + _DYING_SECONDS
+    for process in left:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    while (left := list(filter(runs, left))) and time.monotonic() < deadline:
+        time.sleep(0.005)
+
+
+def runs(process: psutil.Process) -> bool:
+    try:
+        return bool(
+            process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
+        )
+    except psutil.NoSuchProcess:
+        return False
+
+
+def own_job_environment() -> dict[str, str]:
     kept = (name for name in os.environ if _USERS_OWN.match(name) or not _MEMBERSHIP.match(name))
     return {name: os.environ[name] for name in kept} | _OPEN_MPI

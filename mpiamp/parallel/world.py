@@ -94,7 +94,7 @@ class World:
         return Placement([Seat.here()] * self.size, self.rank)
 
     def require_all_alive(self) -> None:
-        """Raises RankLost if a rank is known to have died. Not collective."""
+        """Raises MPI's error if a rank is known to have died, in a job that can go on. Not collective."""
 
     def open_board(self, fields: Fields, coding: Coding | None = None) -> Board:
         """A board for asynchronous ranks, whose slots have those fields. One rank has nothing to code."""

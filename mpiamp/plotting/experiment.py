@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
 from mpiamp.experiments.job import Job, Panel
 from mpiamp.experiments.series import Point, Series, error_history, measure, predicted_error, series_of
@@ -165,7 +166,10 @@ def _convergence(axes: Axes, panel: Panel, series: Series, looks: Looks) -> None
         axes.set_xlabel("outer iteration" if outer else "iteration")
         whole_ticks(axes)
     else:
-        axes.set(xlabel="time (s)" if panel.against == "seconds" else "bytes sent by rank 0", xscale="log")
+        axes.set_xlabel("time (s)" if panel.against == "seconds" else "bytes sent by rank 0")
+        axes.set_xlim(left=0)
+        if panel.against == "bytes_sent":
+            axes.xaxis.set_major_formatter(EngFormatter("B"))
     _legend_below(axes)
 
 

@@ -116,6 +116,6 @@ class Monitor:
         flags: list[float] = [*problem.watch.flags(), bool(keeper and keeper.due)]
         *stops, due = flags if alone else problem.world.sum(np.array(flags, float)).tolist()
         stop = reason(stops) if alone else problem.watch.note(reason(stops))
-        if keeper and not keeper.offer(snapshot, bool(due), alone):
+        if keeper and not keeper.offer(snapshot, x, bool(due), alone):
             return "interrupted"
         return stop or ("max-iterations" if self.iterations >= self._limit else None)

@@ -57,7 +57,7 @@ def evolve(
     """As `predict_mse`, for any x of mean square `power` whose denoiser has the MSE error(tau2)."""
     widths, ranks = np.unique([width for width in blocks if width], return_counts=True)
     sigma2 = widths / rows * power  # The poster's sigma_p^2; ranks of equal width evolve alike.
-    predicted, echo = [], 0.0
+    predicted = []
     of_parts = of_sum = 0.0  # The variances that the two steps of a coded sum add.
     for outer in range(iterations):
         before = ranks @ sigma2
@@ -65,13 +65,9 @@ def evolve(
         for _ in range(schedule[min(outer, len(schedule) - 1)]):
             sigma2 = widths / rows * [error(tau2) for tau2 in noise + others + sigma2]
         if distortion and ranks.sum() > 1:
-            # A Bayesian z changes by the variance that it loses, and by twice the echo in x of earlier coding errors,
-            # which fades at the recursion's own slope. What was left unsent is coded with that change.
-            tau2 = noise + before + of_parts + of_sum
-            slope = sum(blocks) / rows * (error(1.001 * tau2) - error(tau2)) / (0.001 * tau2 + 1e-300)
-            echo = min(slope * (echo + of_parts + of_sum), before)
-            change = abs(before - ranks @ sigma2) + 2 * echo + of_parts
+            # A Bayesian z changes by the variance that it loses. What was left unsent is coded with that.
+            change = abs(before - ranks @ sigma2) + of_parts
             of_parts = distortion * change * (1 - 1 / ranks.sum())
-            of_sum = distortion * (change + of_parts + of_sum)
+            of_sum = distortion * (change + of_sum)
         predicted.append(float(ranks @ sigma2 * rows / sum(blocks)))
     return predicted

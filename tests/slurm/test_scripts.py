@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 import mpiamp
@@ -98,6 +99,22 @@ def test_a_killed_rank_ends_a_plain_srun():
     plugin = slurm("python", "-m", "mpiamp", "info", "--srun-mpi").strip()
     done = subprocess.run(["srun", "--nodes=2", f"--mpi={plugin}", "python", "-c", program], timeout=20)
     assert done.returncode == 137
+
+
+def test_a_job_goes_on_after_a_task_is_lost():
+    job = submit("survive.sbatch", "my problem.npz", "--delay", "0:50", "--json")
+    await_that(lambda: "iteration 4," in log())
+    facts = ["cmdline", "environ"]
+    victim = next(
+        process
+        for process in psutil.process_iter(facts)
+        if (process.info["cmdline"] or [])[1:3] == ["-m", "mpiamp"]
+        and {("SLURM_JOB_ID", job), ("SLURM_PROCID", "2")} <= (process.info["environ"] or {}).items()
+    )
+    victim.kill()
+    assert end_of(job) == {"COMPLETED"}
+    assert '"lost_ranks": 1' in log() and "Resumed from" in log()
+    np.testing.assert_allclose(read_result(f"result-{job}.h5").x, mpiamp.solve(A, y).x, rtol=0, atol=1e-10)
 
 
 def test_experiment_as_an_array():

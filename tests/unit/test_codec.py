@@ -39,7 +39,7 @@ def test_what_is_clipped_arrives_later():
 
 
 @pytest.mark.parametrize(("method", "split"), [("mp-amp", "rows"), ("c-mp-amp", "columns")])
-def test_state_evolution_predicts_what_two_bits_cost(method, split):
+def test_state_evolution_predicts_what_three_bits_cost(method, split):
     recipe = Recipe(1500, 5000, rate=0.1, snr_db=15, single=True)
 
     def errors(bits):
@@ -56,7 +56,7 @@ def test_state_evolution_predicts_what_two_bits_cost(method, split):
     noise = noise_variance(1500, 5000, 0.1, 15)
     exact, coded = (
         np.array(predict_mse(1500, [1667] * 3, 0.1, noise, [1], 6, each))
-        for each in (0, codec.quantiser(2)[1])
+        for each in (0, codec.quantiser(3)[1])
     )
     assert coded[-1] > 1.05 * exact[-1]
-    np.testing.assert_allclose(errors(2) / errors(None), coded / exact, rtol=0.1)
+    np.testing.assert_allclose(errors(3) / errors(None), coded / exact, rtol=0.05)

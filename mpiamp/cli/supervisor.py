@@ -1,0 +1,130 @@
+"""`mpiamp solve --ranks P`: starts the ranks, and again from a checkpoint if a death ends them."""
+
+from __future__ import annotations
+
+import argparse
+import hashlib
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from mpiamp import interrupts
+from mpiamp.errors import InputError
+from mpiamp.io.atomic import remove_leftovers
+from mpiamp.io.rank_names import RANK_FIELD, for_rank, is_per_rank, part_name
+from mpiamp.parallel.attempt import Attempt, Ending
+from mpiamp.parallel.notices import Orders
+from mpiamp.parallel.starter import Starter, find_starter, launched
+from mpiamp.result import Result
+
+_MOST_STARTS, _MOST_FALSE_STARTS = 20, 3
+"""In all, and in a row without the ranks joining up, which is more likely a fault in the set-up than a
+death."""
+_NOT_CONVERGED, _INTERRUPTED = 3, 4
+_FREE_TO_CHANGE = ("ranks", "patience", "words", "json", "threads", "delay", "time_limit", "max_iterations")
+
+
+def supervise(arguments: argparse.Namespace, deliver: Callable[[list[Result], int], None]) -> int:
+    """Returns the exit code. `deliver` writes the results that the ranks could not, and is told how many were
+    lost."""
+    interrupts.defer()
+    starter = find_starter()
+    checkpoint = arguments.checkpoint or _own_checkpoint(arguments)
+    try:
+        ending, lost = _see_through(arguments, starter, checkpoint)
+    finally:
+        for name in _files_of(checkpoint, arguments.output, arguments.ranks):
+            remove_leftovers(name)
+
+    kept = os.path.exists(for_rank(checkpoint, 0))
+    if ending.code == InputError.exit_code and lost > ending.lost and kept and not ending.loaded:
+        return _salvage(checkpoint, lost, deliver)
+    if ending.code is None:
+        if not (ending.began or interrupts.caught):
+            sys.stderr.write(ending.launcher_said.decode(errors="replace"))
+        cause = (
+            "interrupted"
+            if interrupts.caught
+            else "every rank was lost"
+            if ending.began
+            else "the ranks did not start"
+        )
+        _say(f"mpiamp: {cause}." + f" The same command goes on from {checkpoint}." * kept)
+        return _INTERRUPTED if ending.began or interrupts.caught else InputError.exit_code
+    record = json.loads(ending.output or "{}")
+    if (
+        not arguments.checkpoint
+        and ending.code in (0, _NOT_CONVERGED)
+        and record.get("status") != "time-limit"
+    ):
+        for name in _files_of(checkpoint, None, arguments.ranks):
+            Path(name).unlink(missing_ok=True)
+    if arguments.json and record:
+        print(json.dumps(record | {"lost_ranks": lost}), flush=True)
+    return ending.code
+
+
+def _see_through(arguments: argparse.Namespace, starter: Starter, checkpoint: str) -> tuple[Ending, int]:
+    """The last start's ending, and the ranks lost in all."""
+    # Survivors cannot take over what belongs to a rank by its number.
+    numbered = any(is_per_rank(name or "") for name in (arguments.a_source, arguments.output, checkpoint))
+    movable = not (numbered or arguments.private or arguments.block_probabilities)
+    ranks, lost, false_starts = arguments.ranks, 0, 0
+    for _ in range(_MOST_STARTS):
+        orders = Orders(
+            lost, bool(starter.tolerant) and movable and false_starts < 2, arguments.patience, checkpoint
+        )
+        with launched(starter, ranks, arguments.words, orders) as launcher:
+            ending = Attempt(launcher, ranks, orders, starter.on_this_node).watch()
+        lost, false_starts = lost + ending.lost, 0 if ending.began else false_starts + 1
+        all_lost = ending.began and ending.lost >= ranks
+        if ending.code is not None or interrupts.caught or all_lost or false_starts == _MOST_FALSE_STARTS:
+            break
+        if false_starts > 1 and movable and ranks > 1 and not starter.on_this_node:
+            ranks -= 1  # A node may be gone.
+        _say(f"{lost} of the ranks {'has' if lost == 1 else 'have'} been lost. Starting again.")
+    return ending, lost
+
+
+def _own_checkpoint(arguments: argparse.Namespace) -> str:
+    """A hidden name that only the same command on the same files gives again: beside the result, if there is
+    one."""
+    command = {name: value for name, value in vars(arguments).items() if name not in _FREE_TO_CHANGE}
+    for name in ("a_source", "y_source"):
+        source = for_rank(command[name] or "", 0)
+        for file in (source, source.rpartition(":")[0]):
+            with suppress(OSError):
+                command[name] = command[name], (found := os.stat(file)).st_size, found.st_mtime_ns
+    digest = hashlib.sha256(repr((os.getcwd(), sorted(command.items()))).encode()).hexdigest()[:12]
+    beside = (
+        [os.path.dirname(RANK_FIELD.sub("0", arguments.output))]
+        if arguments.output
+        else ["", os.path.expanduser("~")]
+    )
+    folder = next((each for each in beside if os.access(each or ".", os.W_OK)), beside[0])
+    return os.path.join(folder, f".mpiamp-{digest}.h5")
+
+
+def _files_of(checkpoint: str, output: str | None, ranks: int) -> Iterator[str]:
+    for rank in range(ranks):
+        yield part_name(checkpoint, rank)
+        if output and (rank == 0 or is_per_rank(output)):
+            yield for_rank(output, rank)
+
+
+def _salvage(checkpoint: str, lost: int, deliver: Callable[[list[Result], int], None]) -> int:
+    """Some of A is gone, so the solve cannot go on. What is left is the estimate in its checkpoint."""
+    from mpiamp.checkpoint.salvage import salvage
+
+    _say("mpiamp: a lost rank's block of A cannot be read again, so the solve cannot go on.")
+    if not (results := salvage(checkpoint)):
+        return InputError.exit_code
+    deliver(results, lost)
+    return _NOT_CONVERGED
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)

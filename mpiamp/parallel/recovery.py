@@ -1,0 +1,45 @@
+"""Going on in place after a rank has died, under Open MPI's user-level failure mitigation (ULFM)."""
+
+from __future__ import annotations
+
+import gc
+import signal
+from collections.abc import Callable
+from typing import cast
+
+from mpi4py import MPI
+
+from mpiamp.errors import InputError
+from mpiamp.parallel import notices
+from mpiamp.parallel.mpi_world import MpiWorld
+from mpiamp.parallel.world import World
+
+
+def survive(world: World, work: Callable[[list[int]], int]) -> int:
+    """Runs `work`, and after each death runs it anew on the survivors, in the same `world`. Collective.
+
+    It is given the ranks' first numbers, and must take up its state from a checkpoint. That is where the
+    survivors agree on an iteration: their own counts can differ.
+    """
+    survivors, first_number, first_size = cast(MpiWorld, world), world.rank, world.size
+    survivors.tolerant, size = True, None
+    while True:
+        try:
+            if size is not None:
+                survivors.regroup()
+            numbers = world.share(first_number)
+            if size == world.size:
+                raise RuntimeError("MPI has failed, though no rank has died")
+            size = world.size
+            notices.tell("joined", size)
+            return work(numbers)
+        except MPI.Exception:  # Its class varies with the call and the transport.
+            survivors.comm.Revoke()
+            size = size or first_size
+        except InputError:
+            if world.size == first_size:
+                raise
+            notices.tell("stuck")  # The survivors may lack the memory, where a new start would not.
+            while True:
+                signal.pause()
+        gc.collect()  # The old block goes before the new one comes.
