@@ -275,12 +275,12 @@ def solve_apart(
         ]
     world.require_same({"the number of right-hand sides": len(sides)})
     truths = [None] * len(sides) if truth is None else np.reshape(truth, (-1, len(sides))).T
-    result = combine(
-        [
-            _solve_together(block, side, world, split, own, own_truth, observer, watch)
-            for side, own, own_truth in zip(sides, each, truths, strict=True)
-        ]
-    )
+    results = [
+        _solve_together(block, side, world, split, own, own_truth, observer, watch)
+        for side, own, own_truth in zip(sides, each, truths, strict=True)
+    ]
+    result = combine(results)
+    result.details["bytes_sent"] = sum(one.details["bytes_sent"] for one in results)
     result.solve_seconds = max(world.share(time.perf_counter() - watch.started))
     return result
 

@@ -74,9 +74,7 @@ METHODS = {
             compact=True,
         ),
         Method("mp-amp", "mpiamp.solvers.amp.rows:RowAmp", _AMP, "rows", private=True),
-        Method(
-            "c-mp-amp", "mpiamp.solvers.amp.columns:ColumnAmp", _AMP | {"inner"}, "columns", private=True
-        ),
+        Method("c-mp-amp", "mpiamp.solvers.amp.columns:ColumnAmp", _AMP | {"inner"}, "columns", private=True),
         Method(
             "stoiht",
             "mpiamp.solvers.asynchronous.stoiht:solve",
