@@ -234,22 +234,26 @@ def solve_block(
     settings: Settings,
     truth: Array | None = None,
     observer: Observer | None = None,
+    losses: Sequence[str | None] | None = None,
 ) -> Result:
-    """As `solve`, for callers that have a World and Settings, and look at the status themselves."""
+    """As `solve`, for callers that have a World and Settings, and look at the status themselves.
+
+    Right-hand sides that each have their own weights may have their own `losses` too.
+    """
     if any(world.share(len(getattr(settings.weights, "shape", None) or np.shape(settings.weights)) == 2)):
-        return solve_apart(A, y, world, split, settings, truth, observer)
+        return _solve_apart(A, y, world, split, settings, truth, observer, losses)
     return _solve_together(A, y, world, split, settings, truth, observer, Watch(world, settings.time_limit))
 
 
-def solve_apart(
+def _solve_apart(
     A: Any,
     y: Any,
     world: World,
     split: Split | None,
     settings: Settings,
-    truth: Array | None = None,
-    observer: Observer | None = None,
-    losses: Sequence[str] | None = None,
+    truth: Array | None,
+    observer: Observer | None,
+    losses: Sequence[str | None] | None,
 ) -> Result:
     """As `solve_block`, where each right-hand side has its own column of weights, and perhaps its own
     loss."""

@@ -93,6 +93,7 @@ def _result(
         notes=notes + _straggler(per_rank),
     )
     if problem.fixed is not None:
+        result.shape = (int(problem.rows.total(problem.fixed.weighting.given_rows)), problem.shape[1])
         effects = problem.fixed_effects(outcome.x, outcome.coordinates)
         result.intercept = effects[0].item() + outcome.offset * problem.y_unit
         result.covariate_effects = None if settings.covariates is None else effects[1:]

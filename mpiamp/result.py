@@ -78,6 +78,9 @@ class Result:
     column_names: list[str] | None = None
     """Of the entries of `x`, if A had any."""
     covariate_names: list[str] | None = None
+    variants: dict[str, Array] | None = None
+    """For a cohort, each column's `id`, `chromosome`, `position`, `allele1` (the one counted), `allele2`
+    and `mean`."""
 
     @property
     def converged(self) -> bool:

@@ -1,5 +1,7 @@
 """Small cohorts."""
 
+from pathlib import Path
+
 import numpy as np
 
 
@@ -11,3 +13,14 @@ def linked_genotypes(samples, variants, seed=0):
         copied = random.random((2, samples)) < 0.9
         alleles[copied, column] = alleles[copied, column - 1]
     return alleles.sum(axis=0).astype(np.int8)
+
+
+def write_bed(stem, counts, fam, bim, by_variant=True):
+    """`counts` is samples x variants, with NaN where missing. The other two are lines of text."""
+    codes = np.select([counts == 2, counts == 1, counts == 0], [0, 2, 3], 1)
+    codes = codes.T if by_variant else codes
+    bits = np.stack([codes & 1, codes >> 1], axis=-1).reshape(len(codes), -1)
+    packed = np.packbits(bits, axis=1, bitorder="little")
+    Path(f"{stem}.bed").write_bytes(bytes([0x6C, 0x1B, by_variant]) + packed.tobytes())
+    for suffix, lines in (("fam", fam), ("bim", bim)):
+        Path(f"{stem}.{suffix}").write_text("".join(f"{line}\n" for line in lines))

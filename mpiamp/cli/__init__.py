@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 COMMANDS = {
     "solve": "recover x from the A and y in your files",
+    "predict": "apply a stored result to new rows",
     "generate": "write a test problem",
     "plan": "predict error, memory and traffic without data",
     "run": "run an experiment from a job file",
@@ -29,7 +30,7 @@ COMMANDS = {
     "convert": "rewrite a problem as HDF5 that both splits read quickly",
     "info": "show MPI, ranks, threads and anything that looks wrong",
 }
-_FOR_ONE_PROCESS, _QUESTIONS = ("plan", "plot"), ("-h", "--help", "--version", "--srun-mpi")
+_FOR_ONE_PROCESS, _QUESTIONS = ("plan", "plot", "predict"), ("-h", "--help", "--version", "--srun-mpi")
 _INTERRUPTED = 4
 _LOADING_GRACE = 3
 """Seconds in which a signalled solve may still reach an iteration, and so end in order with a result."""

@@ -6,7 +6,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from mpiamp.cli.display import say
-from mpiamp.cli.sources import add_sources, table_options
+from mpiamp.cli.sources import add_sources, only_target, table_options
 
 if TYPE_CHECKING:
     from mpiamp.parallel.world import World
@@ -23,7 +23,7 @@ def run(arguments: argparse.Namespace, world: World) -> int:
 
     options = table_options(arguments, world)
     source = convert(
-        arguments.a_source, arguments.y_source, arguments.target, arguments.output, world, options
+        arguments.a_source, arguments.y_source, only_target(arguments), arguments.output, world, options
     )
     for note in source.notes:
         say(world, note)

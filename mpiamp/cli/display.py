@@ -87,6 +87,9 @@ def summary(result: Result, nonzeros: int) -> str:
     }
     if result.settings["intercept"]:
         lines["intercept"] = str(result.intercept)
+    if result.credible_sets is not None:
+        each = result.credible_sets if result.x.ndim == 2 else [result.credible_sets]
+        lines["95% sets"] = ", ".join("-" if sets is None else str(len(sets)) for sets in each)
     if result.nmse is not None:
         lines["error"] = f"{_error(result.nmse)}, against the true x"
     elif result.estimated_nmse:

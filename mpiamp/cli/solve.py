@@ -11,15 +11,17 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from mpiamp import interrupts
+from mpiamp.cli.cohort import add_cohort_arguments, for_cohort, label, open_cohort
 from mpiamp.cli.display import ProgressDisplay, print_json, say, summary
 from mpiamp.cli.options import add_settings, settings_from
-from mpiamp.cli.sources import add_sources, table_options
+from mpiamp.cli.sources import add_sources, only_target, table_options
 from mpiamp.errors import InputError
 from mpiamp.methods import METHODS
 from mpiamp.parallel import notices
 from mpiamp.settings import Settings
 
 if TYPE_CHECKING:
+    from mpiamp.io.sources.cohort import Cohort
     from mpiamp.io.sources.problem_source import ProblemSource
     from mpiamp.parallel.world import World
     from mpiamp.result import Result, Split
@@ -37,18 +39,20 @@ _JSON_FIELDS = (
     *("status", "method", "iterations", "residual_norm", "estimated_nmse", "noise_variance", "intercept"),
     *("shape", "split", "ranks", "threads", "isa", "solve_seconds", "per_rank", "details", "notes"),
     "uncertain",
+    *("covariate_effects", "covariate_names", "credible_sets"),
 )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_sources(parser)
-    parser.add_argument("-o", "--output", metavar="FILE", help="result file: .h5, .npy, .mat or .csv")
+    parser.add_argument("-o", "--output", metavar="FILE", help="result file: .h5, .npy, .mat, .csv or .score")
     parser.add_argument("--json", action="store_true", help="print one JSON object on standard output")
     parser.add_argument("--split", choices=("rows", "columns"), help="how ranks share A (default: chosen)")
     parser.add_argument("--ranks", type=int, metavar="P", help="start P ranks, and go on if some die")
     parser.add_argument(
         "--patience", type=float, metavar="SECONDS", help="a rank that is silent for so long is dead"
     )
+    add_cohort_arguments(parser)
     add_settings(parser)
 
 
@@ -92,8 +96,20 @@ def _solve(arguments: argparse.Namespace, world: World, first_numbers: list[int]
     with world.together():
         settings = settings_from(arguments)
     started = time.perf_counter()
-    tables = table_options(arguments, world)
-    source = open_problem(arguments.a_source, arguments.y_source, arguments.target, world, options=tables)
+    source: Cohort | ProblemSource
+    if cohort := open_cohort(arguments, world):
+        source = cohort
+    else:
+        with world.together():
+            target = only_target(arguments)
+            if (arguments.output or "").lower().endswith(".score"):
+                raise InputError(
+                    f"{arguments.output} would hold variants and alleles, which only a .bed file has"
+                )
+        source = open_problem(
+            arguments.a_source, arguments.y_source, target, world, options=table_options(arguments, world)
+        )
+        source.read_beside(arguments.weights, arguments.covariates)
     if arguments.output:
         check_output(arguments.output, source.paths, world, source.shape[1])
     if notices.orders and source.y is not None:
@@ -108,15 +124,24 @@ def _solve(arguments: argparse.Namespace, world: World, first_numbers: list[int]
     for note in source.notes:
         say(world, note)
     A, y, truth = source.load(split)
+    if cohort:
+        with world.together():
+            y, settings, losses = for_cohort(cohort, y, split, settings)
+    else:
+        settings, losses = replace(settings, weights=source.weights, covariates=source.covariates), None
     settings = _with_column_arrays(settings, A.shape[1], split, world)
     load_seconds = time.perf_counter() - started
     notices.tell("loaded")
 
-    result = solve_aloud(A, y, truth, world, split, settings)
+    result = solve_aloud(A, y, truth, world, split, settings, losses)
+    result.covariate_names = source.covariate_names
+    if cohort:
+        label(result, cohort)
     result.settings |= {
         "a_source": arguments.a_source,
         "y_source": arguments.y_source,
-        **{name: getattr(arguments, name) for name in ("target", "drop", "header", "encoding")},
+        "target": arguments.target and ",".join(arguments.target),
+        **{name: getattr(arguments, name) for name in ("drop", "header", "encoding", "keep", "extract")},
     }
     lost = notices.orders.lost + arguments.ranks - world.size if notices.orders else 0
     if lost:
@@ -172,7 +197,15 @@ def _deliver_salvage(arguments: argparse.Namespace, results: list[Result], lost:
     on_threads(len(results), lambda world: _deliver(arguments, results[world.rank], world, None, facts))
 
 
-def solve_aloud(A: Any, y: Any, truth: Any, world: World, split: Split, settings: Settings) -> Result:
+def solve_aloud(
+    A: Any,
+    y: Any,
+    truth: Any,
+    world: World,
+    split: Split,
+    settings: Settings,
+    losses: list[str | None] | None = None,
+) -> Result:
     """Solve with a progress display and a summary. Collective."""
     from mpiamp.api import solve_block
 
@@ -180,7 +213,9 @@ def solve_aloud(A: Any, y: Any, truth: Any, world: World, split: Split, settings
     interrupts.defer()
     progress = ProgressDisplay()
     try:
-        result = solve_block(A, y, world, split, settings, truth, progress if world.rank == 0 else None)
+        result = solve_block(
+            A, y, world, split, settings, truth, progress if world.rank == 0 else None, losses
+        )
     finally:
         progress.close()
     likely = result.x != 0 if result.support_probability is None else result.support_probability > 0.5
@@ -216,7 +251,9 @@ def exit_code(result: Result) -> int:
     return _EXIT_CODES.get(result.status, _NOT_CONVERGED)
 
 
-def _choose_split(source: ProblemSource, settings: Settings, asked: Split | None, ranks: int) -> Split:
+def _choose_split(
+    source: Cohort | ProblemSource, settings: Settings, asked: Split | None, ranks: int
+) -> Split:
     demands = {
         "the shards": source.forced_split,
         settings.method: METHODS[settings.method].split,
@@ -234,15 +271,20 @@ def _choose_split(source: ProblemSource, settings: Settings, asked: Split | None
     rows, columns = source.shape
     if ranks > 1 and min(rows, columns) < 100 * ranks:
         return "columns" if columns > rows else "rows"
-    return source.natural_split
+    # By columns the sampler's ranks would take turns.
+    return (
+        "rows"
+        if ranks > 1 and (settings.method == "gibbs" or settings.loss == "logistic")
+        else source.natural_split
+    )
 
 
-def _require_memory(source: ProblemSource, split: Split, world: World) -> None:
+def _require_memory(source: Cohort | ProblemSource, split: Split, world: World) -> None:
     from mpiamp.parallel.room import require_room
 
     assert source.y is not None
     rows, columns = source.shape
-    block = source.selection.A.nbytes(source.dtype) if source.forced_split else source.nbytes // world.size
+    block = source.own_bytes if source.forced_split else source.nbytes // world.size
     entry = 16 if "c" in (source.dtype.kind, source.y.dtype.kind) else 8
     vectors = _WORKING_VECTORS * entry * math.prod(source.y.shape[1:])
     divided, whole = (rows, columns) if split == "rows" else (columns, rows)

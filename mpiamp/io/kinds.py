@@ -12,12 +12,14 @@ import numpy as np
 
 from mpiamp.io.stamp import is_stamped
 
-Kind = Literal["result", "problem file", "checkpoint", "figure", "table of trials"]
+Kind = Literal["result", "prediction", "problem file", "checkpoint", "figure", "table of trials"]
 
-NPY_HEADER_BYTES = 448
-"""The format has no place for a stamp, so a result is marked by padding its header to this length."""
+NPY_HEADER_BYTES: dict[Kind, int] = {"result": 448, "prediction": 512}
+"""The format has no place for a stamp, so a file is marked by padding its header to this length."""
 
 _RESULT_CSV = re.compile(rb'(\xef\xbb\xbf)?"name","x(_1)?"(,"\w+")*\r\n')
+_SCORES = re.compile(rb"\S+\t\S+(\t[-+]\d\.\d{16}e[-+]\d+)+\n")
+_PREDICTION_CSV = re.compile(rb'(\xef\xbb\xbf)?("row"|"FID","IID"),"(prediction|probability)[^\n]*\r\n')
 _TRIALS_CSV = re.compile(rb"(\xef\xbb\xbf)?name,(problem,)?trial,seed,.*\r\n")
 _FIGURE_STARTS = (b"\x89PNG", b"%PDF", b"<?xml")
 _LOOK_BYTES = 1 << 20
@@ -38,11 +40,19 @@ def kind_of(path: str | os.PathLike[str]) -> Kind | None:
             with np.load(stream) as archive:
                 return "problem file" if is_stamped(json.loads(archive["attributes"].item())) else None
         if head.startswith(b"\x93NUMPY"):
-            return "result" if head.find(b"\n", 10) + 1 == NPY_HEADER_BYTES else None
+            return {size: kind for kind, size in NPY_HEADER_BYTES.items()}.get(head.find(b"\n", 10) + 1)
         if head.startswith(_FIGURE_STARTS):
             stream.seek(max(0, os.path.getsize(path) - _LOOK_BYTES))
             return "figure" if b"Matplotlib" in head + stream.read() else None
-        return "result" if _RESULT_CSV.match(head) else "table of trials" if _TRIALS_CSV.match(head) else None
+        if _PREDICTION_CSV.match(head):
+            return "prediction"
+        return (
+            "result"
+            if _RESULT_CSV.match(head) or _SCORES.match(head)
+            else "table of trials"
+            if _TRIALS_CSV.match(head)
+            else None
+        )
     return None
 
 

@@ -28,12 +28,12 @@ from mpiamp.parallel.partition import own_range
 from mpiamp.parallel.world import World
 from mpiamp.result import Result
 
-SUFFIXES = (*HDF5_SUFFIXES, ".mat", ".npy", ".csv")
+SUFFIXES = (*HDF5_SUFFIXES, ".mat", ".npy", ".csv", ".score")
 PER_COLUMN = ("x", "support_probability", "variance")
 GROUPS = ("history", "per_rank")
 AS_JSON = ("settings", "details", "notes")
 NAMES = ("column_names", "covariate_names")
-_NOT_SCALARS = (*PER_COLUMN, *GROUPS, *AS_JSON, *NAMES, "covariate_effects", "credible_sets")
+_NOT_SCALARS = (*PER_COLUMN, *GROUPS, *AS_JSON, *NAMES, "covariate_effects", "credible_sets", "variants")
 SCALARS = tuple(field.name for field in dataclasses.fields(Result) if field.name not in _NOT_SCALARS)
 
 
@@ -74,10 +74,13 @@ def write_result(
         result = _with(result, {name: each[own] for name, each in held.items()}, own.start)
     elif not per_rank and result.split == "columns":
         result = _with(result, {name: world.concatenate_at_root(each) for name, each in held.items()}, 0)
-    if column_names is not None:
-        column_names = column_names[result.first_column : result.first_column + len(result.x)]
+    own = slice(result.first_column, result.first_column + len(result.x))
+    variants = result.variants and {name: each[own] for name, each in result.variants.items()}
+    result = dataclasses.replace(result, column_names=column_names and column_names[own], variants=variants)
     path = for_rank(path, world.rank)
-    write = {".mat": _write_matlab, ".npy": _write_npy, ".csv": _write_csv}.get(suffix, _write_hdf5)
+    write = {".mat": _write_matlab, ".npy": _write_npy, ".csv": _write_csv, ".score": _write_scores}.get(
+        suffix, _write_hdf5
+    )
     notes = []
     with (
         replacing_together(path, per_rank or world.rank == 0, world) as temporary,
@@ -85,8 +88,8 @@ def write_result(
         writing(path),
     ):
         if temporary is not None:
-            write(temporary, result, column_names)
-            notes = _keep_unmarked(path)
+            write(temporary, result)
+            notes = _keep_unmarked(path) + (_unscorable(result) if suffix == ".score" else [])
     return [note for some in world.share(notes) for note in some]
 
 
@@ -115,7 +118,12 @@ def read_result(path: str | os.PathLike[str]) -> Result:
             found = {name: _plain(file.attrs[name]) for name in SCALARS if name in file.attrs}
             found["shape"] = tuple(int(each) for each in found["shape"])
             found |= {name: json.loads(file.attrs[name]) for name in AS_JSON}
-            found |= {name: file[name][()] for name in PER_COLUMN if name in file}
+            found |= {name: file[name][()] for name in (*PER_COLUMN, "covariate_effects") if name in file}
+            found |= {name: _values(file[name]).tolist() for name in NAMES if name in file}
+            if "variants" in file:
+                found["variants"] = {name: _values(each) for name, each in file["variants"].items()}
+            if "credible_set" in file:
+                found["credible_sets"] = _sets_of(file["credible_set"][()], found["first_column"])
             found |= {name: {key: each[()] for key, each in file[name].items()} for name in GROUPS}
     found.setdefault("uncertain", any("is uncertain" in note for note in found["notes"]))  # for release 0.1.0
     return Result(**found)
@@ -123,6 +131,37 @@ def read_result(path: str | os.PathLike[str]) -> Result:
 
 def _arrays(result: Result) -> dict[str, Array]:
     return {name: each for name in PER_COLUMN if (each := getattr(result, name)) is not None}
+
+
+def _columns(result: Result) -> dict[str, Array]:
+    """With `credible_set`, like x: the number of each column's set from 1, 0 for none, -1 where none was
+    sought."""
+    if result.credible_sets is None:
+        return _arrays(result)
+    numbers = np.zeros((result.shape[1], *result.x.shape[1:]), np.int32)
+    sides = result.credible_sets if result.x.ndim == 2 else [result.credible_sets]
+    for own, sets in zip(np.atleast_2d(numbers.T), sides, strict=True):
+        own -= sets is None
+        for number, index in enumerate(sets or (), 1):
+            own[index] = number
+    return _arrays(result) | {
+        "credible_set": numbers[result.first_column : result.first_column + len(result.x)]
+    }
+
+
+def _sets_of(numbers: Array, first_column: int) -> Any:
+    if numbers.ndim == 2:
+        return [_sets_of(each, first_column) for each in numbers.T]
+    found = [first_column + np.flatnonzero(numbers == number) for number in np.unique(numbers[numbers > 0])]
+    return None if (numbers < 0).any() else found
+
+
+def _effects(result: Result) -> dict[str, Array]:
+    return {} if result.covariate_effects is None else {"covariate_effects": result.covariate_effects}
+
+
+def _values(dataset: Any) -> Array:
+    return np.asarray((dataset.asstr() if dataset.dtype.kind == "O" and dataset.size else dataset)[()])
 
 
 def _with(result: Result, arrays: dict[str, Any], first_column: int) -> Result:
@@ -145,49 +184,86 @@ def _attributes(result: Result) -> dict[str, Any]:
     return attributes | STAMP | {"shape": np.array(result.shape), "versions": as_json(versions)}
 
 
-def _write_hdf5(path: Path, result: Result, column_names: list[str] | None) -> None:
+def _write_hdf5(path: Path, result: Result) -> None:
     from mpiamp.io.hdf5_output import editing, put_arrays, put_attributes, put_text
 
     with editing(path, "w") as file:
-        put_arrays(file, _arrays(result))
+        put_arrays(file, _columns(result) | _effects(result))
         for name in GROUPS:
             file.create_group(name).update(getattr(result, name))
-        put_text(file, "column_names", column_names)
+        for name in NAMES:
+            put_text(file, name, getattr(result, name))
+        for name, each in (result.variants or {}).items():
+            if each.dtype.kind == "O":
+                put_text(file, f"variants/{name}", each.tolist())
+            else:
+                put_arrays(file, {f"variants/{name}": each})
         put_attributes(file, _attributes(result))
 
 
-def _write_matlab(path: Path, result: Result, column_names: list[str] | None) -> None:
+def _write_matlab(path: Path, result: Result) -> None:
     from scipy.io import savemat
 
     if result.x.nbytes >= 2**31:
         raise InputError("x is too long for a .mat file, which holds 2 GB per array. Write .h5")
-    variables = _arrays(result) | {name: getattr(result, name) for name in GROUPS} | _attributes(result)
-    if column_names is not None:
-        variables["column_names"] = np.array(column_names, object)
+    variables = _columns(result) | _effects(result) | {name: getattr(result, name) for name in GROUPS}
+    variables |= _attributes(result) | ({"variants": result.variants} if result.variants else {})
+    variables |= {
+        name: np.array(each, object) for name in NAMES if (each := getattr(result, name)) is not None
+    }
     with open(path, "wb") as stream:
         savemat(stream, variables, oned_as="column", long_field_names=True)
 
 
-def _write_npy(path: Path, result: Result, column_names: list[str] | None) -> None:
-    x = np.ascontiguousarray(result.x)
-    start = np.lib.format.magic(1, 0) + (NPY_HEADER_BYTES - 10).to_bytes(2, "little")
+def _write_npy(path: Path, result: Result) -> None:
+    write_marked_npy(path, result.x, NPY_HEADER_BYTES["result"])
+
+
+def write_marked_npy(path: Path, array: Array, header_bytes: int) -> None:
+    x = np.ascontiguousarray(array)
+    start = np.lib.format.magic(1, 0) + (header_bytes - 10).to_bytes(2, "little")
     header = start + repr(np.lib.format.header_data_from_array_1_0(x)).encode()
     with open(path, "wb") as stream:
-        stream.write(header.ljust(NPY_HEADER_BYTES - 1) + b"\n")
+        stream.write(header.ljust(header_bytes - 1) + b"\n")
         stream.write(x.data)
 
 
-def _write_csv(path: Path, result: Result, column_names: list[str] | None) -> None:
+def _write_csv(path: Path, result: Result) -> None:
     """One row per column of A. An intercept is repeated in a column, so that the rows are just x."""
     sides = [""] if result.x.ndim == 1 else [f"_{side + 1}" for side in range(result.x.shape[1])]
-    arrays = {name: each.reshape(len(each), len(sides)) for name, each in _arrays(result).items()}
+    arrays = {name: each.reshape(len(each), len(sides)) for name, each in _columns(result).items()}
+    column_names = result.column_names
+    facts = {name: each.tolist() for name, each in (result.variants or {}).items() if name != "id"}
     if np.any(result.intercept):
         arrays["intercept"] = np.broadcast_to(result.intercept, arrays["x"].shape)
     numbers = range(result.first_column + 1, result.first_column + len(result.x) + 1)
     labels = [f"x{number}" for number in numbers] if column_names is None else column_names
-    header = ["name", *(name + side for name in arrays for side in sides)]
+    header = ["name", *(name + side for name in arrays for side in sides), *facts]
     rows = (
-        [label, *(value for some in values for value in some.tolist())]
-        for label, *values in zip(labels, *arrays.values(), strict=True)
+        [
+            label,
+            *(value for some in values for value in some.tolist()),
+            *(each[row] for each in facts.values()),
+        ]
+        for row, (label, *values) in enumerate(zip(labels, *arrays.values(), strict=True))
     )
     write_csv(path, itertools.chain([header], rows), labels, quoted=True)
+
+
+def _write_scores(path: Path, result: Result) -> None:
+    """For `plink --score`: id, allele, and a weight for each trait."""
+    assert result.variants is not None
+    rows = zip(
+        result.variants["id"], result.variants["allele1"], np.column_stack([result.x]).tolist(), strict=True
+    )
+    with open(path, "w", encoding="utf-8") as stream:
+        for name, allele, weights in rows:
+            print(name, allele, *(f"{weight:+.16e}" for weight in weights), sep="\t", file=stream)
+
+
+def _unscorable(result: Result) -> list[str]:
+    names = result.column_names or []
+    repeats = len(names) - len(set(names))
+    return [
+        f"{repeats:,} variant ids repeat, and PLINK scores by id. `predict` can match them by position."
+    ] * bool(repeats)

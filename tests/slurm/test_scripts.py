@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from cohorts import linked_genotypes, write_bed
 
 import mpiamp
 from mpiamp.io.results import read_result
@@ -137,3 +138,15 @@ def test_scaling_study():
         (method, ranks) for method in ("c-mp-amp", "mp-amp") for ranks in "124"
     ]
     assert len({(row["iterations"], row["nmse"]) for row in rows}) == 1
+
+
+def test_a_cohort_is_fitted_and_another_predicted():
+    counts = linked_genotypes(403, 150)
+    trait = counts[:, 70] + np.random.default_rng(0).standard_normal(403)
+    fam = [f"f {row} 0 0 1 {value}" for row, value in enumerate(trait)]
+    write_bed("c", counts, fam, [f"1 rs{column} 0 {column + 1} A C" for column in range(150)])
+    job = submit("cohort.sbatch", "c*.bed", "c.bed", "--max-iterations", "600", "--tol", "0.01")
+    assert end_of(job) == {"COMPLETED"}
+    result, rows = read_result(f"result-{job}.h5"), Path(f"predictions-{job}.csv").read_text().splitlines()
+    assert result.ranks == 4 and Path(f"genome-{job}.png").exists()
+    assert [float(row["prediction"]) for row in csv.DictReader(rows)] == pytest.approx(result.predict(counts))

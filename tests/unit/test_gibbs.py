@@ -178,3 +178,25 @@ def test_separable_classes_give_a_finite_answer():
 def test_what_cannot_be_sampled_is_refused(measured, options, cause):
     with pytest.raises(mpiamp.InputError, match=cause):
         mpiamp.solve(A, measured, **options)
+
+
+def test_on_a_large_a_the_sites_give_a_rare_class_its_log_odds_on_any_ranks():
+    rng = np.random.default_rng(4)
+    large = rng.integers(0, 3, (9000, 480), np.int8)
+    labels = rng.random(9000) < (chances := expit(large[:, 0] - 0.7 * large[:, 1] - 3.5))
+
+    def work(world):
+        rows = own_range(9000, world.rank, world.size)
+        settings = Settings(loss="logistic", intercept=True, tol=2e-4, threads=1)
+        return solve_block(large[rows], labels[rows], world, "rows", settings)
+
+    (one,), two = on_threads(1, work), on_threads(2, work)
+    assert one.x[:2] == pytest.approx([1, -0.7], abs=0.15) and two[1].x == pytest.approx(one.x, abs=1e-7)
+    assert np.abs(one.predict_proba(large) - chances).mean() < 0.008
+
+
+def test_auto_samples_noisy_genotypes_and_solves_noiseless_ones_exactly():
+    noisy, exact = (mpiamp.solve(A, each, intercept=True) for each in (y, A[:, CAUSES] @ [1.0, -1.0, 0.8]))
+    assert noisy.method == "gibbs" and "sampling weighs" in noisy.notes[0]
+    assert np.flatnonzero(exact.x).tolist() == CAUSES
+    assert mpiamp.solve(A, y, intercept=True, nonnegative=True).x.min() >= 0

@@ -21,12 +21,20 @@ SIGNATURES = {
     b"PK\x05\x06": "numpy_files.read_npz",
     b"\xd0\xcf\x11\xe0": "tables.workbook.read_workbook",
     b"PAR1\x15": "tables.parquet.read_parquet",
+    b"\x6c\x1b": "plink.read_bed",
     b"\x89PNG": "images.read_image",
     b"\xff\xd8\xff": "images.read_image",
     b"II*\x00": "images.read_image",
     b"MM\x00*": "images.read_image",
 }
-BINARY_SUFFIXES = {".h5": "HDF5", ".hdf5": "HDF5", ".npy": "NumPy", ".npz": "NumPy", ".parquet": "Parquet"}
+BINARY_SUFFIXES = {
+    ".h5": "HDF5",
+    ".hdf5": "HDF5",
+    ".npy": "NumPy",
+    ".npz": "NumPy",
+    ".parquet": "Parquet",
+    ".bed": "PLINK 1 .bed",
+}
 WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 
 LIBSVM_LINE = re.compile(r"^[ \t]*[-+.\d][-+.,\deE]*[ \t]+(qid:\S+[ \t]+)?\d+:[-+.\w]+(\s|$)", re.MULTILINE)

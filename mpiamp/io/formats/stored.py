@@ -49,6 +49,8 @@ class Stored:
     row_names: list[str] | None = None
     notes: Sequence[str] = ()
     """What its reader left out or guessed."""
+    has_gaps = False
+    """True where NaN stands for a missing value, as the format intends."""
     by_name_only = False
     """True for what goes with the data, such as an axis, and so is never taken unless it is named."""
 

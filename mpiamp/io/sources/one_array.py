@@ -5,12 +5,26 @@ from __future__ import annotations
 from typing import Any
 
 from mpiamp.io.formats.opening import open_file, split_source
-from mpiamp.io.formats.stored import check_finite
+from mpiamp.io.formats.stored import Stored, check_finite
 from mpiamp.io.formats.tables.table import TableOptions
+from mpiamp.io.sources.row_names import check_row_names
 
 
 def read_array(path: str, name: str | None, options: TableOptions) -> tuple[Any, list[str]]:
     """The array, and what the user should know about it. With no name, `path` may be "FILE:NAME"."""
+    array, _, notes = _read(path, name, options)
+    return array, notes
+
+
+def read_beside(source: str, A: Stored) -> tuple[Any, Stored, list[str]]:
+    """An array that has a row for each of A's, what it was read from, and notes."""
+    array, stored, notes = _read(source, None, TableOptions())
+    array = array.toarray() if stored.sparse else array
+    array = array.ravel() if array.shape == (1, A.shape[0]) else array
+    return array, stored, notes + check_row_names(A, stored)
+
+
+def _read(path: str, name: str | None, options: TableOptions) -> tuple[Any, Stored, list[str]]:
     if name is None:
         path, name = split_source(path)
     with open_file(path) as contents:
@@ -24,5 +38,6 @@ def read_array(path: str, name: str | None, options: TableOptions) -> tuple[Any,
                 raise table.lacks(unknown)
             stored = table.named(rest)
         array, notes = stored.whole(), stored.inspect()
-    check_finite(array, stored.label)
-    return array[:, 0] if table and array.shape[1:] == (1,) else array, notes
+    if not stored.has_gaps:
+        check_finite(array, stored.label)
+    return array[:, 0] if table and array.shape[1:] == (1,) else array, stored, notes

@@ -10,11 +10,12 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
-from mpiamp.io.formats.opening import split_source
+from mpiamp.io.formats.opening import files_behind, split_source
 from mpiamp.io.formats.stored import PIECE_BYTES, Loaded, Stored, check_finite, cut, describe, length
 from mpiamp.io.formats.tables.table import TableOptions
 from mpiamp.io.rank_names import for_rank, is_per_rank
 from mpiamp.io.sources import shards
+from mpiamp.io.sources.one_array import read_beside
 from mpiamp.io.sources.pick_arrays import Selection, floating, read_vectors
 from mpiamp.machine import memory
 from mpiamp.parallel.partition import own_range
@@ -30,6 +31,10 @@ class ProblemSource:
     forced_split: Split | None = None
     """Set by shards."""
     column_names: list[str] | None
+    weights: Array | None = None
+    covariates: Array | None = None
+    """Like y, these two are cut to this rank's rows by `load`."""
+    covariate_names: list[str] | None = None
 
     def __init__(self, selection: Selection, sharded: bool, world: World, needs_y: bool) -> None:
         self.selection = selection
@@ -57,7 +62,7 @@ class ProblemSource:
         self.dtype: np.dtype[Any] = np.result_type(*dtypes)
         """As A will be held."""
         self.sparse: bool = any(kinds)
-        own_bytes = A.nbytes(self.dtype)
+        self.own_bytes = own_bytes = A.nbytes(self.dtype)
         self.nbytes: int = sum(world.share(own_bytes)) if sharded else own_bytes
         """Of the whole A in memory."""
         self.natural_split: Split = self.forced_split or ("columns" if A.column_major else "rows")
@@ -68,6 +73,27 @@ class ProblemSource:
         if sharded:
             others = world.share([] if world.rank == 0 else A.inspect())
             self.notes = self.notes + [note for some in others for note in some]
+
+    def read_beside(self, weights: str | None, covariates: str | None) -> None:
+        """From sources that have all rows or, with {rank} in their name, those of a shard. Collective."""
+        world, A = self._world, self.selection.A
+        paths: list[str] = []
+        first = sum(world.share(A.shape[0])[: world.rank]) if self.forced_split == "rows" else 0
+        with world.together():
+            for name, source in (("weights", weights), ("covariates", covariates)):
+                if source is None:
+                    continue
+                values, stored, notes = read_beside(for_rank(source, world.rank), A)
+                rows = A.shape[0] if is_per_rank(source) else self.shape[0]
+                if values.shape[:1] != (rows,):
+                    raise InputError(
+                        f"A has {rows:,} rows, but the {name} have shape {describe(values.shape)} "
+                        f"({stored.label})"
+                    )
+                setattr(self, name, values if is_per_rank(source) else values[first : first + A.shape[0]])
+                self.covariate_names = stored.column_names if name == "covariates" else None
+                self.notes, paths = self.notes + notes, paths + files_behind(stored.path)
+        self.paths += [path for some in world.share(paths) for path in some]
 
     def _take_whole(self, needs_y: bool) -> None:
         selection = self.selection
@@ -117,6 +143,9 @@ class ProblemSource:
         rows, columns = self.place(split)
         if self.forced_split is None:
             y, x = y[rows], None if x is None else x[columns]
+            self.weights, self.covariates = (
+                None if each is None else each[rows] for each in (self.weights, self.covariates)
+            )
         with self.selection:
             self._check_room(length(rows) * length(columns) / max(1, A.shape[0] * A.shape[1]))
             with world.together():

@@ -6,11 +6,12 @@ Every rank knows all of x, and an `index` counts over all columns. Everything is
 from __future__ import annotations
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.machine.threads import blas_threads
+from mpiamp.machine.kernels import native
 from mpiamp.operators.adjusted import Weighting
 from mpiamp.operators.store import Store
 from mpiamp.problem.problem import Problem
@@ -71,9 +72,8 @@ class Design:
 
     def lines(self, rows: Array, index: Array) -> Array:
         """B's entries in those local rows, as a line for each column. Only this rank's columns are filled."""
-        own = self.problem.columns.own
-        held = (own.start <= index) & (index < own.stop)
-        given = self.store.lines(self.weighting.index[rows], index[held] - own.start)
+        held, places = self._held(index)
+        given = self.store.lines(self.weighting.index[rows], places)
         given *= self.weighting.factor[rows]
         given -= self.loadings[index[held]] @ self.basis[rows].T
         given *= self.scale[index[held], np.newaxis]
@@ -90,30 +90,37 @@ class Design:
     def grams(self, panels: list[Array], width: int) -> Array:
         """B^T B for each panel, padded with zeros."""
         grams = np.zeros((len(panels), width, width))
-        with blas_threads():
+        # A Gram matrix is too small for the threads of BLAS, so each thread makes its own.
+        with ThreadPoolExecutor(native.threads()) as pool:
             for first in range(0, len(panels), _GRAMS_AT_A_TIME):
                 self.problem.watch.check()
                 some, out = panels[first : first + _GRAMS_AT_A_TIME], grams[first : first + _GRAMS_AT_A_TIME]
-                for index, gram in zip(some, out, strict=True):
-                    gram[: len(index), : len(index)] = self._own_share_of_gram(index)
+                for index, gram, own in zip(some, out, pool.map(self._own_gram, some), strict=True):
+                    gram[: len(index), : len(index)] = (
+                        own if len(self.holders(index)) == 1 else self._shared_gram(index)
+                    )
                 out[:] = self.problem.world.sum(out)
                 for index, gram in zip(some, out, strict=True):
-                    gram, loadings, scale = (
-                        gram[: len(index), : len(index)],
-                        self.loadings[index],
-                        self.scale[index],
-                    )
+                    gram, loadings = gram[: len(index), : len(index)], self.loadings[index]
                     gram -= loadings @ loadings.T
-                    gram *= np.outer(scale, scale)
+                    gram *= np.outer(self.scale[index], self.scale[index])
         return grams
 
-    def _own_share_of_gram(self, index: Array) -> Array | float:
-        """Of A^T W A."""
-        columns, own = self.problem.columns, self.problem.columns.own
+    def _held(self, index: Array) -> tuple[Array, Array]:
+        """Which of those columns this rank has, and their places here."""
+        own = self.problem.columns.own
         held = (own.start <= index) & (index < own.stop)
-        if len(columns.lengths) == 1 or len(self.holders(index)) == 1:
-            return self.store.gram(index - own.start, self.weights) if held.all() else 0.0
-        lines = np.zeros((len(index), self.store.shape[0]))
-        lines[held] = self.store.lines(np.arange(self.store.shape[0]), index[held] - own.start)
-        whole = columns.sum(lines)
-        return (lines if self.weights is None else lines * self.weights) @ whole.T
+        return held, index[held] - own.start
+
+    def _own_gram(self, index: Array) -> Array | float:
+        """This rank's term of A^T W A, if it has all those columns. Not collective."""
+        held, places = self._held(index)
+        return self.store.gram(places, self.weights) if held.all() else 0.0
+
+    def _shared_gram(self, index: Array) -> Array:
+        """The same, if they lie on several ranks."""
+        (held, places), lines = self._held(index), np.zeros((len(index), self.store.shape[0]))
+        lines[held] = self.store.lines(np.arange(self.store.shape[0]), places)
+        return np.asarray(
+            (lines if self.weights is None else lines * self.weights) @ self.problem.columns.sum(lines).T
+        )

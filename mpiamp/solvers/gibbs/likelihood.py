@@ -4,12 +4,14 @@ collective."""
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from mpiamp.arrays import Array, energy
 from mpiamp.problem.problem import Problem
+from mpiamp.problem.state import LikeY
 from mpiamp.settings import Settings
 from mpiamp.solvers.gibbs.design import Design
 
@@ -20,8 +22,24 @@ _FREE_COVARIATES = 0.05
 projected beforehand. More would bias the noise, and so count against the rows."""
 _WIDE_PRIOR = 5.0
 """The deviation, in probits, of each unpenalised term. It matters only if that term separates the classes."""
+_PACE = 0.15
+"""Of the running moments and of the sites. They settle within the burn-in, and average over a dozen draws."""
+_LEAST_CURVATURE = 0.25
+"""Of that at x = 0. As classes come apart it goes to 0, and the sites would leap."""
 _CURVE_STEPS = 12
 """Of Newton's method, on a convex function of two numbers."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """What B x is to explain in a sweep."""
+
+    values: LikeY
+    noise: float
+    coordinates: Array
+    """Of the unpenalised part in U, where a likelihood draws them."""
+    sites: LikeY
+    """Rows of whatever else a likelihood carries from sweep to sweep."""
 
 
 class Summary(NamedTuple):
@@ -37,6 +55,9 @@ class Summary(NamedTuple):
 class Gaussian:
     """y = B x + noise, whose variance has a flat prior: Jeffreys' lets it collapse to 0 when A is wide."""
 
+    unit = 1.0
+    """The variance of the fit that a row tells, if x is 0."""
+
     def __init__(self, problem: Problem, design: Design, settings: Settings) -> None:
         self._problem = problem
         given, m = settings.noise_variance, problem.shape[0]
@@ -44,13 +65,13 @@ class Gaussian:
         self.y_norm = problem.norm(problem.y)
         spent = max(design.basis.shape[1] - 1 - _FREE_COVARIATES * m, 0)
         self._dof = max(m - (problem.means is not None) - spent - 2, 1)
-        self.first_noise, self.first_coordinates = self._given or 0.5, np.zeros(0)
+        self.first = Target(problem.y, self._given or 0.5, np.zeros(0), np.zeros((1, len(problem.y))))
 
-    def target(self, fit: Array, coordinates: Array, random: np.random.Generator) -> tuple[Array, Array]:
-        """What B x is to explain in the next sweep, and new coordinates of the unpenalised part in U."""
-        return self._problem.y, coordinates
+    def target(self, last: Target, fit: Array, random: np.random.Generator) -> Target:
+        """For the next sweep."""
+        return last
 
-    def noise(self, misfit: float, random: np.random.Generator) -> float:
+    def noise(self, misfit: float, last: float, random: np.random.Generator) -> float:
         """A draw, given ||target - B x||^2."""
         drawn = min(misfit / random.chisquare(self._dof), self.y_norm**2 / self._dof)
         return self._given or max(drawn, _LEAST_NOISE)
@@ -59,11 +80,10 @@ class Gaussian:
         """What is averaged for each row. Small residuals keep their variance better than the fit does."""
         return self._problem.y - fit
 
-    def scatter(self, means: Array, error: float) -> float:
-        """The variance among predictions from a stack of means of `tracked`, over a prediction's `error`."""
-        return (
-            float(self._problem.rows.total(means.var(axis=0, ddof=1).sum())) / self._problem.shape[0] / error
-        )
+    def scatter(self, means: Array, noise: float, variance: float) -> float:
+        """The variance among predictions from a stack of means of `tracked`, over a prediction's error."""
+        scatter = float(self._problem.rows.total(means.var(axis=0, ddof=1).sum()))
+        return scatter / self._problem.shape[0] / (noise + variance)
 
     def summary(self, mean: Array, variance: float, noise: float, coordinates: Array) -> Summary:
         """From the mean of `tracked`, its variance in an average row, and the means of the other two."""
@@ -72,7 +92,8 @@ class Gaussian:
 
 
 class Probit(Gaussian):
-    """y is the sign of B x + U q + standard noise (Albert and Chib), which keeps the Gram matrices fixed."""
+    """y is the sign of B x + U q + standard noise. That sum is drawn for each row (Albert and Chib), which
+    keeps the Gram matrices fixed."""
 
     def __init__(self, problem: Problem, order: Array) -> None:
         from scipy.special import ndtri
@@ -81,27 +102,35 @@ class Probit(Gaussian):
         assert problem.fixed is not None
         self._basis, self._order, self._signs = problem.fixed.basis, order, problem.given_y
         self._factor, self._to_intercept = problem.fixed.weighting.factor, problem.fixed.to_basis[0]
-        self.first_noise, self.y_norm = 1.0, problem.norm(self._factor) / problem.y_unit
+        self.y_norm = problem.norm(self._factor) / problem.y_unit
         self._weights = self._factor**2 / problem.rows.total(energy(self._factor))
         self._ones = problem.rows.total(self._factor @ self._basis) * self._to_intercept.any()
         """The coordinates of the intercept."""
-        self.first_coordinates = ndtri(self._average(self._signs > 0)) * self._ones
+        share = self._average(self._signs > 0)
+        self.unit = share * (1 - share) * 2 * math.pi * math.exp(ndtri(share) ** 2)
+        self.first = Target(problem.y, 1.0, ndtri(share) * self._ones, np.zeros((1, len(problem.y))))
 
-    def target(self, fit: Array, coordinates: Array, random: np.random.Generator) -> tuple[Array, Array]:
+    def target(self, last: Target, fit: Array, random: np.random.Generator) -> Target:
         from scipy.special import log_ndtr, ndtri_exp
 
-        margin = self._signs * self.tracked(fit, coordinates)
-        tail = log_ndtr(margin)
-        drawn = -ndtri_exp(tail - random.standard_exponential(self._problem.shape[0])[self._order])
+        margin = self._signs * self.tracked(fit, last.coordinates)
+        drawn = -ndtri_exp(
+            log_ndtr(margin) - random.standard_exponential(self._problem.shape[0])[self._order]
+        )
         # A row of weight w stands for the mean of w draws, which scatters less about the same value.
-        expected = np.exp(-(margin**2) / 2 - tail) / math.sqrt(2 * math.pi)
-        latent = self._signs * (self._factor * (margin + expected) + drawn - expected)
-        along = self._problem.rows.total(latent @ self._basis)
-        gain = 1 - 1 / (1 + self.y_norm**2 * _WIDE_PRIOR**2)
-        return latent - self._basis @ along, random.normal(gain * along, math.sqrt(gain))
+        score = _score(margin)
+        latent = self._signs * (self._factor * (margin + score) + drawn - score)
+        return self._projected(latent, 1.0, last.sites, random)
 
-    def noise(self, misfit: float, random: np.random.Generator) -> float:
-        return 1.0
+    def _projected(self, latent: Array, noise: float, sites: Array, random: np.random.Generator) -> Target:
+        along = self._problem.rows.total(latent @ self._basis)
+        gain = 1 - noise / (noise + (self.y_norm * _WIDE_PRIOR) ** 2)
+        return Target(
+            latent - self._basis @ along, noise, random.normal(gain * along, math.sqrt(gain * noise)), sites
+        )
+
+    def noise(self, misfit: float, last: float, random: np.random.Generator) -> float:
+        return last
 
     def tracked(self, fit: Array, coordinates: Array) -> Array:
         return (fit + self._basis @ coordinates) / self._factor
@@ -134,12 +163,61 @@ class Probit(Gaussian):
         unit = self._problem.y_unit
         return Summary(residual / unit, slope / unit, (slope * coordinates + curve[1] * self._ones).tolist())
 
-    def scatter(self, means: Array, error: float) -> float:
+    def scatter(self, means: Array, noise: float, variance: float) -> float:
         from scipy.special import ndtr
 
         # Far from the boundary the latent values wander, and no probability changes.
         share = self._average(self._signs > 0)
-        return self._average(ndtr(means / math.sqrt(error)).var(axis=0, ddof=1)) / (share * (1 - share))
+        return self._average(ndtr(means / math.sqrt(1 + variance)).var(axis=0, ddof=1)) / (
+            share * (1 - share)
+        )
 
     def _average(self, values: Array) -> float:
         return float(self._problem.rows.total(self._weights @ values))
+
+
+class ProbitSites(Probit):
+    """The same by expectation propagation, with one variance for all rows.
+
+    A drawn latent value tells far more than its row does, most of all if a class is rare, and the chain
+    crawls.
+    Here each row is a Gaussian site, which changes the mean and, on average, the variance of the row's fit
+    as its class would. The sites follow running moments of the chain, which mixes as under a squared loss.
+    """
+
+    def __init__(self, problem: Problem, order: Array) -> None:
+        super().__init__(problem, order)
+        mean = self.tracked(0 * problem.y, self.first.coordinates)
+        self.first = replace(
+            self.first, noise=self.unit, sites=np.array([self._sites(mean, 0), mean, 0 * mean])
+        )
+
+    def target(self, last: Target, fit: Array, random: np.random.Generator) -> Target:
+        (values, mean, variances), noise = last.sites, last.noise
+        step = self.tracked(fit, last.coordinates) - mean
+        mean, variances = mean + _PACE * step, (1 - _PACE) * (variances + _PACE * step**2)
+        # Without its own site a row's fit has this variance, in units of the noise. No site pins it down
+        # fully.
+        share = min(self._average(variances) / noise, 0.9)
+        cavity = share / (1 - share)
+        values = values + _PACE * (self._sites(mean - cavity * (values - mean), cavity * noise) - values)
+        return self._projected(self._factor * values, noise, np.array([values, mean, variances]), random)
+
+    def noise(self, misfit: float, last: float, random: np.random.Generator) -> float:
+        """Theory gives it too, but the signal would then be a small difference of two estimates."""
+        return max(misfit / random.chisquare(self._problem.shape[0]), 1.0)
+
+    def _sites(self, mean: Array, variance: float) -> Array:
+        """Their values, for fits of that mean and variance."""
+        spread = math.sqrt(1 + variance)
+        margin = self._signs * mean / spread
+        score = _score(margin)
+        curvature = max(self._average(score * (score + margin)), _LEAST_CURVATURE / self.unit) / spread**2
+        return mean + self._signs * score / (spread * curvature)
+
+
+def _score(margin: Array) -> Array:
+    """The derivative of log Phi."""
+    from scipy.special import erfcx
+
+    return np.asarray(math.sqrt(2 / math.pi) / erfcx(-margin / math.sqrt(2)))

@@ -27,25 +27,28 @@ _FIRST_SIGNAL = 0.5
 class Mixture:
     shares: Array
     scale: float
+    typical: float = _SCALE
+    """The parameter of the scale's own prior."""
 
     @classmethod
-    def first(cls, rows: int, columns: int) -> Mixture:
-        shares = np.minimum(_FIRST_SIGNAL * rows / len(_RATIOS) / (_SCALE * _RATIOS) / columns, 0.1)
-        return cls(np.append(1 - shares.sum(), shares), _SCALE)
+    def first(cls, rows: int, columns: int, unit: float) -> Mixture:
+        """`unit` is the variance of the noise if there is no effect."""
+        scale = _SCALE * unit
+        shares = np.minimum(_FIRST_SIGNAL * rows / len(_RATIOS) / (scale * _RATIOS) / columns, 0.1)
+        return cls(np.append(1 - shares.sum(), shares), scale, scale)
 
     @property
     def variances(self) -> Array:
         return self.scale * _RATIOS
 
-    @classmethod
-    def drawn(cls, x: Array, classes: Array, live: int, random: np.random.Generator) -> Mixture:
+    def drawn(self, x: Array, classes: Array, live: int, random: np.random.Generator) -> Mixture:
         """Given the effects, and their classes with 0 for the spike. Only `live` columns count."""
         used = np.flatnonzero(classes > 0)
         slabs = classes[used] - 1
         counts = np.append(live - len(used), np.bincount(slabs, minlength=len(_RATIOS)))
         shares = np.maximum(random.gamma(_DIRICHLET + counts), 1e-100)
-        size = _SCALE_DOF * _SCALE + float(np.sum(x[used] ** 2 / _RATIOS[slabs]))
-        return cls(shares / shares.sum(), size / random.chisquare(_SCALE_DOF + len(used)))
+        size = _SCALE_DOF * self.typical + float(np.sum(x[used] ** 2 / _RATIOS[slabs]))
+        return Mixture(shares / shares.sum(), size / random.chisquare(_SCALE_DOF + len(used)), self.typical)
 
     def stretched(self, mean: float, deviation: float, random: np.random.Generator) -> tuple[Mixture, float]:
         """A Metropolis step that multiplies all effects and the scale's root by one factor, also returned.
@@ -56,7 +59,7 @@ class Mixture:
         factor, chance = random.normal(mean, deviation), random.random()
         if factor <= 0:
             return self, 1.0
-        odds = -(_SCALE_DOF + 1) * math.log(factor) - _SCALE_DOF * _SCALE / (2 * self.scale) * (
+        odds = -(_SCALE_DOF + 1) * math.log(factor) - _SCALE_DOF * self.typical / (2 * self.scale) * (
             factor**-2 - 1
         )
         return (

@@ -24,7 +24,7 @@ from mpiamp.result import Status
 from mpiamp.settings import DEFAULT_TOL, Settings
 from mpiamp.solvers.gibbs.credible import credible_sets
 from mpiamp.solvers.gibbs.design import Design
-from mpiamp.solvers.gibbs.likelihood import Gaussian, Probit, Summary
+from mpiamp.solvers.gibbs.likelihood import Gaussian, Probit, ProbitSites, Summary, Target
 from mpiamp.solvers.gibbs.lookalikes import Sample, row_order
 from mpiamp.solvers.gibbs.panels import Draw, Panels
 from mpiamp.solvers.gibbs.prior import Mixture
@@ -32,7 +32,8 @@ from mpiamp.solvers.gibbs.tally import BATCHES, BURN_IN, Batch, Tally
 from mpiamp.solvers.iteration import Iterate, Iteration
 
 _FEWEST_SWEEPS, _FEWEST_IF_CHEAP, _CHEAP_ENTRIES = 200, 600, 1 << 22
-"""The first settles predictions. Probabilities gain from more, which an A of so few entries can afford."""
+"""The first settles predictions. Probabilities gain from more, which an A of so few entries can afford, as
+it can the exact chain for two classes."""
 _WORTHWHILE = 0.002
 """The chain ends once _FEWEST_SWEEPS more would cut the squared error of predictions by less than this
 share, under the default `tol`."""
@@ -50,8 +51,7 @@ class _Chain:
     x: Array
     classes: Array
     prior: Mixture
-    noise: float
-    coordinates: Array
+    target: Target
     tally: Tally
     groups: Array
     """The further panels, as rows that are padded with -1."""
@@ -82,20 +82,26 @@ class Gibbs(Iteration[Iterate]):
         self._design = design = problem.once("design", lambda: Design(problem))
         self._panels, order = problem.once("panels", lambda: Panels(design)), row_order(problem)
         self._sample, self._live = Sample(design, order), int(np.count_nonzero(self._panels.energies))
-        self._likelihood = (
-            Probit(problem, order) if settings.loss == "logistic" else Gaussian(problem, design, settings)
-        )
-        self.y_norm = self._likelihood.y_norm
         m, n = problem.shape
-        self._fewest = _FEWEST_IF_CHEAP if m * n <= _CHEAP_ENTRIES else _FEWEST_SWEEPS
-        start = (
-            self._likelihood.first_noise,
-            self._likelihood.first_coordinates,
-            Tally(self._fewest // BATCHES),
+        cheap = m * n <= _CHEAP_ENTRIES
+        self._likelihood = (
+            (Probit if cheap else ProbitSites)(problem, order)
+            if settings.loss == "logistic"
+            else Gaussian(problem, design, settings)
         )
+        self.y_norm, self._fewest = self._likelihood.y_norm, _FEWEST_IF_CHEAP if cheap else _FEWEST_SWEEPS
+        if settings.loss == "logistic":  # A class tells less than a number, so less of a draw is signal.
+            self._fewest = max(self._fewest, 2 * _FEWEST_SWEEPS)
+        start = (self._likelihood.first, Tally(self._fewest // BATCHES))
         no_groups = np.empty((0, self._panels.width), np.int64)
         self._go_on_from(
-            _Chain(np.zeros(n), np.zeros(n, np.int8), Mixture.first(m, max(self._live, 1)), *start, no_groups)
+            _Chain(
+                np.zeros(n),
+                np.zeros(n, np.int8),
+                Mixture.first(m, max(self._live, 1), self._likelihood.unit),
+                *start,
+                no_groups,
+            )
         )
 
     def first(self) -> Iterate:
@@ -106,16 +112,17 @@ class Gibbs(Iteration[Iterate]):
         if (tally := chain.tally).count == BURN_IN * self._fewest:
             chain = self._with_groups(chain)  # The moves are fixed once the burn-in is over.
         random = np.random.default_rng([self.settings.seed, self.count])
-        target, coordinates = likelihood.target(self._fit, chain.coordinates, random)
-        draw = self._panels.sweep(self._draw, target, chain.prior, chain.noise, int(random.integers(1 << 63)))
+        given = likelihood.target(chain.target, self._fit, random)
+        target, noise, coordinates = given.values, given.noise, given.coordinates
+        draw = self._panels.sweep(self._draw, target, chain.prior, noise, int(random.integers(1 << 63)))
         fit = design.fit(draw.product, design.along(draw.x))
 
-        prior, factor = Mixture.drawn(draw.x, draw.classes, self._live, random), 1.0
+        prior, factor = chain.prior.drawn(draw.x, draw.classes, self._live, random), 1.0
         size, overlap = problem.rows.total([energy(fit), fit @ target]).tolist()
         if draw.classes.any() and size > 0:
-            prior, factor = prior.stretched(overlap / size, math.sqrt(chain.noise / size), random)
+            prior, factor = prior.stretched(overlap / size, math.sqrt(noise / size), random)
         x, fit = factor * draw.x, factor * fit
-        noise = likelihood.noise(misfit := problem.norm(target - fit) ** 2, random)
+        noise = likelihood.noise(misfit := problem.norm(target - fit) ** 2, noise, random)
 
         if self.tentative and noise < _LEAST_NOISE_IF_TENTATIVE:
             return replace(old, residual=math.inf)
@@ -123,9 +130,9 @@ class Gibbs(Iteration[Iterate]):
         scalars = np.concatenate([[noise, prior.scale], prior.shares, coordinates])
         support = np.abs(x) * np.sqrt(self._panels.energies) > _NOTICEABLE * math.sqrt(noise)
         tally = tally.plus(draw.moments, likelihood.tracked(fit, coordinates), scalars, support)
-        self._chain = _Chain(x, draw.classes, prior, noise, coordinates, tally, chain.groups)
+        self._chain = _Chain(x, draw.classes, prior, replace(given, noise=noise), tally, chain.groups)
         self._draw, self._fit = draw._replace(x=x, product=factor * draw.product), fit
-        if tally.count % tally.length and tally.count > 1:
+        if tally.count % tally.length and tally.count.bit_count() > 1:
             return replace(old, step=math.inf)
         means = self._means()
         estimate = means.summary.factor * means.total.moments[0, problem.columns.own] / means.total.count
@@ -182,7 +189,7 @@ class Gibbs(Iteration[Iterate]):
     def _with_groups(self, chain: _Chain) -> _Chain:
         """With a panel for each large effect whose look-alikes lie in other panels."""
         last, width = [*chain.tally.batches.values()][-1], self._panels.width
-        sizes = last.moments[1] / last.count * self._panels.energies / chain.noise
+        sizes = last.moments[1] / last.count * self._panels.energies / chain.target.noise
         anchors = np.argsort(-sizes.astype(np.float32), kind="stable")[
             : min(np.count_nonzero(sizes > 1), _MOST_ANCHORS)
         ]
@@ -209,12 +216,12 @@ class Gibbs(Iteration[Iterate]):
         means."""
         tally = self._chain.tally
         full = np.array([each.rows[0] / each.count for each in tally.kept() if each.count == tally.length])
-        return self._likelihood.scatter(full, means.noise + means.variance) / len(full)
+        return self._likelihood.scatter(full, means.noise, means.variance) / len(full)
 
     def _step(self, means: _Means) -> float:
         """That error falls as 1 / sweeps, so its slope is error / sweeps."""
         tally = self._chain.tally
-        if len(tally.batches) < BATCHES // 2:
+        if len(tally.batches) < BATCHES // 2 or tally.count % tally.length:
             return math.inf
         wanted = max(self._fewest, _FEWEST_SWEEPS * self._monte_carlo_error(means) / _WORTHWHILE)
         return DEFAULT_TOL * wanted / tally.count

@@ -1,0 +1,190 @@
+"""PLINK 1 files: genotypes in a .bed, with the samples in a .fam and the variants in a .bim."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from mpiamp.arrays import Array
+from mpiamp.errors import InputError
+from mpiamp.io.formats.contents import Contents
+from mpiamp.io.formats.stored import PIECE_BYTES, Order, Stored, cut, reading
+from mpiamp.io.formats.text import open_unpacked
+from mpiamp.machine.kernels import native
+
+SIGNATURE = b"\x6c\x1b"
+MISSING = 1
+COUNTS = np.array([2, np.nan, 1, 0])
+"""Copies of the first allele, for each code."""
+
+_HEADER_BYTES = 3
+_SHIFTS = np.array([0, 2, 4, 6], np.uint8)
+_PADDINGS_SEEN = 256
+"""Lines whose last byte is checked. Real genotypes do not stay the same for so many."""
+_SKIP_FROM = 2048
+"""Bytes of other ranks' samples in a line, from which a read for each line beats reading across them."""
+
+
+def read_fields(path: str, fewest: int, separator: str | None = None) -> list[list[str]]:
+    """The lines of a text file that are not blank, which must have equally many fields."""
+    with reading(path), open_unpacked(path) as stream:
+        text = stream.read().decode("utf-8-sig", "replace")
+    lines = [
+        (number, line.split(separator)) for number, line in enumerate(text.splitlines(), 1) if line.strip()
+    ]
+    if not lines:
+        raise InputError(f"{path} is empty")
+    width = max(len(lines[0][1]), fewest)
+    for number, fields in lines:
+        if len(fields) != width:
+            raise InputError(f"{path}, line {number}, has {len(fields)} fields, and needs {width}")
+    return [fields for _, fields in lines]
+
+
+def require_distinct(ids: list[Any], path: str) -> None:
+    if len(set(ids)) < len(ids):
+        repeated, count = Counter(ids).most_common(1)[0]
+        raise InputError(f"{path} has duplicate sample ids: {' '.join(repeated)} occurs {count} times")
+
+
+class Fileset:
+    """Opening one reads the .fam and the .bim, and checks the .bed against them."""
+
+    def __init__(self, path: str) -> None:
+        self.path, self.fam, self.bim = self.paths = [
+            path,
+            *(os.path.splitext(path)[0] + end for end in (".fam", ".bim")),
+        ]
+        with reading(path), open(path, "rb") as stream:
+            header = stream.read(_HEADER_BYTES)
+        if header[:2] != SIGNATURE or header[2:] not in (b"\0", b"\1"):
+            raise InputError(f"{path} is no PLINK 1 .bed file: it does not start with the bytes 6c 1b 01")
+        self._by_variant = header[2] == 1
+        self.people = read_fields(self.fam, 6)
+        self.samples = [(fields[0], fields[1]) for fields in self.people]
+        require_distinct(self.samples, self.fam)
+        chromosome, names, _, position, first, second = list(zip(*read_fields(self.bim, 6), strict=True))[:6]
+        texts = {"id": names, "chromosome": chromosome, "allele1": first, "allele2": second}
+        self.variants = {name: np.array(each, object) for name, each in texts.items()}
+        with reading(self.bim):
+            self.variants["position"] = np.array(position, float).astype(np.int64)
+        self.shape = (len(self.samples), len(names))
+        self._lines, self._length = self.shape[::-1] if self._by_variant else self.shape
+        self._line_bytes = -(-self._length // 4)
+        self._check_size()
+        self._check_padding()
+
+    def read(self, samples: Array, variants: Array, out: Array) -> None:
+        """Fills a line of `out` with each variant's packed codes for those samples. `variants` must
+        ascend."""
+        if not out.size:
+            return
+        with reading(self.path), open(self.path, "rb", buffering=0) as file:
+            if self._by_variant:
+                return self._select(file.fileno(), variants, samples, out)
+            for part in cut(slice(0, len(samples)), 4 * max(PIECE_BYTES // 4 // len(variants), 1)):
+                order = np.argsort(samples[part])
+                lines = np.empty((len(order), -(-len(variants) // 4)), np.uint8)
+                self._select(file.fileno(), samples[part][order], variants, lines)
+                codes = np.pad(
+                    _unpacked(lines)[np.argsort(order), : len(variants)].T, ((0, 0), (0, -len(order) % 4))
+                )
+                out[:, part.start // 4 : -(-part.stop // 4)] = (
+                    codes.reshape(len(codes), -1, 4) << _SHIFTS
+                ).sum(axis=2)
+
+    def _select(self, file: int, lines: Array, places: Array, out: Array) -> None:
+        """Reads only the bytes from the first of those places to the last, in each of those lines."""
+        first, last, whole = places.min() // 4, places.max() // 4 + 1, self._line_bytes
+        for part in cut(slice(0, len(lines)), max(PIECE_BYTES // whole, 1)):
+            own = lines[part]
+            if whole - (last - first) < _SKIP_FROM and own[-1] - own[0] == len(own) - 1:
+                found, skipped = os.pread(file, len(own) * whole, _HEADER_BYTES + own[0] * whole), 0
+            else:
+                offsets = (_HEADER_BYTES + own * whole + first).tolist()
+                found, skipped = b"".join(os.pread(file, last - first, offset) for offset in offsets), first
+            native.select_codes(
+                np.frombuffer(found, np.uint8).reshape(len(own), -1), places - 4 * skipped, out[part]
+            )
+
+    def _check_size(self) -> None:
+        size, (samples, variants) = os.path.getsize(self.path) - _HEADER_BYTES, self.shape
+        if size == (needed := self._lines * self._line_bytes):
+            return
+        across, along = (self.bim, self.fam) if self._by_variant else (self.fam, self.bim)
+        causes = ["the .bed is truncated, or cut short"] * (size < needed)
+        if size and size % self._line_bytes == 0:
+            causes.append(
+                f"{across} has the wrong length, and should have {size // self._line_bytes:,} lines"
+            )
+        if size and size % self._lines == 0:
+            causes.append(
+                f"{along} has the wrong length, and should have about {size // self._lines * 4:,} lines"
+            )
+        raise InputError(
+            f"{self.path} has {size + _HEADER_BYTES:,} bytes, but {samples:,} samples and {variants:,} "
+            "variants take "
+            f"{needed + _HEADER_BYTES:,}: "
+            f"{'; or '.join(causes) or 'the .fam and the .bim belong to another .bed'}"
+        )
+
+    def _check_padding(self) -> None:
+        """Lines are padded to whole bytes, so the size alone lets a few lines too many or too few pass."""
+        lines = np.unique(np.linspace(0, self._lines - 1, _PADDINGS_SEEN).astype(np.int64))
+        places = np.arange(max(4 * self._line_bytes - 8, 0), 4 * self._line_bytes)
+        ends, listed = np.empty((len(lines), len(places) // 4), np.uint8), places < self._length
+        with reading(self.path), open(self.path, "rb", buffering=0) as file:
+            self._select(file.fileno(), lines, places, ends)
+        codes, text = _unpacked(ends), self.fam if self._by_variant else self.bim
+        if np.any(codes[:, ~listed] != codes[:1, ~listed]):
+            raise InputError(
+                f"{text} has the wrong length: {self.path} holds genotypes beyond its {self._length:,} lines"
+            )
+        if (
+            self._by_variant
+            and len(lines) == _PADDINGS_SEEN
+            and not codes[:, listed][:, -1].any()
+            and codes.any()
+        ):
+            raise InputError(
+                f"{text} has the wrong length: where its last line's genotypes would be, {self.path} has "
+                "padding"
+            )
+
+
+def _unpacked(lines: Array) -> Array:
+    return (lines[..., np.newaxis] >> _SHIFTS & 3).reshape(len(lines), -1)
+
+
+class _Genotypes(Stored):
+    has_gaps = True
+
+    def __init__(self, fileset: Fileset) -> None:
+        super().__init__(fileset.path, "", fileset.shape[::-1], column_major=True)
+        self._fileset = fileset
+        self.column_names, self.row_names = (
+            fileset.variants["id"].tolist(),
+            [own for _, own in fileset.samples],
+        )
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float32)
+
+    def _block(self, lines: slice, span: slice, dtype: np.dtype[Any], order: Order) -> Array:
+        variants, samples = (np.arange(part.start, part.stop) for part in (lines, span))
+        codes = np.empty((len(variants), -(-len(samples) // 4)), np.uint8)
+        self._fileset.read(samples, variants, codes)
+        of_byte = COUNTS.astype(dtype)[_unpacked(np.arange(256, dtype=np.uint8))]
+        return np.asarray(
+            of_byte[codes].reshape(len(codes), 4 * codes.shape[1])[:, : len(samples)], order=order
+        )
+
+
+def read_bed(contents: Contents) -> None:
+    fileset = Fileset(contents.path)
+    contents.paths = fileset.paths
+    contents.add(_Genotypes(fileset))

@@ -1,0 +1,126 @@
+"""Applies the effects of one cohort's variants to another cohort, whose variants and alleles may differ."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mpiamp.arrays import Array
+from mpiamp.errors import InputError
+from mpiamp.io.formats.plink import COUNTS, MISSING
+from mpiamp.io.formats.stored import PIECE_BYTES, cut
+from mpiamp.io.sources.genotypes import Genotypes
+
+Variants = Mapping[str, Array]
+
+_LEAST_MATCH = 0.3
+"""Of the effects' weight. With less, a prediction is mostly the training mean."""
+_OTHER_STRAND = str.maketrans("ACGT", "TGCA")
+_UNSEEN = ("0", ".")
+"""What PLINK writes for an allele that no sample has."""
+_NUMBERED = {"X": "23", "Y": "24", "XY": "25", "M": "26", "MT": "26"}
+
+
+class _Variant(NamedTuple):
+    id: str
+    locus: tuple[str, int]
+    alleles: tuple[str, str]
+
+
+def genetic_values(x: Array, fitted: Variants, genotypes: Genotypes) -> tuple[Array, list[str]]:
+    """A x for all of the cohort's samples, and notes. x is (N, K). Whatever is absent takes its training
+    mean."""
+    place, swapped, notes = _matched(_listed(fitted), _listed(genotypes.variants))
+    mean, found = fitted["mean"], place >= 0
+    weight = x**2 * (mean * (2 - mean))[:, np.newaxis]
+    lost = (weight[~found].sum(axis=0) / np.maximum(weight.sum(axis=0), 1e-300)).max()
+    counts = f"{found.sum():,} of the fit's {len(x):,} variants are matched"
+    if 1 - lost < _LEAST_MATCH or not found.any():
+        raise InputError(
+            f"only {counts}, and the others carry {lost:.0%} of the effects' weight. Variants are matched "
+            "by id, or else "
+            "by chromosome and position, and their alleles must agree: check the ids and the genome build"
+        )
+    rest = (
+        ""
+        if found.all()
+        else f" The others carry {lost:.1%} of the effects' weight, and take their training means."
+    )
+    samples = np.arange(len(genotypes.samples))
+    values = np.tile(mean[~found] @ x[~found], (len(samples), 1))
+    order = np.flatnonzero(found)[np.argsort(place[found], kind="stable")]
+    for part in cut(slice(0, len(order)), max(4 * PIECE_BYTES // len(samples), 1)):
+        own = order[part]
+        counted = np.where(swapped[own, np.newaxis], 2 - COUNTS, COUNTS)
+        counted[:, MISSING] = mean[own]
+        values += genotypes.block(samples, place[own]).recoded(counted).forward(x[own].T).T
+    return values, [f"{counts}, {swapped[found].sum():,} of them with their alleles swapped.{rest}", *notes]
+
+
+def _listed(variants: Variants) -> list[_Variant]:
+    listed = []
+    columns = (variants[name].tolist() for name in ("id", "chromosome", "position", "allele1", "allele2"))
+    for name, chromosome, position, first, second in zip(*columns, strict=True):
+        chromosome = chromosome.upper().removeprefix("CHR")
+        listed.append(
+            _Variant(name, (_NUMBERED.get(chromosome, chromosome), position), (first.upper(), second.upper()))
+        )
+    return listed
+
+
+def _matched(fitted: list[_Variant], new: list[_Variant]) -> tuple[Array, Array, list[str]]:
+    """Each fitted variant's place among the new ones or -1, whether its alleles are swapped there, and
+    notes."""
+    repeats = Counter(each.id for each in fitted) | Counter(each.id for each in new)
+    by_id = {each.id: column for column, each in enumerate(new) if repeats[each.id] == 1 and each.id != "."}
+    by_locus: dict[Any, list[int]] = {}
+    for column, each in enumerate(new):
+        by_locus.setdefault(each.locus, []).append(column)
+    place, (swapped, flipped) = np.full(len(fitted), -1), np.zeros((2, len(fitted)), bool)
+    for column, own in enumerate(fitted):
+        # A position below 1 is unknown, and says nothing of which variant it is.
+        near = [each for each in by_locus.get(own.locus, ()) if own.locus[1] > 0 or new[each].id == own.id]
+        near = (
+            [by_id[own.id]] if own.id in by_id else [each for each in near if new[each].id == own.id] or near
+        )
+        for flip in (False, True):
+            alleles = (
+                tuple(each.translate(_OTHER_STRAND)[::-1] for each in own.alleles) if flip else own.alleles
+            )
+            fits = [
+                (each, swap) for each in near if (swap := _swapped(alleles, new[each].alleles)) is not None
+            ]
+            if len(fits) == 1:
+                (place[column], swapped[column]), flipped[column] = fits[0], flip
+            if fits:
+                break
+    if not flipped.any():
+        return place, swapped, []
+    ambiguous = (place >= 0) & [own.alleles[0].translate(_OTHER_STRAND) == own.alleles[1] for own in fitted]
+    place[ambiguous] = -1
+    note = f"{flipped.sum():,} variants are on the other strand, and are flipped."
+    return (
+        place,
+        swapped,
+        [
+            note
+            + f" So {ambiguous.sum():,} A/T and C/G variants, whose strand cannot be told, are left out."
+            * bool(ambiguous.any())
+        ],
+    )
+
+
+def _swapped(alleles: tuple[str, ...], new: tuple[str, str]) -> bool | None:
+    """None if they are other alleles."""
+    for swap, order in ((False, new), (True, new[::-1])):
+        known = [
+            one == other
+            for one, other in zip(alleles, order, strict=True)
+            if one not in _UNSEEN and other not in _UNSEEN
+        ]
+        if known and all(known):
+            return swap
+    return None

@@ -1,0 +1,161 @@
+"""A cohort's genotypes, traits and covariates as a problem, from which each rank loads its own block."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mpiamp.arrays import Array
+from mpiamp.errors import InputError
+from mpiamp.io.formats.plink import COUNTS, MISSING
+from mpiamp.io.formats.stored import reading
+from mpiamp.io.formats.text import open_unpacked
+from mpiamp.io.sources.genotypes import Genotypes
+from mpiamp.io.sources.sample_tables import Levels, SampleTable, Trait, listed
+from mpiamp.operators.packed import PackedBlock
+from mpiamp.parallel.partition import own_range
+from mpiamp.parallel.world import World
+from mpiamp.result import Split
+
+
+class CohortFiles(NamedTuple):
+    """What the user has named."""
+
+    genotypes: str
+    traits: str | None
+    targets: list[str]
+    covariates: str | None
+    weights: str | None
+    keep: str | None
+    extract: str | None
+
+
+class Cohort:
+    """Its rows are the samples that have some trait and all covariates. Constructing one is not collective.
+
+    With `as_values`, no trait is taken for cases and controls.
+    """
+
+    forced_split, own_bytes, dtype = None, 0, np.dtype(np.uint8)
+    natural_split: Split = "rows"
+    """Under which `gibbs` shares out its work, and not only its memory."""
+
+    def __init__(self, files: CohortFiles, as_values: bool, world: World) -> None:
+        self._world, self._genotypes = world, Genotypes(files.genotypes)
+        samples = self._genotypes.samples
+        self.paths = [*self._genotypes.paths, *filter(None, (files.keep, files.extract))]
+        self.notes = [
+            f"{files.genotypes} has {len(samples):,} samples and {len(self._genotypes.variants['id']):,} "
+            "variants."
+        ]
+        self._columns = self._extracted(files.extract)
+        self._used = np.ones(len(samples), bool)
+        if files.keep:
+            self._drop(~listed(files.keep, samples), f"are not in {files.keep}")
+        traits = self._traits(files, as_values)
+        self._drop(np.logical_and.reduce([np.isnan(trait.values) for trait in traits]), "have no trait")
+
+        weights = np.ones(len(samples))
+        if files.weights:
+            table = self._table(files.weights, "WEIGHT")
+            if len(table.cells) != 1:
+                raise InputError(
+                    f"{table.path} has {len(table.cells)} columns: name that of the weights as FILE:NAME"
+                )
+            weights = table.numbers(next(iter(table.cells)))
+            self._drop(np.isnan(weights) | (weights == 0), "have no weight")
+        self.levels: Levels = {}
+        self.covariate_names: list[str] | None = None
+        self.covariates: Array | None = None
+        if files.covariates:
+            table = self._table(files.covariates, "COVAR")
+            _, found = table.covariates(table.levels(self._used), self._used)
+            self._drop(np.isnan(found).any(axis=1) | ~table.present, "lack a covariate")
+            self.levels = table.levels(self._used)  # A category may have gone with those samples.
+            self.covariate_names, found = table.covariates(self.levels, self._used)
+            self.covariates = found[self._used]
+
+        self.traits = [trait._replace(values=trait.values[self._used]) for trait in traits]
+        self.notes += map(_described, self.traits)
+        self.y = np.column_stack([trait.values for trait in self.traits])
+        self.weights = np.where(np.isnan(self.y), 0, weights[self._used, np.newaxis])
+        """For each trait, which has its own samples."""
+        self.variants = {name: each[self._columns] for name, each in self._genotypes.variants.items()}
+        self.column_names: list[str] = self.variants["id"].tolist()
+        self.shape = (len(self.y), len(self._columns))
+        self.nbytes = -(-self.shape[0] // 4) * self.shape[1]
+
+    def load(self, split: Split) -> tuple[PackedBlock, Array, None]:
+        """This rank's block and rows of y. A missing call takes its variant's mean. Collective."""
+        world, by_rows, own = self._world, split == "rows", self.own_rows(split)
+        columns = (
+            self._columns if by_rows else self._columns[own_range(self.shape[1], world.rank, world.size)]
+        )
+        with world.together():
+            block = self._genotypes.block(np.flatnonzero(self._used)[own], columns)
+        ones = np.ones(block.shape[0])
+        sums = np.array(
+            [block.recoded(each).adjoint(ones) for each in (np.nan_to_num(COUNTS), ~np.isnan(COUNTS))]
+        )
+        alleles, calls = world.sum(sums) if by_rows else sums
+        values = np.tile(COUNTS, (len(columns), 1))
+        values[:, MISSING] = mean = alleles / np.maximum(calls, 1)
+        self.variants["mean"] = mean if by_rows else world.concatenate(mean)
+        return block.recoded(values), np.nan_to_num(self.y[own]), None
+
+    def own_rows(self, split: Split) -> slice:
+        return own_range(len(self.y), self._world.rank, self._world.size) if split == "rows" else slice(None)
+
+    def _table(self, source: str, stem: str) -> SampleTable:
+        table = SampleTable.open(source, self._genotypes.samples, stem)
+        self.paths.append(table.path)
+        self.notes.append(table.summary)
+        return table
+
+    def _traits(self, files: CohortFiles, as_values: bool) -> list[Trait]:
+        table = (
+            self._table(files.traits, "PHENO")
+            if files.traits
+            else SampleTable.of_fam(self._genotypes.filesets[0])
+        )
+        names = [table.find(name) for name in files.targets] or list(table.cells)
+        if not names:
+            raise InputError(f"{table.path} has no trait, but only ids")
+        if not (files.targets or files.traits) and len(names) > 1:
+            self.notes.append(
+                f"{table.path} has the traits {', '.join(names)}. --target picks others than the first."
+            )
+            names = names[:1]
+        return [table.trait(name, as_values) for name in names]
+
+    def _extracted(self, path: str | None) -> Array:
+        names = self._genotypes.variants["id"]
+        if path is None:
+            return np.arange(len(names))
+        with reading(path), open_unpacked(path) as stream:
+            wanted = set(stream.read().decode("utf-8-sig", "replace").split())
+        if not len(columns := np.flatnonzero([name in wanted for name in names])):
+            raise InputError(f"{path} has no variant ids in common with the .bim, whose first is {names[0]}")
+        self.notes.append(f"{path} keeps {len(columns):,} variants.")
+        return columns
+
+    def _drop(self, unfit: Array, reason: str) -> None:
+        if count := np.count_nonzero(unfit & self._used):
+            self._used &= ~unfit
+            if not self._used.any():
+                raise InputError(f"no sample is left, since the last {count:,} {reason}")
+            self.notes.append(f"{count:,} samples are dropped, since they {reason}.")
+
+
+def _described(trait: Trait) -> str:
+    count, cases = np.count_nonzero(~np.isnan(trait.values)), np.count_nonzero(trait.values == 1)
+    if not count:
+        raise InputError(f"none of the samples in use has the trait {trait.name}")
+    if not trait.two_classes:
+        return f"{trait.name} is quantitative, with {count:,} samples."
+    if cases in (0, count):
+        raise InputError(
+            f"{trait.name} has only one class among its {count:,} samples, and a fit needs cases and controls"
+        )
+    return f"{trait.name} has {cases:,} cases and {count - cases:,} controls."
