@@ -52,32 +52,28 @@ class Mixture(NativeDenoiser):
     def learn(self, statistics: Array, tau2: float) -> None:
         # Only the component is treated as hidden, not x itself, which makes EM several times faster.
         # Plain floats: on a handful of numbers NumPy would cost more than the pass over f.
-        spike, *sums = statistics[1:].reshape(-1, 3).tolist()
-        weights, means, variances = (row[1:] for row in self._prior.tolist())
-        counts = [count + 1e-9 for count, _, _ in sums]
-        nonzeros = sum(counts)
-        rate = nonzeros / (nonzeros + spike[0]) if self._learned.rate else sum(weights)
-        shares = [(count + 1) / (nonzeros + len(counts)) for count in counts]
-        if self._learned.variances:
-            logs = (math.log(variance + mean**2) for mean, variance in zip(means, variances, strict=True))
-            typical = math.exp(sum(share * log for share, log in zip(shares, logs, strict=True)))
-            for k, (count, first, second) in enumerate(sums):
-                means[k], variances[k] = self._refit(means[k], count, first, second, typical, tau2)
-        self._prior = np.array(
-            [[1 - rate, *(rate * share for share in shares)], [0, *means], [0, *variances]]
-        )
-
-    def _refit(
-        self, mean: float, count: float, first: float, second: float, typical: float, tau2: float
-    ) -> tuple[float, float]:
-        """One Gaussian's mean and variance, from the sums of p, p (f - mean) and p |f - mean|^2."""
-        moves = self._learned.means and not self._is_complex
-        shift = (first + count * mean) / (count + _PSEUDO_COUNT) - mean if moves else 0.0
-        scatter = second - 2 * shift * first + count * shift**2
-        variance = (max(scatter - count * tau2, 0) + _PSEUDO_COUNT * typical) / (count + _PSEUDO_COUNT)
-        # A Gaussian narrower than the noise could pass for the spike, and the rate would mean nothing.
-        least = tau2 - (mean + shift) ** 2 if self._learned.rate else 1e-9 * tau2
-        return mean + shift, max(variance, least)
+        values, learned = statistics.tolist(), self._learned
+        weights, means, variances = prior = self._prior.tolist()
+        counts, components = values[1::3], range(1, len(weights))
+        nonzeros, log_typical = sum(counts[1:]) + 1e-9 * len(components), 0.0
+        rate = nonzeros / (nonzeros + counts[0]) if learned.rate else sum(weights[1:])
+        weights[0] = 1 - rate
+        for k in components:
+            share = (counts[k] + 1e-9 + 1) / (nonzeros + len(components))
+            weights[k] = rate * share
+            log_typical += share * math.log(variances[k] + means[k] * means[k])
+        pull = _PSEUDO_COUNT * math.exp(log_typical)
+        for k in components if learned.variances else ():
+            # The sums of p, p (f - mean) and p |f - mean|^2.
+            count, first, second, shift = counts[k], values[3 * k + 2], values[3 * k + 3], 0.0
+            if learned.means and not self._is_complex:
+                shift = (first + count * means[k]) / (count + _PSEUDO_COUNT) - means[k]
+            scatter = second - 2 * shift * first + count * shift * shift
+            means[k] += shift
+            # A Gaussian narrower than the noise could pass for the spike, and the rate would mean nothing.
+            least = tau2 - means[k] * means[k] if learned.rate else 1e-9 * tau2
+            variances[k] = max((max(scatter - count * tau2, 0) + pull) / (count + _PSEUDO_COUNT), least)
+        self._prior = np.array(prior)
 
     @property
     def parameters(self) -> Array:

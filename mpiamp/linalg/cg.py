@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from itertools import count
+from typing import Any
 
 import numpy as np
 
@@ -62,16 +63,15 @@ def least_squares(
     r, gradient = problem.residual_and_gradient(x, y)
     change, nothing, curvature, cross, left = r, np.zeros_like(y), 0.0, 0.0, problem.norm(r) ** 2
 
-    def curved(direction: Array) -> tuple[Array, Array]:
+    def curved(direction: Array) -> tuple[Array, float]:
         nonlocal change, curvature, cross, left
         change, back = problem.residual_and_gradient(direction, nothing)
         sums = problem.rows.total([energy(change), np.vdot(r, change).real, energy(r)])
         curvature, cross, left = sums.tolist()
-        return -back, sums[:1]
+        return -back, curvature
 
-    for step, (x, size, length) in enumerate(_steps(problem, problem.columns, curved, x, gradient)):  # noqa: B007, B020
+    for step, (x, size, alpha) in enumerate(_steps(problem, problem.columns, curved, x, gradient)):  # noqa: B007, B020
         if step:
-            alpha = length.item()
             r, left = r + alpha * change, left + alpha * (2 * cross + alpha * curvature)
         flat = not size > max(slack**2 * left, (0.1 * FLOOR) ** 2 * m)
         if step == limit or flat or not left > max(FLOOR**2, enough) * m:
@@ -80,8 +80,8 @@ def least_squares(
 
 
 def _steps(
-    problem: Problem, axis: Axis, curved: Callable[[Array], tuple[Array, Array]], x: Array, rest: Array
-) -> Iterator[tuple[Array, Array, Array]]:
+    problem: Problem, axis: Axis, curved: Callable[[Array], tuple[Array, Any]], x: Array, rest: Array
+) -> Iterator[tuple[Array, Any, Any]]:
     """Each iterate for M (x' - x) = rest, with its residual's energy and the length of the step that led to
     it.
 
@@ -89,7 +89,7 @@ def _steps(
     """
     every = _QUICK_STEPS if problem.explicit and problem.stored_bytes < _QUICK_BYTES else 1
     direction, size = rest, _dots(axis, rest, rest)
-    length = np.zeros_like(size)
+    length = 0 * size
     for step in count(1):
         yield x, size, length
         if step % every == 0:
@@ -101,5 +101,7 @@ def _steps(
         direction = rest + size / (previous + _TINY) * direction
 
 
-def _dots(axis: Axis, a: Array, b: Array) -> Array:
-    return axis.total(np.vecdot(a, b).real)[..., np.newaxis]
+def _dots(axis: Axis, a: Array, b: Array) -> Any:
+    """A column of them for a stack of vectors. For one it is a float, whose arithmetic is far quicker."""
+    dots = axis.total(np.vecdot(a, b).real)
+    return dots[..., np.newaxis] if a.ndim > 1 else float(dots)

@@ -80,7 +80,7 @@ class Lines(Products):
     def _encode(self, vector: Array, conjugate: bool) -> Array:
         """Real vectors whose dots with a line are the real and imaginary parts of its dot with `vector`."""
         if vector.dtype.kind != "c":
-            return np.ascontiguousarray(np.atleast_2d(vector))
+            return np.ascontiguousarray(vector if vector.ndim == 2 else vector[np.newaxis])
         if self.dtype.kind != "c":
             parts = [vector.real, vector.imag]
         else:

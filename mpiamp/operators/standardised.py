@@ -35,7 +35,9 @@ class Scaled:
 
     def row_sweep(self, x: Array, target: Array) -> tuple[Array, Array]:
         scaled = self.scale * x
-        z, back = self._raw.row_sweep(scaled, target + self._shift_forward(scaled))
+        if self.shift is not None:
+            target = target + self._shift_forward(scaled)
+        z, back = self._raw.row_sweep(scaled, target)
         if self.shift is not None:
             back -= self._shift_adjoint(z)
         back *= self.scale

@@ -52,14 +52,15 @@ def _run(monitor: Monitor, start: Start) -> Run[Outcome]:
     try:
         monitor.require_time()
         course = Course(start())
-        if (state := monitor.begin(course.iteration.name, course.iteration.limit)) is not None:
-            course.restore(state)
+        if (stored := monitor.begin(course.iteration.name, course.iteration.limit)) is not None:
+            course.restore(stored)
         while True:
             advanced = course.verdict is None
             if advanced:
                 yield from course.advance()
             exact = course.try_finish(monitor)
-            stop = monitor.step(course.now.residual, course.now.x, course.snapshot()) if advanced else None
+            snapshot = course.snapshot() if monitor.settings.checkpoint else State
+            stop = monitor.step(course.now.residual, course.now.x, snapshot) if advanced else None
             if exact or course.verdict or stop:
                 return exact or course.outcome(course.verdict or stop or "diverged")
     except Stopped as stopped:

@@ -264,11 +264,15 @@ def _rules_out_sampling(problem: Problem, settings: Settings) -> bool:
 
 def _discrete(problem: Problem) -> bool:
     """Whether the sampled columns take at most four values each, and so fit in 2 bits."""
-    own = [np.unique(column)[:5] for column in problem.block.given_columns(_sampled_columns(problem)).T]
-    parts = problem.world.share(own) if len(problem.rows.lengths) > 1 else [own]
-    return not problem.columns.total(
-        sum(len(np.unique(np.concatenate(each))) > 4 for each in zip(*parts, strict=True))
-    )
+
+    def few(index: Array) -> bool:
+        own = [np.unique(column)[:5] for column in problem.block.given_columns(index).T]
+        if len(problem.rows.lengths) > 1:
+            own = [np.unique(np.concatenate(each)) for each in zip(*problem.world.share(own), strict=True)]
+        return not problem.columns.total(sum(len(values) > 4 for values in own))
+
+    index = _sampled_columns(problem)
+    return few(index[:1]) and few(index)  # One column settles it for most matrices.
 
 
 def _entangled(problem: Problem, outcome: Outcome) -> bool:
