@@ -48,7 +48,7 @@ class _Choice:
         self._why, self._reason = self._first_of(WHY_NOT_AMP), ""
 
     def search(self) -> Outcome | None:
-        known, self.evidence = self.evidence, replace(self.evidence, searched=True)
+        known, self.evidence = self.evidence, self.evidence._replace(searched=True)
         rival = known.rival(self.outcome.x) if self.outcome else None
         return search(self.monitor.problem, self.monitor.settings, not known.searched, rival)
 
@@ -70,7 +70,7 @@ class _Choice:
         if stage.name == "amp":
             self._why = self._first_of(WHY_NOT_AMP)
         if rule := next((rule for rule in stage.kept if rule.holds(self.evidence)), None):
-            self.evidence = replace(self.evidence, kept=True)
+            self.evidence = self.evidence._replace(kept=True)
             self._reason = rule.reason.format(why=self._why, verdict=outcome.remark)
             if rule.unless_noise and self.evidence.like_noise and not self.evidence.told_prior:
                 x, rows = np.zeros_like(outcome.x), self.monitor.problem.shape[0]

@@ -6,7 +6,7 @@ Everything here is collective.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -49,8 +49,7 @@ _LARGEST_SUPPORT, _UNDERSTATEMENT = 1000, 4
 claims."""
 
 
-@dataclass(frozen=True)
-class Evidence:
+class Evidence(NamedTuple):
     """All that the policy may look at, the same on every rank: facts about the problem and the last
     answer."""
 
@@ -184,12 +183,12 @@ def at_the_start(monitor: Monitor, resumed: bool) -> Evidence:
         structured=structured(problem, settings),
         joint=problem.y.ndim == 2,
         told_prior=settings.has_prior,
-        discrete=not _rules_out_sampling(problem, settings)
-        and problem.once("discrete", lambda: _discrete(problem)),
         resumed=resumed,
     )
+    if resumed or known.small:  # Else that can wait until AMP has failed.
+        known = known._replace(discrete=_open_to_sampling(problem, settings))
     return (
-        replace(known, flaw=_unlike_random(problem, settings.seed))
+        known._replace(flaw=_unlike_random(problem, settings.seed))
         if resumed and known.random and not known.joint
         else known
     )
@@ -199,17 +198,16 @@ def after(stage: str, outcome: Outcome, monitor: Monitor, before: Evidence) -> E
     """With what that stage's answer shows."""
     problem, (m, n), noise = monitor.problem, monitor.problem.shape, outcome.noise_variance
     stopped = outcome.status in STOPS or monitor.iterations >= (monitor.settings.max_iterations or math.inf)
-    known = replace(
-        before, stage=stage, exact=outcome.exact, stopped=stopped, converged=outcome.status == "converged"
+    known = before._replace(
+        stage=stage, exact=outcome.exact, stopped=stopped, converged=outcome.status == "converged"
     )
     if outcome.exact:
-        return replace(known, nmse=0.0, empty=False, like_noise=False)
+        return known._replace(nmse=0.0, empty=False, like_noise=False)
     nmse, error = outcome.estimated_nmse(problem), outcome.squared_error
     unexplained = outcome.unexplained or (0.0 if error is None or noise is None else noise + error / m)
     freedom = outcome.details.get("degrees_of_freedom", 0)
     spread_out = freedom > m / 2 or outcome.details.get("fit") == "ridge"
-    known = replace(
-        known,
+    known = known._replace(
         nmse=1.0 if nmse is None else nmse,
         unexplained=unexplained,
         interpolates=stage == "vamp" and known.square and unexplained < _NO_NOISE,
@@ -217,16 +215,16 @@ def after(stage: str, outcome: Outcome, monitor: Monitor, before: Evidence) -> E
         like_noise=unexplained > math.exp(-CHANCE_GAIN / m),
     )
     if stopped:
-        return replace(known, empty=not problem.columns.total(np.count_nonzero(outcome.x)))
+        return known._replace(empty=not problem.columns.total(np.count_nonzero(outcome.x)))
     if stage == "amp":
         flaw = problem.once("flaw", lambda: _unlike_random(problem, monitor.settings.seed))
+        known = known._replace(discrete=_open_to_sampling(problem, monitor.settings))
         if not flaw and known.samplable and known.converged and _entangled(problem, outcome):
             flaw = "the columns in its answer resemble each other"
-        return replace(known, flaw=flaw)
+        return known._replace(flaw=flaw)
     if outcome.method != "vamp":
         return known
-    return replace(
-        known,
+    return known._replace(
         flat=outcome.orthogonal and min(m, n) >= _FEWEST_FOR_ORTHOGONAL,
         credible=known.nmse < _PROMISING_NMSE and (outcome.orthogonal or not _entangled(problem, outcome)),
         fits_fully=m >= _VERY_TALL * n and problem.residual(outcome.x) ** 2 <= 1.01 * m * (noise or 0),
@@ -256,10 +254,12 @@ def _sampled_columns(problem: Problem) -> Array:
     return np.flatnonzero(index % max(problem.shape[1] // _SAMPLED_COLUMNS, 1) == 0)
 
 
-def _rules_out_sampling(problem: Problem, settings: Settings) -> bool:
+def _open_to_sampling(problem: Problem, settings: Settings) -> bool:
     told = settings.has_prior or settings.nonnegative or settings.damping or settings.noise_variance == 0
     told = told or settings.joint or settings.scale_columns is False or settings.loss == "huber"
-    return bool(told or problem.private or not problem.explicit or unfit(problem))
+    if told or problem.private or not problem.explicit or unfit(problem):
+        return False
+    return problem.once("discrete", lambda: _discrete(problem))
 
 
 def _discrete(problem: Problem) -> bool:

@@ -23,6 +23,9 @@ MOST_LINKS = 16
 MOST_LOOKUPS = 1024
 """Looking up more chunks than this, one call for each, would show in the time of loading."""
 
+_LOCKS_VIRTUAL_SOURCES = h5py.version.hdf5_version_tuple < (1, 14, 4)
+"""Whatever was asked for their parent. Such an HDF5 reads zeros from one that is open without the lock."""
+
 FILTER_NAMES = {
     4: "szip",
     307: "bzip2",
@@ -167,7 +170,8 @@ class Backing(ExitStack):
             self.paths.append(path)
             try:
                 if path not in self._files:
-                    self._files[path] = self.enter_context(open_hdf5(path))
+                    locked = variable == "HDF5_VDS_PREFIX" and _LOCKS_VIRTUAL_SOURCES
+                    self._files[path] = self.enter_context(h5py.File(path) if locked else open_hdf5(path))
                 return self._files[path]
             except OSError as error:
                 cause = f"cannot be read: {os.strerror(error.errno) if error.errno else error}"
