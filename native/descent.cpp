@@ -2,6 +2,8 @@
 
 #include <nanobind/stl/complex.h>
 
+#include <cstring>
+
 #include "bindings.hpp"
 
 namespace mpiamp {
@@ -9,6 +11,14 @@ namespace {
 
 template <class T>
 using Vector = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
+
+#if defined(__x86_64__)
+// Everything is inlined here, so no wider instruction reaches a function that other callers share.
+template <class T>
+__attribute__((target("avx2,fma"), flatten)) bool minimise_wide(const descent::Net<T>& net, double tolerance, Index rounds) {
+    return descent::minimise(net, tolerance, rounds);
+}
+#endif
 
 template <class T>
 bool descend(Vector<const T> gram, Input l1, double l2, bool nonnegative, Vector<T> x, Vector<T> gradient,
@@ -19,6 +29,9 @@ bool descend(Vector<const T> gram, Input l1, double l2, bool nonnegative, Vector
     require_size(gradient, size);
     nb::gil_scoped_release released;
     const descent::Net<T> net{size, gram.data(), l1.data(), l2, nonnegative, x.data(), gradient.data()};
+#if defined(__x86_64__)
+    if (std::strcmp(kernels().name, "portable") != 0) return minimise_wide(net, tolerance, rounds);
+#endif
     return descent::minimise(net, tolerance, rounds);
 }
 

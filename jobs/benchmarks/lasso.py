@@ -2,8 +2,8 @@
 
     python jobs/benchmarks/lasso.py [NAME ...]
 
-Each solver runs at the loosest of its tolerances that comes within 1e-7 of the least objective (1e-5 on
-operators), on the layout of A that it prefers. The time is the least of three runs. A peer that is not
+Each solver runs at the loosest of its tolerances that comes within 1e-7 of the least objective, on the
+layout of A that it prefers. The time is the least of three runs. A peer that is not
 installed is left out.
 """
 
@@ -27,6 +27,8 @@ from mpiamp.synthetic import Recipe
 from mpiamp.transforms import SubsampledDCT
 
 TOLERANCES = [10.0**-power for power in range(1, 15)]
+PATIENCE = 8
+"""A peer is given up once a run that is not yet good enough takes this many times as long as mpiamp."""
 Case = tuple[Any, Array, float]
 
 
@@ -91,16 +93,24 @@ def peers(A: Any, y: Array, penalty: float) -> dict[str, tuple[Callable[[Any], A
     return {name: (solve, TOLERANCES) for name, solve in found.items()}
 
 
-def seconds(solve: Callable[[Any], Array], settings: Iterable[Any], good: Callable[[Array], bool]) -> float:
-    """Processor time at the first setting that is good enough."""
-    for setting in settings:
-        if good(solve(setting)):
-            times = []
-            for _ in range(3):
-                started = time.process_time()
-                solve(setting)
-                times.append(time.process_time() - started)
-            return min(times)
+def seconds(
+    solve: Callable[[Any], Array],
+    settings: Iterable[Any],
+    good: Callable[[Array], bool],
+    patience: float = np.inf,
+) -> float:
+    """Processor time at the first setting that is good enough. Infinite once a run outlasts the patience."""
+
+    def timed(setting: Any) -> tuple[float, Array]:
+        started, x = time.process_time(), solve(setting)
+        return time.process_time() - started, x
+
+    for count, setting in enumerate(settings):
+        first, x = timed(setting)
+        if good(x):
+            return min(first, timed(setting)[0], timed(setting)[0])
+        if count and first > patience:  # The very first run may have compiled its code.
+            break
     return np.inf
 
 
@@ -110,7 +120,7 @@ def show(title: str, ours: float, others: dict[str, float]) -> None:
 
 
 def given_penalty(name: str, A: Any, y: Array, share: float) -> None:
-    penalty, slack = share * np.abs(A.T @ y).max(), 1e-5 if isinstance(A, pylops.LinearOperator) else 1e-7
+    penalty, slack = share * np.abs(A.T @ y).max(), 1e-7
 
     def ours(tol: float) -> Array:
         return mpiamp.solve(A, y, penalty=penalty, tol=tol, threads=1).x
@@ -118,10 +128,11 @@ def given_penalty(name: str, A: Any, y: Array, share: float) -> None:
     def objective(x: Array) -> float:
         return float(np.sum((y - A @ x) ** 2) / 2 + penalty * np.abs(x).sum())
 
-    least = objective(best := ours(slack / 10))
+    least = objective(best := ours(1e-6))
     timed = partial(seconds, good=lambda x: objective(x) <= (1 + slack) * least)
-    others = {peer: timed(*each) for peer, each in peers(A, y, penalty).items()}
-    show(f"{name}, {share} of the top, {np.count_nonzero(best)} nonzeros", timed(ours, TOLERANCES), others)
+    own = timed(ours, TOLERANCES)
+    others = {peer: timed(*each, patience=PATIENCE * own) for peer, each in peers(A, y, penalty).items()}
+    show(f"{name}, {share} of the top, {np.count_nonzero(best)} nonzeros", own, others)
 
 
 def given_sigma(name: str, A: Any, y: Array, sigma: float) -> None:
@@ -134,7 +145,7 @@ def given_sigma(name: str, A: Any, y: Array, sigma: float) -> None:
         return np.asarray(spg_bpdn(A, y, sigma, opt_tol=tol, iter_lim=5000)[0])
 
     ours = seconds(lambda tol: mpiamp.solve(A, y, sigma=sigma, tol=tol, threads=1).x, TOLERANCES[:4], good)
-    show(f"{name}, sigma", ours, {"SPGL1": seconds(theirs, TOLERANCES[:6], good)})
+    show(f"{name}, sigma", ours, {"SPGL1": seconds(theirs, TOLERANCES[:6], good, PATIENCE * ours)})
 
 
 if __name__ == "__main__":

@@ -20,6 +20,8 @@ from mpiamp.problem.problem import Problem
 _WORTH_THREADS = 5e9
 """Multiplications that repay BLAS threads, which spin for a while afterwards against the kernels' own."""
 _PANEL_ENTRIES = 1 << 20
+_NEW_AT_A_TIME = 128
+"""Columns that join a Gram matrix together: enough for BLAS, and few products among them are made twice."""
 _WHOLE_UPDATE_BYTES = 32 << 20
 """A larger Gram matrix is updated in pieces, to spare a temporary one of its size."""
 _LONGEST_SIDE = 10_000
@@ -136,9 +138,14 @@ class GrowingGram:
         slots = np.concatenate([free, held + np.arange(more)])
         if not held:
             self._entries = np.empty((self._capacity, self._entries.shape[1]), self._entries.dtype)
-        self._places, self.matrix = np.pad(self._places, (0, more)), np.pad(self.matrix, (0, more))
+        if more:
+            self._places, before = np.pad(self._places, (0, more)), self.matrix
+            self.matrix = np.empty((held + more,) * 2, before.dtype)
+            self.matrix[:held, :held] = before
         self._places[slots] = new
-        for piece in _pieces(len(new), problem.shape[0] // problem.world.size, problem):
+        for piece in _pieces(
+            len(new), max(problem.shape[0] // problem.world.size, _PANEL_ENTRIES // _NEW_AT_A_TIME), problem
+        ):
             own = lacking[np.isin(lacking + first, new[piece])]
             panel = problem.columns.gather(problem.block.panel(slice(None), own).T)[:, self._share]
             self._entries[slots[piece]] = panel

@@ -84,7 +84,9 @@ class MatrixFreeBlock(Block):
     def _product(self, name: str, vectors: Array, length: int) -> Array:
         if vectors.dtype.kind == "c" and self.dtype.kind != "c":
             return self._product(name, vectors.real, length) + 1j * self._product(name, vectors.imag, length)
-        out = np.zeros((*vectors.shape[:-1], length), complex if self.dtype.kind == "c" else float)
+        out = (np.zeros if 0 in self.shape else np.empty)(
+            (*vectors.shape[:-1], length), complex if self.dtype.kind == "c" else float
+        )
         if 0 in self.shape:
             return out
         # Copies both ways: an operator may work in place, or return a buffer that it will use again.

@@ -28,7 +28,8 @@ class Scaled:
 
     def forward(self, x: Array) -> Array:
         scaled = self.scale * x
-        return self._raw.forward(scaled) - self._shift_forward(scaled)
+        product = self._raw.forward(scaled)
+        return product if self.shift is None else product - self._shift_forward(scaled)
 
     def adjoint(self, z: Array) -> Array:
         return self.scale * (self._raw.adjoint(z) - self._shift_adjoint(z))

@@ -84,8 +84,8 @@ class Adaptive(Iteration[AdaptiveIterate]):
 
     name, trigger = "adaptive", Trigger(first=1e-8, last=1e-8)
 
-    def __init__(self, problem: Problem, settings: Settings) -> None:
-        super().__init__(problem := problem.with_column_means(), settings)
+    def __init__(self, problem: Problem, settings: Settings, tentative: bool = False) -> None:
+        super().__init__(problem := problem.with_column_means(), settings, tentative)
         self.y_norm, self._gain = problem.norm(problem.y), min(_GAIN, 1 - settings.tol)
         self._twins = cache(lambda unit: Twins(problem if unit else problem.in_given_units(), settings))
 
@@ -200,7 +200,9 @@ class Adaptive(Iteration[AdaptiveIterate]):
         fit = twins.scored(stepper.now.x, stepper.now.r)
         gained, spent = fit.score < self._gain * old.path_score, old.spent + steps
         idle = 0 if gained else old.rounds + 1
-        over = idle >= _PATIENCE or spent >= _PATH_STEPS or fit.spare < _LEAST_SPARE
+        # A search that is to follow will do more for a sparse x than the rest of the path.
+        budget = _PATH_STEPS // 4 if self.tentative and old.sparse else _PATH_STEPS
+        over = idle >= _PATIENCE or spent >= budget or fit.spare < _LEAST_SPARE
         return replace(
             old,
             stage=_DONE if over else _LASSO,

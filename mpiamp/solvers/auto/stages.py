@@ -128,7 +128,9 @@ STAGES = (
         "adaptive",
         # Folds do not serve here: an instrument has rows, such as low frequencies, that no others predict.
         lambda e: not (e.kept or e.told_prior) and (e.structured or e.joint or e.operator),
-        lambda problem, settings, *_: Adaptive(problem, settings),
+        lambda problem, settings, e, _: Adaptive(
+            problem, settings, tentative=e.searchable and not problem.explicit
+        ),
         _BY_ADAPTIVE,
     ),
     Stage(

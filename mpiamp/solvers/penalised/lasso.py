@@ -24,7 +24,7 @@ from mpiamp.solvers import driver
 from mpiamp.solvers.iteration import Iterate, Iteration
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.outliers import HUBER, robust_deviation
-from mpiamp.solvers.penalised.minimisers import Minimiser, minimiser_for
+from mpiamp.solvers.penalised.minimisers import LONGEST_STRIDE, Minimiser, Seek, minimiser_for
 from mpiamp.solvers.penalised.objective import Objective, Standing
 from mpiamp.solvers.penalised.proximal import Point
 from mpiamp.solvers.penalised.validation import gcv
@@ -33,8 +33,10 @@ _ROUGH = 0.03
 """A relative gap at which a fit is good enough to say how the penalty or the threshold should move."""
 _STEADY_THRESHOLD = 0.01
 """A learned threshold stays once it would change by less than this share."""
-_LONGEST_STRIDE = 0.2
-"""The search for a residual changes the penalty by at most this factor, so that each start is warm."""
+_RESIDUAL_SHARE = 0.1
+"""The residual is within this share of `tol` of sigma."""
+_SETTLED = 0.1
+"""A residual that has moved by less than this share of its distance from sigma says how far that is."""
 _PURSUIT_RATIO, _PURSUIT_GAP = 0.5, 100
 """Basis pursuit lowers its penalty by that factor unless the residual has fallen as much. Each of its fits
 may leave a gap of this multiple of the relative residual."""
@@ -69,6 +71,7 @@ class Lasso(Iteration[LassoIterate]):
 
     def __init__(self, problem: Problem, settings: Settings, before: Lasso | None = None) -> None:
         norms = problem.given_norms() if settings.scale_columns else 1.0
+        self._had_shrunk_means = problem.block.shift is not None and problem.means is None
         super().__init__(
             problem := before.problem if before else problem.with_column_means(math.inf), settings
         )
@@ -95,7 +98,7 @@ class Lasso(Iteration[LassoIterate]):
                 r = problem.y - problem.forward(x)
             threshold = (settings.huber_threshold or math.inf) / problem.y_unit
             threshold = self._threshold_for(r, 0) if self._learns_threshold else threshold
-            if problem.means is None or settings.start is not None or threshold < math.inf:
+            if self._had_shrunk_means or settings.start is not None or threshold < math.inf:
                 point = replace(self._objective, threshold=threshold).at(x, r)
             else:
                 point = Point(x, r, problem.correlation)
@@ -105,11 +108,22 @@ class Lasso(Iteration[LassoIterate]):
     def advance(self, old: LassoIterate, damping: float) -> LassoIterate:
         objective, (judged, standing) = self._objective_of(old), self._judged
         standing = standing if standing and judged is old else objective.judge(old.point)
-        point = self.minimiser.improve(old.point, objective, standing, self.settings.tol)
-        standing = objective.judge(point)
+        point, penalty = self.minimiser.improve(
+            old.point, objective, standing, self.settings.tol, self._seek()
+        )
+        standing = replace(objective, penalty=penalty).judge(point)
         gap = standing.gap
-        now = replace(old, x=point.x, residual=standing.residual, step=gap, merit=gap, point=point, gap=gap)
-        new = self._steer(now, standing)
+        now = replace(
+            old,
+            x=point.x,
+            residual=standing.residual,
+            step=gap,
+            merit=gap,
+            point=point,
+            penalty=penalty,
+            gap=gap,
+        )
+        new = self._steer(now, standing, old)
         if self._learns_threshold and gap <= _ROUGH and new.idle >= 0:
             threshold = self._threshold_for(new.point.r, standing.used)
             if abs(threshold - now.threshold) > _STEADY_THRESHOLD * threshold:
@@ -133,8 +147,11 @@ class Lasso(Iteration[LassoIterate]):
         assert isinstance(self.settings.penalty, float | int)
         return self.settings.penalty / self.problem.y_unit
 
-    def _steer(self, now: LassoIterate, standing: Standing) -> LassoIterate:
+    def _steer(self, now: LassoIterate, standing: Standing, old: LassoIterate) -> LassoIterate:
         return now
+
+    def _seek(self) -> Seek | None:
+        return None
 
     def _objective_of(self, now: LassoIterate) -> Objective:
         y = self.problem.y if now.target is None else now.target
@@ -155,14 +172,14 @@ class WithinResidual(Lasso):
     """
 
     def _first_penalty(self, point: Point) -> float:
-        share = max(self._sigma / (self.problem.norm(point.r) or 1), _LONGEST_STRIDE)
+        share = max(self._sigma / (self.problem.norm(point.r) or 1), LONGEST_STRIDE)
         return min(share, 1) * self._objective.judge(point).pull or 1.0
 
     @property
     def _sigma(self) -> float:
         return (self.settings.sigma or 0) / self.problem.y_unit
 
-    def _steer(self, now: LassoIterate, standing: Standing) -> LassoIterate:
+    def _steer(self, now: LassoIterate, standing: Standing, old: LassoIterate) -> LassoIterate:
         problem, sigma, z, tol = self.problem, self._sigma, now.point.r, self.settings.tol
         r = z if now.target is None else z - now.target + problem.y
         left, along = problem.rows.total([energy(r), np.vdot(problem.y, z).real]).tolist()
@@ -170,12 +187,20 @@ class WithinResidual(Lasso):
         bound = (along - sigma * standing.residual - standing.drift) / (standing.pull or math.inf)
         gap = min(abs(norm - bound) / norm, 1.0) if norm else float(standing.gap > tol)
         allowed = sigma or max(_PURSUIT_RESIDUAL * tol, problem.precision) * self.y_norm
-        miss = abs(residual / allowed - 1) if sigma and norm else max(residual / allowed - 1, 0)
+        miss = (
+            abs(residual / allowed - 1) / _RESIDUAL_SHARE
+            if sigma and norm
+            else max(residual / allowed - 1, 0)
+        )
         now = replace(now, residual=residual, step=max(gap, miss), merit=max(gap, miss), gap=gap)
-        distance = miss if sigma else _PURSUIT_GAP * residual / self.y_norm
-        if now.step <= tol or standing.gap > min(_ROUGH, max(distance, tol / 4)):
-            return now
-        if sigma and miss < gap / 4:
+        if sigma:
+            settled = abs(residual - old.residual) < _SETTLED * abs(residual - sigma)
+            due = miss > tol and (
+                standing.gap <= min(_ROUGH, _RESIDUAL_SHARE * miss) or (settled and residual > 1.1 * sigma)
+            )
+        else:
+            due = standing.gap <= min(_ROUGH, max(_PURSUIT_GAP * residual / self.y_norm, tol / 4))
+        if now.step <= tol or not due:
             return now
         if residual > allowed and now.penalty < _STATIONARY * residual / self._largest_weight():
             problem.world.refuse(
@@ -186,13 +211,23 @@ class WithinResidual(Lasso):
             ratio = _PURSUIT_RATIO if miss and residual > _PURSUIT_RATIO * now.last_value else 1.0
             now = replace(now, penalty=ratio * now.penalty, target=problem.y + ratio * z, last_value=residual)
             return replace(now, point=self._objective.at(now.x, r + ratio * z))
-        ratio, run = sigma / (residual or sigma), 1 - (now.last_penalty / now.penalty) ** 2
-        if now.last_penalty and run:
+        penalty = self._secant(now.penalty, residual, now.last_penalty, now.last_value)
+        return replace(now, penalty=penalty, last_penalty=now.penalty, last_value=residual)
+
+    def _seek(self) -> Seek | None:
+        return self._secant if self._sigma else None
+
+    def _secant(self, penalty: float, residual: float, last_penalty: float, last_residual: float) -> float:
+        ratio, run = self._sigma / (residual or self._sigma), 1 - (last_penalty / penalty) ** 2
+        if abs(ratio - 1) < _RESIDUAL_SHARE * self.settings.tol / 2:
+            return penalty
+        if last_penalty and run and residual:
             # The share of ||r||^2 that is due to the penalty. It is at most 1, but for inexact fits.
-            share = min(max((1 - (now.last_value / residual) ** 2) / run, 0.01), 1)
+            share = min(max((1 - (last_residual / residual) ** 2) / run, 0.01), 1)
             ratio = math.sqrt(max(1 + (ratio**2 - 1) / share, 0))
-        ratio = min(max(ratio, _LONGEST_STRIDE), 1 / _LONGEST_STRIDE)
-        return replace(now, penalty=ratio * now.penalty, last_penalty=now.penalty, last_value=residual)
+        # Columns join as the penalty falls, so a line that is nearly flat would overshoot.
+        least = LONGEST_STRIDE if residual > 2 * self._sigma else math.sqrt(LONGEST_STRIDE)
+        return penalty * min(max(ratio, least), 1 / LONGEST_STRIDE)
 
     def _largest_weight(self) -> float:
         return max(self.problem.world.share(float(self._objective.weights.max(initial=0)))) or 1.0
@@ -208,7 +243,7 @@ class ByGcv(Lasso):
     def _top(self) -> float:
         return self._objective.judge(self._objective.at(self.problem.zeros(), self.problem.y)).pull
 
-    def _steer(self, now: LassoIterate, standing: Standing) -> LassoIterate:
+    def _steer(self, now: LassoIterate, standing: Standing, old: LassoIterate) -> LassoIterate:
         if now.idle < 0:
             return now
         now, problem = replace(now, step=math.inf), self.problem

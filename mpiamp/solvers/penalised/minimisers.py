@@ -7,6 +7,7 @@ cost as much as all of it, so it takes accelerated proximal steps.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -20,18 +21,30 @@ from mpiamp.solvers.penalised.objective import Objective, Standing
 from mpiamp.solvers.penalised.proximal import Accelerated, Point, magnitudes
 from mpiamp.solvers.penalised.working_set import FEWEST_NEW, PROXIMAL_LIMIT, ROUNDS, strongest
 
-_STEPS, _DARING = 10, 0.9
-"""Proximal steps between two looks at the gap. Sparse moves meet far less than the largest curvature, so each
-step tries to be longer than the last."""
-_CONTINUATION = 0.4
+_FEWEST_STEPS, _STEPS, _DARING = 3, 10, 0.9
+"""Proximal steps between two looks at the gap, at first and later. Sparse moves meet far less than the
+largest curvature, so each step tries to be longer than the last."""
+_CONTINUATION = 0.3
 """Steps use a penalty of at least this share of the largest pull. Under a far smaller one, x would fill the
 null space of A and leave it only slowly."""
 _NEARLY = 0.9
 """Columns whose pull is this share of their penalty join the set too, which saves passes over A."""
-_BY_GRAM, _BY_SWEEPS = 1e-3, 0.03
+_BY_GRAM, _BY_SWEEPS = 0.005, 0.03
 """The breach of optimality that may be left in a working set, over the penalty and the present gap. With a
 Gram matrix accuracy is cheap beside another pass."""
-_SWEEPS = 300
+_SWEEPS, _FITS = 300, 12
+"""Limits for one working set: of sparse sweeps for a penalty, and of penalties."""
+_GRAM_PER_PASS, _THIN_SHARE = 10, 100
+"""A pass over N dense columns costs as much as this many times N entries of a Gram matrix, and one over
+sparse columns as much as fitting one in so many. A set grows by at least that much work."""
+LONGEST_STRIDE = 0.2
+"""A search changes the penalty by at most this factor, so that each start is warm."""
+
+Seek = Callable[[float, float, float, float], float]
+"""From a penalty and its residual, and an earlier pair or zeros, to the next penalty: the same if it
+serves."""
+Fitter = Callable[[float, float], tuple[Array, Array]]
+"""From a penalty, and the breach of optimality that the last point had, to x and its residual."""
 
 
 class ByProximalSteps:
@@ -41,74 +54,133 @@ class ByProximalSteps:
 
     def __init__(self, problem: Problem) -> None:
         self._stepper: Accelerated | None = None
+        self._count = 0
         self._last: tuple[Point, Objective] | None = None
 
-    def improve(self, point: Point, objective: Objective, standing: Standing, tol: float) -> Point:
+    def improve(
+        self, point: Point, objective: Objective, standing: Standing, tol: float, seek: Seek | None
+    ) -> tuple[Point, float]:
         stepper, last = self._stepper, self._last
         if not (stepper and last and last[0] is point and last[1].y is objective.y):
             stepper = self._stepper = objective.stepper(point, stepper.curvature if stepper else 1.0, _DARING)
-        shrink = replace(objective, penalty=max(objective.penalty, _CONTINUATION * standing.pull)).shrink
-        for _ in range(_STEPS):
+        penalty = max(objective.penalty, _CONTINUATION * standing.pull)
+        self._count = self._count + 1 if last and last[1].penalty == objective.penalty else 1
+        shrink = replace(objective, penalty=penalty).shrink
+        for _ in range(
+            _FEWEST_STEPS if penalty > objective.penalty else min(_FEWEST_STEPS + self._count, _STEPS)
+        ):
             objective.problem.watch.check()
             stepper.step(shrink)
         point = stepper.now if objective.squared else objective.at(stepper.now.x, stepper.now.r)
         self._last = point, objective
-        return point
+        return point, objective.penalty
 
 
 class ByWorkingSets:
-    """Coordinate descent on sparse columns or on a Gram matrix, or else proximal steps on the set."""
+    """Coordinate descent on sparse columns or on a Gram matrix, or else proximal steps on the set.
+
+    A penalty that depends on the fit is sought within the set, where a fit costs no pass.
+    """
 
     limit = 1000
 
     def __init__(self, problem: Problem) -> None:
         self._gram, self._curvature = GrowingGram(problem), 1.0
 
-    def improve(self, point: Point, objective: Objective, standing: Standing, tol: float) -> Point:
-        problem, l1 = objective.problem, objective.l1
-        used, pulls = magnitudes(problem, point.x) > 0, objective.pulls(point.g)
-        eligible = ~used & (pulls > _NEARLY * l1)
-        new = strongest(problem, pulls - l1, eligible, max(FEWEST_NEW, standing.used))
-        index = problem.columns.agree(np.flatnonzero(used | new))
-        least = min(problem.world.share(float(np.min(l1[index], where=l1[index] > 0, initial=np.inf))))
-        if standing.drift or least == math.inf:
-            least = min(least, standing.value / math.sqrt(problem.shape[0]))
-        scale = least * max(standing.gap, tol)
+    def improve(
+        self, point: Point, objective: Objective, standing: Standing, tol: float, seek: Seek | None
+    ) -> tuple[Point, float]:
+        problem, weights, penalty = objective.problem, objective.weights, objective.penalty
+        lowest = min(penalty, LONGEST_STRIDE * standing.pull)
+        falling = seek is not None and seek(penalty, standing.residual, 0.0, 0.0) < penalty
+        index = self._chosen(point, objective, standing.used, _NEARLY * (lowest if falling else penalty))
+        least = min(
+            problem.world.share(float(np.min(weights[index], where=weights[index] > 0, initial=np.inf)))
+        )
+        ceiling = (
+            standing.value / math.sqrt(problem.shape[0]) if standing.drift or least == math.inf else math.inf
+        )
+        share = max(standing.gap, tol)
+        fit, last = self._fitter(point, objective, index, share), (0.0, 0.0)
+        for _ in range(_FITS):
+            x, r = fit(penalty, share * min(least * penalty or math.inf, ceiling))
+            residual = problem.norm(r) if seek else 0.0
+            if seek is None or (new := max(seek(penalty, residual, *last), lowest)) == penalty:
+                break
+            last, penalty = (penalty, residual), new
+        else:
+            penalty = last[0]
+        return objective.at(x, r), penalty
 
+    @staticmethod
+    def _chosen(point: Point, objective: Objective, used: int, penalty: float) -> Array:
+        """The nonzeros, and the columns that are furthest beyond that penalty."""
+        problem = objective.problem
+        nonzero, excess = (
+            magnitudes(problem, point.x) > 0,
+            objective.pulls(point.g) - penalty * objective.weights,
+        )
+        n = problem.shape[1]
+        worth_a_pass = (
+            max(n // _THIN_SHARE, 3 * used) if problem.thin else math.isqrt(_GRAM_PER_PASS * n) - used
+        )
+        count = max(FEWEST_NEW, used, worth_a_pass)
+        return problem.columns.agree(
+            np.flatnonzero(nonzero | strongest(problem, excess, ~nonzero & (excess > 0), count))
+        )
+
+    def _fitter(self, point: Point, objective: Objective, index: Array, share: float) -> Fitter:
+        problem = objective.problem
         if objective.squared and problem.y.ndim == 1 and not problem.private:
             whole = problem.world.size == 1 and problem.y.dtype.kind != "c"
             if whole and (columns := problem.block.compressed(index)) is not None:
-                return self._on_sparse_columns(point, objective, index, *columns, _BY_SWEEPS * scale)
+                return _on_sparse_columns(point, objective, index, *columns)
             if self._gram.hold(index):
-                return self._on_gram(point, objective, _BY_GRAM * scale)
+                return _on_gram(point, objective, self._gram, min(share, _BY_GRAM))
         part = replace(objective, problem=problem.restricted(index), weights=objective.weights[index])
-        stepper = part.stepper(
-            Point(point.x[..., index], point.r, point.g[..., index]), self._curvature, _DARING
-        )
-        x = problem.zeros()
-        x[..., index] = stepper.settle(part.shrink, _BY_SWEEPS * scale, PROXIMAL_LIMIT)
-        self._curvature = stepper.curvature
-        return objective.at(x, stepper.now.r)
+        start = Point(point.x[..., index], point.r, point.g[..., index])
+        stepper = part.stepper(start, self._curvature, _DARING)
 
-    def _on_gram(self, point: Point, objective: Objective, tolerance: float) -> Point:
-        gram, world = self._gram, objective.problem.world
-        x, g, l1 = map(gram.collect, (point.x, point.g, objective.l1))
+        def fit(penalty: float, breach: float) -> tuple[Array, Array]:
+            x, shrink = problem.zeros(), replace(part, penalty=penalty).shrink
+            x[..., index] = stepper.settle(shrink, _BY_SWEEPS * breach, PROXIMAL_LIMIT)
+            self._curvature = stepper.curvature
+            return x, stepper.now.r
+
+        return fit
+
+
+def _on_gram(point: Point, objective: Objective, gram: GrowingGram, accuracy: float) -> Fitter:
+    world = objective.problem.world
+    values, g, weights = map(gram.collect, (point.x, point.g, objective.weights))
+
+    def fit(penalty: float, breach: float) -> tuple[Array, Array]:
         if world.rank == 0:
-            native.descend(gram.matrix, l1, 0.0, objective.nonnegative, x, g, tolerance, ROUNDS)
-        x = world.broadcast(x)
-        return objective.at(gram.scatter(x), objective.y - gram.forward(x))
+            terms = penalty * weights, 0.0, objective.nonnegative
+            native.descend(gram.matrix, *terms, values, g, accuracy * breach, ROUNDS)
+        agreed = world.broadcast(values)
+        return gram.scatter(agreed), objective.y - gram.forward(agreed)
 
-    @staticmethod
-    def _on_sparse_columns(
-        point: Point, objective: Objective, index: Array, columns: Any, means: Array, tolerance: float
-    ) -> Point:
-        from mpiamp.operators.sparse import parts_of
+    return fit
 
-        x, values, r = objective.problem.zeros(), point.x[index], point.r.copy()
-        terms = means, objective.l1[index], objective.nonnegative
-        native.descend_sparse(*parts_of(columns), *terms, values, r, tolerance, _SWEEPS)
+
+def _on_sparse_columns(
+    point: Point, objective: Objective, index: Array, columns: Any, means: Array
+) -> Fitter:
+    from mpiamp.operators.sparse import parts_of
+
+    values, r = point.x[index], point.r.copy()
+
+    def fit(penalty: float, breach: float) -> tuple[Array, Array]:
+        x, terms = (
+            objective.problem.zeros(),
+            (means, penalty * objective.weights[index], objective.nonnegative),
+        )
+        native.descend_sparse(*parts_of(columns), *terms, values, r, _BY_SWEEPS * breach, _SWEEPS)
         x[index] = values
-        return objective.at(x, objective.y - columns @ values + means @ values)
+        return x, objective.y - columns @ values + means @ values
+
+    return fit
 
 
 Minimiser = ByProximalSteps | ByWorkingSets

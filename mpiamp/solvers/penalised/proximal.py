@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -69,6 +70,8 @@ def soft_threshold(
 ) -> Shrink:
     """For the penalty l1 |x| + l2 |x|^2 / 2. Columns in the mask `cover` never become zero."""
     covered = cover is not None and cover.any()
+    if problem.y.ndim == 1 and problem.y.dtype.kind != "c" and not (covered or problem.block.paired):
+        return partial(_real_threshold, -np.inf if nonnegative else -l1, l1, l2)
 
     def shrink(pull: Array, curvature: float) -> Array:
         if nonnegative:
@@ -79,6 +82,16 @@ def soft_threshold(
         return pull * kept
 
     return shrink
+
+
+def _real_threshold(
+    low: Array | float, high: Array, l2: Array | float, pull: Array, curvature: float
+) -> Array:
+    """The common case, in half as many passes."""
+    x: Array = np.minimum(pull, high)
+    np.subtract(pull, np.maximum(x, low, out=x), out=x)
+    x *= 1 / (curvature + l2)
+    return x
 
 
 @dataclass
@@ -105,7 +118,9 @@ class Accelerated:
         problem, ahead, slope = self.problem, self._ahead, self.slope(self._ahead)
         curvature = self.curvature * self.daring
         for _ in range(_RETRIES):
-            x = shrink(curvature * ahead.x + slope, curvature)
+            pull = curvature * ahead.x
+            pull += slope
+            x = shrink(pull, curvature)
             new, move = Point(x, *self.evaluate(x)), x - ahead.x
             sums = [*self._energies(move), np.vdot(move, self.now.x - x).real]
             *moved, against = problem.columns.total(sums)
