@@ -11,7 +11,7 @@ from mpiamp.version import __version__
 __path__ = pkgutil.extend_path(__path__, __name__)
 
 if TYPE_CHECKING:
-    from mpiamp.api import solve
+    from mpiamp.call import solve
     from mpiamp.estimator import SparseClassifier as SparseClassifier
     from mpiamp.estimator import SparseRegressor as SparseRegressor
     from mpiamp.io import read
@@ -21,7 +21,7 @@ __all__ = ["ConvergenceWarning", "FileWarning", "InputError", "Result", "__versi
 
 # Importing NumPy takes longer than many solves, so each name loads on first use.
 _HOMES = {
-    "solve": "api",
+    "solve": "call",
     "read": "io",
     "Result": "result",
     "SparseRegressor": "estimator",

@@ -1,229 +1,37 @@
-"""solve(): check the input, run the method, and check its answer."""
+"""A solve on a World and Settings: check the input, run the method, and check its answer."""
 
 from __future__ import annotations
 
 import math
-import os
-import signal
 import time
-import traceback
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Never
+from typing import Any
 
 import numpy as np
 
-from mpiamp import interrupts, labels
 from mpiamp.arrays import Array
-from mpiamp.errors import ConvergenceWarning, InputError, MpiampError
+from mpiamp.errors import InputError
 from mpiamp.machine import kernels
 from mpiamp.machine.threads import kernel_threads
 from mpiamp.methods import METHODS
-from mpiamp.parallel.launcher import abort
 from mpiamp.parallel.world import World
-from mpiamp.problem import prior, pylops_mpi
+from mpiamp.problem import prior
 from mpiamp.problem.adjust import adjust
 from mpiamp.problem.inputs import as_block, as_measurements
 from mpiamp.problem.lasso_options import check_lasso, for_side
 from mpiamp.problem.outcome import Outcome
-from mpiamp.problem.presentation import Presentation
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.standardise import Wishes, standardise
 from mpiamp.problem.watch import Watch
-from mpiamp.report import combine, explanation, report
+from mpiamp.report import combine, report
 from mpiamp.result import Observer, Result, Split
 from mpiamp.robust import Refitter, check_huber, suspect
-from mpiamp.settings import DATA_OPTIONS, DEFAULT_TOL, Function, Settings
+from mpiamp.settings import DEFAULT_TOL, Settings
 from mpiamp.solvers import driver
 from mpiamp.solvers.joint import solve_jointly
 from mpiamp.solvers.monitor import Monitor
-
-
-def solve(
-    A: Any,
-    y: Any,
-    *,
-    comm: Any = None,
-    split: Split | None = None,
-    true_x: Any = None,
-    callback: Observer | None = None,
-    method: str | None = "auto",
-    loss: str | None = None,
-    intercept: bool | None = False,
-    private: bool | None = False,
-    weights: Any = None,
-    covariates: Any = None,
-    denoiser: str | Function | None = "mixture",
-    sparsity: int | None = None,
-    rate: float | None = None,
-    variance: float | None = None,
-    noise_variance: float | None = None,
-    nonnegative: bool | None = False,
-    groups: Any = None,
-    penalty: float | Sequence[float] | None = None,
-    sigma: float | None = None,
-    penalty_weights: Any = None,
-    start: Any = None,
-    huber_threshold: float | None = None,
-    joint: bool | None = False,
-    scale_columns: bool | None = None,
-    inner: int | Sequence[int] | None = 1,
-    damping: float | None = None,
-    finish: bool | None = True,
-    compact: bool | None = True,
-    message_bits: int | None = None,
-    tally: str | None = "bayes",
-    inference: str | None = "single-pass",
-    blocks: str | None = "own",
-    block_size: int | None = None,
-    block_probabilities: Sequence[float] | None = None,
-    step_size: float | None = None,
-    tol: float | None = DEFAULT_TOL,
-    atol: float | None = 0.0,
-    max_iterations: int | None = None,
-    time_limit: float | None = None,
-    checkpoint: str | os.PathLike[str] | None = None,
-    checkpoint_interval: float | None = 60.0,
-    delay: Mapping[int, float] | str | Sequence[Any] | None = None,
-    threads: int | None = None,
-    seed: int | None = 0,
-    **misspelt: Never,
-) -> Result:
-    """Recover a sparse x from y = A x + noise. The arrays are never changed.
-
-    No option is needed, and None asks for an option's default. One that the method cannot honour is refused.
-
-    Parameters
-    ----------
-    A : array, SciPy sparse matrix or linear operator, of shape (m, N)
-    y : array of shape (m,), or (m, K) for several right-hand sides
-        Or of the shape `A.dimsd` that an operator declares. x then has the shape `A.dims`.
-    comm : mpi4py communicator
-        Makes the call collective. Each rank passes its own block of A, and the same options.
-    split : "rows" or "columns"
-        By rows, a rank passes its rows of y too, and gets all of x. By columns, it passes all of y, and gets
-        its own part of x.
-    true_x : array shaped like the result's x
-        Used only to report errors.
-    callback : function
-        Is given a `mpiamp.result.Progress` after each iteration.
-    method : str
-        "auto", "mp-amp", "c-mp-amp", "stoiht", "async-amp", "vamp", "descent", "adaptive", "lasso", "gibbs".
-    loss : "squared", "huber" or "logistic"
-        By default squared, but "auto" leaves out rows that it finds to be outliers.
-        Under "logistic" y takes two values, and x is in log odds of the larger.
-    intercept : bool
-        Also fit an unpenalised constant.
-    private : bool
-        Only products with A or its adjoint, and scalars, leave a rank.
-    weights : array of shape (m,), or (m, K) to give each right-hand side its own
-        Of the rows: 2 counts as that row twice, and 0 as its absence. Split like y.
-    covariates : array of shape (m, k)
-        Further columns that are fitted without a penalty. Split like y.
-    denoiser : "mixture", "bernoulli-gaussian", "soft", or a function (f, tau2) -> (x, dx/df)
-        The model of x.
-    sparsity, rate : int, float
-        The number of nonzeros, or their share. Learned by default, but "stoiht" needs `sparsity`.
-    variance, noise_variance : float
-        Of the nonzeros, taken as Gaussian, and of the noise in each entry of y. Learned by default.
-    nonnegative : bool
-        x has no negative entry.
-    groups : array of one label per local entry of x
-        Each group learns a prior of its own.
-    penalty : float, or a sequence for a path
-        Minimise ||y - A x||^2 / 2 + penalty * sum of w_j |x_j|. Selects "lasso".
-    sigma : float
-        Minimise the sum of w_j |x_j| subject to ||y - A x|| <= sigma. Selects "lasso".
-    penalty_weights, start : arrays of one entry per local entry of x
-        w, where 0 leaves a column unpenalised; and an x for "lasso" to start from.
-    huber_threshold : float
-        The residual beyond which the lasso's Huber loss is linear. By default 1.345 robust deviations.
-    joint : bool
-        The columns of y share one support.
-    scale_columns : bool
-        Whether priors and penalties apply to columns of norm 1, or in the units of the given A.
-    inner : int, or a schedule whose last entry repeats
-        Inner iterations of "c-mp-amp".
-    damping : float in (0, 1]
-        1 is none. By default it adapts.
-    finish : bool
-        Try least squares on the support, for an exact answer.
-    compact : bool
-        Let "auto" iterate on an 8-bit copy of A.
-    message_bits : int from 2 to 16
-        Compress the vectors that the ranks of AMP exchange to so many bits per entry.
-    tally, inference : "bayes", "count" or "none"; "single-pass" or "iterated"
-        What the ranks of "stoiht" share, and how the Bayesian tally is updated.
-    blocks, block_size, block_probabilities : "own" or "all"; int; one weight per block
-        Which rows a rank of "stoiht" draws from, how many at a time, and how often.
-    step_size : float
-        Of "stoiht". By default 1, and less if that blows up.
-    tol, atol : float
-        The relative change of x, or duality gap of "lasso", that counts as converged; and a residual norm
-        that does too.
-    max_iterations, time_limit : int, float in seconds
-    checkpoint, checkpoint_interval : file name, float in seconds
-        Keep the state there so often, and go on from it if it exists.
-    delay : {rank: milliseconds}
-        That rank sleeps in each iteration.
-    threads : int
-        Per rank. By default its share of the cores.
-    seed : int
-        Of the solver's random choices.
-
-    Notes
-    -----
-    Bad input raises InputError, a ValueError, on every rank. Any other exception on one of several ranks
-    aborts them all, since the others would wait for ever. A run that does not converge warns.
-
-    Ctrl-C stops at the end of the iteration, and raises a KeyboardInterrupt whose `result` is the estimate
-    so far. With a `checkpoint`, SIGTERM and SIGUSR1 make the call return with the status "interrupted".
-    """
-    options = {name: value for name, value in locals().items() if name in Settings.__dataclass_fields__}
-    world = _world_of(A.base_comm if pylops_mpi.is_distributed(A) else comm)
-    borrowed = interrupts.unclaimed(has_checkpoint=bool(checkpoint))
-    with interrupts.catching(borrowed) as signals, _all_or_none(world):
-        with world.together():
-            y = labels.aligned(A, y, "y")
-            options |= {name: labels.aligned(A, options[name], name) for name in ("weights", "covariates")}
-            settings = Settings.from_options(options | misspelt)
-        result = _solve_as_given(A, y, world, split, settings, true_x, callback)
-        result.column_names, result.covariate_names = labels.of_columns(A), labels.of_columns(covariates)
-    if signal.SIGINT in signals:
-        raise interrupts.Interrupted(result)
-    if not result.converged:
-        warnings.warn(explanation(result), ConvergenceWarning, stacklevel=2)
-    return result
-
-
-def _solve_as_given(
-    A: Any,
-    y: Any,
-    world: World,
-    split: Split | None,
-    settings: Settings,
-    truth: Any,
-    observer: Observer | None,
-) -> Result:
-    """As `solve_block`, for operators and their vectors in the forms that their users hold."""
-    if pylops_mpi.is_distributed(A):
-        if split or settings.private:
-            world.refuse(
-                "an operator of PyLops-MPI is already distributed, and takes neither split nor private"
-            )
-        operator = pylops_mpi.Served(A, y, world)
-        y, truth = pylops_mpi.whole(y), pylops_mpi.whole(truth)
-        settings = replace(
-            settings, **{name: pylops_mpi.whole(getattr(settings, name)) for name in DATA_OPTIONS}
-        )
-        alone = partial(_solve_as_given, operator, y, World(), None, settings, truth, observer)
-        return replace(operator.run(alone), ranks=world.size)
-    with world.together():
-        flat = Presentation(A, y, settings, truth)
-    return flat.of(solve_block(flat.block, flat.y, world, split, flat.settings, flat.truth, observer))
 
 
 def solve_block(
@@ -419,9 +227,8 @@ def _truths(truth: Any, problems: list[Problem]) -> list[Array | None]:
 
 def _run(method: str, monitors: list[Monitor]) -> list[Outcome]:
     """Runs the method on each right-hand side that has something to explain."""
-    if (
-        monitors[0].settings.loss == "logistic"
-    ):  # The intercept has the classes' shares to explain, if nothing else.
+    # The intercept has the classes' shares to explain, if nothing else.
+    if monitors[0].settings.loss == "logistic":
         return driver.solve("gibbs", monitors)
     live = [monitor for monitor in monitors if monitor.problem.x_unit]
     run = partial(driver.solve, method)
@@ -432,23 +239,3 @@ def _run(method: str, monitors: list[Monitor]) -> list[Outcome]:
         next(found) if each.problem.x_unit else Outcome("none", "converged", each.problem.zeros())
         for each in monitors
     ]
-
-
-def _world_of(comm: Any) -> World:
-    if comm is not None and not hasattr(comm, "Get_size"):
-        raise InputError(f"comm must be an mpi4py communicator, not {type(comm).__name__}")
-    if comm is None or comm.Get_size() == 1:
-        return World()
-    from mpiamp.parallel.mpi_world import MpiWorld
-
-    return MpiWorld(comm)
-
-
-@contextmanager
-def _all_or_none(world: World) -> Iterator[None]:
-    try:
-        yield
-    except BaseException as error:
-        if world.size > 1 and not (isinstance(error, MpiampError) and error.on_every_rank):
-            abort(world, f"mpiamp: rank {world.rank} failed:\n{traceback.format_exc()}", 1)
-        raise

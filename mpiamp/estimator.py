@@ -15,8 +15,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_scalar, validate_data
 
 from mpiamp import errors
-from mpiamp.api import solve
 from mpiamp.arrays import Array
+from mpiamp.call import solve
 from mpiamp.parallel.world import World
 from mpiamp.problem.inputs import as_weights
 from mpiamp.report import explanation
