@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -47,6 +48,7 @@ class _Part(NamedTuple):
     y_tail: tuple[int, ...]
     is_complex: bool
     rounding: float
+    y_rounding: float
     explicit: bool
     nbytes: int
 
@@ -107,12 +109,17 @@ def standardise(
 
     shifted = y if kept == 1 else centred + kept * y_means[:, np.newaxis]
     sizes = np.sqrt(rows.total([np.vecdot(shifted, shifted).real, np.vecdot(y, y).real]) / m)
+    # An offset that the intercept takes is rounded only as y is. A's rounding acts on its own means.
+    y_rounding, with_means = max(part.y_rounding for part in parts), math.inf
+    if wishes.intercept and total:
+        with_means = math.sqrt(1 + m * columns.total(energy(mean)) / total)
     problems: list[Problem] = []
     for side, (size, given_size) in enumerate(sizes.T.tolist()):
         unit = size if size > 8 * _EPSILON * given_size else 0.0
         inverse, x_unit = 1 / unit if unit else 0.0, unit * (live / total) ** 0.5 if live else 0.0
         if x_unit and not 1 / _LARGEST_X < x_unit < _LARGEST_X:
             world.refuse(f"x would be about {x_unit:.0e}, too far from 1 to square; rescale A or y")
+        blur = max(y_rounding * given_size, rounding * min(given_size, with_means * unit)) if unit else 0.0
         problems.append(
             Problem(
                 *(world, split, frame.shape, rows, columns, watch),
@@ -125,7 +132,7 @@ def standardise(
                 x_unit=x_unit,
                 given_y=y[side],
                 means=(mean, y_means[side]) if wishes.intercept else None,
-                precision=max(1e-12, 8 * rounding * given_size * inverse),
+                precision=max(1e-12, 8 * blur * inverse),
                 known=problems[0].known if problems else {},
             )
         )
@@ -137,7 +144,8 @@ def lay_out(
 ) -> tuple[Frame, Array, list[_Part]]:
     """The block's place, and y as a stack, if the ranks' inputs make one problem. Collective."""
     is_complex, rounding = "c" in (raw.dtype.kind, given.dtype.kind), rounding_error(raw.dtype, given.dtype)
-    parts = world.share(_Part(raw.shape, given.shape[1:], is_complex, rounding, raw.explicit, raw.nbytes))
+    own = is_complex, rounding, rounding_error(given.dtype), raw.explicit, raw.nbytes
+    parts = world.share(_Part(raw.shape, given.shape[1:], *own))
     rows, columns = _axes(parts, world, split, private and world.size > 1)
     y = np.array(given.T, complex if any(part.is_complex for part in parts) else float, order="C", ndmin=2)
     _check_measurements(y, rows, world, replicated=split == "columns")

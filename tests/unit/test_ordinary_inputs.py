@@ -181,3 +181,11 @@ def test_a_matrix_that_explains_nothing():
     assert result.converged
     assert not result.x.any()
     assert result.intercept == pytest.approx(9.5)
+
+
+@pytest.mark.parametrize("shape", [(300, 1000), (500, 10)])
+def test_an_offset_in_y_is_not_taken_for_the_rounding_of_a_float32_matrix(shape):
+    random, x = np.random.default_rng(0), 1.0 * (np.arange(shape[1]) < 5)
+    A = random.standard_normal(shape).astype("f4")
+    result = mpiamp.solve(A, A @ x + 0.05 * random.standard_normal(len(A)) + 1e7, intercept=True, true_x=x)
+    assert result.nmse < 1e-3 and result.noise_variance == pytest.approx(0.05**2, rel=0.5)
