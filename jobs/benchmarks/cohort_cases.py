@@ -1,4 +1,4 @@
-"""Simulated cohorts for the benchmarks. Peers import this too, so it needs only NumPy and SciPy."""
+"""Simulated cohorts for the benchmarks."""
 
 import numpy as np
 from scipy.signal import lfilter

@@ -13,7 +13,7 @@ from mpiamp.solvers.gibbs.lookalikes import ALIKE, Sample
 _COVERAGE, _LARGEST_SET = 0.95, 100
 _LEAST_FOR_SEED = 0.025
 """The share of the draws in which a set's best column has an effect. Chance lifts it above 1 / 100."""
-_MOST_SEEDS, _MOST_CANDIDATES = 1000, 8000
+_MOST_SEEDS, _MOST_CANDIDATES = 1000, 4000
 """The most often drawn columns, which may start a set and join one. These limits bound time and memory."""
 
 

@@ -40,7 +40,7 @@ class Sample:
 
     def likeness(self, lines: Array, others: Array) -> Array:
         """The sizes of the correlations, rounded so that equal columns tie on any number of ranks."""
-        return np.abs(self._problem.rows.sum(lines @ others.T), dtype=np.float32)
+        return np.abs(self._problem.rows.sum(lines @ others.T).astype(np.float32))
 
     def groups(self, anchors: Array, width: int) -> list[Array]:
         """For each anchor, up to `width` of its look-alikes, unless they lie in one panel of that width."""

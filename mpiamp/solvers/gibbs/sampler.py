@@ -31,10 +31,12 @@ from mpiamp.solvers.gibbs.prior import Mixture
 from mpiamp.solvers.gibbs.tally import BATCHES, BURN_IN, Batch, Tally
 from mpiamp.solvers.iteration import Iterate, Iteration
 
-_FEWEST_SWEEPS, _FEWEST_IF_CHEAP, _CHEAP_ENTRIES = 200, 600, 1 << 22
+_FEWEST_SWEEPS, _FEWEST_IF_CHEAP, _CHEAP_ENTRIES = 160, 600, 1 << 22
 """The first settles predictions. Probabilities gain from more, which an A of so few entries can afford, as
 it can the exact chain for two classes."""
-_WORTHWHILE = 0.002
+_FEWEST_FOR_CLASSES = 400
+"""A class tells less than a number, so less of a draw is signal."""
+_WORTHWHILE = 0.003
 """The chain ends once _FEWEST_SWEEPS more would cut the squared error of predictions by less than this
 share, under the default `tol`."""
 _NOTICEABLE = 2.0
@@ -90,8 +92,8 @@ class Gibbs(Iteration[Iterate]):
             else Gaussian(problem, design, settings)
         )
         self.y_norm, self._fewest = self._likelihood.y_norm, _FEWEST_IF_CHEAP if cheap else _FEWEST_SWEEPS
-        if settings.loss == "logistic":  # A class tells less than a number, so less of a draw is signal.
-            self._fewest = max(self._fewest, 2 * _FEWEST_SWEEPS)
+        if settings.loss == "logistic":
+            self._fewest = max(self._fewest, _FEWEST_FOR_CLASSES)
         start = (self._likelihood.first, Tally(self._fewest // BATCHES))
         no_groups = np.empty((0, self._panels.width), np.int64)
         self._go_on_from(
