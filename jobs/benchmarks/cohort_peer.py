@@ -16,7 +16,8 @@ mean, deviation = A.mean(axis=0), A.std(axis=0)
 X = np.asfortranarray((A - mean) / deviation, y.dtype)
 glm = adelie.glm.multigaussian if y.ndim == 2 else adelie.glm.binomial if len(set(y)) == 2 else adelie.glm.gaussian
 options = {"progress_bar": False, "n_threads": threads}
-started = time.perf_counter()
+clock = time.process_time if threads == 1 else time.perf_counter
+started = clock()
 if y.ndim == 1:
     X = adelie.matrix.dense(X, n_threads=threads)
     state, best = adelie.cv_grpnet(X, glm(y), n_folds=5, seed=0, **options).fit(X, glm(y), **options), -1
@@ -29,6 +30,6 @@ else:  # Its own cross-validation fails on several traits.
         fits = X[held] @ path.betas.toarray().reshape(len(errors), len(mean), -1) + path.intercepts[:, np.newaxis]
         errors += np.sum((fits - y[held]) ** 2, axis=(1, 2))
     best = errors.argmin()
-seconds = time.perf_counter() - started
+seconds = clock() - started
 x = (state.betas[best].toarray().reshape(len(mean), *y.shape[1:]).T / deviation).T
 np.savez(sys.argv[2], x=x, intercept=state.intercepts[best] - mean @ x, seconds=seconds)

@@ -4,6 +4,7 @@ python jobs/benchmarks/cohort_size.py FOLDER [VARIANTS:RANKS ...]
 """
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -38,9 +39,11 @@ def main(folder, runs):
             write_cohort(bed, variants)
         output, size = bed.with_suffix(".h5"), bed.stat().st_size
         words = ["mpirun", "-n", ranks, sys.executable, "-m", "mpiamp", "solve", bed, "--threads", 1, "--json", "-o", output]
+        before = sum(os.times()[2:4])
         record = json.loads(subprocess.run(list(map(str, words)), check=True, capture_output=True).stdout)
         sweep = np.median(np.diff(read_result(output).history["seconds"]))
         print(
+            f"{sum(os.times()[2:4]) - before:.1f} processor seconds for "
             f"{size / 1e6:,.0f} MB on {ranks} rank(s): {record['method']}, {record['iterations']} iterations, "
             f"loading {record['load_seconds']:.1f} s, solving {record['solve_seconds']:.1f} s, "
             f"{1e9 * sweep / size:.3f} ns per sweep and byte, peak {record['peak_rss_bytes'] / 1e6:,.0f} MB a rank",

@@ -2,6 +2,8 @@
 
 python jobs/benchmarks/cohorts.py traits|classes|joint [--peer PYTHON]
 python jobs/benchmarks/cohorts.py fine-mapping --bed mouse_hs1940.bed
+
+On one thread, the default, times are the processor's.
 """
 
 import argparse
@@ -22,9 +24,10 @@ from mpiamp.machine.threads import kernel_threads
 
 
 def timed(A, y, arguments, **options):
-    started = time.perf_counter()
+    clock = time.process_time if arguments.threads == 1 else time.perf_counter
+    started = clock()
     result = mpiamp.solve(A, y, intercept=True, threads=arguments.threads, **options)
-    return result, time.perf_counter() - started
+    return result, clock() - started
 
 
 def compare(name, A, y, arguments, **options):

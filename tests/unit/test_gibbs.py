@@ -135,7 +135,8 @@ def test_a_checkpoint_resumes_the_same_chain(tmp_path, loss):
 def test_twins_in_different_panels_share_their_probability_and_a_set():
     twinned = A.copy()
     twinned[:, 290] = A[:, 20]
-    result = mpiamp.solve(twinned, 2 * A[:, 20] + y, method="gibbs", intercept=True)
+    result = mpiamp.solve(twinned, 2 * A[:, 20] + y, intercept=True)
+    assert "2 of its nonzeros belong to duplicate columns" in result.notes[1]
     assert result.converged and result.support_probability[[20, 290]] == pytest.approx(0.5, abs=0.12)
     assert [20, 290] in [each.tolist() for each in result.credible_sets]
     assert all(set(each) & set(CAUSES) for each in result.credible_sets)

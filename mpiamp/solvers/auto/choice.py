@@ -87,7 +87,11 @@ class _Choice:
         monitor.notes.insert(0, f"auto chose {outcome.method}: {self._reason}.")
         # After AMP the pass would slow the common case, and a transform has too many columns to compare.
         compared = outcome.exact and self.evidence.stage != "amp" and not self.evidence.orthogonal
-        if compared and (count := evidence.twins(monitor.problem, outcome.x)):
+        x = outcome.x
+        if outcome.credible_sets:
+            own = monitor.problem.columns.own
+            x = x * np.isin(np.arange(own.start, own.stop), np.concatenate(outcome.credible_sets))
+        if (compared or outcome.credible_sets) and (count := evidence.twins(monitor.problem, x)):
             monitor.notes.append(
                 f"x is not unique: {count} of its nonzeros belong to duplicate columns, and could as well be "
                 "moved to the copies."
