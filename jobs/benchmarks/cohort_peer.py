@@ -14,7 +14,13 @@ A, y = problem["A"], problem["y"]
 y = y if y.ndim == 2 else y.astype(np.float32)  # For several traits its solver fails in single precision.
 mean, deviation = A.mean(axis=0), A.std(axis=0)
 X = np.asfortranarray((A - mean) / deviation, y.dtype)
-glm = adelie.glm.multigaussian if y.ndim == 2 else adelie.glm.binomial if len(set(y)) == 2 else adelie.glm.gaussian
+glm = (
+    adelie.glm.multigaussian
+    if y.ndim == 2
+    else adelie.glm.binomial
+    if len(set(y)) == 2
+    else adelie.glm.gaussian
+)
 options = {"progress_bar": False, "n_threads": threads}
 clock = time.process_time if threads == 1 else time.perf_counter
 started = clock()
@@ -26,8 +32,13 @@ else:  # Its own cross-validation fails on several traits.
     errors = np.zeros(len(state.lmdas))
     for fold in range(5):
         held = np.arange(len(y)) % 5 == fold
-        path = adelie.grpnet(X, glm(y, weights=~held / np.sum(~held)), lmda_path=state.lmdas, early_exit=False, **options)
-        fits = X[held] @ path.betas.toarray().reshape(len(errors), len(mean), -1) + path.intercepts[:, np.newaxis]
+        path = adelie.grpnet(
+            X, glm(y, weights=~held / np.sum(~held)), lmda_path=state.lmdas, early_exit=False, **options
+        )
+        fits = (
+            X[held] @ path.betas.toarray().reshape(len(errors), len(mean), -1)
+            + path.intercepts[:, np.newaxis]
+        )
         errors += np.sum((fits - y[held]) ** 2, axis=(1, 2))
     best = errors.argmin()
 seconds = clock() - started

@@ -28,7 +28,9 @@ def write_cohort(bed, variants):
             stream.write(np.roll(packed, shift, axis=1).tobytes())
             causes = counts[:, random.choice(PIECE, EFFECTS_IN_A_PIECE, replace=False)]
             y += np.roll(trait(causes, EFFECTS_IN_A_PIECE, 0.5, piece)[0], 4 * shift)
-    bed.with_suffix(".fam").write_text("".join(f"f {row} 0 0 0 {value}\n" for row, value in enumerate(y / y.std())))
+    bed.with_suffix(".fam").write_text(
+        "".join(f"f {row} 0 0 0 {value}\n" for row, value in enumerate(y / y.std()))
+    )
     bed.with_suffix(".bim").write_text("".join(f"1 v{j} 0 {j + 1} A C\n" for j in range(variants)))
 
 
@@ -38,15 +40,31 @@ def main(folder, runs):
         if not bed.exists():
             write_cohort(bed, variants)
         output, size = bed.with_suffix(".h5"), bed.stat().st_size
-        words = ["mpirun", "-n", ranks, sys.executable, "-m", "mpiamp", "solve", bed, "--threads", 1, "--json", "-o", output]
+        words = [
+            "mpirun",
+            "-n",
+            ranks,
+            sys.executable,
+            "-m",
+            "mpiamp",
+            "solve",
+            bed,
+            "--threads",
+            1,
+            "--json",
+            "-o",
+            output,
+        ]
         before = sum(os.times()[2:4])
         record = json.loads(subprocess.run(list(map(str, words)), check=True, capture_output=True).stdout)
         sweep = np.median(np.diff(read_result(output).history["seconds"]))
         print(
             f"{sum(os.times()[2:4]) - before:.1f} processor seconds for "
-            f"{size / 1e6:,.0f} MB on {ranks} rank(s): {record['method']}, {record['iterations']} iterations, "
+            f"{size / 1e6:,.0f} MB on {ranks} rank(s): {record['method']}, {record['iterations']} "
+            "iterations, "
             f"loading {record['load_seconds']:.1f} s, solving {record['solve_seconds']:.1f} s, "
-            f"{1e9 * sweep / size:.3f} ns per sweep and byte, peak {record['peak_rss_bytes'] / 1e6:,.0f} MB a rank",
+            f"{1e9 * sweep / size:.3f} ns per sweep and byte, peak {record['peak_rss_bytes'] / 1e6:,.0f} MB "
+            "a rank",
             flush=True,
         )
 

@@ -51,7 +51,10 @@ def compare(name, A, y, arguments, **options):
             if "loss" in options
             else f"R2 {r2_score(truth, found):.3f}"
         )
-        print(f"{name}: {method} {score} in {answer['seconds']:.2f} s ({answer['seconds'] / read:.0f} reads)", flush=True)
+        print(
+            f"{name}: {method} {score} in {answer['seconds']:.2f} s ({answer['seconds'] / read:.0f} reads)",
+            flush=True,
+        )
 
 
 def traits(arguments):
@@ -91,7 +94,8 @@ def fine_mapping(arguments):
             seconds.append(elapsed)
         print(
             f"{order}: {sum(calls)} of {len(calls)} calls and {sum(sets)} of {len(sets)} sets are true, "
-            f"{sum(sets) / arguments.traits:.2f} a trait, in {np.median(seconds):.2f} s (at most {max(seconds):.2f})"
+            f"{sum(sets) / arguments.traits:.2f} a trait, in {np.median(seconds):.2f} s (at most "
+            f"{max(seconds):.2f})"
         )
 
 

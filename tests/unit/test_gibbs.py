@@ -201,3 +201,15 @@ def test_auto_samples_noisy_genotypes_and_solves_noiseless_ones_exactly():
     assert noisy.method == "gibbs" and "sampling weighs" in noisy.notes[0]
     assert np.flatnonzero(exact.x).tolist() == CAUSES
     assert mpiamp.solve(A, y, intercept=True, nonnegative=True).x.min() >= 0
+
+
+def test_traits_that_share_their_columns_gain_from_each_other():
+    rng, x = np.random.default_rng(5), np.zeros((300, 4))
+    x[CAUSES] = rng.choice([-0.35, 0.35], (3, 4))
+    traits = A @ x + rng.standard_normal((203, 4))
+    apart, joint = (
+        mpiamp.solve(A, traits, intercept=True, tol=0.01, **each)
+        for each in ({"method": "gibbs"}, {"joint": True})
+    )
+    errors = [(A @ (each.x - x)).var(axis=0).sum() for each in (apart, joint)]
+    assert joint.method == "gibbs" and joint.converged and errors[1] < 0.8 * errors[0]

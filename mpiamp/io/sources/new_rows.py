@@ -16,7 +16,7 @@ from mpiamp.io.formats.tables.table import TableOptions
 from mpiamp.io.sources import names
 from mpiamp.io.sources.alignment import genetic_values
 from mpiamp.io.sources.genotypes import Genotypes, is_cohort
-from mpiamp.io.sources.one_array import read_beside
+from mpiamp.io.sources.one_array import read_beside, table_in
 from mpiamp.io.sources.sample_tables import SampleTable
 from mpiamp.result import Result
 
@@ -42,14 +42,10 @@ def predicted(result: Result, source: str, covariates: str | None, options: Tabl
         return _of_cohort(result, Genotypes(source), covariates)
     path, name = split_source(source)
     with open_file(path) as contents:
-        sheet, rest = contents.sheet(name)
-        table = contents.table(sheet, options) if contents.tables else None
-        options.check_use([table] if table else [])
+        table, rest = table_in(contents, name, options)
         if table is None:
             stored = names.find_matrix(contents) if name is None else contents.named(name)
         else:
-            for unknown in table.drop(options.drop):
-                raise table.lacks(unknown)
             if result.column_names and table.names and rest is None:
                 # What the fit did not use, such as a y that is still unknown, may hold anything.
                 wanted = set(result.column_names)

@@ -185,7 +185,7 @@ def at_the_start(monitor: Monitor, resumed: bool) -> Evidence:
         told_prior=settings.has_prior,
         resumed=resumed,
     )
-    if resumed or known.small:  # Else that can wait until AMP has failed.
+    if resumed or known.small or known.joint:  # Else that can wait until AMP has failed.
         known = known._replace(discrete=_open_to_sampling(problem, settings))
     return (
         known._replace(flaw=_unlike_random(problem, settings.seed))
@@ -256,7 +256,7 @@ def _sampled_columns(problem: Problem) -> Array:
 
 def _open_to_sampling(problem: Problem, settings: Settings) -> bool:
     told = settings.has_prior or settings.nonnegative or settings.damping or settings.noise_variance == 0
-    told = told or settings.joint or settings.scale_columns is False or settings.loss == "huber"
+    told = told or settings.scale_columns is False or settings.loss == "huber"
     if told or problem.private or not problem.explicit or unfit(problem):
         return False
     return problem.once("discrete", lambda: _discrete(problem))

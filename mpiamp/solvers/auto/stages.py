@@ -14,6 +14,7 @@ from mpiamp.solvers.amp.columns import ColumnAmp
 from mpiamp.solvers.amp.rows import RowAmp
 from mpiamp.solvers.auto.evidence import Evidence
 from mpiamp.solvers.gibbs.sampler import Gibbs
+from mpiamp.solvers.gibbs.shared import SharedGibbs
 from mpiamp.solvers.iteration import Iteration
 from mpiamp.solvers.mean_field import MeanField
 from mpiamp.solvers.penalised.descent import Descent
@@ -114,8 +115,10 @@ STAGES = (
     ),
     Stage(
         "gibbs",
-        lambda e: e.generic and e.samplable,
-        lambda problem, settings, *_: Gibbs(problem, settings, tentative=True),
+        lambda e: e.samplable and not (e.kept or e.structured),
+        lambda problem, settings, e, _: (SharedGibbs if e.joint else Gibbs)(
+            problem, settings, tentative=True
+        ),
         _BY_GIBBS,
     ),
     Stage(
