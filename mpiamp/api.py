@@ -235,7 +235,10 @@ def _run(method: str, monitors: list[Monitor]) -> list[Outcome]:
     if len(live) > 1 and live[0].settings.joint:
         run = partial(solve_jointly, solve=run)
     found = iter(run(live) if live else ())
+    details = {"duality_gap": 0.0} if method == "lasso" else {}
     return [
-        next(found) if each.problem.x_unit else Outcome("none", "converged", each.problem.zeros())
+        next(found)
+        if each.problem.x_unit
+        else Outcome("none", "converged", each.problem.zeros(), details=dict(details))
         for each in monitors
     ]

@@ -175,6 +175,7 @@ class Settings:
             ("rate" in given, "rate fixes the share of nonzeros", ["sparsity"]),
             (self.tally != "bayes", f"the tally {self.tally} infers nothing", ["inference"]),
             (self.joint, "joint learns its own prior", (*PRIOR_OPTIONS, "denoiser", "damping")),
+            (self.joint, "joint has no one residual", ["atol"]),
             ("sigma" in given, "sigma determines the penalty", ["penalty"]),
             (self.loss == "huber", "Huber's loss has a threshold for one side's noise", ["sigma", "joint"]),
             (self.loss != "huber", "only the loss huber has a threshold", ["huber_threshold"]),

@@ -44,6 +44,10 @@ class Outcome:
     coordinates: list[float] | None = None
     """Of the unpenalised part of the fit in the basis of `Fixed`, under a loss that is not least squares."""
 
+    def __post_init__(self) -> None:
+        if isinstance(self.offset, str):  # A complex number, as a checkpoint holds it.
+            self.offset = complex(self.offset)
+
     def estimated_nmse(self, problem: Problem) -> float | None:
         """From `squared_error`. Collective."""
         if self.squared_error is None:

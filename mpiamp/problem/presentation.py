@@ -45,6 +45,9 @@ class Presentation:
         result.shape = m // (1 + self.block.paired_rows), n // (1 + paired)
         if self.block.paired_rows and result.noise_variance:
             result.noise_variance *= 2
+        for details in result.details.get("each", [result.details]) if self.block.paired_rows else ():
+            if "outliers" in details:
+                details["outliers"] = sorted({row // 2 for row in details["outliers"]})
         result.first_column //= 1 + paired
         for name, join in (("x", _complex), ("variance", np.add), ("support_probability", np.maximum)):
             if (values := getattr(result, name)) is not None:

@@ -197,3 +197,9 @@ def test_the_command_line(tmp_path, monkeypatch):
     np.testing.assert_allclose(
         np.load("x.npy"), mpiamp.solve(A, y, penalty=[L, 1], penalty_weights=weights).x
     )
+
+
+def test_a_finished_checkpoint_keeps_a_complex_huber_intercept(tmp_path):
+    options = {"penalty": 9 * L, "loss": "huber", "intercept": True, "checkpoint": tmp_path / "state"}
+    first, again = (mpiamp.solve(A, (1 + 2j) * y**3, **options).intercept for _ in range(2))
+    assert first == pytest.approx(again) and first.imag == pytest.approx(2 * first.real)

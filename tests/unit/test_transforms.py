@@ -127,3 +127,22 @@ def test_scattered_nonzeros_get_no_groups():
     result = mpiamp.solve(A, A @ x + 0.01 * random.standard_normal(A.shape[0]), true_x=x)
     assert "groups" not in result.details["prior"]
     assert result.nmse < 1e-3
+
+
+def test_a_coefficient_is_not_part_of_its_own_context():
+    basis, sizes = Wavelets((64, 64), "haar", 3), np.zeros(4096)
+    sizes[place := 3000] = 1
+    context = basis.context(sizes)
+    assert (
+        abs(context[place]) < 1e-6
+        and context[place + 1] > 0.1 > context[place + 2] > context[place + 3] + 0.01
+    )
+
+
+def test_a_prior_by_context_beats_one_by_tiles():
+    picture = pywt.data.camera()[::2, ::2][:128, 64:192] / 255
+    sensing, basis = SubsampledDCT(picture.shape, 0.3), Wavelets(picture.shape)
+    A, y, x = sensing @ basis, sensing.measure(picture), basis.analyse(picture)
+    by_context, by_tiles = (mpiamp.solve(A, y, groups=each, true_x=x) for each in (None, basis.groups))
+    assert by_context.converged and by_context.nmse < 0.9 * by_tiles.nmse
+    assert by_context.estimated_nmse == pytest.approx(by_context.nmse, rel=0.4)

@@ -22,6 +22,8 @@ _COVER_RIDGE = 10.0
 use."""
 _MARGIN, _RETRIES = 1.3, 60
 """A step that was too long is taken again, for this multiple of the curvature that it met."""
+_ROUNDING = 1e-14
+"""Of a product, relative to y."""
 
 Shrink = Callable[[Array, float], Array]
 """From (pull, c) to the x that minimises c ||x||^2 / 2 - Re <pull, x> + its penalty."""
@@ -117,6 +119,8 @@ class Accelerated:
         """Returns how far the point that it started from was from optimal, as a gradient."""
         problem, ahead, slope = self.problem, self._ahead, self.slope(self._ahead)
         curvature = self.curvature * self.daring
+        # An operator may compute in single precision. Sums over stored entries are in double.
+        rounding = (_ROUNDING if problem.explicit else problem.precision / 8) ** 2 * problem.shape[0]
         for _ in range(_RETRIES):
             pull = curvature * ahead.x
             pull += slope
@@ -126,7 +130,7 @@ class Accelerated:
             *moved, against = problem.columns.total(sums)
             # A step is taken only if the quadratic bound held along it, so none can diverge.
             bent = problem.rows.total(self._energies(new.r - ahead.r))
-            met = float(np.max((bent - 1e-28 * problem.shape[0]) / (np.array(moved) + 1e-300)))
+            met = float(np.max((bent - rounding) / (np.array(moved) + 1e-300)))
             if not met > curvature:
                 break
             curvature = _MARGIN * met
