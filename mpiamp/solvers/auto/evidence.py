@@ -206,12 +206,13 @@ def after(stage: str, outcome: Outcome, monitor: Monitor, before: Evidence) -> E
     nmse, error = outcome.estimated_nmse(problem), outcome.squared_error
     unexplained = outcome.unexplained or (0.0 if error is None or noise is None else noise + error / m)
     freedom = outcome.details.get("degrees_of_freedom", 0)
+    quick = known.small or m * m * n <= _QUICK_SEARCH
     spread_out = freedom > m / 2 or outcome.details.get("fit") == "ridge"
     known = known._replace(
         nmse=1.0 if nmse is None else nmse,
         unexplained=unexplained,
         interpolates=stage == "vamp" and known.square and unexplained < _NO_NOISE,
-        picture=freedom > _SEARCHED_FREEDOM or (spread_out and not (known.small or known.joint)),
+        picture=freedom > _SEARCHED_FREEDOM or (spread_out and not (quick or known.joint)),
         like_noise=unexplained > math.exp(-CHANCE_GAIN / m),
     )
     if stopped:
