@@ -158,7 +158,7 @@ def test_results_in_every_format(world, shared_folder, split):
     for name in ("r.h5", "r.MAT", "r.npy", "r.csv", "part-{rank}.h5"):
         check_output(shared_folder / name, [], world)
         write_result(shared_folder / name, result, world, NAMES)
-    whole = dataclasses.replace(result, x=x, variance=abs(x), first_column=0)
+    whole = dataclasses.replace(result, x=x, variance=abs(x), first_column=0, column_names=NAMES)
     np.testing.assert_equal(vars(read_result(shared_folder / "r.h5")), vars(whole))
     with h5py.File(shared_folder / "r.h5") as file:
         assert (file.attrs["format_version"], list(file["column_names"].asstr())) == (1, NAMES)
