@@ -23,8 +23,7 @@ def aligned(A: Any, other: Any, name: str) -> Any:
         return other  # One has labels, and the other only positions.
     raise InputError(
         f"the rows of A and of {name} have different labels, or repeated ones in another order. Give both "
-        "the "
-        f"same index, or pass {name}.to_numpy() to match them by position"
+        f"the same index, or pass {name}.to_numpy() to match them by position"
     )
 
 

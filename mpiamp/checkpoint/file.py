@@ -153,16 +153,14 @@ class CheckpointFile:
         if index.blocks != self._blocks:
             self._world.refuse(
                 f"{self._name} is kept in parts, one for each of {len(index.blocks)} ranks, and only ranks "
-                "that "
-                f"hold the same blocks of A can go on from it. {seal.ADVICE}"
+                f"that hold the same blocks of A can go on from it. {seal.ADVICE}"
             )
         own = part_name(self._name, rank)
         with self._world.together(), opened(own, unchecked=self._own is None) as file:
             if file is None or (group := file.get(f"{index.tag}/{name}" if rank else name)) is None:
                 raise InputError(
                     f"{own}, rank {rank}'s part of the checkpoint {self._main}, is missing or of another "
-                    "run. "
-                    f"Put it back, or delete {self._main} to start afresh"
+                    f"run. Put it back, or delete {self._main} to start afresh"
                 )
             found = {key: group[key][...] for key in _arrays_in(group) if self._is_own(f"{name}/{key}")}
         return found

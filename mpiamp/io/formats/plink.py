@@ -126,8 +126,7 @@ class Fileset:
             )
         raise InputError(
             f"{self.path} has {size + _HEADER_BYTES:,} bytes, but {samples:,} samples and {variants:,} "
-            "variants take "
-            f"{needed + _HEADER_BYTES:,}: "
+            f"variants take {needed + _HEADER_BYTES:,}: "
             f"{'; or '.join(causes) or 'the .fam and the .bim belong to another .bed'}"
         )
 

@@ -41,8 +41,8 @@ def genetic_values(x: Array, fitted: Variants, genotypes: Genotypes) -> tuple[Ar
     if 1 - lost < _LEAST_MATCH or not found.any():
         raise InputError(
             f"only {counts}, and the others carry {lost:.0%} of the effects' weight. Variants are matched "
-            "by id, or else "
-            "by chromosome and position, and their alleles must agree: check the ids and the genome build"
+            "by id, or else by chromosome and position, and their alleles must agree: check the ids and "
+            "the genome build"
         )
     rest = (
         ""

@@ -107,8 +107,7 @@ class SampleTable:
         if coded.any() and np.any(~coded & (np.abs(values - _MISSING) <= _NEAR)):
             raise InputError(
                 f"{self.path}, column {name}: {_MISSING} means missing, but real values lie near it. Write "
-                "NA for "
-                f"a missing value, and {_MISSING}.0001 for a real one"
+                f"NA for a missing value, and {_MISSING}.0001 for a real one"
             )
         return np.where(coded, np.nan, values)
 
