@@ -41,8 +41,10 @@ def test_few_products_follow_a_signal(method, signalled_at, sides, columns, monk
         return product
 
     operator = LinearOperator(A.shape, counted(A), counted(A.T), dtype=float)
+    # Left to choose its penalty, the lasso is done with pure noise before the signal comes.
+    options = options_for(method) | ({"penalty": 1e-3} if method == "lasso" else {})
     with pytest.raises(KeyboardInterrupt) as caught:
-        mpiamp.solve(operator, np.tile(y, (sides, 1)).T, tol=0, **options_for(method))
+        mpiamp.solve(operator, np.tile(y, (sides, 1)).T, tol=0, **options)
     result = caught.value.result
     assert len(products) - signalled_at < 40 + min(sides, 64)
     assert result.status in ("interrupted", "diverged") and np.isfinite(result.x).all()
