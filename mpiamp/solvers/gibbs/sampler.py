@@ -44,6 +44,8 @@ _NOTICEABLE = 2.0
 _LEAST_NOISE_IF_TENTATIVE = 0.02
 """With less of y's variance in the noise, single effects hardly move, and other methods can find x
 exactly."""
+_MOST_STARTERS = 8
+"""Effects with which a chain starts. Each costs a pass over A."""
 _MOST_ANCHORS = 64
 """So many of the largest effects get a panel of their look-alikes, wherever in A those lie."""
 
@@ -114,6 +116,8 @@ class Gibbs(Iteration[Iterate]):
         if (tally := chain.tally).count == BURN_IN * self._fewest:
             chain = self._with_groups(chain)  # The moves are fixed once the burn-in is over.
         random = np.random.default_rng([self.settings.seed, self.count])
+        if not tally.count and self.settings.loss != "logistic":
+            self._go_on_from(chain := self._with_strongest(chain))
         given = likelihood.target(chain.target, self._fit, random)
         target, noise, coordinates = given.values, given.noise, given.coordinates
         draw = self._panels.sweep(self._draw, target, chain.prior, noise, int(random.integers(1 << 63)))
@@ -187,6 +191,27 @@ class Gibbs(Iteration[Iterate]):
         self._draw = Draw(chain.x, chain.classes, design.given_product(chain.x), np.empty(0))
         self._fit = design.fit(self._draw.product, design.along(chain.x))
         self._panels.extend([group[group >= 0] for group in chain.groups])
+
+    def _with_strongest(self, chain: _Chain) -> _Chain:
+        """With the clearest effects in place, by matching pursuit.
+
+        A first sweep from 0 gives a strong effect to the look-alikes that it meets first, and no move takes
+        several of those back at once.
+        """
+        problem, design, (m, n) = self.problem, self._design, self.problem.shape
+        x, residual, norms = np.zeros(n), problem.y, np.sqrt(self._panels.energies)
+        for _ in range(_MOST_STARTERS):
+            products = problem.columns.gather(problem.adjoint(residual))
+            products = np.divide(products, norms, np.zeros(n), where=norms > 0)
+            best = problem.world.agree(int(np.abs(products.astype(np.float32)).argmax()))
+            # Twice what the best of n columns gains by chance.
+            if problem.world.agree(
+                products[best] ** 2 <= 4 * math.log(n + 1) * problem.norm(residual) ** 2 / m
+            ):
+                break
+            x[best] += products[best] / norms[best]
+            residual = problem.y - design.fit(design.given_product(x), design.along(x))
+        return replace(chain, x=x, classes=np.int8(len(chain.prior.variances)) * (x != 0))
 
     def _with_groups(self, chain: _Chain) -> _Chain:
         """With a panel for each large effect whose look-alikes lie in other panels."""
