@@ -40,7 +40,8 @@ class Setup:
         sources = [f"A{mark}.npy", f"y{mark}.npy"] if form == "npy" else [f"problem{mark}.{form}"]
         words = ["solve", *sources, "-o", self.result, "--method", self.method, "--split", self.split]
         words += ["--sparsity", str(NONZEROS)] * (self.method == "stoiht")
-        return words + ["--checkpoint", "state.h5", "--checkpoint-interval", "0"] * self.checkpointed
+        interval = "0.01" if self.method == "gibbs" else "0"  # Its hundreds of writes would pass for a hang.
+        return words + ["--checkpoint", "state.h5", "--checkpoint-interval", interval] * self.checkpointed
 
     def inputs(self, form: str) -> Files:
         A, y, _ = self.problem()
