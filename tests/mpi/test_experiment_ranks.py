@@ -13,10 +13,9 @@ pytestmark = pytest.mark.mpi
 
 
 def test_threads_have_every_collective_that_mpi_has():
-    built_on_others = {"whole_on_each_node"}
-    assert {name for name in vars(MpiWorld) if not name.startswith("_")} <= vars(
-        ThreadWorld
-    ).keys() | built_on_others
+    built_on_others, for_dead_processes = {"whole_on_each_node"}, {"regroup", "tolerant", "require_all_alive"}
+    public = {name for name in vars(MpiWorld) if not name.startswith("_")}
+    assert public - built_on_others - for_dead_processes <= vars(ThreadWorld).keys()
 
 
 @pytest.mark.parametrize(("split", "method", "inner"), [("rows", "mp-amp", 1), ("columns", "c-mp-amp", 3)])
