@@ -53,7 +53,7 @@ def sabotaged(rank, target, statement, *words):
     [
         (1, "io.sources.problem_source.ProblemSource.read_block", ()),
         (1, "solvers.monitor.Monitor.step", ()),
-        (0, "solvers.monitor.Monitor.step_alone", ("--method", "async-amp")),
+        (0, "solvers.monitor.Monitor.step", ("--method", "async-amp")),
         (0, "io.results._attributes", ()),
     ],
 )
@@ -79,7 +79,7 @@ def test_a_full_disk(folder, words, name):
     before = contents(folder)
     # To a program, a limit on file size is a disk that fills in the middle of a write.
     fill = "resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))"
-    done = sabotaged(0, "solvers.monitor.Monitor._record", fill, *words)
+    done = sabotaged(0, "solvers.monitor.Monitor.step", fill, *words)
     assert done.returncode == 2
     assert re.findall("mpiamp: .*", done.stderr) == [f"mpiamp: cannot write {name}: File too large"]
     assert contents(folder) == before

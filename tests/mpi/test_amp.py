@@ -134,7 +134,7 @@ class Wiretap:
         if isinstance(value, np.ndarray):
             self.sizes.add(value.size)
         elif isinstance(value, dict | list | tuple):
-            self.sizes.add(len(value))
+            self.sizes.add(0 if isinstance(value, dict) else len(value))  # The options travel by name.
             for item in value.values() if isinstance(value, dict) else value:
                 self.note(item)
 
