@@ -32,6 +32,7 @@ from mpiamp.settings import DEFAULT_TOL, Settings
 from mpiamp.solvers import driver
 from mpiamp.solvers.joint import solve_jointly
 from mpiamp.solvers.monitor import Monitor
+from mpiamp.solvers.verification.check import verify
 
 
 def solve_block(
@@ -122,7 +123,11 @@ def _solve_together(
             Monitor(problem, for_side(settings, k), own, observer if problem is problems[0] else None, keeper)
             for k, (problem, own) in enumerate(zip(problems, truths, strict=True))
         ]
-        outcomes = [keeper.finished] if keeper and keeper.finished else _run(settings.method, monitors)
+        outcomes = (
+            verify(monitors, [keeper.finished])
+            if keeper and keeper.finished
+            else _run(settings.method, monitors)
+        )
         if keeper:
             keeper.end(outcomes[0])
         results = []
@@ -239,6 +244,6 @@ def _run(method: str, monitors: list[Monitor]) -> list[Outcome]:
     return [
         next(found)
         if each.problem.x_unit
-        else Outcome("none", "converged", each.problem.zeros(), details=dict(details))
+        else Outcome("none", "converged", each.problem.zeros(), details=dict(details), uncertain=False)
         for each in monitors
     ]

@@ -14,27 +14,16 @@ from mpiamp.machine.kernels import native
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem, true_residuals
 from mpiamp.problem.standardise import SIDES_AT_A_TIME
-from mpiamp.result import Result, Status
+from mpiamp.result import REMEDIES, Result
 from mpiamp.solvers.monitor import Monitor
 
-_UNCERTAIN_NMSE, _UNCERTAIN_IF_STARVED = 0.1, 1e-3
-"""Estimated errors above which the answer is called uncertain: in general, and if it is rows that are
-lacking."""
 _NOISIER = 4
 """The noise that a method measures is rarely this far above the truth."""
-_REMEDIES: dict[Status, str] = {
-    "diverged": "diverged; x is the best estimate on the way. The method auto copes with more matrices",
-    "max-iterations": "reached its iteration limit before it converged; raise max-iterations",
-    "time-limit": "reached the time limit before it converged",
-    "interrupted": "was interrupted before it converged",
-    "converged": "converged",
-}
-"""Worst first."""
 
 
 def explanation(result: Result) -> str:
     """How the run ended, and what to change."""
-    return f"{result.method} {_REMEDIES[result.status]}"
+    return f"{result.method} {REMEDIES[result.status]}"
 
 
 class Misfit(NamedTuple):
@@ -112,24 +101,8 @@ def _result(
             and found > _NOISIER * given + (problem.precision * problem.y_unit) ** 2
         ):
             result.notes.append(f"The fit leaves a noise variance of {found:.3g}, far more than was given.")
-    result.estimated_nmse = outcome.estimated_nmse(problem)
-    # Beyond the recovery threshold the error is far above what the noise accounts for.
-    starved = (outcome.squared_error or 0) > 5 * problem.shape[0] * (outcome.noise_variance or 0)
-    if result.estimated_nmse and result.estimated_nmse > (
-        _UNCERTAIN_IF_STARVED if starved else _UNCERTAIN_NMSE
-    ):
-        cause = (
-            "There are too few rows, or too much noise, to pin x down"
-            if result.converged
-            else f"The method {_REMEDIES[result.status]}"
-        )
-        result.uncertain, decibels = True, 10 * math.log10(result.estimated_nmse)
-        result.notes.append(
-            f"The answer is uncertain: its estimated error is {decibels:.1f} dB (NMSE). {cause}."
-        )
-    if outcome.noise_variance is not None and outcome.squared_error is None:
-        result.notes.append("The error of x is not estimated: y does not show what A barely measures.")
-    result.uncertain |= result.estimated_nmse is None and bool(problem.x_unit)
+    result.estimated_nmse, result.uncertain = outcome.nmse, outcome.uncertain is not False
+    result.notes += outcome.doubts
     if truth is not None:
         error, size = problem.columns.total([energy(x - truth), energy(truth * 1.0)])
         result.nmse = float(error / size) if size else None
@@ -167,7 +140,7 @@ def combine(results: list[Result]) -> Result:
         longest,
         x=np.stack(each("x"), axis=-1),
         intercept=np.array(each("intercept")),
-        status=next(status for status in _REMEDIES if status in each("status")),
+        status=next(status for status in REMEDIES if status in each("status")),
         method="+".join(dict.fromkeys(each("method"))),
         residual_norm=math.hypot(*each("residual_norm")),
         history=history,

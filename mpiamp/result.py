@@ -14,6 +14,14 @@ from mpiamp.errors import InputError
 from mpiamp.methods import Split as Split
 
 Status = Literal["converged", "max-iterations", "time-limit", "diverged", "interrupted"]
+REMEDIES: dict[Status, str] = {
+    "diverged": "diverged; x is the best estimate on the way. The method auto copes with more matrices",
+    "max-iterations": "reached its iteration limit before it converged; raise max-iterations",
+    "time-limit": "reached the time limit before it converged",
+    "interrupted": "was interrupted before it converged",
+    "converged": "converged",
+}
+"""How a method has ended, and what to change. Worst first."""
 
 
 class Progress(NamedTuple):
@@ -60,7 +68,7 @@ class Result:
     variance: Array | None = None
     noise_variance: float | None = None
     estimated_nmse: float | None = None
-    """The solver's own estimate of ||x - true x||^2 / ||true x||^2."""
+    """An estimate of ||x - true x||^2 / ||true x||^2, or None where the data cannot tell."""
     nmse: float | None = None
     """The real value of that ratio, if the true x is known."""
     per_rank: dict[str, Array] = field(default_factory=dict)
@@ -70,7 +78,7 @@ class Result:
     notes: list[str] = field(default_factory=list)
     """Sentences for the user: what was chosen and why, and what to beware of."""
     uncertain: bool = False
-    """Whether x may be far from the truth. A note says why, unless there is no estimate of its error."""
+    """Whether x may be far from the truth. A note says why."""
     covariate_effects: Array | None = None
     credible_sets: list[Any] | None = None
     """Arrays of columns of the whole A, each holding a true nonzero with probability 0.95. With several

@@ -44,5 +44,6 @@ void bind_descent(nb::module_& module);
 void bind_sparse(nb::module_& module);
 void bind_columns(nb::module_& module);
 void bind_gibbs(nb::module_& module);
+void bind_supports(nb::module_& module);
 
 }  // namespace mpiamp

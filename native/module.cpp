@@ -12,4 +12,5 @@ NB_MODULE(_native, module) {
     mpiamp::bind_sparse(module);
     mpiamp::bind_columns(module);
     mpiamp::bind_gibbs(module);
+    mpiamp::bind_supports(module);
 }

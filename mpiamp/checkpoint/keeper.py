@@ -24,7 +24,11 @@ from mpiamp.problem.state import State
 from mpiamp.problem.watch import STOPS
 from mpiamp.settings import Settings
 
-_SCALARS = [field.name for field in fields(Outcome) if field.name not in ("x", "posterior", "rank_facts")]
+_SCALARS = [
+    field.name
+    for field in fields(Outcome)
+    if field.name not in ("x", "posterior", "rank_facts", "rival", "belief")
+]
 _WORK_PER_WRITE, _LONGEST_WAIT = 30, 600
 """An interval is stretched, up to so many seconds, until writing takes about 3% of the time."""
 

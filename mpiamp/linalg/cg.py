@@ -30,6 +30,8 @@ def solve_positive(
     times: Callable[[Array], Array],
     targets: Array,
     start: Array,
+    tolerance: float = _TOLERANCE,
+    limit: int = _LIMIT,
 ) -> Array:
     """M^-1 of each of a stack of `targets` along that axis, where times(v) = M v and M is positive definite.
 
@@ -40,13 +42,13 @@ def solve_positive(
         image = times(direction)
         return image, _dots(axis, direction, image)
 
-    goal = _TOLERANCE**2 * _dots(axis, targets, targets)
+    goal = tolerance**2 * _dots(axis, targets, targets)
     image, curvature = curved(start)
     scale = _dots(axis, start, targets) / (curvature + _TINY)
     for step, (solutions, size, _) in enumerate(
         _steps(problem, axis, curved, scale * start, targets - scale * image)
     ):
-        if step == _LIMIT or (step > 1 and np.all(size <= goal)):
+        if step == limit or (step > 1 and np.all(size <= goal)):
             return solutions
     raise AssertionError
 

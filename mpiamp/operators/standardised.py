@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
-from mpiamp.arrays import Array
+from mpiamp.arrays import Array, energy
 from mpiamp.denoisers.base import Denoiser
 from mpiamp.operators.block import Block, ColumnStep, Likeness, Products
 from mpiamp.operators.store import Store
@@ -115,6 +116,18 @@ class Standardised(Scaled):
     def fourth_powers(self, index: Array) -> Array:
         """The sum of |entry|^4 in each of those columns."""
         return np.sum(np.abs(self._panel(slice(None), index)) ** 4, axis=0)
+
+    def sketch(self, index: Array, rows: int) -> tuple[int, int, float, float]:
+        """Of about so many rows of those columns: the shape, the kurtosis, and the largest squared cosine."""
+        entries = self._panel(slice(None, None, max(self.shape[0] // rows, 1)), index)
+        squares = np.abs(entries) ** 2
+        energies = squares.sum(axis=0)
+        if not (total := energies.sum()):
+            return (*entries.shape, math.inf if entries.size else 0.0, 0.0)
+        units = entries / np.sqrt(energies + 1e-300)
+        cosines = np.abs(units.conj().T @ units)
+        cosines.flat[:: len(index) + 1] = 0
+        return (*entries.shape, entries.size * energy(squares) / total**2, cosines.max() ** 2)
 
     def rows(self, rows: slice) -> Scaled:
         """The matrix of just those rows."""

@@ -44,12 +44,21 @@ class Outcome:
     coordinates: list[float] | None = None
     """Of the unpenalised part of the fit in the basis of `Fixed`, under a loss that is not least squares."""
 
+    rival: Array | None = None
+    """Another x that fits y well, ..."""
+    belief: Any = None
+    """... and the posterior over supports, if the method has them. They serve the verification, ..."""
+    nmse: float | None = None
+    uncertain: bool | None = None
+    doubts: list[str] = field(default_factory=list)
+    """... which alone sets these: the estimated error in the user's units, and sentences about it."""
+
     def __post_init__(self) -> None:
         if isinstance(self.offset, str):  # A complex number, as a checkpoint holds it.
             self.offset = complex(self.offset)
 
-    def estimated_nmse(self, problem: Problem) -> float | None:
-        """From `squared_error`. Collective."""
+    def own_nmse(self, problem: Problem) -> float | None:
+        """By the method's own account. Collective."""
         if self.squared_error is None:
             return None
         size = float(problem.columns.total(energy(self.x))) + self.squared_error

@@ -1,4 +1,4 @@
-"""Runs any method to its end: limits, stopping, damping, learning, the finish and checkpoints."""
+"""Runs any method to its end: limits, stopping, damping, learning, the finish, checkpoints and verification."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ from mpiamp.solvers.finish import Finish
 from mpiamp.solvers.iteration import Iterate, Iteration
 from mpiamp.solvers.lockstep import Run, serve
 from mpiamp.solvers.monitor import Monitor
+from mpiamp.solvers.verification.check import verify
 
 _VERDICTS: tuple[Status | None, ...] = (None, "converged", "diverged")
 
@@ -35,9 +36,10 @@ def solve(name: str, monitors: Sequence[Monitor]) -> list[Outcome]:
     """Runs that method of the table on right-hand sides of one block. Collective."""
     code = pkgutil.resolve_name(METHODS[name].code)
     if isinstance(code, type):
-        return drive([(each, partial(code, each.problem, each.settings)) for each in monitors])
-    outcomes: list[Outcome] = code(monitors)
-    return outcomes
+        return verify(
+            monitors, drive([(each, partial(code, each.problem, each.settings)) for each in monitors])
+        )
+    return verify(monitors, code(monitors))
 
 
 def drive(runs: Sequence[tuple[Monitor, Start]]) -> list[Outcome]:

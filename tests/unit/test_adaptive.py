@@ -12,9 +12,9 @@ from mpiamp.api import prepare
 from mpiamp.parallel.world import World
 from mpiamp.settings import Settings
 from mpiamp.solvers.adaptive.krylov import deviance, ridge_fit
-from mpiamp.solvers.adaptive.neighbours import neighbourhood
 from mpiamp.solvers.adaptive.twins import Twins
-from mpiamp.solvers.auto.structure import structured
+from mpiamp.solvers.neighbours import neighbourhood
+from mpiamp.solvers.structure import structured
 from mpiamp.synthetic import Recipe
 from mpiamp.transforms import SubsampledDCT, Wavelets
 

@@ -25,10 +25,10 @@ from mpiamp.problem.problem import Problem
 from mpiamp.result import Status
 from mpiamp.settings import DEFAULT_TOL, Settings
 from mpiamp.solvers.adaptive.krylov import deviance, ridge_fit
-from mpiamp.solvers.adaptive.neighbours import neighbourhood
 from mpiamp.solvers.adaptive.twins import Scored, Twins, own_and_difference
 from mpiamp.solvers.finish import Clue, Trigger
 from mpiamp.solvers.iteration import Iterate, Iteration
+from mpiamp.solvers.neighbours import neighbourhood
 from mpiamp.solvers.penalised.proximal import Accelerated, Point, magnitudes, soft_threshold
 
 _RIDGE, _LOCAL, _SPARSE, _LASSO, _LONG_RIDGE, _DONE = range(6)

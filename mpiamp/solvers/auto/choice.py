@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -14,7 +15,9 @@ from mpiamp.solvers import driver
 from mpiamp.solvers.auto import evidence
 from mpiamp.solvers.auto.stages import STAGES, WHY_NOT_AMP, Rule, Stage
 from mpiamp.solvers.monitor import Monitor
+from mpiamp.solvers.supports.first_try import sample
 from mpiamp.solvers.supports.search import search
+from mpiamp.solvers.verification.check import verify
 
 
 def solve(monitors: Sequence[Monitor]) -> list[Outcome]:
@@ -23,7 +26,9 @@ def solve(monitors: Sequence[Monitor]) -> list[Outcome]:
     choices = [_Choice(monitor, resumed=first > 0) for monitor in monitors]
     for stage in STAGES[first:]:
         due = [each for each in choices if stage.tried(each.evidence)]
-        if stage.start is None:
+        if stage.name == "sample":
+            found = sample([each.monitor for each in due])
+        elif stage.start is None:
             found = [each.search() for each in due]
         else:
             runs = [
@@ -38,7 +43,8 @@ def solve(monitors: Sequence[Monitor]) -> list[Outcome]:
             found = list(driver.drive(runs))
         for choice, outcome in zip(due, found, strict=True):
             choice.take(stage, outcome)
-    return [choice.announce() for choice in choices]
+    checked = verify(monitors, [cast(Outcome, choice.outcome) for choice in choices])
+    return [choice.announce(outcome) for choice, outcome in zip(choices, checked, strict=True)]
 
 
 class _Choice:
@@ -49,8 +55,13 @@ class _Choice:
 
     def search(self) -> Outcome | None:
         known, self.evidence = self.evidence, self.evidence._replace(searched=True)
-        rival = known.rival(self.outcome.x) if self.outcome else None
-        return search(self.monitor.problem, self.monitor.settings, not known.searched, rival)
+        earlier = self.outcome if known.kept and not known.told_prior else None
+        found, rival = search(
+            self.monitor.problem, self.monitor.settings, not known.searched, earlier and earlier.x
+        )
+        if earlier:
+            earlier.rival = rival
+        return found
 
     def take(self, stage: Stage, outcome: Outcome | None) -> None:
         """Judges what a stage gave."""
@@ -80,22 +91,12 @@ class _Choice:
                 )
                 self._reason += "; y cannot be told from noise, so x is zero"
 
-    def announce(self) -> Outcome:
-        """The outcome, once the notes say how it was chosen."""
-        outcome, monitor = self.outcome, self.monitor
-        assert outcome is not None
-        monitor.notes.insert(0, f"auto chose {outcome.method}: {self._reason}.")
-        # After AMP the pass would slow the common case, and a transform has too many columns to compare.
-        compared = outcome.exact and self.evidence.stage != "amp" and not self.evidence.orthogonal
-        x = outcome.x
-        if outcome.credible_sets:
-            own = monitor.problem.columns.own
-            x = x * np.isin(np.arange(own.start, own.stop), np.concatenate(outcome.credible_sets))
-        if (compared or outcome.credible_sets) and (count := evidence.twins(monitor.problem, x)):
-            monitor.notes.append(
-                f"x is not unique: {count} of its nonzeros belong to duplicate columns, and could as well be "
-                "moved to the copies."
-            )
+    def announce(self, outcome: Outcome) -> Outcome:
+        """The verified outcome, once the notes say how it was chosen."""
+        assert self.outcome is not None
+        if outcome.method != self.outcome.method:
+            self._reason = f"{self._why}; {outcome.remark}, which beats the answer of {self.outcome.method}"
+        self.monitor.notes.insert(0, f"auto chose {outcome.method}: {self._reason}.")
         return outcome
 
     def _first_of(self, rules: Sequence[Rule]) -> str:

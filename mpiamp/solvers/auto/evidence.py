@@ -12,16 +12,16 @@ import numpy as np
 
 from mpiamp.arrays import Array, energy
 from mpiamp.linalg.gram import ShortGram, trace_of_inverse
-from mpiamp.operators.matrix_free_probes import gaussian
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.watch import STOPS, Stopped
 from mpiamp.settings import Settings
-from mpiamp.solvers.auto.structure import structured
 from mpiamp.solvers.gibbs.sampler import unfit
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.penalised.blend import CHANCE_GAIN
-from mpiamp.solvers.supports.search import Rival, searchable
+from mpiamp.solvers.structure import correlated, structured
+from mpiamp.solvers.supports.first_try import NO_NOISE
+from mpiamp.solvers.supports.gathered import gatherable
 
 _FEWEST_FOR_AMP, _FEWEST_FOR_ORTHOGONAL, _FEWEST_TO_TRUST = 100, 30, 200
 """Rows and columns for the theory of AMP, and of VAMP on orthogonal rows; and rows to believe a small
@@ -34,8 +34,8 @@ folds."""
 _SQUARE, _VERY_TALL = 0.05, 200
 """The logarithm of m / N within which A is square, and the rows per column beyond which all fits predict
 alike."""
-_VERY_WIDE = 10
-"""With more columns per row, some support fits by chance, and a short chain can be sure of it."""
+_SURE_NMSE = 0.02
+"""A sample of supports with a lower error leaves no method anything to gain, unless it finds no noise."""
 _QUICK_SEARCH = 1e7
 """m^2 N up to which a search costs little more than AMP's own overhead."""
 _NO_NOISE = 1e-5
@@ -66,6 +66,8 @@ class Evidence(NamedTuple):
     """A is an instrument or a dictionary, and the user has asked for nothing that needs message passing."""
     joint: bool = False
     told_prior: bool = False
+    tuned: bool = False
+    """The user has set a prior, or something else that only an iteration can honour."""
     discrete: bool = False
     """A is open to the sampler, and its columns take few values, as genotypes and indicators do."""
     resumed: bool = False
@@ -91,6 +93,8 @@ class Evidence(NamedTuple):
     """VAMP found the spectrum flat, on a matrix large enough for its theory."""
     credible: bool = False
     """The support's columns are independent enough for VAMP's estimate of its error."""
+    sure: bool = False
+    """Chains from different starts agree on a posterior that leaves little doubt."""
     fits_fully: bool = False
     """A is very tall, and the residual is that of least squares."""
 
@@ -145,24 +149,10 @@ class Evidence(NamedTuple):
         if self.stage == "amp":
             return self.lost and not self.flaw and self.rows**2 * self.columns <= _QUICK_SEARCH
         return (
-            self.stage not in ("search", "gibbs")
+            self.stage not in ("sample", "search", "gibbs")
             and not self.picture
             and (self.interpolates or not self.beyond_doubt)
         )
-
-    def rival(self, x: Array) -> Rival | None:
-        """What an inexact search must beat, if one is wanted.
-
-        Without folds the scores are noisy, so a tie goes to the sparse answer. A table's validated blend
-        gives way only to one that is sure, or three times as sure as it is itself.
-        """
-        if self.told_prior or (self.stage in ("amp", "vamp") and not (self.interpolates or self.fits_fully)):
-            return None
-        if self.stage == "adaptive":
-            return Rival(x, self.unexplained * (1 + 3 / math.sqrt(self.rows)), _PROMISING_NMSE)
-        if self.columns > _VERY_WIDE * self.rows:
-            return None
-        return Rival(x, 1.0 if self.interpolates else self.unexplained, max(_LOST_NMSE, self.nmse / 3))
 
     @property
     def promising(self) -> bool:
@@ -179,10 +169,11 @@ def at_the_start(monitor: Monitor, resumed: bool) -> Evidence:
         large_operator=problem.large_operator,
         thin=problem.thin,
         gram_affordable=ShortGram(problem).affordable(copies=3),
-        searchable=searchable(problem),
+        searchable=gatherable(problem),
         structured=structured(problem, settings),
         joint=problem.y.ndim == 2,
         told_prior=settings.has_prior,
+        tuned=settings.has_prior or bool(settings.damping),
         resumed=resumed,
     )
     if resumed or known.small or known.joint:  # Else that can wait until AMP has failed.
@@ -203,7 +194,12 @@ def after(stage: str, outcome: Outcome, monitor: Monitor, before: Evidence) -> E
     )
     if outcome.exact:
         return known._replace(nmse=0.0, empty=False, like_noise=False)
-    nmse, error = outcome.estimated_nmse(problem), outcome.squared_error
+    if belief := outcome.belief:
+        sure = (
+            belief.agreed and belief.white and belief.error.estimate < _SURE_NMSE and belief.noise > NO_NOISE
+        )
+        return known._replace(sure=sure, nmse=belief.error.estimate, empty=False)
+    nmse, error = outcome.own_nmse(problem), outcome.squared_error
     unexplained = outcome.unexplained or (0.0 if error is None or noise is None else noise + error / m)
     freedom = outcome.details.get("degrees_of_freedom", 0)
     quick = known.small or m * m * n <= _QUICK_SEARCH
@@ -234,13 +230,10 @@ def after(stage: str, outcome: Outcome, monitor: Monitor, before: Evidence) -> E
 
 def _unlike_random(problem: Problem, seed: int) -> str | None:
     """How A differs from a matrix of independent entries, for which AMP is the best there is. Two passes."""
-    m, n = problem.shape
-    alive = problem.block.scale != 0
+    n = problem.shape[1]
     probe = np.random.default_rng(seed).choice([-1.0, 1.0], n)[problem.columns.own] + problem.zeros()
     z, back = problem.residual_and_gradient(probe, np.zeros_like(problem.y))
-    gain, live = problem.columns.total([energy(back), alive.sum()])
-    # The second moment of the spectrum over the first, against the Marchenko-Pastur law.
-    if gain > (1.05 + 5 / math.sqrt(min(m, n))) * (1 + live / m) * problem.rows.total(energy(z)):
+    if correlated(problem, back, problem.rows.total(energy(z))):
         return "its columns are correlated"
     if not problem.explicit:
         return None
@@ -291,12 +284,3 @@ def _entangled(problem: Problem, outcome: Outcome) -> bool:
     except Stopped:
         return True
     return problem.world.agree(least_squares_error > _UNDERSTATEMENT * (outcome.squared_error or 0))
-
-
-def twins(problem: Problem, x: Array) -> int:
-    """How many nonzeros of x belong to a column that is a multiple of another. One pass."""
-    probe = gaussian(np.random.default_rng(0), problem.shape[:1], problem.y.dtype)[problem.rows.own]
-    marks = np.abs(problem.adjoint(probe))
-    used = problem.columns.gather_product(marks[np.atleast_2d(x).any(axis=0)])
-    low, high = np.searchsorted(np.sort(marks), np.outer([1 - 1e-11, 1 + 1e-11], used))
-    return int(np.count_nonzero(problem.columns.total(high - low) > 1))

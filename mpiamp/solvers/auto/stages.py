@@ -36,7 +36,7 @@ class Stage(NamedTuple):
     name: str
     tried: Callable[[Evidence], bool]
     start: Callable[[Problem, Settings, Evidence, Outcome | None], Iteration[Any]] | None
-    """From the last stage's outcome. None is the search, which has no iterations."""
+    """From the last stage's outcome. None for the sample and the search, which have no iterations."""
     kept: tuple[Rule, ...]
 
 
@@ -65,6 +65,10 @@ _BY_AMP = (
         ),
         "AMP converged, though A is not like a random matrix",
     ),
+)
+_BY_SAMPLE = (
+    Rule(lambda e: e.exact, "{why}; a sparse x explains y to rounding"),
+    Rule(lambda e: e.sure, "{why}; {verdict}"),
 )
 _BY_GIBBS = (
     Rule(
@@ -106,13 +110,14 @@ _BY_MEAN_FIELD = (
 )
 
 STAGES = (
-    Stage("search", lambda e: e.searchable and e.small, None, _FOUND),
     Stage(
         "amp",
         lambda e: e.generic and not (e.small or e.orthogonal),
         lambda problem, settings, e, _: _AMP_FORMS[problem.split](problem, settings, tentative=not e.thin),
         _BY_AMP,
     ),
+    Stage("sample", lambda e: e.searchable and not (e.kept or e.samplable or e.tuned), None, _BY_SAMPLE),
+    Stage("search", lambda e: e.searchable and e.small and not e.kept, None, _FOUND),
     Stage(
         "gibbs",
         lambda e: e.samplable and not (e.kept or e.structured),

@@ -1,144 +1,191 @@
-"""Gibbs sampling of supports, with x integrated out. Nothing here communicates.
+"""Draws from the posterior over supports: an answer, and the error of any other. Nothing here communicates.
 
-Y = A_S X + noise, where the noise and the entries of X are Gaussian with unknown variances, and a support of
-k columns has a prior proportional to 1 / ((k + 1) C(N, k)). A sweep empties and refills each of a few slots,
-so that it adds, drops and swaps. The draws give an answer, and the error of any other answer.
+native/supports.hpp has the model and the sweep. Arrays have a first axis for the problems that share one A,
+and then one for the sides that share a support.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from mpiamp.arrays import Array, energy
-from mpiamp.operators.matrix_free_probes import gaussian
-from mpiamp.solvers.supports.greedy import description_length, largest_support
-from mpiamp.solvers.supports.support import Dictionary, Support
+from mpiamp.arrays import Array
+from mpiamp.machine.kernels import native
 
-_BURN_IN, _KEPT = 8, 16
-"""Sweeps of a chain."""
-_SPARE_SLOTS = 8
-"""Slots beyond one and a half times the largest start."""
-_RIVAL_NATS = 10
+_LARGEST, _SWEEP_WORK = 200, 6e7
+"""Bounds on the k of a support, and on k^2 N."""
+_WHOLE_WORK = 1e8
+"""Up to this m N^2 a problem, BLAS makes the whole Gram matrix sooner than a chain's rows one by one."""
+_MOST_ENTRIES = 1 << 23
+"""Of the rows that are kept."""
+_UNEVEN = 0.35
+"""Above this deviation of the logarithms of the column norms, the units of x matter."""
+_RIVAL_NATS = 8
 """A chain whose supports are this much less likely than another's is stuck, and is left out."""
 _TAIL, _TAIL_FACTOR = 0.95, 5
 """An error is at least that quantile over this factor, so that a rival explanation counts."""
 
 
-@dataclass(frozen=True)
-class Draw:
-    index: Array
-    mean: Array
-    x: Array
-    """The posterior mean on that support, and a draw around it, with one column for each side."""
-    noise: float
-    length: float
-    """Of the support's description."""
+class Design:
+    """A, and as many rows of its Gram matrix as chains have asked for.
+
+    x times `scale` is in proportion to the user's, and y has so many `degrees` of freedom.
+    """
+
+    def __init__(self, A: Array, scale: Array, degrees: int) -> None:
+        self.A, self.scale, self.degrees = A, scale, degrees
+        self.energies = np.ascontiguousarray(np.vecdot(A.T, A.T).real)
+        n = A.shape[1]
+        self.largest = max(min(degrees, n, _LARGEST, int(math.sqrt(_SWEEP_WORK / n))), 1)
+        self.table, self.places, self._count = (
+            np.empty((min(n, _MOST_ENTRIES // n), n), A.dtype),
+            np.full(n, -1),
+            0,
+        )
+
+    @cached_property
+    def units(self) -> list[Array]:
+        """Factors on the ridges under which x is even: for the given columns, and for the user's."""
+        logs = np.log(self.scale)
+        return [np.ones(len(logs)), np.exp(2 * (logs - logs.mean()))][: 1 + (logs.std() > _UNEVEN)]
+
+    def expect(self, problems: int) -> None:
+        """Makes the whole matrix, if so many problems repay that."""
+        m, n = self.A.shape
+        if self._count < n == len(self.table) and m * n * n <= _WHOLE_WORK * problems:
+            np.matmul(self.A.conj().T, self.A, out=self.table)
+            self.places[:], self._count = np.arange(n), n
+
+    def fetch(self, index: Array) -> bool:
+        """Makes those rows, unless there is no room."""
+        index = index[self.places[index] < 0]
+        first, end = self._count, self._count + len(index)
+        if end <= len(self.table):
+            np.matmul(self.A.T[index].conj(), self.A, out=self.table[first:end])
+            self.places[index], self._count = np.arange(first, end), end
+        return end <= len(self.table)
+
+    def start(self, x: Array, Y: Array) -> Array:
+        """The ridges with which a chain starts from the entries of x that stand out of its residual."""
+        noise = np.mean(np.abs(Y - x @ self.A.T) ** 2, axis=(1, 2))[:, np.newaxis] + 1e-12
+        sizes, n = np.mean(np.abs(x) ** 2, axis=1), x.shape[-1]
+        most = n if self.largest == n else max(2 * self.largest // 3, 1)
+        least = np.maximum(np.partition(sizes * self.energies, n - most)[:, n - most, np.newaxis], 2 * noise)
+        return np.divide(noise, sizes, np.zeros_like(sizes), where=sizes * self.energies >= least)
 
 
-@dataclass(frozen=True)
+class Effort(NamedTuple):
+    """Sweeps of each chain."""
+
+    burn_in: int = 8
+    kept: int = 12
+
+
+class Chain(NamedTuple):
+    """The first four have an axis for the draws, and the others are sums over them."""
+
+    members: Array
+    values: Array
+    noises: Array
+    scores: Array
+    means: Array
+    squares: Array
+    probabilities: Array
+
+
+class Sampler(NamedTuple):
+    """`noises` has the variance for each problem, or 0 where that is unknown."""
+
+    design: Design
+    Y: Array
+    noises: Array
+    nonnegative: bool
+    overdue: Callable[[], bool]
+
+    def chains(self, starts: Sequence[Array | None], seed: int, effort: Effort) -> list[Chain]:
+        """From each x, or from nothing, in each of the design's units."""
+        design, Y, (count, sides, _), n = self.design, self.Y, self.Y.shape, self.design.A.shape[1]
+        design.expect(count)
+        correlations = np.ascontiguousarray((Y.reshape(count * sides, -1).conj() @ design.A).conj()).reshape(
+            count, sides, n
+        )
+        totals, found = np.sum(np.vecdot(Y, Y).real, axis=1), []
+
+        def fetch(column: int) -> bool:
+            return not self.overdue() and design.fetch(np.array([column]))
+
+        for x in starts:
+            start = np.zeros((count, n)) if x is None else design.start(x, Y)
+            design.fetch(np.flatnonzero(start.any(axis=0)))
+            for units in design.units:
+                draws, sums = (count, effort.kept), (count, sides, n)
+                chain = Chain(
+                    np.full((*draws, design.largest), -1, np.int32),
+                    np.zeros((*draws, design.largest, sides), Y.dtype),
+                    *(np.zeros(draws), np.zeros(draws)),
+                    *(np.zeros(sums, Y.dtype), np.zeros(sums), np.zeros((count, n))),
+                )
+                if self.overdue():
+                    chain.scores[:] = math.nan
+                else:
+                    native.sample_supports(
+                        *(design.table, design.places, fetch, design.energies, units, design.degrees),
+                        *(self.nonnegative, effort.burn_in, correlations, totals, self.noises, start),
+                        *((seed * 1009 + len(found)) % 2**64, *chain),
+                    )
+                found.append(chain)
+        return found
+
+
+class Errors(NamedTuple):
+    """Of an answer to each problem: ||answer - x||^2 / ||x||^2 in the user's units, over the draws of x."""
+
+    estimate: Array
+    tail: Array
+    average: Array
+
+
 class Draws:
-    columns: int
-    draws: list[Draw]
+    """The chains of each problem that are not stuck, pooled."""
 
-    @property
-    def noise(self) -> float:
-        return float(np.mean([draw.noise for draw in self.draws]))
+    def __init__(self, design: Design, chains: Sequence[Chain]) -> None:
+        self._design, self._kept = design, chains[0].scores.shape[1]
+        scores = np.array([chain.scores.max(axis=1) for chain in chains])
+        self.valid = ~np.isnan(scores).any(axis=0)
+        """False where a chain has failed, as it does if x has too many nonzeros."""
+        self._used = ~(scores < scores.max(axis=0) - _RIVAL_NATS)
+        self.agreeing = self._used.sum(axis=0)
+        weights = self._used / (self.agreeing * self._kept)
 
-    def mean(self) -> Array:
-        return self._average(lambda draw: draw.mean)
+        def pooled(parts: Sequence[Array]) -> Array:
+            return np.einsum("cr,cr...->r...", weights, parts)
 
-    def variance(self) -> Array:
-        between = np.maximum(self._average(lambda draw: np.abs(draw.mean) ** 2) - np.abs(self.mean()) ** 2, 0)
-        return np.asarray(between + self._average(lambda draw: np.abs(draw.x - draw.mean) ** 2))
+        self.mean = pooled([chain.means for chain in chains])
+        self.variance = np.maximum(pooled([chain.squares for chain in chains]) - np.abs(self.mean) ** 2, 0)
+        self.probability = np.minimum(pooled([chain.probabilities for chain in chains]), 1)
+        self.noise = pooled([chain.noises.sum(axis=1) for chain in chains])
+        width = max(int((chain.members >= 0).any(axis=(0, 1)).sum()) for chain in chains)
+        self._members = np.concatenate([chain.members[..., :width] for chain in chains], axis=1)
+        self._values = np.concatenate([chain.values[..., :width, :] for chain in chains], axis=1)
 
-    def support_probability(self) -> Array:
-        return self._average(lambda draw: np.ones(len(draw.index)))
-
-    def squared_error(self, answer: Array) -> float:
-        """||answer - true x||^2, for any answer with one column for each side."""
-        errors = []
-        for draw in self.draws:
-            difference = answer.copy()
-            difference[draw.index] -= draw.x
-            errors.append(energy(difference))
-        return max(float(np.mean(errors)), float(np.quantile(errors, _TAIL)) / _TAIL_FACTOR)
-
-    def _average(self, values: Callable[[Draw], Array]) -> Array:
-        first = values(self.draws[0])
-        total = np.zeros((self.columns, *first.shape[1:]), first.dtype)
-        for draw in self.draws:
-            total[draw.index] += values(draw)
-        return total / len(self.draws)
-
-
-def sample(
-    dictionary: Dictionary,
-    starts: list[Array],
-    noise: float | None,
-    seed: int,
-    overdue: Callable[[], bool],
-) -> Draws | None:
-    """One chain from each start. `noise` is its variance, if that is known. None if time has run out."""
-    random = np.random.default_rng(seed)
-    slots = min(3 * max(map(len, starts)) // 2 + _SPARE_SLOTS, largest_support(dictionary))
-    chains = [list(_chain(dictionary, start, slots, noise, random, overdue))[_BURN_IN:] for start in starts]
-    if overdue():
-        return None
-    lengths = [np.mean([draw.length for draw in chain]) for chain in chains]
-    rivals = (
-        chain for chain, own in zip(chains, lengths, strict=True) if own <= min(lengths) + 2 * _RIVAL_NATS
-    )
-    return Draws(dictionary.A.shape[1], [draw for chain in rivals for draw in chain])
-
-
-def _chain(
-    dictionary: Dictionary,
-    start: Array,
-    slots: int,
-    given: float | None,
-    random: np.random.Generator,
-    overdue: Callable[[], bool],
-) -> Iterable[Draw]:
-    support, (m, sides) = Support.of(dictionary, start), dictionary.Y.shape
-    x, noise = support.beta, given or support.misfit / (m - len(start)) / sides
-    for _ in range(_BURN_IN + _KEPT):
-        if overdue():
-            return
-        # One imaginary entry, as large as if the support shared out y evenly, keeps the variance proper.
-        size = energy(x) + energy(dictionary.Y) / max(len(x), 1)
-        variance = _drawn_variance(dictionary, size, len(x) + 1, random)
-        support = _sweep(Support.of(dictionary, support.index, noise / variance), slots, noise, random)
-        values, vectors = np.linalg.eigh(support.H)
-        spread = vectors * np.sqrt(noise * np.maximum(values, 0))
-        x = support.beta + spread @ gaussian(random, support.beta.shape, support.beta.dtype)
-        left = energy(dictionary.Y - dictionary.A[:, support.index] @ x)
-        noise = given or _drawn_variance(dictionary, left, m, random)
-        length = description_length(dictionary, len(x), energy(support.residual()))
-        yield Draw(support.index, support.beta, x, noise, length)
-
-
-def _drawn_variance(dictionary: Dictionary, size: float, rows: int, random: np.random.Generator) -> float:
-    """Of so many rows of that energy, under Jeffreys' prior."""
-    return size / dictionary.Y.shape[1] * dictionary.parts / random.chisquare(dictionary.parts * rows)
-
-
-def _sweep(support: Support, slots: int, noise: float, random: np.random.Generator) -> Support:
-    dictionary = support.dictionary
-    n, sides = dictionary.A.shape[1], dictionary.Y.shape[1]
-    for occupant in random.permutation(np.pad(support.index + 1, (0, slots - len(support.index)))) - 1:
-        place = int(np.argmax(support.index == occupant)) if occupant >= 0 else None
-        s, gains = support.prospects(place)
-        k = len(support.index) - (place is not None)
-        prior = (k + 1) ** 2 / ((n - k) * (k + 2) * (slots - k))
-        logs = dictionary.parts / 2 * (math.log(support.ridge) - np.log(s) + gains / (noise * sides))
-        logs = np.append(-math.log(prior), logs)
-        odds = np.cumsum(np.exp(logs - logs.max()))
-        column = int(np.searchsorted(odds, random.random() * odds[-1], "right")) - 1
-        if column != occupant:
-            support = support if place is None else support.without(place)
-            support = support if column < 0 else support.plus(column)
-    return support
+    def errors(self, answers: Array) -> Errors:
+        scale = self._design.scale / self._design.scale.max()
+        answers, drawn = answers * scale, self._values * scale[self._members, np.newaxis]
+        own = (
+            answers[np.arange(len(answers))[:, None, None], :, self._members]
+            * (self._members >= 0)[..., None]
+        )
+        elsewhere = np.sum(np.abs(answers) ** 2, axis=(1, 2))[:, np.newaxis] - np.sum(
+            np.abs(own) ** 2, axis=(2, 3)
+        )
+        losses = np.maximum(elsewhere, 0) + np.sum(np.abs(drawn - own) ** 2, axis=(2, 3))
+        sizes = np.sum(np.abs(drawn) ** 2, axis=(2, 3))
+        ratios = np.divide(losses, sizes, np.ones_like(sizes), where=sizes > 0)
+        used, count = np.repeat(self._used.T, self._kept, axis=1), self.agreeing * self._kept
+        ranked, rows = np.sort(np.where(used, ratios, math.inf)), np.arange(len(count))
+        median, tail = ranked[rows, count // 2], ranked[rows, (_TAIL * count).astype(int)]
+        return Errors(np.maximum(median, tail / _TAIL_FACTOR), tail, np.sum(ratios * used, axis=1) / count)

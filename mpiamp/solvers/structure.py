@@ -26,9 +26,22 @@ def structured(problem: Problem, settings: Settings) -> bool:
     table = settings.intercept or settings.covariates is not None
     if problem.explicit and (table or not _alike(problem.rows, problem.y)):
         return False
+    return probed(problem, settings)
+
+
+def probed(problem: Problem, settings: Settings) -> bool:
+    """Whether a few products show that A is structured."""
     return problem.once(
         "structured", lambda: _probed(problem.in_given_units(), np.random.default_rng(settings.seed))
     )
+
+
+def correlated(problem: Problem, back: Array, size: float) -> bool:
+    """From A^H z, for a z = A x of that energy: the second moment of the spectrum over the first, against the
+    Marchenko-Pastur law."""
+    m, n = problem.shape
+    gain, live = problem.columns.total([energy(back), np.count_nonzero(problem.block.scale)]).tolist()
+    return bool(gain > (1.05 + 5 / math.sqrt(min(m, n))) * (1 + live / m) * size)
 
 
 def _probed(problem: Problem, random: np.random.Generator) -> bool:

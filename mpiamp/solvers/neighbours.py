@@ -26,6 +26,18 @@ def neighbourhood(problem: Problem, sizes: Array) -> Array:
     return mean if columns.secret else mean[..., columns.own]
 
 
+def innovation(problem: Problem, stack: Array) -> Array:
+    """What the neighbours of each entry do not predict of it. Collective, and private in the same way."""
+    columns = problem.columns
+    whole = stack if columns.secret else columns.gather(stack.T).T
+    if not (lags := columns.agree(_lags(np.sqrt(np.abs(whole[0]))))):
+        return stack
+    shifted = np.array([np.roll(whole, lag, -1).ravel() for lag in lags])
+    weights = np.linalg.lstsq(shifted.conj() @ shifted.T, shifted.conj() @ whole.ravel())[0]
+    left: Array = whole - (weights @ shifted).reshape(whole.shape)
+    return left if columns.secret else left[..., columns.own]
+
+
 def _lags(values: Array) -> list[int]:
     """Those that best predict an entry, chosen one by one from the autocorrelation."""
     from scipy import fft

@@ -1,0 +1,185 @@
+"""Families of small problems with a known x: a kind of A, a kind of x and a kind of noise."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import scipy.fft
+import scipy.linalg
+import scipy.signal
+
+from mpiamp.arrays import Array
+
+Random = np.random.Generator
+
+
+def gaussian(random: Random, m: int, n: int) -> Array:
+    return random.standard_normal((m, n))
+
+
+def circular(random: Random, m: int, n: int) -> Array:
+    return random.standard_normal((m, n, 2)) @ [1, 1j]
+
+
+def chained(values: Array, likeness: float) -> Array:
+    """AR(1) along the last axis, of the same variance."""
+    start = likeness * values[..., -1:]
+    return scipy.signal.lfilter([(1 - likeness**2) ** 0.5], [1, -likeness], values, zi=start)[0]
+
+
+def autoregressive(likeness: float) -> Callable[[Random, int, int], Array]:
+    return lambda random, m, n: chained(gaussian(random, m, n), likeness)
+
+
+def factors(random: Random, m: int, n: int) -> Array:
+    return gaussian(random, m, 5) @ gaussian(random, 5, n) + 0.5 * gaussian(random, m, n)
+
+
+def ill_conditioned(random: Random, m: int, n: int) -> Array:
+    left, values, right = np.linalg.svd(gaussian(random, m, n), full_matrices=False)
+    return left * np.geomspace(1, 1e-3, len(values)) @ right
+
+
+def twinned(difference: float) -> Callable[[Random, int, int], Array]:
+    def make(random: Random, m: int, n: int) -> Array:
+        A, (copies, originals) = gaussian(random, m, n), random.choice(n, (2, n // 20 + 1), replace=False)
+        A[:, copies] = A[:, originals] + difference * gaussian(random, m, len(copies))
+        return A
+
+    return make
+
+
+def linked_genotypes(random: Random, m: int, n: int) -> Array:
+    return np.sum(chained(random.standard_normal((2, m, n)), 0.95) > random.uniform(0, 1, n), axis=0) * 1.0
+
+
+def thin(random: Random, m: int, n: int) -> Array:
+    return gaussian(random, m, n) * (random.random((m, n)) < 6 / m)
+
+
+def blocks(random: Random, m: int, n: int) -> Array:
+    return scipy.linalg.block_diag(*random.standard_normal((4, m // 4, n // 4)))
+
+
+def _lags(m: int, n: int) -> Array:
+    return np.arange(m)[:, np.newaxis] - np.linspace(0, m - 1, min(m, n))
+
+
+def blur(random: Random, m: int, n: int) -> Array:
+    return np.exp(-0.5 * (_lags(m, n) / random.uniform(1, 3)) ** 2)
+
+
+def wavelet(random: Random, m: int, n: int) -> Array:
+    s = (_lags(m, n) / random.uniform(2, 5)) ** 2
+    return (1 - 2 * s) * np.exp(-s)
+
+
+def decays(random: Random, m: int, n: int) -> Array:
+    return np.exp(-np.abs(lags := _lags(m, n)) / random.uniform(2, 20)) * (lags >= 0)
+
+
+def cosines(random: Random, m: int, n: int) -> Array:
+    return np.cos(np.pi * np.outer(np.arange(m) + 0.5, np.arange(n)) / n)
+
+
+def spikes_and_cosines(random: Random, m: int, n: int) -> Array:
+    return np.c_[np.eye(m), scipy.fft.dct(np.eye(m), norm="ortho")]
+
+
+def fourier_rows(random: Random, m: int, n: int) -> Array:
+    return np.exp(2j * np.pi * np.outer(random.choice(max(m, n), m, replace=False), np.arange(n)) / max(m, n))
+
+
+def steering(random: Random, m: int, n: int) -> Array:
+    return np.exp(1j * np.pi * np.outer(np.arange(m), np.sin(np.linspace(-1.2, 1.2, n))))
+
+
+def monomials(random: Random, m: int, n: int) -> Array:
+    powers = np.array([each for each in np.ndindex(5, 5, 5) if sum(each) < 5])
+    return np.prod(random.uniform(0, 1.5, (m, 1, 3)) ** powers, axis=-1)
+
+
+def spikes(values: Callable[[Random, int], Array]) -> Callable[[Random, int, int], Array]:
+    return lambda random, n, k: random.permutation(np.r_[values(random, k), np.zeros(n - k)])
+
+
+def clusters(random: Random, n: int, k: int) -> Array:
+    places = (random.choice(n, k // 3 + 1)[:, np.newaxis] + np.arange(3)) % n
+    return np.isin(np.arange(n), places) * random.standard_normal(n)
+
+
+def compressible(random: Random, n: int, k: int) -> Array:
+    return random.permutation(random.choice([-1, 1], n) * np.arange(1, n + 1) ** -random.uniform(1, 1.8))
+
+
+normal = spikes(lambda random, k: random.standard_normal(k))
+signs = spikes(lambda random, k: random.choice([-1.0, 1.0], k))
+positive = spikes(lambda random, k: random.lognormal(0, 1, k))
+NOISES: dict[str, Callable[[Random, int], Array]] = {
+    "white": lambda random, m: random.standard_normal(m),
+    "heavy-tailed": lambda random, m: random.standard_t(2.5, m),
+    "correlated": lambda random, m: chained(random.standard_normal(m), 0.8),
+    "uneven": lambda random, m: random.standard_normal(m) * np.geomspace(0.1, 1, m),
+}
+
+
+class Family(NamedTuple):
+    matrix: Callable[[Random, int, int], Array]
+    signal: Callable[[Random, int, int], Array] = normal
+    noise: str = "white"
+
+
+DESIGN = {
+    "gaussian": Family(gaussian),
+    "ar-0.6": Family(autoregressive(0.6)),
+    "ar-0.95": Family(autoregressive(0.95)),
+    "complex": Family(circular),
+    "factors": Family(factors, signs),
+    "twins": Family(twinned(0)),
+    "thin": Family(thin),
+    "blocks": Family(blocks),
+    "uneven-rows": Family(lambda random, m, n: gaussian(random, m, n) * random.lognormal(0, 1.5, (m, 1))),
+    "uneven-columns": Family(lambda random, m, n: gaussian(random, m, n) * random.lognormal(0, 1.5, n)),
+    "blur": Family(blur, positive),
+    "steps": Family(lambda random, m, n: (_lags(m, n) >= 0) * 1.0),
+    "cosines": Family(cosines),
+    "fourier": Family(fourier_rows),
+    "compressible": Family(gaussian, compressible),
+    "dense-x": Family(gaussian, lambda random, n, k: random.standard_normal(n)),
+    "heavy-noise": Family(autoregressive(0.8), normal, "heavy-tailed"),
+    "blur-red-noise": Family(blur, normal, "correlated"),
+}
+"""The verification was settled on these, ..."""
+HELD_OUT = {
+    "near-twins": Family(twinned(0.05), signs),
+    "ill-conditioned": Family(ill_conditioned),
+    "genotypes": Family(linked_genotypes),
+    "zeros-and-ones": Family(lambda random, m, n: (random.random((m, n)) < 0.3) * 1.0, positive),
+    "heavy-entries": Family(lambda random, m, n: random.standard_t(2, (m, n))),
+    "wavelet": Family(wavelet, signs),
+    "decays": Family(decays, clusters),
+    "two-bases": Family(spikes_and_cosines, positive),
+    "steering": Family(steering),
+    "monomials": Family(monomials),
+    "ar-compressible": Family(autoregressive(0.8), compressible),
+    "smooth-x": Family(blur, lambda random, n, k: chained(random.standard_normal(n), 0.98)),
+    "uneven-noise": Family(gaussian, signs, "uneven"),
+    "red-noise": Family(gaussian, normal, "correlated"),
+    "wavelet-heavy-noise": Family(wavelet, normal, "heavy-tailed"),
+}
+"""... and only reported on these."""
+FAMILIES = DESIGN | HELD_OUT
+
+
+def problem(name: str, seed: int) -> tuple[Array, Array, Array]:
+    """A, y and x, with 40 to 300 rows, 3 to 30 nonzeros for 100 rows, and from 10 dB to no noise."""
+    random, family = np.random.default_rng([seed, *name.encode()]), FAMILIES[name]
+    rows = int(random.choice([40, 80, 150, 300]))
+    A = family.matrix(random, rows, int(rows * random.choice([0.5, 1.5, 2, 3])))
+    m, n = A.shape
+    x = family.signal(random, n, max(round(min(m, n) * 10 ** random.uniform(-1.5, -0.5)), 2))
+    noise = NOISES[family.noise](random, m)
+    if A.dtype.kind == "c":
+        x, noise = x * np.exp(2j * np.pi * random.random(n)), noise + 1j * NOISES[family.noise](random, m)
+    decibels = random.choice([10, 20, 30, 45, np.inf if family.noise == "white" else 25])
+    return A, A @ x + noise * np.linalg.norm(A @ x) / np.linalg.norm(noise) * 10 ** (-decibels / 20), x

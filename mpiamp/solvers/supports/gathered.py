@@ -1,0 +1,69 @@
+"""A small A as one array, on which rank 0 searches and samples. Everything is collective."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from mpiamp.arrays import Array
+from mpiamp.problem.problem import Problem
+from mpiamp.solvers.supports.sampler import Design
+
+T = TypeVar("T")
+
+_ENTRIES, _PRODUCTS = 1 << 21, 1100
+"""The most that may be gathered, and spent on writing out an operator."""
+
+
+def gatherable(problem: Problem) -> bool:
+    """Whether A may be gathered on every rank, and searched in about a second. Not collective."""
+    cheap = problem.explicit or min(problem.shape) <= _PRODUCTS
+    return math.prod(problem.shape) <= _ENTRIES and cheap and not problem.private
+
+
+class Gathered:
+    """The columns that carry information, with their means. All right-hand sides share it."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem = problem.with_column_means()
+        A = problem.columns.gather(problem.rows.gather(problem.block.panel(slice(None), slice(None))).T)
+        scale = problem.columns.gather(problem.block.scale)
+        # Of equally good columns the longest before scaling comes first, and so wins.
+        self.order = np.flatnonzero(scale)[np.argsort(scale[scale > 0].astype(np.float32), kind="stable")]
+        A = np.asarray(A[self.order], problem.y.dtype, order="C").T
+        self.design = Design(A, scale[self.order], len(A) - (problem.means is not None))
+
+    @classmethod
+    def of(cls, problem: Problem) -> Gathered | None:
+        """None once time has run out, when an operator's entries may be incomplete."""
+        if problem.watch.poll():
+            return None
+        gathered = problem.once("gathered", lambda: cls(problem))
+        if problem.watch.poll():
+            del problem.known["gathered"]
+            return None
+        return gathered
+
+    def sides(self, problems: Sequence[Problem]) -> Array:
+        """Their y, in an array of shape (problems, sides under `joint`, m)."""
+        stack = np.array([np.atleast_2d(each.with_column_means().y) for each in problems])
+        return np.ascontiguousarray(self._problem.rows.gather(stack.T).T)
+
+    def whole(self, x: Array) -> Array:
+        """From an array whose last axis is like x, one whose last axis has the design's columns."""
+        return self._problem.columns.gather(x.T)[self.order].T
+
+    def own(self, values: Array) -> Array:
+        """The inverse. Not collective."""
+        whole = np.zeros((*values.shape[:-1], self._problem.shape[1]), values.dtype)
+        whole[..., self.order] = values
+        return np.ascontiguousarray(whole[..., self._problem.columns.own])
+
+    def on_rank_zero(self, work: Callable[[], T]) -> T:
+        """What `work` returns there."""
+        with np.errstate(all="ignore"):  # A move among dependent columns scores NaN, and is not taken.
+            found = work() if self._problem.world.rank == 0 else None
+        return self._problem.world.agree(found)  # type: ignore[return-value]

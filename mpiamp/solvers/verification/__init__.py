@@ -1,0 +1,1 @@
+"""One check of every method's answer, which trusts none of them."""

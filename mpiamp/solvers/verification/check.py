@@ -1,0 +1,171 @@
+"""Sets each outcome's error, doubt and probabilities, by the best way that is affordable. Collective.
+
+docs/errors.md describes the ways, in this order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mpiamp.denoisers.base import Posterior
+from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.problem import Problem
+from mpiamp.problem.watch import Stopped
+from mpiamp.settings import Settings
+from mpiamp.solvers.monitor import Monitor
+from mpiamp.solvers.supports.gathered import gatherable
+from mpiamp.solvers.supports.posterior import Belief, beliefs
+from mpiamp.solvers.supports.sampler import Effort
+from mpiamp.solvers.verification import linearised, notes, theory
+from mpiamp.solvers.verification.finding import DETECTABLE, Finding, relative, user_weights
+from mpiamp.solvers.verification.look_alikes import ambiguous
+from mpiamp.solvers.verification.uniqueness import of_exact_answer
+
+DOUBTFUL = 0.15
+"""An answer is uncertain if its NMSE may well be above this."""
+_MESSAGE_PASSING = ("mp-amp", "c-mp-amp", "async-amp", "vamp")
+_QUICK_ENTRIES = 4e5
+"""The lasso at a given penalty is so quick that only up to this size is sampling worth the wait."""
+_FAINT, _RARE = 0.1, 0.05
+"""A column with this share of the usual energy may hide an entry of x. That counts from such a chance on."""
+_SPLIT, _OVERSTATED = 0.9, 0.25
+"""An entry with a lower probability may have a look-alike. A sampler's own probability may exceed the check's by
+the second."""
+_BETTER, _CLEAR = 1.0, 0.05
+"""`auto` takes the check's x if its answer is this many times that one's error away from it, and that error is
+below the second or a third of the answer's."""
+
+
+def verify(monitors: Sequence[Monitor], outcomes: Sequence[Outcome]) -> list[Outcome]:
+    """Leaves alone those that it has seen before."""
+    with np.errstate(all="ignore"):
+        if len(monitors) > 1 and monitors[0].problem is monitors[1].problem:
+            return _verify_path(monitors, outcomes)
+        return [
+            outcome if outcome.uncertain is not None else _judged(monitor, *_checked(monitor, outcome))
+            for monitor, outcome in zip(monitors, outcomes, strict=True)
+        ]
+
+
+def _verify_path(monitors: Sequence[Monitor], outcomes: Sequence[Outcome]) -> list[Outcome]:
+    """The fit that should predict best leads to a finding for all."""
+    problem = monitors[0].problem
+    spares = 1 - problem.columns.total([np.count_nonzero(each.x) for each in outcomes]) / problem.shape[0]
+    best = int(np.argmin([each.residual or 0 for each in outcomes] / np.maximum(spares, 1e-9)))
+    finding = _checked(monitors[best], outcomes[best])[1]
+    return [_judged(monitor, outcome, finding) for monitor, outcome in zip(monitors, outcomes, strict=True)]
+
+
+def _checked(monitor: Monitor, outcome: Outcome) -> tuple[Outcome, Finding | None]:
+    problem, settings = monitor.problem, monitor.settings
+    own = outcome.squared_error is not None and outcome.method == "gibbs"
+    if settings.loss == "logistic":
+        return outcome, theory.of_message_passing(problem, outcome) if own else None
+    try:
+        passing = outcome.method in _MESSAGE_PASSING and outcome.squared_error is not None
+        if outcome.belief is None and not own and theory.holds(problem, outcome, settings):
+            if outcome.exact and (passing or outcome.method == "stoiht"):
+                return outcome, Finding(outcome.x, 0.0, 0.0, 0.0, outcome.posterior)
+            if passing:
+                return outcome, theory.of_message_passing(problem, outcome)
+            if not (outcome.exact or problem.watch.stop) and (
+                found := theory.of_sparse_answer(problem, outcome, settings)
+            ):
+                return outcome, found
+        if problem.watch.stop:
+            return outcome, None
+        if outcome.exact:
+            return outcome, of_exact_answer(problem, outcome, settings.seed)
+        if belief := outcome.belief or _belief(problem, outcome, settings):
+            outcome = (
+                _better(problem, outcome, belief)
+                if settings.method == "auto" and not settings.has_prior
+                else outcome
+            )
+            return outcome, _of_belief(problem, outcome, belief)
+        if own:
+            return outcome, theory.of_message_passing(problem, outcome)
+        return outcome, linearised.of_any_answer(problem, outcome, settings.seed)
+    except Stopped:
+        return outcome, None
+
+
+def _belief(problem: Problem, outcome: Outcome, settings: Settings) -> Belief | None:
+    stated = settings.penalty is not None or settings.sigma is not None
+    if not gatherable(problem) or (stated and np.prod(problem.shape) > _QUICK_ENTRIES):
+        return None
+    starts = [[outcome.x], None, None if outcome.rival is None else [outcome.rival]]
+    return beliefs([problem], settings, starts, Effort())[0]
+
+
+def _better(problem: Problem, outcome: Outcome, belief: Belief) -> Outcome:
+    """The check's x, if it is clearly nearer the truth and should predict y as well."""
+    error, apart = (
+        belief.error.estimate,
+        relative(problem, np.abs(outcome.x - belief.x) ** 2, belief.x, unseen=False),
+    )
+    # A score that has been the best of many is a little too low.
+    bar = (outcome.unexplained or np.inf) * (1 + 3 / problem.shape[0] ** 0.5)
+    if outcome.method == "search" or outcome.status != "converged" or belief.unexplained > bar:
+        return outcome
+    return belief.outcome() if apart > _BETTER * error and error < max(_CLEAR, apart / 2) else outcome
+
+
+def _of_belief(problem: Problem, outcome: Outcome, belief: Belief) -> Finding:
+    posterior, (estimate, tail, _) = belief.posterior, belief.error
+    alike = ambiguous(problem, belief.x * (posterior.support_probability < _SPLIT), belief.noise)[0]
+    if outcome.credible_sets is not None and outcome.posterior:
+        most = posterior.support_probability + _OVERSTATED
+        posterior = Posterior(
+            outcome.posterior.variance, np.minimum(outcome.posterior.support_probability, most)
+        )
+    return Finding(belief.x, estimate, tail, belief.noise, posterior, alike)
+
+
+def _judged(monitor: Monitor, outcome: Outcome, finding: Finding | None) -> Outcome:
+    problem, nmse, tail, sure = monitor.problem, None, np.inf, False
+    if finding and np.isfinite(finding.nmse):
+        apart = (
+            0.0
+            if finding.x is outcome.x
+            else relative(problem, np.abs(outcome.x - finding.x) ** 2, finding.x, unseen=False)
+        )
+        hidden, worst = _hidden(problem, finding)
+        nmse, tail = apart + max(finding.nmse, hidden), 1.5 * apart + max(finding.tail, worst)
+        sure = max(finding.tail, worst) <= DOUBTFUL
+        if worst > max(finding.tail, DOUBTFUL):
+            finding = finding._replace(
+                cause="Some columns are zero or too faint for y to show their entries of x"
+            )
+    posterior = finding.posterior if finding and outcome.posterior else None
+    outcome = replace(
+        outcome, nmse=nmse, uncertain=bool(not tail <= DOUBTFUL), posterior=posterior, belief=None, rival=None
+    )
+    tabular = (
+        bool(outcome.uncertain)
+        and problem.explicit
+        and problem.block.shift is None
+        and not problem.known.get("structured")
+    )
+    offset = not problem.watch.stop and notes.lacks_intercept(problem, outcome, tabular)
+    return replace(outcome, doubts=notes.on_doubt(outcome, finding, sure, offset))
+
+
+def _hidden(problem: Problem, finding: Finding) -> tuple[float, float]:
+    """The NMSE, and its tail, from entries of the usual size on columns too faint to show them.
+
+    A table's columns have no common units, and its constant ones belong to the intercept.
+    """
+    if problem.means is not None or problem.fixed is not None:
+        return 0.0, 0.0
+    weights, sizes = user_weights(problem), np.sum(np.abs(np.atleast_2d(finding.x)) ** 2, axis=0)
+    seen = sizes > DETECTABLE * finding.noise
+    count, size = problem.columns.total([seen.sum(), sizes[seen] @ weights[seen]]).tolist()
+    faint = (weights == 0) | (
+        weights > max(1 / _FAINT, size / (DETECTABLE * finding.noise * count or 1e-300))
+    )
+    expected = problem.columns.total(faint.sum()) * count / problem.shape[1]
+    return (expected / count, (expected + 2 * expected**0.5) / count) if expected > _RARE else (0.0, 0.0)

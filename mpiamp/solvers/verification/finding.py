@@ -1,0 +1,43 @@
+"""What each way of checking an answer gives, and sizes in the user's units. Everything is collective."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mpiamp.arrays import Array, energy
+from mpiamp.denoisers.base import Posterior
+from mpiamp.problem.problem import Problem
+
+DETECTABLE = 10
+"""An entry of x stands out once its square is this many times the noise's variance."""
+
+
+class Finding(NamedTuple):
+    """The error of any answer is its distance from `x`, plus the error of that."""
+
+    x: Array
+    nmse: float
+    tail: float
+    """An NMSE that is exceeded about once in 20 times."""
+    noise: float
+    posterior: Posterior | None = None
+    alike: tuple[tuple[int, int], ...] = ()
+    """Columns of the whole A that could stand in for each other."""
+    cause: str = ""
+    """Of a large error, if more is known than that rows are lacking."""
+
+
+def user_weights(problem: Problem) -> Array:
+    """What the square of each entry of x counts for in the user's units, at most about 1. Not collective."""
+    return np.square(problem.block.scale * (problem.y_unit / problem.x_unit))
+
+
+def relative(problem: Problem, squares: Array, x: Array, unseen: bool = True) -> float:
+    """The sum of an error's squares over the energy of the true x: that of x, and of the error if it is
+    `unseen` in x."""
+    weights = user_weights(problem)
+    error, size = problem.columns.total([np.sum(squares @ weights), energy(x * np.sqrt(weights))]).tolist()
+    size += error * (unseen or not size)
+    return error / size if size else 1.0

@@ -1,0 +1,52 @@
+"""Columns that y cannot tell from one in the answer. Products alone tell. Everything is collective."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mpiamp.arrays import Array
+from mpiamp.operators.matrix_free_probes import gaussian
+from mpiamp.problem.problem import Problem
+from mpiamp.solvers.verification.finding import DETECTABLE
+
+_PROBES, _ALIKE = 20, 0.9
+"""Unlike columns have such a squared cosine in so many dimensions once in 10^10 times."""
+_MOST, _PAIRS_AT_A_TIME = 1000, 1 << 22
+_ROWS_PER_PROBE = 4
+"""On a private rank with fewer rows, the probes would come close to giving them away."""
+
+
+def ambiguous(problem: Problem, x: Array, noise: float) -> tuple[tuple[tuple[int, int], ...], Array]:
+    """Pairs of columns of the whole A, largest entry first, and a mask of the local entries of x that stand
+    out of the noise but could move to the other column unseen."""
+    columns, sizes = problem.columns, np.sum(np.abs(np.atleast_2d(x)) ** 2, axis=0)
+    index, mask = np.flatnonzero(sizes > DETECTABLE * noise), np.zeros(len(sizes), bool)
+    index = columns.agree(index[np.argsort(-sizes[index], kind="stable")[:_MOST]])
+    exposed = problem.rows.secret and min(filter(None, problem.rows.lengths)) < _ROWS_PER_PROBE * _PROBES
+    if exposed or not columns.count(index) or problem.shape[0] < _PROBES:
+        return (), mask
+    marks = problem.once("marks", lambda: _marks(problem))
+    places, wanted, size = (
+        columns.gather_product(each) for each in (index + columns.own.start, marks[index], sizes[index])
+    )
+    cosines, partners = np.zeros(len(places)), np.zeros(len(places), np.int64)
+    step = max(_PAIRS_AT_A_TIME // max(len(marks), 1), 1)
+    for part in (slice(first, first + step) for first in range(0, len(places) if len(marks) else 0, step)):
+        shared = np.abs(wanted[part] @ marks.conj().T)
+        local = places[part] - columns.own.start
+        (mine,) = np.nonzero((local >= 0) & (local < len(marks)))
+        shared[mine, local[mine]] = 0
+        cosines[part], partners[part] = shared.max(axis=1), shared.argmax(axis=1) + columns.own.start
+    cosines, partners = (columns.gather_product(each[np.newaxis]) for each in (cosines, partners))
+    partners, apart = partners[cosines.argmax(axis=0), np.arange(len(places))], 1 - cosines.max(axis=0) ** 2
+    unseen = (apart < 1 - _ALIKE) & (size * (apart - 1e-12) < DETECTABLE * noise)
+    mask[index] = unseen[columns.place(len(index))]
+    pairs = np.sort([places, partners], axis=0).T[unseen][np.argsort(-size[unseen], kind="stable")]
+    return tuple(dict.fromkeys(map(tuple, pairs.tolist()))), mask
+
+
+def _marks(problem: Problem) -> Array:
+    """For each local column, its products with some random vectors, as a unit vector."""
+    probes = gaussian(np.random.default_rng(0), (_PROBES, problem.shape[0]), problem.y.dtype)
+    marks = problem.adjoint(np.ascontiguousarray(probes[:, problem.rows.own])).T
+    return np.asarray(marks / (np.linalg.norm(marks, axis=1, keepdims=True) + 1e-300))

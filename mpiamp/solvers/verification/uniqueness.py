@@ -1,0 +1,46 @@
+"""Whether another x, as sparse, explains y to rounding too. Products alone tell. Everything is collective."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from mpiamp.arrays import energy
+from mpiamp.denoisers.base import Posterior
+from mpiamp.linalg import cg
+from mpiamp.operators.matrix_free_probes import gaussian
+from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.problem import Problem
+from mpiamp.solvers.verification.finding import Finding, relative
+from mpiamp.solvers.verification.look_alikes import ambiguous
+
+_SOLVED, _IN_SPAN, _FREE = 1e-9, 1e-6, 1e-4
+"""The slack of least squares; what is left of a column in the span of others; and the least entry, of a null
+vector with entries of about 1, that is not rounding error."""
+
+
+def of_exact_answer(problem: Problem, outcome: Outcome, seed: int) -> Finding:
+    """Columns that lie in the span of the support join it. Entries that a null vector of those can move are
+    not pinned down."""
+    x, (m, n) = outcome.x, problem.shape
+    used, random = np.atleast_2d(x).any(axis=0), np.random.default_rng(seed)
+    problem = replace(problem, y=np.atleast_2d(problem.y)[0])
+    part = problem.restricted(problem.covered(np.flatnonzero(used)))
+    z = cg.least_squares(part, part.zeros(), gaussian(random, (m,), x.dtype)[problem.rows.own], _SOLVED)[1]
+    spanned = (np.abs(problem.adjoint(z)) < max(_IN_SPAN, problem.precision)) & (problem.block.scale > 0)
+
+    index = problem.covered(np.flatnonzero(used | spanned))
+    part, free = problem.restricted(index), np.zeros(len(used), bool)
+    null = gaussian(random, (n,), x.dtype)[problem.columns.own][index]
+    null, image = cg.least_squares(part, null, np.zeros_like(z), 0.0)
+    size = problem.columns.total(energy(null))
+    if size > _FREE**2 and problem.norm(image) ** 2 < max(_IN_SPAN**2 / 100, problem.precision**2) * size:
+        free[index] = np.abs(null) > _FREE
+    squares = np.abs(x) ** 2 * free
+    if not (nmse := relative(problem, squares, x, unseen=False)):
+        return Finding(x, 0.0, 0.0, 0.0, outcome.posterior)
+    posterior = outcome.posterior and Posterior(squares, np.where(free, 0.5, used))
+    alike = ambiguous(problem, x * free, problem.precision**2)[0]
+    cause = "Other columns explain y as well: a part of x has more nonzeros than its rows can pin down"
+    return Finding(x, nmse, 2 * nmse, 0.0, posterior, alike, cause)

@@ -1,0 +1,105 @@
+#include "supports.hpp"
+
+#include <nanobind/stl/complex.h>
+
+#include <cstring>
+
+#include "bindings.hpp"
+
+namespace mpiamp {
+namespace {
+
+template <class T>
+using Values = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
+
+// Everything is inlined in these, so no wider instruction reaches a function that other callers share.
+#if defined(__x86_64__)
+template <class T>
+__attribute__((target("avx2,fma"), flatten)) bool run_avx2(supports::Chain<T>& chain, const supports::Run<T>& run) {
+    return chain.run(run);
+}
+
+template <class T>
+__attribute__((target("avx2,fma,avx512f,avx512dq,avx512vl"), flatten)) bool run_avx512(supports::Chain<T>& chain, const supports::Run<T>& run) {
+    return chain.run(run);
+}
+#endif
+
+template <class T>
+bool run_chain(supports::Chain<T>& chain, const supports::Run<T>& run) {
+#if defined(__x86_64__)
+    if (std::strcmp(kernels().name, "avx512") == 0) return run_avx512(chain, run);
+    if (std::strcmp(kernels().name, "avx2") == 0) return run_avx2(chain, run);
+#endif
+    return chain.run(run);
+}
+
+template <class T>
+void sample(Values<const T> table, Values<const Index> places, nb::object fetch, Input energies, Input units, Index rows,
+            bool nonnegative, Index burn_in, Values<const T> correlations, Input totals, Input given_noises, Input starts,
+            std::uint64_t seed, Values<std::int32_t> members, Values<T> values, Output noises, Output scores,
+            Values<T> means, Output squares, Output probabilities) {
+    require(correlations.ndim() == 3 && members.ndim() == 3, "an array has the wrong shape");
+    const Index runs = correlations.shape(0), sides = correlations.shape(1), n = correlations.shape(2);
+    const Index kept = members.shape(1), largest = members.shape(2);
+    for (const Index size : {places.size(), energies.size(), units.size(), table.shape(1)}) require(size == n, "an array has the wrong size");
+    require_size(totals, runs), require_size(given_noises, runs), require_size(starts, runs * n);
+    require_size(members, runs * kept * largest), require_size(values, runs * kept * largest * sides);
+    require_size(noises, runs * kept), require_size(scores, runs * kept);
+    require_size(means, runs * sides * n), require_size(squares, runs * sides * n), require_size(probabilities, runs * n);
+    const bool whole = std::all_of(places.data(), places.data() + n, [](Index place) { return place >= 0; });
+
+    std::exception_ptr failure;
+    const auto fetch_row = [&](Index column) {
+        nb::gil_scoped_acquire acquired;
+        try {
+            return !failure && nb::cast<bool>(fetch(column));
+        } catch (...) {  // Nothing may be thrown out of a parallel region.
+            failure = std::current_exception();
+            return false;
+        }
+    };
+    const supports::Model<T> model{rows, n, sides, largest, table.data(), places.data(), fetch_row,
+                                   energies.data(), units.data(), nonnegative, burn_in, kept};
+    const auto work = [&](supports::Chain<T>& chain, Index r) {
+        const supports::Run<T> run{correlations.data() + r * sides * n, totals.data()[r], given_noises.data()[r],
+                                   starts.data() + r * n, seed, members.data() + r * kept * largest,
+                                   values.data() + r * kept * largest * sides, noises.data() + r * kept, scores.data() + r * kept,
+                                   means.data() + r * sides * n, squares.data() + r * sides * n, probabilities.data() + r * n};
+        if (!run_chain(chain, run)) std::fill_n(run.scores, kept, NAN);
+    };
+    {
+        nb::gil_scoped_release released;
+        const int threads = whole ? static_cast<int>(std::min<Index>(threads_for(runs * kept * largest * n), runs)) : 1;
+        if (threads == 1) {  // Outside a parallel region, so that `fetch` can use the threads.
+            supports::Chain<T> chain(model);
+            for (Index r = 0; r < runs; ++r) work(chain, r);
+        } else {
+#pragma omp parallel num_threads(threads)
+            {
+                supports::Chain<T> chain(model);
+#pragma omp for schedule(dynamic)
+                for (Index r = 0; r < runs; ++r) work(chain, r);
+            }
+        }
+    }
+    if (failure) std::rethrow_exception(failure);
+}
+
+template <class T>
+void bind_for(nb::module_& module) {
+    module.def("sample_supports", &sample<T>, array("table"), array("places"), nb::arg("fetch"), array("energies"),
+               array("units"), nb::arg("rows"), nb::arg("nonnegative"), nb::arg("burn_in"), array("correlations"),
+               array("totals"), array("given_noises"), array("starts"), nb::arg("seed"), array("members"), array("values"),
+               array("noises"), array("scores"), array("means"), array("squares"), array("probabilities"),
+               "Runs a chain for each first index, into zeroed arrays. One that fails scores NaN.");
+}
+
+}  // namespace
+
+void bind_supports(nb::module_& module) {
+    bind_for<double>(module);
+    bind_for<supports::Complex>(module);
+}
+
+}  // namespace mpiamp
