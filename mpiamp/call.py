@@ -81,8 +81,9 @@ def solve(
     Parameters
     ----------
     A : array, SciPy sparse matrix or linear operator, of shape (m, N)
+        The matrix, or with `comm` this rank's block of it.
     y : array of shape (m,), or (m, K) for several right-hand sides
-        Or of the shape `A.dimsd` that an operator declares. x then has the shape `A.dims`.
+        The measurements. If they have the shape `A.dimsd` that an operator declares, x has `A.dims`.
     comm : mpi4py communicator
         Makes the call collective. Each rank passes its own block of A, and the same options.
     split : "rows" or "columns"
@@ -102,7 +103,7 @@ def solve(
     private : bool
         Only products with A or its adjoint, and scalars, leave a rank.
     weights : array of shape (m,), or (m, K) to give each right-hand side its own
-        Of the rows: 2 counts as that row twice, and 0 as its absence. Split like y.
+        A row of weight 2 counts twice, and one of weight 0 is left out. Split like y.
     covariates : array of shape (m, k)
         Further columns that are fitted without a penalty. Split like y.
     denoiser : "mixture", "bernoulli-gaussian", "soft", or a function (f, tau2) -> (x, dx/df)
@@ -110,7 +111,7 @@ def solve(
     sparsity, rate : int, float
         The number of nonzeros, or their share. Learned by default, but "stoiht" needs `sparsity`.
     variance, noise_variance : float
-        Of the nonzeros, taken as Gaussian, and of the noise in each entry of y. Learned by default.
+        The variance of the nonzeros, taken as Gaussian, and that of the noise in y. Learned by default.
     nonnegative : bool
         x has no negative entry.
     groups : array of one label per local entry of x
@@ -120,7 +121,7 @@ def solve(
     sigma : float
         Minimise the sum of w_j |x_j| subject to ||y - A x|| <= sigma. Selects "lasso".
     penalty_weights, start : arrays of one entry per local entry of x
-        w, where 0 leaves a column unpenalised; and an x for "lasso" to start from.
+        The weights w, where 0 leaves a column unpenalised; and an x for "lasso" to start from.
     huber_threshold : float
         The residual beyond which the lasso's Huber loss is linear. By default 1.345 robust deviations.
     joint : bool
@@ -130,7 +131,7 @@ def solve(
     inner : int, or a schedule whose last entry repeats
         Inner iterations of "c-mp-amp".
     damping : float in (0, 1]
-        1 is none. By default it adapts.
+        The share of each step that is taken, so 1 is no damping. By default it adapts.
     finish : bool
         Try least squares on the support, for an exact answer.
     compact : bool
@@ -142,19 +143,25 @@ def solve(
     blocks, block_size, block_probabilities : "own" or "all"; int; one weight per block
         Which rows a rank of "stoiht" draws from, how many at a time, and how often.
     step_size : float
-        Of "stoiht". By default 1, and less if that blows up.
+        The gradient step of "stoiht". By default 1, and less if that diverges.
     tol, atol : float
         The relative change of x, or duality gap of "lasso", that counts as converged; and a residual norm
         that does too.
     max_iterations, time_limit : int, float in seconds
+        Stop there, with the best estimate so far and a status that says so.
     checkpoint, checkpoint_interval : file name, float in seconds
         Keep the state there so often, and go on from it if it exists.
     delay : {rank: milliseconds}
         That rank sleeps in each iteration.
     threads : int
-        Per rank. By default its share of the cores.
+        OpenMP threads for each rank. By default its share of the cores.
     seed : int
-        Of the solver's random choices.
+        Seeds the solver's random choices, such as folds and samples.
+
+    Returns
+    -------
+    Result
+        The estimate `x`, with the `status`, the `method` that ran, and `notes` for the user.
 
     Notes
     -----

@@ -26,7 +26,9 @@ _MATRIX, _SIGNAL, _NOISE, _STRUCTURE = range(4)
 class Recipe:
     """y = A x + noise. x is `signal`, or has `sparsity` nonzeros or nonzeros at `rate`, drawn from N(0, 1).
 
-    `snr_db` is ||A x||^2 / E||noise||^2; None means no noise. `matrix` is in MATRIX_KINDS.
+    `snr_db` is ||A x||^2 / E||noise||^2; None means no noise. `matrix` is "gaussian", "complex", "binary",
+    "conditioned" (with the condition number `condition`), "correlated" (neighbouring columns, at
+    `correlation`), "spread", "fourier" or "polynomial". `A, y, x = Recipe(300, 1000, sparsity=20).make()`.
     """
 
     rows: int

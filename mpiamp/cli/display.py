@@ -86,7 +86,8 @@ def summary(result: Result, nonzeros: int) -> str:
         "nonzeros": f"{nonzeros:,}",
     }
     if result.settings["intercept"]:
-        lines["intercept"] = str(result.intercept)
+        each_intercept = result.intercept if result.x.ndim == 2 else [result.intercept]
+        lines["intercept"] = " ".join(f"{value:.6g}" for value in each_intercept)
     if result.credible_sets is not None:
         each = result.credible_sets if result.x.ndim == 2 else [result.credible_sets]
         lines["95% sets"] = ", ".join("-" if sets is None else str(len(sets)) for sets in each)

@@ -26,12 +26,18 @@ def read(
 
     Whatever is left out or filled in is reported by a `FileWarning`.
 
-    Args:
-        path: A file, or "FILE:NAME".
-        name: An array, a sheet, or a column of a table. None is needed if the file holds one array.
-        drop: Columns of a table to leave out.
-        header: How many lines of a table lie above its data. By default that is found out.
-        encoding: Of a table's text, if it is none of UTF-8, UTF-16 and Windows-1252.
+    Parameters
+    ----------
+    path : file name
+        A file, or "FILE:NAME".
+    name : str
+        An array, a sheet, or a column of a table. It may be left out if the file holds one array.
+    drop : str, or several
+        Columns of a table to leave out.
+    header : int
+        How many lines of a table lie above its data. By default that is detected.
+    encoding : str
+        The encoding of a table's text, if it is none of UTF-8, UTF-16 and Windows-1252.
     """
     dropped = tuple(drop) if isinstance(drop, Iterable) and not isinstance(drop, str) else (drop,)
     array, notes = read_array(os.fspath(path), name, TableOptions(dropped, header, encoding))
