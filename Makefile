@@ -15,7 +15,7 @@ BIN := $(VENV)/bin
 SOURCES := pyproject.toml CMakeLists.txt $(shell find native mpiamp -type f -not -name '*.pyc')
 MPI_PYTEST = $(BIN)/python -m pytest --with-mpi -q -p no:cacheprovider
 
-.PHONY: demo install test test-faults test-rma test-openmpi test-oldest test-slurm lint benchmark clean
+.PHONY: demo install docs test test-docs test-install test-faults test-rma test-openmpi test-oldest test-slurm lint benchmark clean
 
 demo: install
 	mpirun -n 2 python -m mpiamp
@@ -26,6 +26,25 @@ test: $(VENV)/has-test
 	$(BIN)/python -m pytest -q tests/unit
 	for ranks in 1 2 3; do $(BIN)/mpirun -n $$ranks $(MPI_PYTEST) tests/mpi || exit; done
 	$(BIN)/python -m pytest -q tests/launch
+
+docs: $(VENV)/has-docs
+	$(BIN)/python tests/docs/generated.py
+	$(BIN)/python -m mkdocs build
+
+# Pages run two at a time, so each gets one thread.
+test-docs: $(VENV)/has-test $(VENV)/has-docs
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 tests/docs
+
+# A built wheel, and the git URL of the last commit, each in a new environment outside the checkout.
+test-install:
+	set -e; work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; \
+	$(PYTHON) -m venv $$work/wheel; \
+	$$work/wheel/bin/pip wheel --quiet --no-deps --wheel-dir $$work .; \
+	$$work/wheel/bin/pip install --quiet "$$(echo $$work/mpiamp-*.whl)[$(MPI)]"; \
+	tests/docs/try-installed $$work/wheel; \
+	$(PYTHON) -m venv $$work/git; \
+	$$work/git/bin/pip install --quiet "mpiamp[$(MPI)] @ git+file://$(CURDIR)@$$(git rev-parse HEAD)"; \
+	tests/docs/try-installed $$work/git
 
 FAULTS ?= 7
 test-faults: install
@@ -64,7 +83,7 @@ benchmark: $(VENV)/has-benchmark
 	$(BIN)/python jobs/benchmarks/peers.py
 
 clean:
-	rm -rf .venv .venv-openmpi .venv-oldest build
+	rm -rf .venv .venv-openmpi .venv-oldest build site
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
