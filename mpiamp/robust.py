@@ -39,6 +39,7 @@ def suspect(result: Result, kurtosis: float, problem: Problem, settings: Setting
         return False
     # Weights state the noise of each row. Sums with and without a private row would give it away.
     free = settings.loss is None and settings.weights is None and not (settings.joint or problem.rows.secret)
+    free = free and result.estimated_nmse is not None  # The residual of an interpolation is not noise.
     return settings.loss == "huber" or (free and kurtosis > _HEAVY_TAILS and problem.shape[0] >= _FEWEST_ROWS)
 
 

@@ -15,18 +15,18 @@ using Values = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
 // Everything is inlined in these, so no wider instruction reaches a function that other callers share.
 #if defined(__x86_64__)
 template <class T>
-__attribute__((target("avx2,fma"), flatten)) bool run_avx2(supports::Chain<T>& chain, const supports::Run<T>& run) {
+__attribute__((target("avx2,fma"), flatten)) supports::Ending run_avx2(supports::Chain<T>& chain, const supports::Run<T>& run) {
     return chain.run(run);
 }
 
 template <class T>
-__attribute__((target("avx2,fma,avx512f,avx512dq,avx512vl"), flatten)) bool run_avx512(supports::Chain<T>& chain, const supports::Run<T>& run) {
+__attribute__((target("avx2,fma,avx512f,avx512dq,avx512vl"), flatten)) supports::Ending run_avx512(supports::Chain<T>& chain, const supports::Run<T>& run) {
     return chain.run(run);
 }
 #endif
 
 template <class T>
-bool run_chain(supports::Chain<T>& chain, const supports::Run<T>& run) {
+supports::Ending run_chain(supports::Chain<T>& chain, const supports::Run<T>& run) {
 #if defined(__x86_64__)
     if (std::strcmp(kernels().name, "avx512") == 0) return run_avx512(chain, run);
     if (std::strcmp(kernels().name, "avx2") == 0) return run_avx2(chain, run);
@@ -66,7 +66,8 @@ void sample(Values<const T> table, Values<const Index> places, nb::object fetch,
                                    starts.data() + r * n, seed, members.data() + r * kept * largest,
                                    values.data() + r * kept * largest * sides, noises.data() + r * kept, scores.data() + r * kept,
                                    means.data() + r * sides * n, squares.data() + r * sides * n, probabilities.data() + r * n};
-        if (!run_chain(chain, run)) std::fill_n(run.scores, kept, NAN);
+        const supports::Ending ending = run_chain(chain, run);
+        if (ending != supports::Ending::done) std::fill_n(run.scores, kept, ending == supports::Ending::wrecked ? -HUGE_VAL : NAN);
     };
     {
         nb::gil_scoped_release released;
@@ -92,7 +93,7 @@ void bind_for(nb::module_& module) {
                array("units"), nb::arg("rows"), nb::arg("nonnegative"), nb::arg("burn_in"), array("correlations"),
                array("totals"), array("given_noises"), array("starts"), nb::arg("seed"), array("members"), array("values"),
                array("noises"), array("scores"), array("means"), array("squares"), array("probabilities"),
-               "Runs a chain for each first index, into zeroed arrays. One that fails scores NaN.");
+               "Runs a chain for each first index, into zeroed arrays. One that is unfinished scores NaN, and a wreck -inf.");
 }
 
 }  // namespace

@@ -30,6 +30,7 @@ constexpr int kRungs = 12;
 constexpr double kFirstRidge = 0.125, kRungRatio = 8;
 constexpr double kWidest = 30;          // The largest variance, over the energy of Y, that is proposed unseen.
 constexpr double kLeastMisfit = 1e-12;  // Of the energy of Y: below it a Gram matrix resolves nothing.
+constexpr double kFarBetter = 0.5;       // Of the misfit.
 constexpr Count kSpareSlots = 6;
 constexpr float kNegligible = -20;  // A logarithm of odds.
 
@@ -69,6 +70,9 @@ void add_multiple(T* __restrict target, const T* __restrict row, T factor, Count
     for (Count i = 0; i < size; ++i) target[i] += times(factor, row[i]);
 }
 
+// A chain is unfinished if it was cut short, or if x has too many nonzeros for it. Rounding can wreck one.
+enum class Ending { done, unfinished, wrecked };
+
 // What the chains on one A share.
 template <class T>
 struct Model {
@@ -106,8 +110,7 @@ public:
         for (Count j = 0; j < n_; ++j) base_.push_back(model.energies[j] > 0 ? 0.5f * parts_ * std::log(model.units[j]) : kBarred);
     }
 
-    // False if it was cut short, if x has too many nonzeros for it, or if rounding has wrecked it.
-    bool run(const Run<T>& run) {
+    Ending run(const Run<T>& run) {
         run_ = run, random_.seed(run.seed), normal_.reset();
         members_.clear();
         for (Count j = 0; j < n_ && size() < model_.largest; ++j) {
@@ -116,20 +119,28 @@ public:
             members_.push_back({j, static_cast<int>(std::clamp(rung + 0.5, 0.0, kRungs - 1.0))});
         }
         Count slots = 0, most = size();
+        double least = run.total;
         bool stale = true;
         for (Count sweep = -model_.burn_in; sweep < model_.kept; ++sweep) {
-            if (stale && !rebuild()) return false;
+            if (stale && !rebuild()) return Ending::unfinished;
             if (!slots) draw_noise();
             if (sweep <= 0 || size() + kSpareSlots / 2 > slots) slots = std::min(size() * 5 / 4 + kSpareSlots, model_.largest);
-            if (!visit_slots(slots, sweep >= 0)) return false;
+            if (!visit_slots(slots, sweep >= 0)) return Ending::unfinished;
+            if (!(misfit_ > -1e-6 * run.total && misfit_ < 1.01 * run.total)) return Ending::wrecked;
+            if (size() == model_.largest && size() < std::min(model_.rows, n_)) return Ending::unfinished;
             draw_noise();
             draw_values();
-            if (!std::isfinite(misfit_) || (size() == model_.largest && size() < std::min(model_.rows, n_))) return false;
             if (sweep >= 0) record(sweep);
-            else if (size() > most + kSpareSlots / 2) most = size(), sweep = std::max(sweep - 1, -model_.burn_in);  // It still grows.
             stale = draw_rungs();
+            if (sweep >= 0) run.scores[sweep] -= flattery_;
+            // A chain that still grows, or that has just found a far better fit, has not burnt in.
+            const bool grows = sweep < 0 && size() > most + kSpareSlots / 2, gains = misfit() < kFarBetter * least;
+            if (grows) most = size();
+            if (gains) least = misfit();
+            if (gains && sweep >= 0) forget();
+            if (grows || gains) sweep = std::min(sweep, -model_.burn_in / 2 - 1);
         }
-        return true;
+        return Ending::done;
     }
 
 private:
@@ -355,6 +366,7 @@ private:
         auto counts = rung_weights();
         const double step = 0.5 * parts_ * std::log(kRungRatio);
         bool changed = false;
+        flattery_ = 0;
         for (Count p = 0; p < size(); ++p) {
             double energy = 0;
             for (Count side = 0; side < sides_; ++side) energy += square(values_[p * sides_ + side]);
@@ -362,14 +374,22 @@ private:
             std::array<double, kRungs> odds;
             for (int rung = 0; rung < kRungs; ++rung) odds[rung] = -step * rung - energy * ridges_[rung];
             const double top = *std::max_element(odds.begin(), odds.end());
+            const double own = odds[members_[p].rung] - top;
             counts[members_[p].rung] -= 1;
             for (int rung = 0; rung < kRungs; ++rung)
                 odds[rung] = odds[rung] - top > kNegligible ? counts[rung] * rough_exp(static_cast<float>(odds[rung] - top)) : 0;
+            flattery_ += own - std::log(std::accumulate(odds.begin(), odds.end(), 0.0) / static_cast<double>(size()));
             const int rung = pick(odds);
             changed |= rung != members_[p].rung;
             counts[members_[p].rung = rung] += 1;
         }
         return changed;
+    }
+
+    void forget() {
+        std::fill_n(run_.members, model_.kept * model_.largest, -1);
+        std::fill_n(run_.values, model_.kept * model_.largest * sides_, T{});
+        std::fill_n(run_.mean, sides_ * n_, T{}), std::fill_n(run_.squares, sides_ * n_, 0.0), std::fill_n(run_.probability, n_, 0.0);
     }
 
     void record(Count sweep) {
@@ -393,6 +413,7 @@ private:
     std::vector<float> odds_, barred_, base_;  // The last two are added to the log odds: members are barred.
     std::vector<T> inverse_, beta_, t_, regressions_, factor_, values_;
     double misfit_ = 0, noise_ = 1, log_volume_ = 0;  // |R|^2 + the ridges' part; sigma^2; -log det(H ridges)
+    double flattery_ = 0;  // The nats that a score gains by taking the rungs as given.
     std::mt19937_64 random_;
     std::normal_distribution<double> normal_;
 };

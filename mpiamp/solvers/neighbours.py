@@ -32,7 +32,7 @@ def innovation(problem: Problem, stack: Array) -> Array:
     whole = stack if columns.secret else columns.gather(stack.T).T
     if not (lags := columns.agree(_lags(np.sqrt(np.abs(whole[0]))))):
         return stack
-    shifted = np.array([np.roll(whole, lag, -1).ravel() for lag in lags])
+    shifted = np.array([(np.roll(whole, lag, -1) + np.roll(whole, -lag, -1)).ravel() for lag in lags])
     weights = np.linalg.lstsq(shifted.conj() @ shifted.T, shifted.conj() @ whole.ravel())[0]
     left: Array = whole - (weights @ shifted).reshape(whole.shape)
     return left if columns.secret else left[..., columns.own]

@@ -20,7 +20,7 @@ from mpiamp.solvers.gibbs.sampler import unfit
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.penalised.blend import CHANCE_GAIN
 from mpiamp.solvers.structure import correlated, structured
-from mpiamp.solvers.supports.first_try import NO_NOISE
+from mpiamp.solvers.supports.posterior import NO_NOISE
 from mpiamp.solvers.supports.gathered import gatherable
 
 _FEWEST_FOR_AMP, _FEWEST_FOR_ORTHOGONAL, _FEWEST_TO_TRUST = 100, 30, 200
@@ -47,6 +47,7 @@ _SAMPLED_COLUMNS, _FEWEST_ENTRIES = 24, 8
 _LARGEST_SUPPORT, _UNDERSTATEMENT = 1000, 4
 """Up to that size a support is checked: least squares on it may have this many times the error that VAMP
 claims."""
+PEAKED = "a few entries dominate its columns"
 
 
 class Evidence(NamedTuple):
@@ -196,9 +197,9 @@ def after(stage: str, outcome: Outcome, monitor: Monitor, before: Evidence) -> E
         return known._replace(nmse=0.0, empty=False, like_noise=False)
     if belief := outcome.belief:
         sure = (
-            belief.agreed and belief.white and belief.error.estimate < _SURE_NMSE and belief.noise > NO_NOISE
+            belief.agreed and belief.white and belief.nmse < _SURE_NMSE and belief.noise > NO_NOISE
         )
-        return known._replace(sure=sure, nmse=belief.error.estimate, empty=False)
+        return known._replace(sure=sure or "square" in outcome.details, nmse=min(1.0, belief.nmse), empty=False)
     nmse, error = outcome.own_nmse(problem), outcome.squared_error
     unexplained = outcome.unexplained or (0.0 if error is None or noise is None else noise + error / m)
     freedom = outcome.details.get("degrees_of_freedom", 0)
@@ -240,7 +241,7 @@ def _unlike_random(problem: Problem, seed: int) -> str | None:
     index = _sampled_columns(problem)
     peaks = problem.rows.sum(problem.block.fourth_powers(index))
     thin, sampled = problem.columns.total([np.count_nonzero(peaks * _FEWEST_ENTRIES > 1), len(index)])
-    return "a few entries dominate its columns" if thin > sampled / 8 else None
+    return PEAKED if thin > sampled / 8 else None
 
 
 def _sampled_columns(problem: Problem) -> Array:

@@ -12,7 +12,7 @@ from mpiamp.settings import Settings
 from mpiamp.solvers.adaptive.iteration import Adaptive
 from mpiamp.solvers.amp.columns import ColumnAmp
 from mpiamp.solvers.amp.rows import RowAmp
-from mpiamp.solvers.auto.evidence import Evidence
+from mpiamp.solvers.auto.evidence import PEAKED, Evidence
 from mpiamp.solvers.gibbs.sampler import Gibbs
 from mpiamp.solvers.gibbs.shared import SharedGibbs
 from mpiamp.solvers.iteration import Iteration
@@ -116,7 +116,7 @@ STAGES = (
         lambda problem, settings, e, _: _AMP_FORMS[problem.split](problem, settings, tentative=not e.thin),
         _BY_AMP,
     ),
-    Stage("sample", lambda e: e.searchable and not (e.kept or e.samplable or e.tuned), None, _BY_SAMPLE),
+    Stage("sample", lambda e: e.searchable and not (e.kept or e.tuned or (e.samplable and e.flaw != PEAKED)), None, _BY_SAMPLE),
     Stage("search", lambda e: e.searchable and e.small and not e.kept, None, _FOUND),
     Stage(
         "gibbs",

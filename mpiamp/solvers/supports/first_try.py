@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.problem import Problem
 from mpiamp.problem.watch import Stopped
 from mpiamp.solvers import finish
+from mpiamp.solvers.finish import may_be_exact
 from mpiamp.solvers.monitor import Monitor
-from mpiamp.solvers.supports.posterior import Belief, beliefs
+from mpiamp.solvers.supports.posterior import NO_NOISE, Belief, beliefs
 from mpiamp.solvers.supports.sampler import Effort
+from mpiamp.solvers.supports.gathered import Gathered
+from mpiamp.solvers.verification.finding import relative
 
-NO_NOISE = 1e-9
-"""A Gram matrix resolves little less than this, against 1 for y."""
+_DENSE, _QUIET, _HARMLESS = 0.8, 0.05, 0.05
+"""A square system is solved if this share of x is in use, if the noise is below this share of y, and if that
+moves x by at most this NMSE."""
 
 
 def sample(monitors: Sequence[Monitor]) -> list[Outcome | None]:
@@ -30,7 +36,7 @@ def _finished(monitor: Monitor, belief: Belief) -> Outcome:
     if (
         belief.noise < max(NO_NOISE, problem.precision**2)
         and belief.x.ndim == 1
-        and finish.may_be_exact(settings)
+        and may_be_exact(settings)
     ):
         try:
             fit = finish.pursue(problem, np.flatnonzero(belief.posterior.support_probability > 0.1), belief.x)
@@ -38,4 +44,20 @@ def _finished(monitor: Monitor, belief: Belief) -> Outcome:
             return belief.outcome()
         if fit.exact and not (settings.nonnegative and problem.columns.total(np.sum(fit.x < 0))):
             return fit.outcome("search", True, {})
+    m, n = problem.shape
+    if m == n and belief.x.ndim == 1 and may_be_exact(settings) and not settings.nonnegative:
+        return _solved(problem, belief)
     return belief.outcome()
+
+
+def _solved(problem: Problem, belief: Belief) -> Outcome:
+    """Shrinking x pays only against noise."""
+    used = problem.columns.total(belief.posterior.support_probability.sum())
+    if used < _DENSE * problem.shape[1] or belief.noise > _QUIET or not (gathered := Gathered.of(problem)):
+        return belief.outcome()
+    y = gathered.sides([problem])[0, 0]
+    x = gathered.own(gathered.on_rank_zero(lambda: np.linalg.lstsq(gathered.design.A, y)[0]))
+    if relative(problem, np.abs(x - belief.x) ** 2, x) > _HARMLESS:
+        return belief.outcome()
+    remark = "x is not sparse and y shows no noise, so the square system was solved as it stands"
+    return replace(belief.outcome(), x=x, remark=remark, details={"square": True})

@@ -14,12 +14,18 @@ from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
 from mpiamp.settings import Settings
 from mpiamp.solvers.supports.gathered import Gathered
-from mpiamp.solvers.supports.sampler import Design, Draws, Effort, Errors, Sampler
+from mpiamp.solvers.supports.sampler import Design, Draws, Effort, Sampler, neighbour_likeness
 
 CHANCE = 4.0
 """The standard errors beyond which a residual's neighbouring entries are alike."""
-_ALIKE_ENOUGH, _MOST_ALIKE, _WHITENINGS = 0.2, 0.98, 2
+_ALIKE_ENOUGH, _MOST_ALIKE = 0.2, 0.98
 """A lesser likeness changes no error by much, and a greater one would leave little but rounding error."""
+_GUESS, _LIKELIER = 0.7, 2
+"""The likeness that is tried unseen, and the nats by which it must beat white noise."""
+_INTERPOLATES = 0.9
+"""With so many members for each row, y shows nothing of the noise, and so nothing of the error."""
+NO_NOISE = 1e-9
+"""A Gram matrix resolves little less than this, against 1 for y."""
 _PROBLEMS_AT_A_TIME = 128
 
 
@@ -32,7 +38,9 @@ class Belief(NamedTuple):
     noise: float
     unexplained: float
     """The mean's square error on new rows."""
-    error: Errors
+    nmse: float
+    tail: float
+    """The estimate of its error, and what that exceeds once in 20 times. NaN if y cannot tell."""
     agreed: bool
     """Whether chains from different starts have ended in equally likely supports."""
     white: bool
@@ -50,6 +58,22 @@ class Belief(NamedTuple):
             remark=remark,
             belief=self,
         )
+
+
+class _Summary(NamedTuple):
+    """With an entry for each problem. The last fields are those of a `Belief`."""
+
+    x: Array
+    variance: Array
+    probability: Array
+    valid: Array
+    score: Array
+    noise: Array
+    unexplained: Array
+    nmse: Array
+    tail: Array
+    agreed: Array
+    white: Array
 
 
 def beliefs(
@@ -81,50 +105,45 @@ def _beliefs(
     ]
     sampler = Sampler(gathered.design, Y, noises, settings.nonnegative, problem.watch.overdue)
     found = gathered.on_rank_zero(lambda: _sample(sampler, starts, settings, effort))
-    x, variance = (gathered.own(each).reshape(shape) for each in found[:2])
-    posteriors = map(Posterior, variance, gathered.own(found[2]))
+    x, variance = (gathered.own(each).reshape(shape) for each in (found.x, found.variance))
+    posteriors = map(Posterior, variance, gathered.own(found.probability))
+    figures = zip(*(each.tolist() for each in found[-6:]), strict=True)
     return [
-        Belief(mean, posterior, noise, unexplained, Errors(*errors), agreed > 0, white > 0) if valid else None
-        for mean, posterior, (valid, noise, unexplained, agreed, white, *errors) in zip(
-            x, posteriors, found[3].tolist(), strict=True
-        )
+        Belief(mean, posterior, *own) if valid else None
+        for valid, mean, posterior, own in zip(found.valid, x, posteriors, figures, strict=True)
     ]
 
 
-def _sample(
-    sampler: Sampler, starts: Sequence[Array | None], settings: Settings, effort: Effort
-) -> list[Array]:
-    """The mean, variance and probabilities, and a table of the other fields. On one rank."""
-    found = _summary(sampler, starts, settings, effort)
-    design, m = sampler.design, sampler.Y.shape[-1]
-    level = max(CHANCE / math.sqrt(m * sampler.Y.shape[1]), _ALIKE_ENOUGH)
+def _sample(sampler: Sampler, starts: Sequence[Array | None], settings: Settings, effort: Effort) -> _Summary:
+    """On one rank."""
+    found, design = _summary(sampler, starts, settings, effort), sampler.design
+    _, sides, m = sampler.Y.shape
 
     def likenesses(part: slice) -> Array:
-        return neighbour_likeness(sampler.Y[part] - found[0][part] @ design.A.T)
+        measured = neighbour_likeness(sampler.Y[part] - found.x[part] @ design.A.T)
+        return measured.clip(-_MOST_ALIKE, _MOST_ALIKE) * (np.abs(measured) > max(CHANCE / math.sqrt(m * sides), _ALIKE_ENOUGH))
 
-    # Noise that runs on from row to row passes for signal. So its likeness is taken out of y and of A.
-    for k in np.flatnonzero(
-        (np.abs(likenesses(slice(None))) > level) & (found[3][:, 0] > 0) & (found[3][:, 1] > 1e-9)
-    ):
-        one = slice(k, k + 1)
-        for _ in range(_WHITENINGS):
-            likeness = float(np.clip(likenesses(one)[0], -_MOST_ALIKE, _MOST_ALIKE))
-            white = Design(_whitened(design.A.T, likeness).T, design.scale, design.degrees)
-            again = sampler._replace(
-                design=white, Y=_whitened(sampler.Y[one], likeness), noises=sampler.noises[one]
-            )
-            own = [None if x is None else x[one] for x in starts]
-            for whole, part in zip(
-                found, _summary(again, [*own, found[0][one]], settings, effort), strict=True
-            ):
+    def whiten(one: slice, likeness: float) -> None:
+        white = Design(_whitened(design.A.T, likeness).T, design.scale, design.degrees)
+        whitened = sampler._replace(design=white, Y=_whitened(sampler.Y[one], likeness), noises=sampler.noises[one])
+        again = _summary(whitened, [found.x[one], None], settings, effort)
+        again.score[:] -= sides * (design.A.itemsize // 8) * (m - 1) / 2 * math.log(1 - likeness**2)
+        again.white[:] = False
+        if again.score > found.score[one] + _LIKELIER * found.white[one]:
+            for whole, part in zip(found, again, strict=True):
                 whole[one] = part
-        found[3][k, 4] = False
+
+    # Noise that runs on from row to row passes for signal, so y and A are whitened if that is likelier. On
+    # smooth columns the fit leaves no trace of such noise.
+    for k in np.flatnonzero(((likenesses(slice(None)) != 0) | design.smooth) & found.valid & (found.noise > NO_NOISE)):
+        if design.smooth:
+            whiten(slice(k, k + 1), _GUESS)
+        if likeness := likenesses(slice(k, k + 1))[0]:
+            whiten(slice(k, k + 1), likeness)
     return found
 
 
-def _summary(
-    sampler: Sampler, starts: Sequence[Array | None], settings: Settings, effort: Effort
-) -> list[Array]:
+def _summary(sampler: Sampler, starts: Sequence[Array | None], settings: Settings, effort: Effort) -> _Summary:
     design = sampler.design
     draws = Draws(design, sampler.chains(starts, settings.seed, effort))
     x, size = np.maximum(draws.mean, 0) if settings.nonnegative else draws.mean, draws.probability.sum(axis=1)
@@ -132,15 +151,11 @@ def _summary(
     # A table is rarely truly sparse, so there the choice of each column is charged too (Foster and George).
     charge = 2 * np.log(x.shape[-1] / np.maximum(size, 1)) * settings.intercept
     unexplained = np.maximum(draws.noise, misfit) * (1 + (1 + charge) * size / design.degrees)
-    agreed = draws.agreeing > 1
-    table = np.array([draws.valid, draws.noise, unexplained, agreed, np.ones(len(x)), *draws.errors(x)]).T
-    return [x, draws.variance, draws.probability, table]
-
-
-def neighbour_likeness(values: Array) -> Array:
-    """The correlation of neighbouring entries along the last axis, over the last two. Not collective."""
-    shared, size = np.vecdot(values[..., 1:], values[..., :-1]), np.vecdot(values, values)
-    return np.asarray(shared.real.sum(-1) / (size.real.sum(-1) + 1e-300))
+    errors = np.where((size > _INTERPOLATES * design.degrees) & (sampler.noises == 0), math.nan, draws.errors(x))
+    return _Summary(
+        *(x, draws.variance, draws.probability, draws.valid, draws.score, draws.noise, unexplained),
+        *(*errors, draws.agreed, np.ones(len(x), bool)),
+    )
 
 
 def _whitened(values: Array, likeness: float) -> Array:

@@ -24,9 +24,16 @@ _MOST_ENTRIES = 1 << 23
 """Of the rows that are kept."""
 _UNEVEN = 0.35
 """Above this deviation of the logarithms of the column norms, the units of x matter."""
-_RIVAL_NATS = 8
-"""A chain whose supports are this much less likely than another's is stuck, and is left out."""
-_TAIL, _TAIL_FACTOR = 0.95, 5
+_LEAST_RIDGE, _FIRST_NOISE = 1e-8, 1e-3
+"""For starts: what keeps least squares finite, and a guess of 30 dB."""
+_SMOOTH = 0.3
+"""The correlation of neighbouring rows from which the columns could mimic noise that runs on."""
+_RIVAL_NATS = 3
+"""A chain whose supports are this much less likely than another's, beyond the scatter of that one's, is stuck
+and is left out."""
+_AS_WELL, _AS_WELL_NATS = 1.5, 30
+"""Of its noise's variance, and of its score."""
+_TAIL, TAIL_FACTOR = 0.95, 4
 """An error is at least that quantile over this factor, so that a rival explanation counts."""
 
 
@@ -53,6 +60,12 @@ class Design:
         logs = np.log(self.scale)
         return [np.ones(len(logs)), np.exp(2 * (logs - logs.mean()))][: 1 + (logs.std() > _UNEVEN)]
 
+    @cached_property
+    def smooth(self) -> bool:
+        """Whether neighbouring rows are alike."""
+        lines = self.A.T[:: max(self.A.shape[1] // 32, 1)]
+        return bool(neighbour_likeness(lines - lines.mean(axis=1, keepdims=True)) > _SMOOTH)
+
     def expect(self, problems: int) -> None:
         """Makes the whole matrix, if so many problems repay that."""
         m, n = self.A.shape
@@ -73,6 +86,8 @@ class Design:
         """The ridges with which a chain starts from the entries of x that stand out of its residual."""
         noise = np.mean(np.abs(Y - x @ self.A.T) ** 2, axis=(1, 2))[:, np.newaxis] + 1e-12
         sizes, n = np.mean(np.abs(x) ** 2, axis=1), x.shape[-1]
+        # An x that could fit any y says nothing about the noise, and a chain is slow to raise that.
+        noise = np.where(np.count_nonzero(sizes, axis=1, keepdims=True) < self.degrees, noise, np.maximum(noise, _FIRST_NOISE))
         most = n if self.largest == n else max(2 * self.largest // 3, 1)
         least = np.maximum(np.partition(sizes * self.energies, n - most)[:, n - most, np.newaxis], 2 * noise)
         return np.divide(noise, sizes, np.zeros_like(sizes), where=sizes * self.energies >= least)
@@ -107,7 +122,7 @@ class Sampler(NamedTuple):
     overdue: Callable[[], bool]
 
     def chains(self, starts: Sequence[Array | None], seed: int, effort: Effort) -> list[Chain]:
-        """From each x, or from nothing, in each of the design's units."""
+        """From each x, or from nothing, and from least squares if that is small; each in all the design's units."""
         design, Y, (count, sides, _), n = self.design, self.Y, self.Y.shape, self.design.A.shape[1]
         design.expect(count)
         correlations = np.ascontiguousarray((Y.reshape(count * sides, -1).conj() @ design.A).conj()).reshape(
@@ -118,6 +133,10 @@ class Sampler(NamedTuple):
         def fetch(column: int) -> bool:
             return not self.overdue() and design.fetch(np.array([column]))
 
+        if n <= design.largest and not self.nonnegative:  # A dense x is out of reach from a sparse one.
+            design.fetch(np.arange(n))
+            gram = design.table[design.places] + _LEAST_RIDGE * np.diag(design.energies)
+            starts = [*starts, np.linalg.solve(gram, correlations.reshape(-1, n).T).T.reshape(count, sides, n)]
         for x in starts:
             start = np.zeros((count, n)) if x is None else design.start(x, Y)
             design.fetch(np.flatnonzero(start.any(axis=0)))
@@ -141,28 +160,27 @@ class Sampler(NamedTuple):
         return found
 
 
-class Errors(NamedTuple):
-    """Of an answer to each problem: ||answer - x||^2 / ||x||^2 in the user's units, over the draws of x."""
-
-    estimate: Array
-    tail: Array
-    average: Array
-
-
 class Draws:
     """The chains of each problem that are not stuck, pooled."""
 
     def __init__(self, design: Design, chains: Sequence[Chain]) -> None:
         self._design, self._kept = design, chains[0].scores.shape[1]
-        scores = np.array([chain.scores.max(axis=1) for chain in chains])
-        self.valid = ~np.isnan(scores).any(axis=0)
+        drawn = np.array([chain.scores for chain in chains])
+        scores = drawn.mean(axis=2)
+        self.score, scatter = scores.max(axis=0), drawn[scores.argmax(axis=0), np.arange(drawn.shape[1])].std(axis=1)
+        self.valid = np.isfinite(self.score)
         """False where a chain has failed, as it does if x has too many nonzeros."""
-        self._used = ~(scores < scores.max(axis=0) - _RIVAL_NATS)
-        self.agreeing = self._used.sum(axis=0)
-        weights = self._used / (self.agreeing * self._kept)
+        self._used = ~(scores < self.score - _RIVAL_NATS - scatter)
+        self.agreed = self._used.sum(axis=0) > 1
+        if len(chains) > 2:  # If no two agree, the best may be stuck too. Then any that fits y as well counts.
+            noises = np.array([chain.noises.mean(axis=1) for chain in chains])
+            level = _AS_WELL * noises[scores.argmax(axis=0), np.arange(noises.shape[1])]
+            self._used |= ~self.agreed & (noises < level) & np.isfinite(scores) & (scores > self.score - _AS_WELL_NATS)
+        self._count = self._used.sum(axis=0) * self._kept
+        weights = self._used / self._count
 
         def pooled(parts: Sequence[Array]) -> Array:
-            return np.einsum("cr,cr...->r...", weights, parts)
+            return np.einsum("cr,cr...->r...", weights, np.where(np.isfinite(stack := np.array(parts)), stack, 0))
 
         self.mean = pooled([chain.means for chain in chains])
         self.variance = np.maximum(pooled([chain.squares for chain in chains]) - np.abs(self.mean) ** 2, 0)
@@ -172,7 +190,8 @@ class Draws:
         self._members = np.concatenate([chain.members[..., :width] for chain in chains], axis=1)
         self._values = np.concatenate([chain.values[..., :width, :] for chain in chains], axis=1)
 
-    def errors(self, answers: Array) -> Errors:
+    def errors(self, answers: Array) -> tuple[Array, Array]:
+        """||answer - x||^2 / ||x||^2 in the user's units, over the draws of x: an estimate, and the tail."""
         scale = self._design.scale / self._design.scale.max()
         answers, drawn = answers * scale, self._values * scale[self._members, np.newaxis]
         own = (
@@ -185,7 +204,13 @@ class Draws:
         losses = np.maximum(elsewhere, 0) + np.sum(np.abs(drawn - own) ** 2, axis=(2, 3))
         sizes = np.sum(np.abs(drawn) ** 2, axis=(2, 3))
         ratios = np.divide(losses, sizes, np.ones_like(sizes), where=sizes > 0)
-        used, count = np.repeat(self._used.T, self._kept, axis=1), self.agreeing * self._kept
+        used, count = np.repeat(self._used.T, self._kept, axis=1), self._count
         ranked, rows = np.sort(np.where(used, ratios, math.inf)), np.arange(len(count))
         median, tail = ranked[rows, count // 2], ranked[rows, (_TAIL * count).astype(int)]
-        return Errors(np.maximum(median, tail / _TAIL_FACTOR), tail, np.sum(ratios * used, axis=1) / count)
+        return np.maximum(median, tail / TAIL_FACTOR), tail
+
+
+def neighbour_likeness(values: Array) -> Array:
+    """The correlation of neighbouring entries along the last axis, over the last two."""
+    shared, size = np.vecdot(values[..., 1:], values[..., :-1]), np.vecdot(values, values)
+    return np.asarray(shared.real.sum(-1) / (size.real.sum(-1) + 1e-300))

@@ -18,7 +18,8 @@ from mpiamp.solvers.finish import may_be_exact
 from mpiamp.solvers.supports.exact import sparsest
 from mpiamp.solvers.supports.gathered import Gathered
 from mpiamp.solvers.supports.greedy import Greedy, largest_support
-from mpiamp.solvers.supports.posterior import CHANCE, neighbour_likeness
+from mpiamp.solvers.supports.posterior import CHANCE
+from mpiamp.solvers.supports.sampler import neighbour_likeness
 from mpiamp.solvers.supports.support import Dictionary, Support, squares
 
 _BEAM_WORK = 1e8

@@ -18,19 +18,21 @@ from mpiamp.settings import Settings
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.supports.gathered import gatherable
 from mpiamp.solvers.supports.posterior import Belief, beliefs
-from mpiamp.solvers.supports.sampler import Effort
+from mpiamp.solvers.supports.sampler import TAIL_FACTOR, Effort
 from mpiamp.solvers.verification import linearised, notes, theory
 from mpiamp.solvers.verification.finding import DETECTABLE, Finding, relative, user_weights
 from mpiamp.solvers.verification.look_alikes import ambiguous
 from mpiamp.solvers.verification.uniqueness import of_exact_answer
 
-DOUBTFUL = 0.15
+DOUBTFUL = 0.12
 """An answer is uncertain if its NMSE may well be above this."""
 _MESSAGE_PASSING = ("mp-amp", "c-mp-amp", "async-amp", "vamp")
 _QUICK_ENTRIES = 4e5
 """The lasso at a given penalty is so quick that only up to this size is sampling worth the wait."""
 _FAINT, _RARE = 0.1, 0.05
 """A column with this share of the usual energy may hide an entry of x. That counts from such a chance on."""
+_MEAN_OVER_TYPICAL = 3.5
+"""The mean of a Gaussian's square, over its geometric mean."""
 _SPLIT, _OVERSTATED = 0.9, 0.25
 """An entry with a lower probability may have a look-alike. A sampler's own probability may exceed the check's by
 the second."""
@@ -104,7 +106,7 @@ def _belief(problem: Problem, outcome: Outcome, settings: Settings) -> Belief | 
 def _better(problem: Problem, outcome: Outcome, belief: Belief) -> Outcome:
     """The check's x, if it is clearly nearer the truth and should predict y as well."""
     error, apart = (
-        belief.error.estimate,
+        belief.nmse,
         relative(problem, np.abs(outcome.x - belief.x) ** 2, belief.x, unseen=False),
     )
     # A score that has been the best of many is a little too low.
@@ -115,14 +117,17 @@ def _better(problem: Problem, outcome: Outcome, belief: Belief) -> Outcome:
 
 
 def _of_belief(problem: Problem, outcome: Outcome, belief: Belief) -> Finding:
-    posterior, (estimate, tail, _) = belief.posterior, belief.error
+    posterior = belief.posterior
     alike = ambiguous(problem, belief.x * (posterior.support_probability < _SPLIT), belief.noise)[0]
     if outcome.credible_sets is not None and outcome.posterior:
         most = posterior.support_probability + _OVERSTATED
         posterior = Posterior(
             outcome.posterior.variance, np.minimum(outcome.posterior.support_probability, most)
         )
-    return Finding(belief.x, estimate, tail, belief.noise, posterior, alike)
+    if np.isnan(belief.nmse):
+        cause = "x has about as many nonzeros as y has rows, so that any noise would pass for signal"
+        return Finding(belief.x, np.nan, np.inf, belief.noise, cause=cause)
+    return Finding(belief.x, belief.nmse, belief.tail, belief.noise, posterior, alike)
 
 
 def _judged(monitor: Monitor, outcome: Outcome, finding: Finding | None) -> Outcome:
@@ -133,9 +138,9 @@ def _judged(monitor: Monitor, outcome: Outcome, finding: Finding | None) -> Outc
             if finding.x is outcome.x
             else relative(problem, np.abs(outcome.x - finding.x) ** 2, finding.x, unseen=False)
         )
-        hidden, worst = _hidden(problem, finding)
+        hidden, worst = _hidden(problem, monitor.settings, finding)
         nmse, tail = apart + max(finding.nmse, hidden), 1.5 * apart + max(finding.tail, worst)
-        sure = max(finding.tail, worst) <= DOUBTFUL
+        sure = max(finding.tail, worst) <= min(DOUBTFUL, apart) and monitor.settings.method != "auto"
         if worst > max(finding.tail, DOUBTFUL):
             finding = finding._replace(
                 cause="Some columns are zero or too faint for y to show their entries of x"
@@ -154,18 +159,20 @@ def _judged(monitor: Monitor, outcome: Outcome, finding: Finding | None) -> Outc
     return replace(outcome, doubts=notes.on_doubt(outcome, finding, sure, offset))
 
 
-def _hidden(problem: Problem, finding: Finding) -> tuple[float, float]:
+def _hidden(problem: Problem, settings: Settings, finding: Finding) -> tuple[float, float]:
     """The NMSE, and its tail, from entries of the usual size on columns too faint to show them.
 
     A table's columns have no common units, and its constant ones belong to the intercept.
     """
-    if problem.means is not None or problem.fixed is not None:
+    if settings.intercept or settings.covariates is not None:
         return 0.0, 0.0
     weights, sizes = user_weights(problem), np.sum(np.abs(np.atleast_2d(finding.x)) ** 2, axis=0)
     seen = sizes > DETECTABLE * finding.noise
-    count, size = problem.columns.total([seen.sum(), sizes[seen] @ weights[seen]]).tolist()
-    faint = (weights == 0) | (
-        weights > max(1 / _FAINT, size / (DETECTABLE * finding.noise * count or 1e-300))
-    )
+    count, logs = problem.columns.total([seen.sum(), np.log(sizes[seen] * weights[seen]).sum()]).tolist()
+    usual = _MEAN_OVER_TYPICAL * np.exp(logs / (count or 1))
+    faint = (weights == 0) | (weights > max(1 / _FAINT, usual / (DETECTABLE * finding.noise + 1e-300)))
     expected = problem.columns.total(faint.sum()) * count / problem.shape[1]
-    return (expected / count, (expected + 2 * expected**0.5) / count) if expected > _RARE else (0.0, 0.0)
+    if expected <= _RARE:
+        return 0.0, 0.0
+    tail = (expected + 2 * expected**0.5) / count
+    return max(expected / count, tail / TAIL_FACTOR), tail

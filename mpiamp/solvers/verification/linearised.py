@@ -22,32 +22,35 @@ from mpiamp.solvers.verification.look_alikes import ambiguous
 _PINNED, _UNSEEN = 1 / 3, 2.0
 """So many entries for each row can be told apart. The true x has this many times the energy that the answer
 has in the rest."""
+_DENSE = 0.1
+"""x is not sparse if that rest is this share of the error that noise causes."""
 _MISSED = 0.5
-"""Of the energy in the entries that barely stand out, as much again lies in those that do not."""
-_SPARSE_STEPS, _DENSE_STEPS, _DRAWN = 100, 40, 100
-"""Of conjugate gradients; and the entries that are drawn, at least."""
+"""Of the energy in the entries that barely stand out, this share again lies in those that do not."""
+_SPARSE_STEPS, _DENSE_STEPS, _TOLERANCE = 100, 30, 1e-7
+_DRAWN, _MOST_DRAWS = 100, 8
+"""So many entries are drawn, at least, in so many vectors at most."""
 _SPREAD = 4
 """The tail of the error, over its estimate: this prior is only a guess."""
 
 
 def of_any_answer(problem: Problem, outcome: Outcome, seed: int) -> Finding:
     problem, x, m = problem.with_column_means(), outcome.x, problem.shape[0]
-    sizes, left = (
-        np.mean(np.abs(np.atleast_2d(x)) ** 2, axis=0),
-        problem.residual(x) ** 2 * len(problem.y.T) / (problem.y.size or 1),
-    )
+    sizes, left = _sizes(x), problem.residual(x) ** 2 / len(np.atleast_2d(x))
     count = int(problem.columns.total(np.count_nonzero(sizes > left / m)))
     noise = max(outcome.noise_variance or 0, left / max(m - count, m / 10), 1e-24)
-    tail = _tail(problem, sizes)
-    if (
-        count > _PINNED * m * (problem.shape[1] > count) and tail > 0 and not _tall_and_small(problem)
-    ) or tail > noise * count:
-        return _of_dense(problem, x, noise, tail, seed)
+    # A picture is even in its own units. A table's columns have none in common.
+    table = problem.means is not None or problem.fixed is not None
+    even = problem if table else problem.in_given_units()
+    picture = even.from_user(problem.to_user(x))
+    dense = _tail(even, _sizes(picture)) > _DENSE * noise * count
+    if dense or problem.known.get("structured"):
+        cause = "x is not sparse, and " * dense + "y does not show the parts of x that A barely measures"
+        return _of_dense(even, picture, noise, seed)._replace(x=x, cause=cause)
     return _of_sparse(problem, x, sizes, noise, seed)
 
 
-def _tall_and_small(problem: Problem) -> bool:
-    return problem.shape[1] <= _PINNED * problem.shape[0]
+def _sizes(x: Array) -> Array:
+    return np.asarray(np.mean(np.abs(np.atleast_2d(x)) ** 2, axis=0))
 
 
 def _tail(problem: Problem, sizes: Array) -> float:
@@ -57,66 +60,57 @@ def _tail(problem: Problem, sizes: Array) -> float:
     return float(energies[np.cumsum(counts[::-1])[::-1] > _PINNED * problem.shape[0]].sum())
 
 
+def _missed(sizes: Array, noise: float) -> Array:
+    return _MISSED * sizes * (sizes < 4 * DETECTABLE * noise)
+
+
 def _of_sparse(problem: Problem, x: Array, sizes: Array, noise: float, seed: int) -> Finding:
     """On the support, with a refit that also shows how far the answer is shrunk or unfinished."""
     index = problem.covered(np.flatnonzero(sizes > noise / DETECTABLE))
-    part, squares, refit = problem.restricted(index), np.zeros(len(sizes)), np.zeros_like(x)
-    variances, count = sizes[index] + noise, problem.columns.count(index)
-    if not count:
+    if not (count := problem.columns.count(index)):
         return Finding(x, 1.0, 1.0, noise)
-    sides = np.atleast_2d(x[..., index])
-    pull = part.adjoint(np.atleast_2d(problem.y) - part.forward(sides)) - noise / variances * sides
-    refit[..., index] = (sides + _ridge(part, noise / variances, pull, _SPARSE_STEPS)).reshape(
-        refit[..., index].shape
-    )
-    noise = max(problem.residual(refit) ** 2 / len(sides) / max(problem.shape[0] - count, count / 10), 1e-24)
-    squares[index] = _drawn_errors(
-        problem, part, index, variances, noise, min(-(-_DRAWN // count), 8), _SPARSE_STEPS, seed
-    )
-    sizes = np.mean(np.abs(np.atleast_2d(refit)) ** 2, axis=0)
+    part, sides, variances = problem.restricted(index), np.atleast_2d(x[..., index]), sizes[index] + noise
+    ridges, squares, refit = noise / variances, np.zeros(len(sizes)), np.zeros_like(x)
+    pull = part.adjoint(np.atleast_2d(problem.y) - part.forward(sides)) - ridges * sides
+    drawn, measured = _drawn(problem, part, index, variances, noise, min(-(-_DRAWN // count), _MOST_DRAWS), seed)
+    solved = _ridge(part, ridges, np.concatenate([pull, measured]), _SPARSE_STEPS, (1 + ridges) ** -0.5)
+    np.atleast_2d(refit)[:, index] = sides = sides + solved[: len(sides)]
+    # What the answer's shrinkage had left in the residual was not noise.
+    left = problem.norm(np.atleast_2d(problem.y) - part.forward(sides)) ** 2 / len(sides)
+    share = min(max(left / max(problem.shape[0] - count, count / 10), 1e-24) / noise, 1)
+    squares[index], noise, sizes = share * _sizes(solved[len(sides) :] - drawn), share * noise, _sizes(refit)
     alike, movable = ambiguous(problem, refit, noise)
-    squares += sizes * np.maximum(movable, _MISSED * (sizes < 4 * DETECTABLE * noise))
-    nmse = relative(problem, squares * len(sides), refit, unseen=False)
+    nmse = relative(problem, len(sides) * (squares + np.maximum(movable * sizes, _missed(sizes, noise))), refit, unseen=False)
     return Finding(refit, nmse, _SPREAD * nmse, noise, None, alike)
 
 
-def _of_dense(problem: Problem, x: Array, noise: float, tail: float, seed: int) -> Finding:
+def _of_dense(problem: Problem, x: Array, noise: float, seed: int) -> Finding:
     """A picture's entries vary about what their neighbours predict, not about zero."""
     stack = np.atleast_2d(x)
-    sizes = np.mean(np.abs(innovation(problem, stack)) ** 2, axis=0)
-    variances = sizes + _UNSEEN * _tail(problem, sizes) / problem.shape[1] + 1e-24
-    squares = _drawn_errors(problem, problem, np.arange(len(sizes)), variances, noise, 1, _DENSE_STEPS, seed)
-    nmse = relative(problem, squares * len(stack), x, unseen=False)
-    cause = "x is not sparse, and y does not show the parts of it that A barely measures"
-    return Finding(x, nmse, _SPREAD * nmse, noise, cause=cause)
+    sizes = _sizes(innovation(problem, stack))
+    unseen = _UNSEEN * _tail(problem, sizes) + problem.columns.total(_missed(sizes, noise).sum())
+    variances = sizes + unseen / problem.shape[1] + 1e-24
+    drawn, measured = _drawn(problem, problem, np.arange(len(sizes)), variances, noise, 1, seed)
+    # With this preconditioner each step is a cautious estimate, so that stopping early overstates the error.
+    solved = _ridge(problem, noise / variances, measured, _DENSE_STEPS, np.sqrt(variances))
+    nmse = relative(problem, len(stack) * _sizes(solved - drawn), x, unseen=False)
+    return Finding(x, nmse, _SPREAD * nmse, math.inf)
 
 
-def _drawn_errors(
-    problem: Problem,
-    part: Problem,
-    index: Array,
-    variances: Array,
-    noise: float,
-    draws: int,
-    steps: int,
-    seed: int,
-) -> Array:
-    """Their mean square, for each of those columns, which `part` holds."""
+def _drawn(
+    problem: Problem, part: Problem, index: Array, variances: Array, noise: float, draws: int, seed: int
+) -> tuple[Array, Array]:
+    """A stack of x on those columns, which `part` holds, and A^H of their measurements."""
     (m, n), random, dtype = problem.shape, np.random.default_rng(seed), problem.y.dtype
     x = gaussian(random, (draws, n), dtype)[:, problem.columns.own][:, index] * np.sqrt(variances)
-    y = part.forward(x) + math.sqrt(noise) * gaussian(random, (draws, m), dtype)[:, problem.rows.own]
-    return np.asarray(
-        np.mean(np.abs(_ridge(part, noise / variances, part.adjoint(y), steps) - x) ** 2, axis=0)
-    )
+    return x, part.adjoint(part.forward(x) + math.sqrt(noise) * gaussian(random, (draws, m), dtype)[:, problem.rows.own])
 
 
-def _ridge(problem: Problem, ridges: Array, targets: Array, steps: int) -> Array:
-    """(A^H A + ridges)^-1 of each target."""
-    balance, nothing = 1 / np.sqrt(1 + ridges), np.zeros((len(targets), len(problem.y.T)), targets.dtype)
+def _ridge(problem: Problem, ridges: Array, targets: Array, steps: int, balance: Array) -> Array:
+    """(A^H A + ridges)^-1 of each target, with the preconditioner balance^2."""
+    nothing = np.zeros((len(targets), len(problem.y.T)), targets.dtype)
 
     def times(v: Array) -> Array:
         return balance * (ridges * balance * v - problem.residual_and_gradient(balance * v, nothing)[1])
 
-    return balance * cg.solve_positive(
-        problem, problem.columns, times, balance * targets, balance * targets, 1e-7, steps
-    )
+    return balance * cg.solve_positive(problem, problem.columns, times, balance * targets, balance * targets, _TOLERANCE, steps)

@@ -14,6 +14,7 @@ from mpiamp.settings import Settings
 from mpiamp.solvers.control import Prior, Schedule
 from mpiamp.solvers.structure import correlated, probed
 from mpiamp.solvers.verification.finding import DETECTABLE, Finding, relative
+from mpiamp.solvers.verification.look_alikes import ambiguous
 
 FEWEST = 100
 """Rows, and columns."""
@@ -21,7 +22,7 @@ _SKETCH_ROWS, _SKETCH_COLUMNS, _MARKS = 48, 512, 32
 """The entries that are looked at, and the columns that are compared across ranks."""
 _KURTOSIS, _ALIKE = 4.0, 0.5
 """Gaussian entries have 3. And a squared cosine that unlike columns of so few rows stay below."""
-_STARVED, _SPREAD = 5, 1.5
+_STARVED, _SPREAD = 5, 1.2
 """An error this many times what all the noise could cause is one of too few rows, and varies widely.
 Otherwise its tail is this many times its mean."""
 _MOST_USED, _SCHEDULE = 0.7, Schedule(first_steps=12, steps=0, iterations=0)
@@ -72,7 +73,7 @@ def of_message_passing(problem: Problem, outcome: Outcome) -> Finding:
 
 def of_sparse_answer(problem: Problem, outcome: Outcome, settings: Settings) -> Finding | None:
     """The lasso and least squares on a support are debiased into such an f (Javanmard and Montanari), from
-    which a prior is learned. One pass."""
+    which a prior is learned. One pass, and one more for look-alikes, of which such an answer takes only one."""
     m = problem.shape[0]
     spare = 1 - problem.columns.total(np.count_nonzero(outcome.x)) / m
     if spare < 1 - _MOST_USED:
@@ -84,5 +85,6 @@ def of_sparse_answer(problem: Problem, outcome: Outcome, settings: Settings) -> 
     posterior = model.denoiser.posterior(f, tau2)
     assert posterior is not None
     x = model.denoise(f, tau2)[0]
-    nmse = relative(problem, posterior.variance, x)
-    return Finding(x, nmse, _SPREAD * nmse, tau2, posterior)
+    alike, movable = ambiguous(problem, x, tau2)
+    nmse = relative(problem, posterior.variance + movable * np.abs(x) ** 2, x)
+    return Finding(x, nmse, _SPREAD * nmse, tau2, None if alike else posterior, alike)

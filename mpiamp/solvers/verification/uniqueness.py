@@ -43,4 +43,8 @@ def of_exact_answer(problem: Problem, outcome: Outcome, seed: int) -> Finding:
     posterior = outcome.posterior and Posterior(squares, np.where(free, 0.5, used))
     alike = ambiguous(problem, x * free, problem.precision**2)[0]
     cause = "Other columns explain y as well: a part of x has more nonzeros than its rows can pin down"
-    return Finding(x, nmse, 2 * nmse, 0.0, posterior, alike, cause)
+    # The answer may have strayed far along a null vector, where the shortest x that fits has not.
+    shortest = np.array(x)
+    for side in np.atleast_2d(shortest):
+        side[index] = cg.least_squares(part, part.zeros(), part.forward(side[index]), 0.0)[0]
+    return Finding(shortest, nmse, 2 * nmse, 0.0, posterior, alike, cause)
