@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,9 @@ from mpiamp.problem.standardise import SIDES_AT_A_TIME
 from mpiamp.result import REMEDIES, Result
 from mpiamp.solvers.monitor import Monitor
 
+_OWN_FIGURES = ("method", "residual_norm", "noise_variance", "estimated_nmse", "uncertain", "notes")
+"""What `details` keeps of each right-hand side's result."""
+_MOST_NOTES = 12
 _NOISIER = 4
 """The noise that a method measures is rarely this far above the truth."""
 
@@ -152,13 +156,37 @@ def combine(results: list[Result]) -> Result:
         else None,
         settings=longest.settings | ({"loss": losses} if len(set(losses)) > 1 else {}),
         noise_variance=worst("noise_variance"),
-        estimated_nmse=worst("estimated_nmse"),
+        estimated_nmse=None
+        if any(one.uncertain and one.estimated_nmse is None for one in results)
+        else worst("estimated_nmse"),
         nmse=worst("nmse"),
         uncertain=any(each("uncertain")),
-        details={"statuses": each("status"), "each": each("details")}
+        details={
+            "statuses": each("status"),
+            "each": [one.details | {name: getattr(one, name) for name in _OWN_FIGURES} for one in results],
+        }
         | ({"duality_gap": max(gaps)} if gaps else {}),
-        notes=list(dict.fromkeys(note for notes in each("notes") for note in notes)),
+        notes=_named(each("notes"), "Penalty" if isinstance(longest.settings["penalty"], list) else "Column"),
     )
+
+
+def _named(notes: list[list[str]], kind: str) -> list[str]:
+    """Each note once, with the columns of y, or the penalties, that it is about."""
+    sides: dict[str, list[str]] = {}
+    for side, own in enumerate(notes):
+        for note in own:
+            sides.setdefault(note, []).append(str(side))
+    named = []
+    for note, own in islice(sides.items(), _MOST_NOTES):
+        listed = ", ".join(own[:_MOST_NOTES]) + f" and {len(own) - _MOST_NOTES} more" * (
+            len(own) > _MOST_NOTES
+        )
+        named.append(
+            note if len(own) == len(notes) else f"{kind} {listed}{' of y' * (kind == 'Column')}: {note}"
+        )
+    if len(sides) > _MOST_NOTES:
+        named.append(f'{len(sides) - _MOST_NOTES} more notes are in details["each"].')
+    return named
 
 
 def _misfits(problems: list[Problem], outcomes: list[Outcome]) -> list[Misfit]:

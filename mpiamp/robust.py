@@ -88,6 +88,14 @@ class Refitter:
             deviation = self._deviation(r[~out])
             if not (told or self._has_paid(r, out, deviation, before)):
                 return first
+        # Where the rest leave x in doubt too, only gross errors are told from the tail of a skewed y.
+        unseen = math.sqrt(result.details.get("held_out_mse", result.noise_variance or 0))
+        if (
+            not told
+            and result.uncertain
+            and self._count(self._sizes(r, out) > _GROSS * unseen) <= self._count(out) / 2
+        ):
+            return first
         if told and result.converged and result.estimated_nmse != 0:
             # One step of Huber's estimator from there, in which no row pulls harder than the threshold.
             result = self._solved(self.y - r + winsorised(r, HUBER * deviation), None)

@@ -19,6 +19,7 @@ using Complex = std::complex<double>;
 
 // Columns have norm 1 over all rows. One with less energy than this in the rows at hand is rounding error.
 constexpr double kLeastEnergy = 1e-10;
+constexpr Count kFewestNew = 16;
 
 template <class T>
 struct Net {
@@ -57,16 +58,43 @@ T shrunk(T pull, double l1, bool nonnegative) {
     return length > l1 ? pull * (1 - l1 / length) : T(0);
 }
 
-// Visits each coordinate once. Returns the largest breach of optimality that it mended.
+// Minimises along one coordinate. Returns the breach of optimality that it mended.
+template <class T>
+double mend(const Net<T>& net, Count j) {
+    const double energy = std::real(net.gram[j * net.size + j]);
+    if (energy < kLeastEnergy) return 0;
+    const T value = shrunk(net.gradient[j] + energy * net.x[j], net.l1[j], net.nonnegative) / (energy + net.l2);
+    const double breach = std::abs(value - net.x[j]) * (energy + net.l2);
+    move_to(net, j, value);
+    return breach;
+}
+
+// Visits each coordinate once. Returns the largest breach.
 template <class T>
 double sweep(const Net<T>& net) {
     double largest = 0;
+    for (Count j = 0; j < net.size; ++j) largest = std::max(largest, mend(net, j));
+    return largest;
+}
+
+// As `sweep`, but only the worst zeros join, and the support at most doubles. Among nearly parallel columns
+// hundreds would join, only to be dropped again one by one.
+template <class T>
+double widen(const Net<T>& net) {
+    double largest = 0;
+    Count used = 0;
+    std::vector<std::pair<double, Count>> waiting;
+    for (Count j = 0; j < net.size; ++j)
+        if (net.x[j] != T(0)) largest = std::max(largest, mend(net, j)), ++used;
     for (Count j = 0; j < net.size; ++j) {
-        const double energy = std::real(net.gram[j * net.size + j]);
-        if (energy < kLeastEnergy) continue;
-        const T value = shrunk(net.gradient[j] + energy * net.x[j], net.l1[j], net.nonnegative) / (energy + net.l2);
-        largest = std::max(largest, std::abs(value - net.x[j]) * (energy + net.l2));
-        move_to(net, j, value);
+        const double excess = net.x[j] == T(0) ? std::abs(shrunk(net.gradient[j], net.l1[j], net.nonnegative)) : 0;
+        if (excess > 0) waiting.emplace_back(-excess, j);
+    }
+    std::sort(waiting.begin(), waiting.end());
+    Count room = std::max(used, kFewestNew);
+    for (auto next = waiting.begin(); next != waiting.end() && room > 0; ++next) {
+        const double breach = mend(net, next->second);
+        largest = std::max(largest, breach), room -= breach > 0;
     }
     return largest;
 }
@@ -212,7 +240,7 @@ void settle_nonzeros(const Net<T>& net, double tolerance) {
 template <class T>
 bool minimise(const Net<T>& net, double tolerance, Count rounds) {
     for (; rounds > 0; --rounds) {
-        if (sweep(net) <= tolerance) return true;
+        if (widen(net) <= tolerance) return true;
         settle_nonzeros(net, tolerance);
     }
     return false;

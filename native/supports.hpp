@@ -32,6 +32,7 @@ constexpr double kWidest = 30;          // The largest variance, over the energy
 constexpr double kLeastMisfit = 1e-12;  // Of the energy of Y: below it a Gram matrix resolves nothing.
 constexpr double kFarBetter = 0.5;       // Of the misfit.
 constexpr Count kSpareSlots = 6;
+constexpr Count kManyMembers = 12;  // From here on, rebuilding the fit for new rungs costs more than a sweep.
 constexpr float kNegligible = -20;  // A logarithm of odds.
 
 // Complex products are spelt out, because operator* checks for NaN.
@@ -131,7 +132,7 @@ public:
             draw_noise();
             draw_values();
             if (sweep >= 0) record(sweep);
-            stale = draw_rungs();
+            stale = draw_rungs(size() < kManyMembers || sweep % 3 == 0);
             if (sweep >= 0) run.scores[sweep] -= flattery_;
             // A chain that still grows, or that has just found a far better fit, has not burnt in.
             const bool grows = sweep < 0 && size() > most + kSpareSlots / 2, gains = misfit() < kFarBetter * least;
@@ -361,8 +362,8 @@ private:
         return rung;
     }
 
-    // Returns whether any has changed.
-    bool draw_rungs() {
+    // Returns whether any has changed. Unless they `move`, it only finds the flattery.
+    bool draw_rungs(bool move) {
         auto counts = rung_weights();
         const double step = 0.5 * parts_ * std::log(kRungRatio);
         bool changed = false;
@@ -379,7 +380,7 @@ private:
             for (int rung = 0; rung < kRungs; ++rung)
                 odds[rung] = odds[rung] - top > kNegligible ? counts[rung] * rough_exp(static_cast<float>(odds[rung] - top)) : 0;
             flattery_ += own - std::log(std::accumulate(odds.begin(), odds.end(), 0.0) / static_cast<double>(size()));
-            const int rung = pick(odds);
+            const int rung = move ? pick(odds) : members_[p].rung;
             changed |= rung != members_[p].rung;
             counts[members_[p].rung = rung] += 1;
         }

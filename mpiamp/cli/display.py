@@ -94,7 +94,7 @@ def summary(result: Result, nonzeros: int) -> str:
     if result.nmse is not None:
         lines["error"] = f"{_error(result.nmse)}, against the true x"
     elif result.estimated_nmse:
-        lines["error"] = f"about {_error(result.estimated_nmse)}, by the solver's own estimate"
+        lines["error"] = f"about {_error(result.estimated_nmse)}, estimated"
     table = (f"  {name:<10}{value}" for name, value in lines.items())
     return "\n".join([explanation(result), *table, *result.notes])
 

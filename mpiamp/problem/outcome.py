@@ -47,7 +47,9 @@ class Outcome:
     rival: Array | None = None
     """Another x that fits y well, ..."""
     belief: Any = None
-    """... and the posterior over supports, if the method has them. They serve the verification, ..."""
+    crowded: bool = False
+    """... and the posterior over supports, or that x has too many nonzeros for one, if the method knows. They
+    serve the verification, ..."""
     nmse: float | None = None
     uncertain: bool | None = None
     doubts: list[str] = field(default_factory=list)

@@ -88,6 +88,12 @@ class Problem:
         return self.block.sealed
 
     @property
+    def is_table(self) -> bool:
+        """Whether an intercept or covariates are fitted. The rows are then samples, in no order, and the
+        columns have no units in common."""
+        return self.means is not None or (self.fixed is not None and self.fixed.basis.shape[1] > 0)
+
+    @property
     def thin(self) -> bool:
         """Whether A is large and so sparse that products with it cost little beside dense work."""
         entries = math.prod(self.shape)

@@ -20,11 +20,10 @@ _UNEVEN = 0.03
 
 def structured(problem: Problem, settings: Settings) -> bool:
     """Samples come in no order, but an instrument's neighbouring rows are alike. So y shows that first, and
-    a stored matrix is then probed once. One with an intercept or covariates is a table."""
+    a stored matrix is then probed once."""
     if settings.has_prior or settings.damping:  # Only message passing can honour those.
         return False
-    table = settings.intercept or settings.covariates is not None
-    if problem.explicit and (table or not _alike(problem.rows, problem.y)):
+    if problem.explicit and (problem.is_table or not _alike(problem.rows, problem.y)):
         return False
     return probed(problem, settings)
 

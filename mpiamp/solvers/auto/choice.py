@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import cast
 
 import numpy as np
 
@@ -16,8 +15,12 @@ from mpiamp.solvers.auto import evidence
 from mpiamp.solvers.auto.stages import STAGES, WHY_NOT_AMP, Rule, Stage
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.supports.first_try import sample
+from mpiamp.solvers.supports.posterior import Belief
 from mpiamp.solvers.supports.search import search
 from mpiamp.solvers.verification.check import verify
+
+_AS_GOOD = 1.5
+"""A sample that predicts within this factor of the answer is not stuck."""
 
 
 def solve(monitors: Sequence[Monitor]) -> list[Outcome]:
@@ -43,7 +46,7 @@ def solve(monitors: Sequence[Monitor]) -> list[Outcome]:
             found = list(driver.drive(runs))
         for choice, outcome in zip(due, found, strict=True):
             choice.take(stage, outcome)
-    checked = verify(monitors, [cast(Outcome, choice.outcome) for choice in choices])
+    checked = verify(monitors, [choice.final() for choice in choices])
     return [choice.announce(outcome) for choice, outcome in zip(choices, checked, strict=True)]
 
 
@@ -51,6 +54,8 @@ class _Choice:
     def __init__(self, monitor: Monitor, resumed: bool) -> None:
         self.monitor, self.evidence = monitor, evidence.at_the_start(monitor, resumed)
         self.outcome: Outcome | None = None
+        self._sampled: Belief | None = None
+        self._crowded = False
         self._why, self._reason = self._first_of(WHY_NOT_AMP), ""
 
     def search(self) -> Outcome | None:
@@ -65,6 +70,8 @@ class _Choice:
 
     def take(self, stage: Stage, outcome: Outcome | None) -> None:
         """Judges what a stage gave."""
+        if stage.name == "sample":
+            self._sampled, self._crowded = outcome and outcome.belief, outcome is None
         if outcome is None:
             return
         before, self.evidence = (
@@ -90,6 +97,15 @@ class _Choice:
                     outcome, x=x, posterior=posterior, noise_variance=1.0, residual=None, squared_error=rows
                 )
                 self._reason += "; y cannot be told from noise, so x is zero"
+
+    def final(self) -> Outcome:
+        """With what the sample has shown, unless a later stage has found more."""
+        outcome, belief = self.outcome, self._sampled
+        assert outcome is not None
+        current = belief and belief.agreed and belief.unexplained < _AS_GOOD * self.evidence.unexplained
+        if current and not (outcome.belief or outcome.exact) and outcome.rival is None:
+            return replace(outcome, belief=belief)
+        return replace(outcome, crowded=self._crowded)
 
     def announce(self, outcome: Outcome) -> Outcome:
         """The verified outcome, once the notes say how it was chosen."""

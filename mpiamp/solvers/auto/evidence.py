@@ -20,8 +20,8 @@ from mpiamp.solvers.gibbs.sampler import unfit
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.penalised.blend import CHANCE_GAIN
 from mpiamp.solvers.structure import correlated, structured
-from mpiamp.solvers.supports.posterior import NO_NOISE
 from mpiamp.solvers.supports.gathered import gatherable
+from mpiamp.solvers.supports.posterior import NO_NOISE
 
 _FEWEST_FOR_AMP, _FEWEST_FOR_ORTHOGONAL, _FEWEST_TO_TRUST = 100, 30, 200
 """Rows and columns for the theory of AMP, and of VAMP on orthogonal rows; and rows to believe a small
@@ -34,8 +34,9 @@ folds."""
 _SQUARE, _VERY_TALL = 0.05, 200
 """The logarithm of m / N within which A is square, and the rows per column beyond which all fits predict
 alike."""
-_SURE_NMSE = 0.02
-"""A sample of supports with a lower error leaves no method anything to gain, unless it finds no noise."""
+_SURE_NMSE, _LITTLE_NOISE = 0.02, 0.02
+"""A sample of supports leaves no method anything to gain if its error is this low, or if few columns leave
+this little of y."""
 _QUICK_SEARCH = 1e7
 """m^2 N up to which a search costs little more than AMP's own overhead."""
 _NO_NOISE = 1e-5
@@ -196,10 +197,14 @@ def after(stage: str, outcome: Outcome, monitor: Monitor, before: Evidence) -> E
     if outcome.exact:
         return known._replace(nmse=0.0, empty=False, like_noise=False)
     if belief := outcome.belief:
-        sure = (
-            belief.agreed and belief.white and belief.nmse < _SURE_NMSE and belief.noise > NO_NOISE
+        may_be_dense = known.structured or problem.is_table
+        clear = belief.nmse < _SURE_NMSE or (
+            belief.noise < _LITTLE_NOISE and belief.size < m / 4 and not may_be_dense
         )
-        return known._replace(sure=sure or "square" in outcome.details, nmse=min(1.0, belief.nmse), empty=False)
+        sure = belief.agreed and belief.white and clear and belief.noise > NO_NOISE
+        return known._replace(
+            sure=sure or "square" in outcome.details, nmse=min(1.0, belief.nmse), empty=False
+        )
     nmse, error = outcome.own_nmse(problem), outcome.squared_error
     unexplained = outcome.unexplained or (0.0 if error is None or noise is None else noise + error / m)
     freedom = outcome.details.get("degrees_of_freedom", 0)

@@ -116,7 +116,12 @@ STAGES = (
         lambda problem, settings, e, _: _AMP_FORMS[problem.split](problem, settings, tentative=not e.thin),
         _BY_AMP,
     ),
-    Stage("sample", lambda e: e.searchable and not (e.kept or e.tuned or (e.samplable and e.flaw != PEAKED)), None, _BY_SAMPLE),
+    Stage(
+        "sample",
+        lambda e: e.searchable and not (e.kept or e.tuned or (e.samplable and e.flaw != PEAKED)),
+        None,
+        _BY_SAMPLE,
+    ),
     Stage("search", lambda e: e.searchable and e.small and not e.kept, None, _FOUND),
     Stage(
         "gibbs",
@@ -144,7 +149,9 @@ STAGES = (
     Stage(
         "descent",
         lambda e: not e.kept,
-        lambda problem, settings, e, _: Descent(problem, settings, with_vamp=e.promising),
+        lambda problem, settings, e, _: Descent(
+            problem, settings, with_vamp=e.promising, with_sampler=e.searchable
+        ),
         _BY_DESCENT,
     ),
     Stage(

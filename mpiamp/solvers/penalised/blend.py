@@ -17,7 +17,7 @@ from mpiamp.arrays import Array
 from mpiamp.problem.problem import Problem
 from mpiamp.solvers.penalised.validation import CLEAR_LEAD, FAIR_LEAD, Candidate, lead, mean_square, row_cap
 
-_INCUMBENTS = ("lasso", "elastic net", "ridge")
+_INCUMBENTS = ("lasso", "elastic net", "ridge", "sampler")
 _PRIOR_ROWS = 20
 """The pull towards equal weights, in rows. Weights fitted freely to a few dozen rows are mostly noise."""
 _LEAST_WEIGHT = 0.05

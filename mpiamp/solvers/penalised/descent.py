@@ -24,11 +24,12 @@ from mpiamp.solvers.iteration import Iterate, Iteration
 from mpiamp.solvers.lockstep import serve
 from mpiamp.solvers.penalised.blend import Weights, blend, choose, in_words
 from mpiamp.solvers.penalised.path import NetPath, PathState, best_ridge
+from mpiamp.solvers.penalised.sampled import sampled
 from mpiamp.solvers.penalised.validation import CLEAR_LEAD, FAIR_LEAD, Candidate, lead, mean_square
 from mpiamp.solvers.penalised.working_set import takes_all
 from mpiamp.solvers.vamp import Vamp
 
-_STAGES = ("ridge", "lasso", "elastic net", "vamp")
+_STAGES = ("ridge", "lasso", "elastic net", "vamp", "sampler")
 _FEW_COLUMNS, _GROUPING, _LIGHT_GROUPING = 350, 9.0, 2.0
 """Up to so many columns in the lasso the elastic net has the first l2 share. With more it would use
 thousands."""
@@ -45,13 +46,17 @@ class _Contest:
 
 
 class Descent(Iteration[Iterate]):
-    """Until the end its iterate is the candidate with the least held-out error. VAMP is one if asked for."""
+    """Until the end its iterate is the candidate with the least held-out error. VAMP and the sampler
+    are candidates if asked for."""
 
     name, trigger = "descent", Trigger(first=1e-2, last=1e-2)
 
-    def __init__(self, problem: Problem, settings: Settings, with_vamp: bool = False) -> None:
+    def __init__(
+        self, problem: Problem, settings: Settings, with_vamp: bool = False, with_sampler: bool = False
+    ) -> None:
         super().__init__(problem := problem.with_column_means(), settings)
         self.y_norm, self._with_vamp = problem.norm(problem.y), with_vamp
+        self._with_sampler = with_sampler
         self._folds = folds = Folds(problem, settings.seed)
         errors = (
             folds.held_out(folds.stack.centre(np.tile(problem.y, (folds.count + 1, 1))))
@@ -105,6 +110,11 @@ class Descent(Iteration[Iterate]):
         elif stage == "vamp":
             if worked := self._with_vamp:
                 self._validate_vamp()
+        elif stage == "sampler":
+            ridge = self._candidates.get("ridge")
+            if ridge and self._with_sampler and (found := sampled(self._folds, ridge.penalty, self.settings)):
+                self._offer(stage, found)
+                worked = True
         elif self._path or (share := self._ridge_share()) or stage == "lasso":
             self._path = path = self._path or NetPath(self._folds, share, self.settings)
             if worked := not path.finished:

@@ -22,6 +22,8 @@ _TOLERANCE, _SLACK = 1e-3, 1.02
 """Of optimality as a share of the penalty: inside the working set at the default `tol`, and outside it."""
 _GROWTHS = 12
 """The working set grows at most so often for one penalty."""
+_LIKE_RIDGE = 5
+"""With so many columns in use for each row, an elastic net is a slow way to ridge regression."""
 _COSTLY = 500
 """Columns in use from which a path is not followed in the mere hope of a gain."""
 
@@ -92,12 +94,12 @@ class NetPath:
             candidate.error < self._noise
             or mean_square(problem, point.residuals[-1]) < 1e-3 * candidate.typical
         )
-        costly = int(problem.columns.total(np.any(point.x != 0, axis=0).sum())) > _COSTLY and not takes_all(
-            self.folds
-        )
+        used, own = problem.columns.total([np.any(point.x != 0, axis=0).sum(), np.count_nonzero(point.x[-1])])
+        costly = used > _COSTLY and not takes_all(self.folds)
         self.finished = (
             self._stopping.enough(candidate.error, candidate.typical, costly)
             or interpolates
+            or own > max(_LIKE_RIDGE * problem.shape[0], FEWEST_NEW)
             or self._step >= _STEPS
         )
         return candidate

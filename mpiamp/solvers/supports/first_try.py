@@ -13,9 +13,9 @@ from mpiamp.problem.watch import Stopped
 from mpiamp.solvers import finish
 from mpiamp.solvers.finish import may_be_exact
 from mpiamp.solvers.monitor import Monitor
+from mpiamp.solvers.supports.gathered import Gathered
 from mpiamp.solvers.supports.posterior import NO_NOISE, Belief, beliefs
 from mpiamp.solvers.supports.sampler import Effort
-from mpiamp.solvers.supports.gathered import Gathered
 from mpiamp.solvers.verification.finding import relative
 
 _DENSE, _QUIET, _HARMLESS = 0.8, 0.05, 0.05
@@ -33,11 +33,7 @@ def sample(monitors: Sequence[Monitor]) -> list[Outcome | None]:
 
 def _finished(monitor: Monitor, belief: Belief) -> Outcome:
     problem, settings = monitor.problem, monitor.settings
-    if (
-        belief.noise < max(NO_NOISE, problem.precision**2)
-        and belief.x.ndim == 1
-        and may_be_exact(settings)
-    ):
+    if belief.noise < max(NO_NOISE, problem.precision**2) and belief.x.ndim == 1 and may_be_exact(settings):
         try:
             fit = finish.pursue(problem, np.flatnonzero(belief.posterior.support_probability > 0.1), belief.x)
         except Stopped:
@@ -52,8 +48,11 @@ def _finished(monitor: Monitor, belief: Belief) -> Outcome:
 
 def _solved(problem: Problem, belief: Belief) -> Outcome:
     """Shrinking x pays only against noise."""
-    used = problem.columns.total(belief.posterior.support_probability.sum())
-    if used < _DENSE * problem.shape[1] or belief.noise > _QUIET or not (gathered := Gathered.of(problem)):
+    if (
+        belief.size < _DENSE * problem.shape[1]
+        or belief.noise > _QUIET
+        or not (gathered := Gathered.of(problem))
+    ):
         return belief.outcome()
     y = gathered.sides([problem])[0, 0]
     x = gathered.own(gathered.on_rank_zero(lambda: np.linalg.lstsq(gathered.design.A, y)[0]))

@@ -34,7 +34,7 @@ class Gathered:
         # Of equally good columns the longest before scaling comes first, and so wins.
         self.order = np.flatnonzero(scale)[np.argsort(scale[scale > 0].astype(np.float32), kind="stable")]
         A = np.asarray(A[self.order], problem.y.dtype, order="C").T
-        self.design = Design(A, scale[self.order], len(A) - (problem.means is not None))
+        self.design = Design(A, scale[self.order], len(A) - (problem.means is not None), problem.is_table)
 
     @classmethod
     def of(cls, problem: Problem) -> Gathered | None:

@@ -14,7 +14,7 @@ from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
 from mpiamp.settings import Settings
 from mpiamp.solvers.supports.gathered import Gathered
-from mpiamp.solvers.supports.sampler import Design, Draws, Effort, Sampler, neighbour_likeness
+from mpiamp.solvers.supports.sampler import Draws, Effort, Sampler, neighbour_likeness
 
 CHANCE = 4.0
 """The standard errors beyond which a residual's neighbouring entries are alike."""
@@ -35,6 +35,8 @@ class Belief(NamedTuple):
     x: Array
     """The posterior mean."""
     posterior: Posterior
+    size: float
+    """Of the support."""
     noise: float
     unexplained: float
     """The mean's square error on new rows."""
@@ -68,6 +70,7 @@ class _Summary(NamedTuple):
     probability: Array
     valid: Array
     score: Array
+    size: Array
     noise: Array
     unexplained: Array
     nmse: Array
@@ -107,7 +110,7 @@ def _beliefs(
     found = gathered.on_rank_zero(lambda: _sample(sampler, starts, settings, effort))
     x, variance = (gathered.own(each).reshape(shape) for each in (found.x, found.variance))
     posteriors = map(Posterior, variance, gathered.own(found.probability))
-    figures = zip(*(each.tolist() for each in found[-6:]), strict=True)
+    figures = zip(*(each.tolist() for each in found[-7:]), strict=True)
     return [
         Belief(mean, posterior, *own) if valid else None
         for valid, mean, posterior, own in zip(found.valid, x, posteriors, figures, strict=True)
@@ -117,15 +120,19 @@ def _beliefs(
 def _sample(sampler: Sampler, starts: Sequence[Array | None], settings: Settings, effort: Effort) -> _Summary:
     """On one rank."""
     found, design = _summary(sampler, starts, settings, effort), sampler.design
-    _, sides, m = sampler.Y.shape
+    (_, sides, m), smooth = sampler.Y.shape, design.smooth
 
     def likenesses(part: slice) -> Array:
         measured = neighbour_likeness(sampler.Y[part] - found.x[part] @ design.A.T)
-        return measured.clip(-_MOST_ALIKE, _MOST_ALIKE) * (np.abs(measured) > max(CHANCE / math.sqrt(m * sides), _ALIKE_ENOUGH))
+        return measured.clip(-_MOST_ALIKE, _MOST_ALIKE) * (
+            np.abs(measured) > max(CHANCE / math.sqrt(m * sides), _ALIKE_ENOUGH)
+        )
 
     def whiten(one: slice, likeness: float) -> None:
-        white = Design(_whitened(design.A.T, likeness).T, design.scale, design.degrees)
-        whitened = sampler._replace(design=white, Y=_whitened(sampler.Y[one], likeness), noises=sampler.noises[one])
+        white = design.like(_whitened(design.A.T, likeness).T)
+        whitened = sampler._replace(
+            design=white, Y=_whitened(sampler.Y[one], likeness), noises=sampler.noises[one]
+        )
         again = _summary(whitened, [found.x[one], None], settings, effort)
         again.score[:] -= sides * (design.A.itemsize // 8) * (m - 1) / 2 * math.log(1 - likeness**2)
         again.white[:] = False
@@ -135,15 +142,19 @@ def _sample(sampler: Sampler, starts: Sequence[Array | None], settings: Settings
 
     # Noise that runs on from row to row passes for signal, so y and A are whitened if that is likelier. On
     # smooth columns the fit leaves no trace of such noise.
-    for k in np.flatnonzero(((likenesses(slice(None)) != 0) | design.smooth) & found.valid & (found.noise > NO_NOISE)):
-        if design.smooth:
+    for k in np.flatnonzero(
+        ((likenesses(slice(None)) != 0) | smooth) & found.valid & (found.noise > NO_NOISE)
+    ):
+        if smooth:
             whiten(slice(k, k + 1), _GUESS)
         if likeness := likenesses(slice(k, k + 1))[0]:
             whiten(slice(k, k + 1), likeness)
     return found
 
 
-def _summary(sampler: Sampler, starts: Sequence[Array | None], settings: Settings, effort: Effort) -> _Summary:
+def _summary(
+    sampler: Sampler, starts: Sequence[Array | None], settings: Settings, effort: Effort
+) -> _Summary:
     design = sampler.design
     draws = Draws(design, sampler.chains(starts, settings.seed, effort))
     x, size = np.maximum(draws.mean, 0) if settings.nonnegative else draws.mean, draws.probability.sum(axis=1)
@@ -151,9 +162,11 @@ def _summary(sampler: Sampler, starts: Sequence[Array | None], settings: Setting
     # A table is rarely truly sparse, so there the choice of each column is charged too (Foster and George).
     charge = 2 * np.log(x.shape[-1] / np.maximum(size, 1)) * settings.intercept
     unexplained = np.maximum(draws.noise, misfit) * (1 + (1 + charge) * size / design.degrees)
-    errors = np.where((size > _INTERPOLATES * design.degrees) & (sampler.noises == 0), math.nan, draws.errors(x))
+    errors = np.where(
+        (size > _INTERPOLATES * design.degrees) & (sampler.noises == 0), math.nan, draws.errors(x)
+    )
     return _Summary(
-        *(x, draws.variance, draws.probability, draws.valid, draws.score, draws.noise, unexplained),
+        *(x, draws.variance, draws.probability, draws.valid, draws.score, size, draws.noise, unexplained),
         *(*errors, draws.agreed, np.ones(len(x), bool)),
     )
 

@@ -16,8 +16,12 @@ import numpy as np
 from mpiamp.arrays import Array
 from mpiamp.machine.kernels import native
 
-_LARGEST, _SWEEP_WORK = 200, 6e7
-"""Bounds on the k of a support, and on k^2 N."""
+_LARGEST, _LARGEST_IN_TABLE, _SWEEP_WORK = 200, 100, 6e7
+"""Bounds on the k of a support, and on k^2 N. A table with so many effects is not sparse."""
+_FEW_COLUMNS = 50
+"""Up to so many, a chain with all of them is cheap."""
+_SMOOTH, _SMOOTH_TABLE = 0.3, 0.8
+"""Correlations of neighbouring rows. A table that is merely sorted stays below the second."""
 _WHOLE_WORK = 1e8
 """Up to this m N^2 a problem, BLAS makes the whole Gram matrix sooner than a chain's rows one by one."""
 _MOST_ENTRIES = 1 << 23
@@ -26,8 +30,6 @@ _UNEVEN = 0.35
 """Above this deviation of the logarithms of the column norms, the units of x matter."""
 _LEAST_RIDGE, _FIRST_NOISE = 1e-8, 1e-3
 """For starts: what keeps least squares finite, and a guess of 30 dB."""
-_SMOOTH = 0.3
-"""The correlation of neighbouring rows from which the columns could mimic noise that runs on."""
 _RIVAL_NATS = 3
 """A chain whose supports are this much less likely than another's, beyond the scatter of that one's, is stuck
 and is left out."""
@@ -40,15 +42,17 @@ _TAIL, TAIL_FACTOR = 0.95, 4
 class Design:
     """A, and as many rows of its Gram matrix as chains have asked for.
 
-    x times `scale` is in proportion to the user's, and y has so many `degrees` of freedom.
+    x times `scale` is in proportion to the user's, and y has so many `degrees` of freedom. The columns of a
+    table have no units in common.
     """
 
-    def __init__(self, A: Array, scale: Array, degrees: int) -> None:
-        self.A, self.scale, self.degrees = A, scale, degrees
+    def __init__(self, A: Array, scale: Array, degrees: int, is_table: bool) -> None:
+        self.A, self.scale, self.degrees, self.is_table = A, scale, degrees, is_table
         self.energies = np.ascontiguousarray(np.vecdot(A.T, A.T).real)
         n = A.shape[1]
-        self.largest = max(min(degrees, n, _LARGEST, int(math.sqrt(_SWEEP_WORK / n))), 1)
-        self.table, self.places, self._count = (
+        most = _LARGEST_IN_TABLE if is_table else _LARGEST
+        self.largest = max(min(degrees, n, most, int(math.sqrt(_SWEEP_WORK / n))), 1)
+        self.rows, self.places, self._count = (
             np.empty((min(n, _MOST_ENTRIES // n), n), A.dtype),
             np.full(n, -1),
             0,
@@ -58,36 +62,47 @@ class Design:
     def units(self) -> list[Array]:
         """Factors on the ridges under which x is even: for the given columns, and for the user's."""
         logs = np.log(self.scale)
-        return [np.ones(len(logs)), np.exp(2 * (logs - logs.mean()))][: 1 + (logs.std() > _UNEVEN)]
+        return [np.ones(len(logs)), np.exp(2 * (logs - logs.mean()))][
+            : 1 + (logs.std() > _UNEVEN and not self.is_table)
+        ]
 
     @cached_property
     def smooth(self) -> bool:
-        """Whether neighbouring rows are alike."""
+        """Whether neighbouring rows are alike, as an instrument's or those of a time series are."""
         lines = self.A.T[:: max(self.A.shape[1] // 32, 1)]
-        return bool(neighbour_likeness(lines - lines.mean(axis=1, keepdims=True)) > _SMOOTH)
+        likeness = neighbour_likeness(lines - lines.mean(axis=1, keepdims=True))
+        return bool(likeness > (_SMOOTH_TABLE if self.is_table else _SMOOTH))
+
+    def like(self, A: Array, degrees: int | None = None) -> Design:
+        """For other rows of the same columns."""
+        return Design(A, self.scale, degrees or self.degrees, self.is_table)
 
     def expect(self, problems: int) -> None:
         """Makes the whole matrix, if so many problems repay that."""
         m, n = self.A.shape
-        if self._count < n == len(self.table) and m * n * n <= _WHOLE_WORK * problems:
-            np.matmul(self.A.conj().T, self.A, out=self.table)
+        if self._count < n == len(self.rows) and m * n * n <= _WHOLE_WORK * problems:
+            np.matmul(self.A.conj().T, self.A, out=self.rows)
             self.places[:], self._count = np.arange(n), n
 
     def fetch(self, index: Array) -> bool:
         """Makes those rows, unless there is no room."""
         index = index[self.places[index] < 0]
         first, end = self._count, self._count + len(index)
-        if end <= len(self.table):
-            np.matmul(self.A.T[index].conj(), self.A, out=self.table[first:end])
+        if end <= len(self.rows):
+            np.matmul(self.A.T[index].conj(), self.A, out=self.rows[first:end])
             self.places[index], self._count = np.arange(first, end), end
-        return end <= len(self.table)
+        return end <= len(self.rows)
 
     def start(self, x: Array, Y: Array) -> Array:
         """The ridges with which a chain starts from the entries of x that stand out of its residual."""
         noise = np.mean(np.abs(Y - x @ self.A.T) ** 2, axis=(1, 2))[:, np.newaxis] + 1e-12
         sizes, n = np.mean(np.abs(x) ** 2, axis=1), x.shape[-1]
         # An x that could fit any y says nothing about the noise, and a chain is slow to raise that.
-        noise = np.where(np.count_nonzero(sizes, axis=1, keepdims=True) < self.degrees, noise, np.maximum(noise, _FIRST_NOISE))
+        noise = np.where(
+            np.count_nonzero(sizes, axis=1, keepdims=True) < self.degrees,
+            noise,
+            np.maximum(noise, _FIRST_NOISE),
+        )
         most = n if self.largest == n else max(2 * self.largest // 3, 1)
         least = np.maximum(np.partition(sizes * self.energies, n - most)[:, n - most, np.newaxis], 2 * noise)
         return np.divide(noise, sizes, np.zeros_like(sizes), where=sizes * self.energies >= least)
@@ -122,7 +137,8 @@ class Sampler(NamedTuple):
     overdue: Callable[[], bool]
 
     def chains(self, starts: Sequence[Array | None], seed: int, effort: Effort) -> list[Chain]:
-        """From each x, or from nothing, and from least squares if that is small; each in all the design's units."""
+        """From each x, or from nothing, in each of the design's units. If the first is from nothing, a small or
+        square A also has one from least squares."""
         design, Y, (count, sides, _), n = self.design, self.Y, self.Y.shape, self.design.A.shape[1]
         design.expect(count)
         correlations = np.ascontiguousarray((Y.reshape(count * sides, -1).conj() @ design.A).conj()).reshape(
@@ -133,10 +149,19 @@ class Sampler(NamedTuple):
         def fetch(column: int) -> bool:
             return not self.overdue() and design.fetch(np.array([column]))
 
-        if n <= design.largest and not self.nonnegative:  # A dense x is out of reach from a sparse one.
+        # A dense x is out of reach from a sparse one.
+        if (
+            n <= design.largest
+            and (n <= _FEW_COLUMNS or n == design.degrees)
+            and starts[0] is None
+            and not self.nonnegative
+        ):
             design.fetch(np.arange(n))
-            gram = design.table[design.places] + _LEAST_RIDGE * np.diag(design.energies)
-            starts = [*starts, np.linalg.solve(gram, correlations.reshape(-1, n).T).T.reshape(count, sides, n)]
+            gram = design.rows[design.places] + _LEAST_RIDGE * np.diag(design.energies)
+            starts = [
+                *starts,
+                np.linalg.solve(gram, correlations.reshape(-1, n).T).T.reshape(count, sides, n),
+            ]
         for x in starts:
             start = np.zeros((count, n)) if x is None else design.start(x, Y)
             design.fetch(np.flatnonzero(start.any(axis=0)))
@@ -152,7 +177,7 @@ class Sampler(NamedTuple):
                     chain.scores[:] = math.nan
                 else:
                     native.sample_supports(
-                        *(design.table, design.places, fetch, design.energies, units, design.degrees),
+                        *(design.rows, design.places, fetch, design.energies, units, design.degrees),
                         *(self.nonnegative, effort.burn_in, correlations, totals, self.noises, start),
                         *((seed * 1009 + len(found)) % 2**64, *chain),
                     )
@@ -167,20 +192,29 @@ class Draws:
         self._design, self._kept = design, chains[0].scores.shape[1]
         drawn = np.array([chain.scores for chain in chains])
         scores = drawn.mean(axis=2)
-        self.score, scatter = scores.max(axis=0), drawn[scores.argmax(axis=0), np.arange(drawn.shape[1])].std(axis=1)
+        self.score, scatter = (
+            scores.max(axis=0),
+            drawn[scores.argmax(axis=0), np.arange(drawn.shape[1])].std(axis=1),
+        )
         self.valid = np.isfinite(self.score)
         """False where a chain has failed, as it does if x has too many nonzeros."""
         self._used = ~(scores < self.score - _RIVAL_NATS - scatter)
         self.agreed = self._used.sum(axis=0) > 1
-        if len(chains) > 2:  # If no two agree, the best may be stuck too. Then any that fits y as well counts.
+        if (
+            len(chains) > 2
+        ):  # If no two agree, the best may be stuck too. Then any that fits y as well counts.
             noises = np.array([chain.noises.mean(axis=1) for chain in chains])
             level = _AS_WELL * noises[scores.argmax(axis=0), np.arange(noises.shape[1])]
-            self._used |= ~self.agreed & (noises < level) & np.isfinite(scores) & (scores > self.score - _AS_WELL_NATS)
+            self._used |= (
+                ~self.agreed & (noises < level) & np.isfinite(scores) & (scores > self.score - _AS_WELL_NATS)
+            )
         self._count = self._used.sum(axis=0) * self._kept
         weights = self._used / self._count
 
         def pooled(parts: Sequence[Array]) -> Array:
-            return np.einsum("cr,cr...->r...", weights, np.where(np.isfinite(stack := np.array(parts)), stack, 0))
+            return np.einsum(
+                "cr,cr...->r...", weights, np.where(np.isfinite(stack := np.array(parts)), stack, 0)
+            )
 
         self.mean = pooled([chain.means for chain in chains])
         self.variance = np.maximum(pooled([chain.squares for chain in chains]) - np.abs(self.mean) ** 2, 0)

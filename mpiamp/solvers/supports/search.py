@@ -22,8 +22,8 @@ from mpiamp.solvers.supports.posterior import CHANCE
 from mpiamp.solvers.supports.sampler import neighbour_likeness
 from mpiamp.solvers.supports.support import Dictionary, Support, squares
 
-_BEAM_WORK = 1e8
-"""The m^2 N up to which the beam search is quick."""
+_BEAM_WORK, _BEAM_WORK_ON_TABLE = 1e8, 3e6
+"""The m^2 N up to which the beam search is quick. Tables are rarely free of noise, and get less."""
 _TALL, _MODEL_ERROR = 10, 1e-6
 """With so many rows per column, a smooth residual below this share of y's energy is an error of the model,
 such as that of a finite difference."""
@@ -38,10 +38,16 @@ def search(
     """A sparse x that explains y to rounding, or up to an error of the model. Failing that, if there is an
     `earlier` answer to start from, the best fit that was met."""
     m, n = problem.shape
-    exactly = exactly and may_be_exact(settings) and m * n * min(m, n) <= _BEAM_WORK
+    exactly = (
+        exactly
+        and may_be_exact(settings)
+        and m * n * min(m, n) <= (_BEAM_WORK_ON_TABLE if problem.is_table else _BEAM_WORK)
+    )
     if not (exactly or earlier is not None) or not (gathered := Gathered.of(problem)):
         return None, None
     dictionary = Dictionary(gathered.design.A, gathered.sides([problem])[0].T, problem.precision)
+    if problem.is_table and not gathered.design.smooth:  # Among samples, single moves do as well.
+        earlier = None
     start = None if earlier is None else gathered.whole(np.atleast_2d(earlier)).T
     found, best = gathered.on_rank_zero(lambda: _on_one_rank(dictionary, problem, settings, exactly, start))
 
@@ -68,7 +74,7 @@ def _on_one_rank(
         if searched().exact:
             yield searched().best[searched().winner][1]
 
-    wanted = exactly or (may_be_exact(settings) and searched().exact)
+    wanted = exactly or (earlier is not None and may_be_exact(settings) and searched().exact)
     if wanted and (found := sparsest(dictionary, problem, settings, hints(), exactly)):
         x, proven = found
         if not proven:

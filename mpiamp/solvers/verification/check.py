@@ -38,7 +38,7 @@ _SPLIT, _OVERSTATED = 0.9, 0.25
 the second."""
 _BETTER, _CLEAR = 1.0, 0.05
 """`auto` takes the check's x if its answer is this many times that one's error away from it, and that error is
-below the second or a third of the answer's."""
+below the second or a third of the answer's. A table's answer has been validated, and needs the former."""
 
 
 def verify(monitors: Sequence[Monitor], outcomes: Sequence[Outcome]) -> list[Outcome]:
@@ -68,7 +68,7 @@ def _checked(monitor: Monitor, outcome: Outcome) -> tuple[Outcome, Finding | Non
         return outcome, theory.of_message_passing(problem, outcome) if own else None
     try:
         passing = outcome.method in _MESSAGE_PASSING and outcome.squared_error is not None
-        if outcome.belief is None and not own and theory.holds(problem, outcome, settings):
+        if not (outcome.belief or own) and theory.holds(problem, outcome, settings):
             if outcome.exact and (passing or outcome.method == "stoiht"):
                 return outcome, Finding(outcome.x, 0.0, 0.0, 0.0, outcome.posterior)
             if passing:
@@ -97,7 +97,7 @@ def _checked(monitor: Monitor, outcome: Outcome) -> tuple[Outcome, Finding | Non
 
 def _belief(problem: Problem, outcome: Outcome, settings: Settings) -> Belief | None:
     stated = settings.penalty is not None or settings.sigma is not None
-    if not gatherable(problem) or (stated and np.prod(problem.shape) > _QUICK_ENTRIES):
+    if outcome.crowded or not gatherable(problem) or (stated and np.prod(problem.shape) > _QUICK_ENTRIES):
         return None
     starts = [[outcome.x], None, None if outcome.rival is None else [outcome.rival]]
     return beliefs([problem], settings, starts, Effort())[0]
@@ -113,7 +113,11 @@ def _better(problem: Problem, outcome: Outcome, belief: Belief) -> Outcome:
     bar = (outcome.unexplained or np.inf) * (1 + 3 / problem.shape[0] ** 0.5)
     if outcome.method == "search" or outcome.status != "converged" or belief.unexplained > bar:
         return outcome
-    return belief.outcome() if apart > _BETTER * error and error < max(_CLEAR, apart / 2) else outcome
+    return (
+        belief.outcome()
+        if apart > _BETTER * error and error < max(_CLEAR, apart / 2 * (not problem.is_table))
+        else outcome
+    )
 
 
 def _of_belief(problem: Problem, outcome: Outcome, belief: Belief) -> Finding:
@@ -138,7 +142,7 @@ def _judged(monitor: Monitor, outcome: Outcome, finding: Finding | None) -> Outc
             if finding.x is outcome.x
             else relative(problem, np.abs(outcome.x - finding.x) ** 2, finding.x, unseen=False)
         )
-        hidden, worst = _hidden(problem, monitor.settings, finding)
+        hidden, worst = _hidden(problem, finding)
         nmse, tail = apart + max(finding.nmse, hidden), 1.5 * apart + max(finding.tail, worst)
         sure = max(finding.tail, worst) <= min(DOUBTFUL, apart) and monitor.settings.method != "auto"
         if worst > max(finding.tail, DOUBTFUL):
@@ -159,12 +163,12 @@ def _judged(monitor: Monitor, outcome: Outcome, finding: Finding | None) -> Outc
     return replace(outcome, doubts=notes.on_doubt(outcome, finding, sure, offset))
 
 
-def _hidden(problem: Problem, settings: Settings, finding: Finding) -> tuple[float, float]:
+def _hidden(problem: Problem, finding: Finding) -> tuple[float, float]:
     """The NMSE, and its tail, from entries of the usual size on columns too faint to show them.
 
     A table's columns have no common units, and its constant ones belong to the intercept.
     """
-    if settings.intercept or settings.covariates is not None:
+    if problem.is_table:
         return 0.0, 0.0
     weights, sizes = user_weights(problem), np.sum(np.abs(np.atleast_2d(finding.x)) ** 2, axis=0)
     seen = sizes > DETECTABLE * finding.noise

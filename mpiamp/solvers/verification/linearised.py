@@ -39,8 +39,7 @@ def of_any_answer(problem: Problem, outcome: Outcome, seed: int) -> Finding:
     count = int(problem.columns.total(np.count_nonzero(sizes > left / m)))
     noise = max(outcome.noise_variance or 0, left / max(m - count, m / 10), 1e-24)
     # A picture is even in its own units. A table's columns have none in common.
-    table = problem.means is not None or problem.fixed is not None
-    even = problem if table else problem.in_given_units()
+    even = problem if problem.is_table else problem.in_given_units()
     picture = even.from_user(problem.to_user(x))
     dense = _tail(even, _sizes(picture)) > _DENSE * noise * count
     if dense or problem.known.get("structured"):
@@ -72,7 +71,9 @@ def _of_sparse(problem: Problem, x: Array, sizes: Array, noise: float, seed: int
     part, sides, variances = problem.restricted(index), np.atleast_2d(x[..., index]), sizes[index] + noise
     ridges, squares, refit = noise / variances, np.zeros(len(sizes)), np.zeros_like(x)
     pull = part.adjoint(np.atleast_2d(problem.y) - part.forward(sides)) - ridges * sides
-    drawn, measured = _drawn(problem, part, index, variances, noise, min(-(-_DRAWN // count), _MOST_DRAWS), seed)
+    drawn, measured = _drawn(
+        problem, part, index, variances, noise, min(-(-_DRAWN // count), _MOST_DRAWS), seed
+    )
     solved = _ridge(part, ridges, np.concatenate([pull, measured]), _SPARSE_STEPS, (1 + ridges) ** -0.5)
     np.atleast_2d(refit)[:, index] = sides = sides + solved[: len(sides)]
     # What the answer's shrinkage had left in the residual was not noise.
@@ -80,7 +81,12 @@ def _of_sparse(problem: Problem, x: Array, sizes: Array, noise: float, seed: int
     share = min(max(left / max(problem.shape[0] - count, count / 10), 1e-24) / noise, 1)
     squares[index], noise, sizes = share * _sizes(solved[len(sides) :] - drawn), share * noise, _sizes(refit)
     alike, movable = ambiguous(problem, refit, noise)
-    nmse = relative(problem, len(sides) * (squares + np.maximum(movable * sizes, _missed(sizes, noise))), refit, unseen=False)
+    nmse = relative(
+        problem,
+        len(sides) * (squares + np.maximum(movable * sizes, _missed(sizes, noise))),
+        refit,
+        unseen=False,
+    )
     return Finding(refit, nmse, _SPREAD * nmse, noise, None, alike)
 
 
@@ -103,7 +109,9 @@ def _drawn(
     """A stack of x on those columns, which `part` holds, and A^H of their measurements."""
     (m, n), random, dtype = problem.shape, np.random.default_rng(seed), problem.y.dtype
     x = gaussian(random, (draws, n), dtype)[:, problem.columns.own][:, index] * np.sqrt(variances)
-    return x, part.adjoint(part.forward(x) + math.sqrt(noise) * gaussian(random, (draws, m), dtype)[:, problem.rows.own])
+    return x, part.adjoint(
+        part.forward(x) + math.sqrt(noise) * gaussian(random, (draws, m), dtype)[:, problem.rows.own]
+    )
 
 
 def _ridge(problem: Problem, ridges: Array, targets: Array, steps: int, balance: Array) -> Array:
@@ -113,4 +121,6 @@ def _ridge(problem: Problem, ridges: Array, targets: Array, steps: int, balance:
     def times(v: Array) -> Array:
         return balance * (ridges * balance * v - problem.residual_and_gradient(balance * v, nothing)[1])
 
-    return balance * cg.solve_positive(problem, problem.columns, times, balance * targets, balance * targets, _TOLERANCE, steps)
+    return balance * cg.solve_positive(
+        problem, problem.columns, times, balance * targets, balance * targets, _TOLERANCE, steps
+    )

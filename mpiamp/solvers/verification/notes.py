@@ -53,7 +53,7 @@ def on_doubt(outcome: Outcome, finding: Finding | None, sure: bool, offset: bool
 def lacks_intercept(problem: Problem, outcome: Outcome, tabular: bool) -> bool:
     """Whether the residual has a clear mean. A fit can absorb that at the cost of x, so for an uncertain one
     on a `tabular` A, whose columns have no mean, that of y counts. Collective."""
-    if problem.means is not None or problem.fixed is not None or outcome.exact or problem.y.ndim > 1:
+    if problem.is_table or outcome.exact or problem.y.ndim > 1:
         return False
 
     def has_mean(values: Array) -> bool:

@@ -1,0 +1,72 @@
+"""The posterior mean over supports as a candidate of `descent`, on a gatherable A. Collective."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mpiamp.arrays import Array
+from mpiamp.problem.folds import Folds
+from mpiamp.settings import Settings
+from mpiamp.solvers.penalised.validation import Candidate
+from mpiamp.solvers.supports.gathered import Gathered
+from mpiamp.solvers.supports.sampler import Design, Draws, Effort, Sampler
+
+_BACKGROUND = 0.05
+"""Beside its few large effects, every column has a small one with this share of ridge regression's variance."""
+_EFFORT = Effort(burn_in=6, kept=8)
+"""The folds' chains are averaged, so each can be short."""
+
+
+def sampled(folds: Folds, ridge: float, settings: Settings) -> Candidate | None:
+    """A sparse linear mixed model (Zhou, Carbonetto and Stephens). None if x has too many large effects."""
+    problem = folds.problem
+    if not (gathered := Gathered.of(problem)):
+        return None
+    design, y, centre = gathered.design, gathered.sides([problem])[0, 0], problem.means is not None
+
+    def fits() -> Array | None:
+        stack = []
+        for member in range(folds.count + 1):
+            rows = np.c_[design.A, y][folds.all_labels != member]
+            rows -= centre * rows.mean(axis=0)
+            x = _fit(
+                design,
+                rows,
+                len(rows) - centre,
+                _BACKGROUND / ridge,
+                settings.seed + member,
+                problem.watch.overdue,
+            )
+            if x is None:
+                return None
+            stack.append(x)
+        return np.array(stack)
+
+    if (whole := gathered.on_rank_zero(fits)) is None:
+        return None
+    x = gathered.own(whole)
+    return Candidate.of(folds, x, folds.held_out(folds.stack.centre(problem.y - problem.forward(x))), 0.0)
+
+
+def _fit(
+    design: Design, rows: Array, degrees: int, variance: float, seed: int, overdue: Callable[[], bool]
+) -> Array | None:
+    """`rows` has y as its last column. The small effects are integrated out, by whitening the rows."""
+    from scipy.linalg import solve_triangular
+
+    if len(rows) > rows.shape[1]:
+        rows = np.linalg.qr(rows, "r")
+    root = np.linalg.cholesky(np.eye(len(rows)) + variance * rows[:, :-1] @ rows[:, :-1].conj().T)
+    rows = solve_triangular(root, rows, lower=True, check_finite=False)
+    A, y = rows[:, :-1], rows[:, -1]
+    norms = np.linalg.norm(A, axis=0)
+    factors = np.divide(1, norms, np.zeros_like(norms), where=norms > 1e-6 * norms.max())
+    white = design.like(np.asfortranarray(A * factors), degrees)
+    draws = Draws(
+        white,
+        Sampler(white, y[np.newaxis, np.newaxis], np.zeros(1), False, overdue).chains([None], seed, _EFFORT),
+    )
+    x = draws.mean[0, 0] * factors
+    return x + variance * ((y - A @ x).conj() @ A).conj() if draws.valid[0] else None
