@@ -99,6 +99,7 @@ void bind_for(nb::module_& module) {
 }  // namespace
 
 void bind_supports(nb::module_& module) {
+    module.attr("LEAST_NOISE") = supports::kLeastNoise;
     bind_for<double>(module);
     bind_for<supports::Complex>(module);
 }

@@ -26,10 +26,10 @@ using Count = std::int64_t;
 using Complex = std::complex<double>;
 
 // A narrower first rung would pass for noise, and a wider last one for rounding error.
-constexpr int kRungs = 12;
+constexpr int kRungs = 13;
 constexpr double kFirstRidge = 0.125, kRungRatio = 8;
 constexpr double kWidest = 30;          // The largest variance, over the energy of Y, that is proposed unseen.
-constexpr double kLeastMisfit = 1e-12;  // Of the energy of Y: below it a Gram matrix resolves nothing.
+constexpr double kLeastNoise = 1e-12;   // Over the energy of Y: with less, no rung would be wide enough.
 constexpr double kFarBetter = 0.5;       // Of the misfit.
 constexpr Count kSpareSlots = 6;
 constexpr Count kManyMembers = 12;  // From here on, rebuilding the fit for new rungs costs more than a sweep.
@@ -156,7 +156,7 @@ private:
     T& inverse(Count a, Count b) { return inverse_[a * model_.largest + b]; }
     const T* gram(Count j) const { return model_.table + model_.places[j] * n_; }
     double ridge(Member member) const { return ridges_[member.rung] * model_.units[member.column]; }
-    double misfit() const { return std::max(misfit_, kLeastMisfit * run_.total); }
+    double misfit() const { return std::max(misfit_, kLeastNoise * run_.total * model_.rows); }
     double uniform() { return static_cast<double>(random_() >> 11) * 0x1p-53; }
 
     T gaussian() {
@@ -324,7 +324,7 @@ private:
 
     void draw_noise() {
         const double degrees = static_cast<double>(parts_ * model_.rows);
-        noise_ = run_.noise > 0 ? std::max(run_.noise, kLeastMisfit * run_.total / (sides_ * model_.rows))
+        noise_ = run_.noise > 0 ? std::max(run_.noise, kLeastNoise * run_.total / sides_)
                                 : misfit() / sides_ * parts_ / std::chi_squared_distribution<double>(degrees)(random_);
     }
 

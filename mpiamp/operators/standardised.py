@@ -123,11 +123,11 @@ class Standardised(Scaled):
         squares = np.abs(entries) ** 2
         energies = squares.sum(axis=0)
         if not (total := energies.sum()):
-            return (*entries.shape, math.inf if entries.size else 0.0, 0.0)
+            return len(entries), len(index), (math.inf if entries.size else 0.0), 0.0
         units = entries / np.sqrt(energies + 1e-300)
         cosines = np.abs(units.conj().T @ units)
         cosines.flat[:: len(index) + 1] = 0
-        return (*entries.shape, entries.size * energy(squares) / total**2, cosines.max() ** 2)
+        return len(entries), len(index), entries.size * energy(squares) / total**2, cosines.max() ** 2
 
     def rows(self, rows: slice) -> Scaled:
         """The matrix of just those rows."""

@@ -71,6 +71,8 @@ class Problem:
     """The user's y."""
     means: tuple[Array, Any] | None
     """Of the columns and of y, if an intercept is fitted."""
+    column_means: Array
+    """The user's."""
     precision: float
     """The relative residual that rounding of the user's A and y can explain."""
 

@@ -132,6 +132,7 @@ def standardise(
                 x_unit=x_unit,
                 given_y=y[side],
                 means=(mean, y_means[side]) if wishes.intercept else None,
+                column_means=mean,
                 precision=max(1e-12, 8 * blur * inverse),
                 known=problems[0].known if problems else {},
             )

@@ -48,13 +48,13 @@ def standardised(A, y):
     return prepare(A, y, World(), "rows", Settings())
 
 
-def test_a_blurred_picture_stays_in_its_units_and_claims_no_error():
+def test_a_blurred_picture_stays_in_its_units_and_knows_its_error():
     x = Wavelets((40, 40), "haar", 3).analyse(PICTURE)
     y = noisy(blur() @ x, 0.01)
     result, scaled = (mpiamp.solve(blur(), y, true_x=x, scale_columns=each) for each in (None, True))
     assert result.method == "adaptive" and not result.details["scale_columns"]
     assert result.nmse < 0.7 * np.sum((y - PICTURE.ravel()) ** 2) / np.sum(x**2) < scaled.nmse
-    assert result.estimated_nmse is None and "not estimated" in result.notes[-1]
+    assert 0.2 < result.estimated_nmse / result.nmse < 5
     assert result.noise_variance == pytest.approx(np.var(y - blur() @ x), rel=0.2)
 
 

@@ -26,7 +26,7 @@ def thinned():
 
 
 def operator():
-    A, y, _ = Recipe(600, 1800, 40, snr_db=12, matrix="conditioned", condition=10).make()
+    A, y, _ = Recipe(800, 2700, 50, snr_db=12, matrix="conditioned", condition=10).make()
     return aslinearoperator(A), y
 
 
@@ -45,16 +45,19 @@ REASONS = [
     (made(120, 300, 10), {"max_iterations": 1}, "mp-amp: it is the cheapest method, and was stopped"),
     (thinned, {"rate": 0.025}, "mp-amp: AMP converged, though A is not like a random matrix"),
     (noise(200, 400), {}, "which suits AMP; y cannot be told from noise, so x is zero"),
-    (made(50, 128, 6), {}, "search: the problem is small enough to search"),
-    (made(300, 1000, 25, matrix="fourier"), {}, "vamp: A has orthogonal rows; a sparse x explains y"),
+    (made(50, 128, 6), {}, "search: A is too small for AMP; a sparse x explains y to rounding"),
+    (made(50, 128, 6, snr_db=30), {}, "search: A is too small for AMP; this is the mean over the supports"),
+    (made(12, 30, 3), {}, "search: the problem is small enough to search"),
+    (made(50, 50, 50), {}, "the square system was solved as it stands"),
+    (made(900, 2400, 25, matrix="fourier"), {}, "vamp: A has orthogonal rows; a sparse x explains y"),
     (thinned, {}, "vamp: A does not suit AMP, as a few entries dominate its columns; the data leave"),
-    (correlated(400, 100, 10, snr_db=40), {}, "vamp: AMP does not settle on this matrix; the data leave"),
-    (made(50, 128, 6, snr_db=20), {"max_iterations": 2}, "VAMP was stopped before its answer could be"),
-    (made(50, 128, 6, snr_db=12, matrix="fourier", seed=6), {}, "VAMP is at its best without correlations"),
+    (correlated(2200, 1000, 10, snr_db=40), {}, "vamp: AMP does not settle on this matrix; the data leave"),
+    (made(50, 128, 20, snr_db=10), {"max_iterations": 2}, "VAMP was stopped before its answer could be"),
+    (made(50, 128, 12, snr_db=10, matrix="fourier", seed=6), {}, "VAMP is at its best without correlations"),
     (made(100, 300, 20, snr_db=5, seed=4), {}, "A behaves like a random matrix, which suits VAMP"),
     (made(60, 100, 5, snr_db=20), {"rate": 0.05}, "too small for AMP; VAMP converged with the given prior"),
     (operator, {}, "VAMP converged with a small estimated error"),
-    (made(2000, 5, 3, snr_db=-10), {}, "vamp: there are so many rows per column"),
+    (made(2000, 5, 3, snr_db=-16), {}, "vamp: there are so many rows per column"),
     (scanner, {}, "adaptive: A has orthogonal rows; the best predictions came from"),
     (
         lambda: (np.tri(120), np.sin(np.arange(120) / 9)),
@@ -63,7 +66,7 @@ REASONS = [
     ),
     (made(200, 200, 100, snr_db=5, seed=15), {}, "descent: A is nearly square, where AMP cannot tell"),
     (correlated(50, 128, 30, snr_db=12), {}, "too small for AMP; held-out rows were best predicted"),
-    (correlated(50, 128, 6, snr_db=12, seed=6), {}, "this is the mean over likely supports"),
+    (correlated(50, 128, 6, snr_db=15, seed=0), {}, "which beats the answer of descent"),
     (noise(60, 100), {}, "nothing predicted held-out rows better than chance would, so x is zero"),
 ]
 
@@ -74,7 +77,7 @@ def test_reason(problem, options, reason):
 
 
 def test_a_resumed_run_does_not_go_back_to_amp(tmp_path):
-    A, y = correlated(400, 100, 10, snr_db=40)()
+    A, y = correlated(2200, 1000, 10, snr_db=40)()
     whole = mpiamp.solve(A, y)
     mpiamp.solve(A, y, checkpoint=tmp_path / "state", max_iterations=whole.iterations - 2)
     assert "an earlier run had ruled out AMP" in mpiamp.solve(A, y, checkpoint=tmp_path / "state").notes[0]

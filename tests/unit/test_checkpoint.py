@@ -162,13 +162,16 @@ def test_an_unusable_path_is_refused_before_the_first_iteration(tmp_path, name, 
 
 @pytest.mark.parametrize("name", SOLVES)
 def test_a_checkpoint_of_the_first_release_resumes(path, name):
-    (matrix, measured, _), options, stopped_at = SOLVES[name]
+    (matrix, measured, truth), options, stopped_at = SOLVES[name]
     path.write_bytes((STORED / f"{name}.checkpoint").read_bytes())
     seen = []
     result = mpiamp.solve(matrix, measured, checkpoint=path, callback=seen.append, **options)
     assert result.converged and seen[0].iteration == stopped_at + 1
     unbroken = np.load(STORED / "answers.npz")[name]
-    assert np.linalg.norm(result.x - unbroken) < 0.005 * np.linalg.norm(unbroken)
+    if name.startswith("auto-in-"):  # Later stages have more to offer than that release's had.
+        assert np.linalg.norm(result.x - truth) < 1.02 * np.linalg.norm(unbroken - truth)
+    else:
+        assert np.linalg.norm(result.x - unbroken) < 0.005 * np.linalg.norm(unbroken)
 
 
 @pytest.mark.parametrize("name", SOLVES)

@@ -136,7 +136,7 @@ def test_twins_in_different_panels_share_their_probability_and_a_set():
     twinned = A.copy()
     twinned[:, 290] = A[:, 20]
     result = mpiamp.solve(twinned, 2 * A[:, 20] + y, intercept=True)
-    assert "2 of its nonzeros belong to duplicate columns" in result.notes[1]
+    assert "columns 20 and 290" in result.notes[-1]
     assert result.converged and result.support_probability[[20, 290]] == pytest.approx(0.5, abs=0.12)
     assert [20, 290] in [each.tolist() for each in result.credible_sets]
     assert all(set(each) & set(CAUSES) for each in result.credible_sets)

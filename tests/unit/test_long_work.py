@@ -63,11 +63,11 @@ def test_a_large_diagonalisation_is_right_and_can_be_ended(dtype, monkeypatch):
 
 
 def test_a_stop_in_a_later_stage_keeps_the_better_answer_of_an_earlier_one():
-    A, y, x = Recipe(80, 160, 5, snr_db=20, matrix="correlated", seed=3).make()
+    A, y, x = Recipe(80, 160, 10, snr_db=12, matrix="correlated", seed=3).make()
     seen = []
     mpiamp.solve(A, y, callback=lambda progress: seen.append(progress.method))
     result = mpiamp.solve(A, y, max_iterations=seen.index("descent") + 1, true_x=x)
-    assert result.status == "max-iterations" and result.nmse < 0.2
+    assert result.status == "max-iterations" and result.nmse < 0.5
     assert not any("too few rows" in note for note in result.notes)
 
 

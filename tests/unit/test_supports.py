@@ -1,14 +1,16 @@
 """The search and the sampler over supports."""
 
-from itertools import combinations
+import math
+from itertools import combinations, product
 
 import numpy as np
 import pytest
 from thread_ranks import on_ranks
 
 import mpiamp
+from mpiamp.machine.kernels import native
 from mpiamp.solvers.supports.greedy import Greedy
-from mpiamp.solvers.supports.sampler import _sweep, sample
+from mpiamp.solvers.supports.sampler import Design, Draws, Effort, Sampler
 from mpiamp.solvers.supports.support import Dictionary, Support
 from mpiamp.synthetic import Recipe
 
@@ -47,32 +49,56 @@ def test_the_search_finds_the_best_triple(seed):
     assert greedy.best[3][0] == pytest.approx(min(misfits))
 
 
-def test_sweeps_draw_from_the_posterior():
-    dictionary, _ = dictionary_of(8, 5, 2, snr_db=5, matrix="correlated")
-    (A, y), noise, variance = (dictionary.A, dictionary.Y[:, 0]), 0.1, 0.8
-    odds, inclusion = 0, np.zeros(5)
-    for index in (list(each) for size in range(4) for each in combinations(range(5), size)):
-        size = len(index)
-        covariance = noise * np.eye(8) + variance * A[:, index] @ A[:, index].T
-        likelihood = np.exp(-y @ np.linalg.solve(covariance, y) / 2) / np.sqrt(np.linalg.det(covariance))
-        weight = likelihood / (size + 1) / len(list(combinations(range(5), size)))
+def sampler_of(A, y, noise=0.0):
+    design = Design(np.asfortranarray(A), np.ones(A.shape[1]), len(A), is_table=False)
+    return Sampler(design, y.T.reshape(1, -1, len(A)), np.full(1, noise), False, never)
+
+
+@pytest.mark.parametrize("isa", native.instruction_sets())
+@pytest.mark.parametrize(("matrix", "sides"), [("correlated", 1), ("complex", 1), ("gaussian", 2)])
+def test_sweeps_draw_from_the_posterior(matrix, sides, isa):
+    """Against a sum over all supports and all rungs of each member, under a known noise."""
+    A, y, _ = Recipe(6, 3, 1, snr_db=3, matrix=matrix).make()
+    Y, noise = np.column_stack([y, y[::-1]])[:, :sides], 0.3 * np.mean(np.abs(y) ** 2)
+    ridges, half = 0.125 * 8.0 ** -np.arange(4), 1 if matrix == "complex" else 0.5
+    usable = noise * sides < 30 * np.sum(np.abs(Y) ** 2) * ridges
+    base, odds, inclusion, mean = (
+        np.where(usable, 1 / usable.sum(), 1e-3),
+        0,
+        np.zeros(3),
+        np.zeros_like(A.T @ Y),
+    )
+    for rungs in product(range(-1, 4), repeat=3):
+        index = [j for j, rung in enumerate(rungs) if rung >= 0]
+        weight, counts, variances = 1 / (len(index) + 1) / math.comb(3, len(index)), base.copy(), np.zeros(3)
+        for j in index:
+            weight, variances[j] = weight * counts[rungs[j]] / counts.sum(), 1 / ridges[rungs[j]]
+            counts[rungs[j]] += 1
+        covariance = np.eye(6) + A * variances @ A.conj().T
+        solved = np.linalg.solve(covariance, Y)
+        weight *= np.exp(-half * (np.vdot(Y, solved).real / noise + sides * np.linalg.slogdet(covariance)[1]))
         odds, inclusion[index] = odds + weight, inclusion[index] + weight
-    support, counts = Support.of(dictionary, np.zeros(0, int), noise / variance), np.zeros(5)
-    random = np.random.default_rng(0)
-    for _ in range(1200):
-        support = _sweep(support, 3, noise, random)
-        counts[support.index] += 1
-    np.testing.assert_allclose(counts / 1200, inclusion / odds, atol=0.05)
+        mean += weight * variances[:, np.newaxis] * (A.conj().T @ solved)
+    sampler, before = sampler_of(A, Y, noise), native.isa()
+    native.set_isa(isa)
+    draws = Draws(sampler.design, sampler.chains([np.zeros((1, sides, 3), A.dtype)], 0, Effort(10, 20000)))
+    native.set_isa(before)
+    np.testing.assert_allclose(draws.probability[0], inclusion / odds, atol=0.02)
+    np.testing.assert_allclose(draws.mean[0].T, mean / odds, atol=0.03 * np.abs(mean / odds).max())
 
 
 def test_the_draws_score_any_answer():
     ratios = []
     for seed in range(8):
-        dictionary, x = dictionary_of(40, 80, 4, snr_db=20, matrix="correlated", seed=seed)
-        draws = sample(dictionary, [np.flatnonzero(x)], None, 0, never)
-        least_norm = np.linalg.lstsq(dictionary.A, dictionary.Y)[0]
-        assert draws.squared_error(least_norm) == pytest.approx(np.sum((least_norm - x) ** 2), rel=0.5)
-        ratios.append(draws.squared_error(draws.mean()) / np.sum((draws.mean() - x) ** 2))
+        A, y, x = Recipe(40, 80, 4, snr_db=20, matrix="correlated", seed=seed).make()
+        sampler = sampler_of(A, y)
+        draws, least_norm = (
+            Draws(sampler.design, sampler.chains([None, None], 0, Effort(8, 12))),
+            np.linalg.lstsq(A, y)[0],
+        )
+        nmse = [np.sum((each - x) ** 2) / np.sum(x**2) for each in (least_norm, draws.mean)]
+        assert draws.errors(least_norm.reshape(1, 1, -1))[0] == pytest.approx(nmse[0], rel=0.5)
+        ratios.append(draws.errors(draws.mean)[0] / nmse[1])
     assert 0.5 < np.median(ratios) < 4
 
 
@@ -93,7 +119,7 @@ def test_a_smooth_tiny_residual_is_not_fitted():
     A = np.vander(np.sin(t), 8, increasing=True) * np.cos(t)[:, np.newaxis]
     result = mpiamp.solve(A, A[:, 2] + 1e-6 * np.sin(2 * t + 1))
     np.testing.assert_allclose(result.x, np.eye(8)[2], atol=1e-5)
-    assert np.count_nonzero(result.x) == 1 and result.estimated_nmse is None
+    assert np.count_nonzero(result.x) == 1 and result.estimated_nmse != 0
 
 
 def test_noise_under_the_identity_is_not_taken_for_signal():
@@ -102,9 +128,9 @@ def test_noise_under_the_identity_is_not_taken_for_signal():
     assert result.nmse < 0.01 and 1e-3 < result.estimated_nmse < 0.02
 
 
-def test_correlated_noise_leaves_the_error_unclaimed():
+def test_correlated_noise_is_allowed_for():
     A, x = np.tri(150), np.zeros(150)
     x[[40, 90]] = 5, -8
     noise = np.convolve(np.random.default_rng(0).standard_normal(151), [0.1, -0.1], "valid")
     result = mpiamp.solve(A, A @ x + noise, true_x=x)
-    assert result.nmse < 1e-3 and result.estimated_nmse is None and result.support_probability is None
+    assert result.nmse < 1e-3 and result.nmse / 10 < result.estimated_nmse < 1e-3

@@ -62,7 +62,7 @@ class _Choice:
         known, self.evidence = self.evidence, self.evidence._replace(searched=True)
         earlier = self.outcome if known.kept and not known.told_prior else None
         found, rival = search(
-            self.monitor.problem, self.monitor.settings, not known.searched, earlier and earlier.x
+            self.monitor.problem, self.monitor.settings, not known.searched, earlier.x if earlier else None
         )
         if earlier:
             earlier.rival = rival
@@ -71,7 +71,7 @@ class _Choice:
     def take(self, stage: Stage, outcome: Outcome | None) -> None:
         """Judges what a stage gave."""
         if stage.name == "sample":
-            self._sampled, self._crowded = outcome and outcome.belief, outcome is None
+            self._sampled, self._crowded = outcome.belief if outcome else None, outcome is None
         if outcome is None:
             return
         before, self.evidence = (

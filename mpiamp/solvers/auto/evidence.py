@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpiamp.arrays import Array, energy
+from mpiamp.arrays import Array
 from mpiamp.linalg.gram import ShortGram, trace_of_inverse
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
@@ -21,11 +21,12 @@ from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.penalised.blend import CHANCE_GAIN
 from mpiamp.solvers.structure import correlated, structured
 from mpiamp.solvers.supports.gathered import gatherable
-from mpiamp.solvers.supports.posterior import NO_NOISE
 
 _FEWEST_FOR_AMP, _FEWEST_FOR_ORTHOGONAL, _FEWEST_TO_TRUST = 100, 30, 200
 """Rows and columns for the theory of AMP, and of VAMP on orthogonal rows; and rows to believe a small
 error."""
+_FEWEST_TO_SAMPLE = 16
+"""On fewer rows many supports fit, and only a full search finds the smallest."""
 _DECISIVE_NMSE = 3e-3
 """An estimated error so small that the data, not the prior or luck, must have fixed x."""
 _LOST_NMSE, _PROMISING_NMSE = 0.05, 0.5
@@ -103,6 +104,10 @@ class Evidence(NamedTuple):
     @property
     def small(self) -> bool:
         return min(self.rows, self.columns) < _FEWEST_FOR_AMP
+
+    @property
+    def tiny(self) -> bool:
+        return self.rows < _FEWEST_TO_SAMPLE
 
     @property
     def operator(self) -> bool:
@@ -201,7 +206,7 @@ def after(stage: str, outcome: Outcome, monitor: Monitor, before: Evidence) -> E
         clear = belief.nmse < _SURE_NMSE or (
             belief.noise < _LITTLE_NOISE and belief.size < m / 4 and not may_be_dense
         )
-        sure = belief.agreed and belief.white and clear and belief.noise > NO_NOISE
+        sure = belief.agreed and belief.white and clear and belief.noise > 0
         return known._replace(
             sure=sure or "square" in outcome.details, nmse=min(1.0, belief.nmse), empty=False
         )
@@ -239,7 +244,7 @@ def _unlike_random(problem: Problem, seed: int) -> str | None:
     n = problem.shape[1]
     probe = np.random.default_rng(seed).choice([-1.0, 1.0], n)[problem.columns.own] + problem.zeros()
     z, back = problem.residual_and_gradient(probe, np.zeros_like(problem.y))
-    if correlated(problem, back, problem.rows.total(energy(z))):
+    if correlated(problem, back, problem.norm(z) ** 2):
         return "its columns are correlated"
     if not problem.explicit:
         return None

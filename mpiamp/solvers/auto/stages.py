@@ -118,7 +118,7 @@ STAGES = (
     ),
     Stage(
         "sample",
-        lambda e: e.searchable and not (e.kept or e.tuned or (e.samplable and e.flaw != PEAKED)),
+        lambda e: e.searchable and not (e.kept or e.tuned or e.tiny or (e.samplable and e.flaw != PEAKED)),
         None,
         _BY_SAMPLE,
     ),

@@ -57,7 +57,7 @@ def _fit(
     from scipy.linalg import solve_triangular
 
     if len(rows) > rows.shape[1]:
-        rows = np.linalg.qr(rows, "r")
+        rows = np.asarray(np.linalg.qr(rows, "r"))
     root = np.linalg.cholesky(np.eye(len(rows)) + variance * rows[:, :-1] @ rows[:, :-1].conj().T)
     rows = solve_triangular(root, rows, lower=True, check_finite=False)
     A, y = rows[:, :-1], rows[:, -1]

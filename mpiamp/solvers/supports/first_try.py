@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from mpiamp.arrays import energy
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.watch import Stopped
@@ -14,9 +15,7 @@ from mpiamp.solvers import finish
 from mpiamp.solvers.finish import may_be_exact
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.supports.gathered import Gathered
-from mpiamp.solvers.supports.posterior import NO_NOISE, Belief, beliefs
-from mpiamp.solvers.supports.sampler import Effort
-from mpiamp.solvers.verification.finding import relative
+from mpiamp.solvers.supports.posterior import Belief, beliefs
 
 _DENSE, _QUIET, _HARMLESS = 0.8, 0.05, 0.05
 """A square system is solved if this share of x is in use, if the noise is below this share of y, and if that
@@ -27,13 +26,13 @@ def sample(monitors: Sequence[Monitor]) -> list[Outcome | None]:
     """For right-hand sides of one gatherable A."""
     if not monitors:
         return []
-    found = beliefs([each.problem for each in monitors], monitors[0].settings, [None, None], Effort())
+    found = beliefs([each.problem for each in monitors], monitors[0].settings, [None, None])
     return [belief and _finished(monitor, belief) for monitor, belief in zip(monitors, found, strict=True)]
 
 
 def _finished(monitor: Monitor, belief: Belief) -> Outcome:
     problem, settings = monitor.problem, monitor.settings
-    if belief.noise < max(NO_NOISE, problem.precision**2) and belief.x.ndim == 1 and may_be_exact(settings):
+    if not belief.noise and belief.x.ndim == 1 and may_be_exact(settings):
         try:
             fit = finish.pursue(problem, np.flatnonzero(belief.posterior.support_probability > 0.1), belief.x)
         except Stopped:
@@ -56,7 +55,7 @@ def _solved(problem: Problem, belief: Belief) -> Outcome:
         return belief.outcome()
     y = gathered.sides([problem])[0, 0]
     x = gathered.own(gathered.on_rank_zero(lambda: np.linalg.lstsq(gathered.design.A, y)[0]))
-    if relative(problem, np.abs(x - belief.x) ** 2, x) > _HARMLESS:
+    if np.less(*problem.columns.total([_HARMLESS * energy(x), energy(x - belief.x)])):
         return belief.outcome()
     remark = "x is not sparse and y shows no noise, so the square system was solved as it stands"
     return replace(belief.outcome(), x=x, remark=remark, details={"square": True})

@@ -10,6 +10,7 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.denoisers.base import Posterior
+from mpiamp.machine.kernels import native
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
 from mpiamp.settings import Settings
@@ -24,8 +25,6 @@ _GUESS, _LIKELIER = 0.7, 2
 """The likeness that is tried unseen, and the nats by which it must beat white noise."""
 _INTERPOLATES = 0.9
 """With so many members for each row, y shows nothing of the noise, and so nothing of the error."""
-NO_NOISE = 1e-9
-"""A Gram matrix resolves little less than this, against 1 for y."""
 _PROBLEMS_AT_A_TIME = 128
 
 
@@ -38,11 +37,12 @@ class Belief(NamedTuple):
     size: float
     """Of the support."""
     noise: float
+    """0 if it is less than a Gram matrix resolves."""
     unexplained: float
     """The mean's square error on new rows."""
     nmse: float
     tail: float
-    """The estimate of its error, and what that exceeds once in 20 times. NaN if y cannot tell."""
+    """The estimate of its error, and what that exceeds once in 40 times. NaN if y cannot tell."""
     agreed: bool
     """Whether chains from different starts have ended in equally likely supports."""
     white: bool
@@ -80,7 +80,7 @@ class _Summary(NamedTuple):
 
 
 def beliefs(
-    problems: Sequence[Problem], settings: Settings, starts: Sequence[Sequence[Array] | None], effort: Effort
+    problems: Sequence[Problem], settings: Settings, starts: Sequence[Sequence[Array] | None]
 ) -> list[Belief | None]:
     """For problems on one gatherable A. Each start has an x for each problem, or is None for no column.
 
@@ -89,12 +89,12 @@ def beliefs(
     found: list[Belief | None] = []
     for first in range(0, len(problems), _PROBLEMS_AT_A_TIME):
         part = slice(first, first + _PROBLEMS_AT_A_TIME)
-        found += _beliefs(problems[part], settings, [each and each[part] for each in starts], effort)
+        found += _beliefs(problems[part], settings, [each and each[part] for each in starts], len(problems))
     return found
 
 
 def _beliefs(
-    problems: Sequence[Problem], settings: Settings, given: Sequence[Sequence[Array] | None], effort: Effort
+    problems: Sequence[Problem], settings: Settings, given: Sequence[Sequence[Array] | None], count: int
 ) -> Sequence[Belief | None]:
     problem, shape = problems[0], (len(problems), *problems[0].zeros().shape)
     if not (gathered := Gathered.of(problem)):
@@ -107,6 +107,7 @@ def _beliefs(
         None if x is None else gathered.whole(np.array([np.atleast_2d(each) for each in x])) for x in given
     ]
     sampler = Sampler(gathered.design, Y, noises, settings.nonnegative, problem.watch.overdue)
+    effort = Effort.worth(gathered.design, count)
     found = gathered.on_rank_zero(lambda: _sample(sampler, starts, settings, effort))
     x, variance = (gathered.own(each).reshape(shape) for each in (found.x, found.variance))
     posteriors = map(Posterior, variance, gathered.own(found.probability))
@@ -142,9 +143,7 @@ def _sample(sampler: Sampler, starts: Sequence[Array | None], settings: Settings
 
     # Noise that runs on from row to row passes for signal, so y and A are whitened if that is likelier. On
     # smooth columns the fit leaves no trace of such noise.
-    for k in np.flatnonzero(
-        ((likenesses(slice(None)) != 0) | smooth) & found.valid & (found.noise > NO_NOISE)
-    ):
+    for k in np.flatnonzero(((likenesses(slice(None)) != 0) | smooth) & found.valid & (found.noise > 0)):
         if smooth:
             whiten(slice(k, k + 1), _GUESS)
         if likeness := likenesses(slice(k, k + 1))[0]:
@@ -162,11 +161,21 @@ def _summary(
     # A table is rarely truly sparse, so there the choice of each column is charged too (Foster and George).
     charge = 2 * np.log(x.shape[-1] / np.maximum(size, 1)) * settings.intercept
     unexplained = np.maximum(draws.noise, misfit) * (1 + (1 + charge) * size / design.degrees)
+    least = 3 * native.LEAST_NOISE * np.vecdot(sampler.Y, sampler.Y).real.mean(axis=1)
     errors = np.where(
         (size > _INTERPOLATES * design.degrees) & (sampler.noises == 0), math.nan, draws.errors(x)
     )
     return _Summary(
-        *(x, draws.variance, draws.probability, draws.valid, draws.score, size, draws.noise, unexplained),
+        *(
+            x,
+            draws.variance,
+            draws.probability,
+            draws.valid,
+            draws.score,
+            size,
+            draws.noise * (draws.noise > least),
+            unexplained,
+        ),
         *(*errors, draws.agreed, np.ones(len(x), bool)),
     )
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,12 +30,12 @@ _UNEVEN = 0.35
 """Above this deviation of the logarithms of the column norms, the units of x matter."""
 _LEAST_RIDGE, _FIRST_NOISE = 1e-8, 1e-3
 """For starts: what keeps least squares finite, and a guess of 30 dB."""
+_CHEAP_COLUMNS, MANY = 500, 32
 _RIVAL_NATS = 3
-"""A chain whose supports are this much less likely than another's, beyond the scatter of that one's, is stuck
-and is left out."""
+"""A chain whose best support is this much less likely than another's usual one is stuck, and is left out."""
 _AS_WELL, _AS_WELL_NATS = 1.5, 30
 """Of its noise's variance, and of its score."""
-_TAIL, TAIL_FACTOR = 0.95, 4
+_TAIL, TAIL_FACTOR = 0.975, 5
 """An error is at least that quantile over this factor, so that a rival explanation counts."""
 
 
@@ -105,14 +105,19 @@ class Design:
         )
         most = n if self.largest == n else max(2 * self.largest // 3, 1)
         least = np.maximum(np.partition(sizes * self.energies, n - most)[:, n - most, np.newaxis], 2 * noise)
-        return np.divide(noise, sizes, np.zeros_like(sizes), where=sizes * self.energies >= least)
+        return np.divide(noise, sizes, np.zeros(sizes.shape), where=sizes * self.energies >= least)
 
 
 class Effort(NamedTuple):
     """Sweeps of each chain."""
 
-    burn_in: int = 8
-    kept: int = 12
+    burn_in: int
+    kept: int
+
+    @classmethod
+    def worth(cls, design: Design, problems: int) -> Effort:
+        """Few columns make a sweep cheap beside all else. Many problems average out what short chains miss."""
+        return cls(4, 5) if problems >= MANY else cls(8, 24 if design.A.shape[1] <= _CHEAP_COLUMNS else 12)
 
 
 class Chain(NamedTuple):
@@ -144,7 +149,8 @@ class Sampler(NamedTuple):
         correlations = np.ascontiguousarray((Y.reshape(count * sides, -1).conj() @ design.A).conj()).reshape(
             count, sides, n
         )
-        totals, found = np.sum(np.vecdot(Y, Y).real, axis=1), []
+        totals = np.sum(np.vecdot(Y, Y).real, axis=1)
+        found: list[Chain] = []
 
         def fetch(column: int) -> bool:
             return not self.overdue() and design.fetch(np.array([column]))
@@ -176,11 +182,10 @@ class Sampler(NamedTuple):
                 if self.overdue():
                     chain.scores[:] = math.nan
                 else:
-                    native.sample_supports(
-                        *(design.rows, design.places, fetch, design.energies, units, design.degrees),
-                        *(self.nonnegative, effort.burn_in, correlations, totals, self.noises, start),
-                        *((seed * 1009 + len(found)) % 2**64, *chain),
-                    )
+                    model = design.rows, design.places, fetch, design.energies, units, design.degrees
+                    runs = correlations, totals, self.noises, start, (seed * 1009 + len(found)) % 2**64
+                    arguments: Any = (*model, self.nonnegative, effort.burn_in, *runs, *chain)
+                    native.sample_supports(*arguments)
                 found.append(chain)
         return found
 
@@ -192,13 +197,10 @@ class Draws:
         self._design, self._kept = design, chains[0].scores.shape[1]
         drawn = np.array([chain.scores for chain in chains])
         scores = drawn.mean(axis=2)
-        self.score, scatter = (
-            scores.max(axis=0),
-            drawn[scores.argmax(axis=0), np.arange(drawn.shape[1])].std(axis=1),
-        )
+        self.score = scores.max(axis=0)
         self.valid = np.isfinite(self.score)
         """False where a chain has failed, as it does if x has too many nonzeros."""
-        self._used = ~(scores < self.score - _RIVAL_NATS - scatter)
+        self._used = ~(drawn.max(axis=2) < self.score - _RIVAL_NATS)
         self.agreed = self._used.sum(axis=0) > 1
         if (
             len(chains) > 2

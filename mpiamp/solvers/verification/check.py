@@ -18,7 +18,7 @@ from mpiamp.settings import Settings
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.supports.gathered import gatherable
 from mpiamp.solvers.supports.posterior import Belief, beliefs
-from mpiamp.solvers.supports.sampler import TAIL_FACTOR, Effort
+from mpiamp.solvers.supports.sampler import TAIL_FACTOR
 from mpiamp.solvers.verification import linearised, notes, theory
 from mpiamp.solvers.verification.finding import DETECTABLE, Finding, relative, user_weights
 from mpiamp.solvers.verification.look_alikes import ambiguous
@@ -31,8 +31,8 @@ _QUICK_ENTRIES = 4e5
 """The lasso at a given penalty is so quick that only up to this size is sampling worth the wait."""
 _FAINT, _RARE = 0.1, 0.05
 """A column with this share of the usual energy may hide an entry of x. That counts from such a chance on."""
-_MEAN_OVER_TYPICAL = 3.5
-"""The mean of a Gaussian's square, over its geometric mean."""
+_MEAN_OVER_TYPICAL, _CLEARLY = 3.5, 30
+"""The mean of a Gaussian's square over its geometric mean, and six times the variance of its logarithm."""
 _SPLIT, _OVERSTATED = 0.9, 0.25
 """An entry with a lower probability may have a look-alike. A sampler's own probability may exceed the check's by
 the second."""
@@ -90,7 +90,7 @@ def _checked(monitor: Monitor, outcome: Outcome) -> tuple[Outcome, Finding | Non
             return outcome, _of_belief(problem, outcome, belief)
         if own:
             return outcome, theory.of_message_passing(problem, outcome)
-        return outcome, linearised.of_any_answer(problem, outcome, settings.seed)
+        return outcome, linearised.of_any_answer(problem, outcome, settings)
     except Stopped:
         return outcome, None
 
@@ -100,7 +100,7 @@ def _belief(problem: Problem, outcome: Outcome, settings: Settings) -> Belief | 
     if outcome.crowded or not gatherable(problem) or (stated and np.prod(problem.shape) > _QUICK_ENTRIES):
         return None
     starts = [[outcome.x], None, None if outcome.rival is None else [outcome.rival]]
-    return beliefs([problem], settings, starts, Effort())[0]
+    return beliefs([problem], settings, starts)[0]
 
 
 def _better(problem: Problem, outcome: Outcome, belief: Belief) -> Outcome:
@@ -109,8 +109,8 @@ def _better(problem: Problem, outcome: Outcome, belief: Belief) -> Outcome:
         belief.nmse,
         relative(problem, np.abs(outcome.x - belief.x) ** 2, belief.x, unseen=False),
     )
-    # A score that has been the best of many is a little too low.
-    bar = (outcome.unexplained or np.inf) * (1 + 3 / problem.shape[0] ** 0.5)
+    # A score that has been the best of many is a little too low, and VAMP's is only theory.
+    bar = ((outcome.method != "vamp" and outcome.unexplained) or np.inf) * (1 + 3 / problem.shape[0] ** 0.5)
     if outcome.method == "search" or outcome.status != "converged" or belief.unexplained > bar:
         return outcome
     return (
@@ -153,13 +153,7 @@ def _judged(monitor: Monitor, outcome: Outcome, finding: Finding | None) -> Outc
     outcome = replace(
         outcome, nmse=nmse, uncertain=bool(not tail <= DOUBTFUL), posterior=posterior, belief=None, rival=None
     )
-    tabular = (
-        bool(outcome.uncertain)
-        and problem.explicit
-        and problem.block.shift is None
-        and not problem.known.get("structured")
-    )
-    offset = not problem.watch.stop and notes.lacks_intercept(problem, outcome, tabular)
+    offset = notes.lacks_intercept(problem, outcome, finding.noise if finding else np.inf)
     return replace(outcome, doubts=notes.on_doubt(outcome, finding, sure, offset))
 
 
@@ -168,13 +162,19 @@ def _hidden(problem: Problem, finding: Finding) -> tuple[float, float]:
 
     A table's columns have no common units, and its constant ones belong to the intercept.
     """
-    if problem.is_table:
+    if problem.is_table or finding.noise == np.inf:
         return 0.0, 0.0
     weights, sizes = user_weights(problem), np.sum(np.abs(np.atleast_2d(finding.x)) ** 2, axis=0)
     seen = sizes > DETECTABLE * finding.noise
-    count, logs = problem.columns.total([seen.sum(), np.log(sizes[seen] * weights[seen]).sum()]).tolist()
-    usual = _MEAN_OVER_TYPICAL * np.exp(logs / (count or 1))
-    faint = (weights == 0) | (weights > max(1 / _FAINT, usual / (DETECTABLE * finding.noise + 1e-300)))
+    logs = np.log([sizes[seen] * weights[seen], sizes[seen]])
+    count, user, unit, user_squares, unit_squares = problem.columns.total(
+        [seen.sum(), *logs.sum(1), *np.vecdot(logs, logs)]
+    )
+    faint, count = weights == 0, count or 1
+    # Unless the entries are clearly more alike on unit columns, any column may hold one of the usual size.
+    if unit_squares - unit**2 / count > user_squares - user**2 / count - _CLEARLY:
+        usual = _MEAN_OVER_TYPICAL * np.exp(user / count)
+        faint |= weights > max(1 / _FAINT, usual / (DETECTABLE * finding.noise + 1e-300))
     expected = problem.columns.total(faint.sum()) * count / problem.shape[1]
     if expected <= _RARE:
         return 0.0, 0.0

@@ -9,6 +9,7 @@ import numpy as np
 from mpiamp.arrays import Array, energy
 from mpiamp.denoisers.base import Posterior
 from mpiamp.problem.problem import Problem
+from mpiamp.settings import Settings
 
 DETECTABLE = 10
 """An entry of x stands out once its square is this many times the noise's variance."""
@@ -20,8 +21,9 @@ class Finding(NamedTuple):
     x: Array
     nmse: float
     tail: float
-    """An NMSE that is exceeded about once in 20 times."""
+    """An NMSE that is exceeded only rarely."""
     noise: float
+    """Infinite if no entry of x is meant to stand out."""
     posterior: Posterior | None = None
     alike: tuple[tuple[int, int], ...] = ()
     """Columns of the whole A that could stand in for each other."""
@@ -31,7 +33,12 @@ class Finding(NamedTuple):
 
 def user_weights(problem: Problem) -> Array:
     """What the square of each entry of x counts for in the user's units, at most about 1. Not collective."""
-    return np.square(problem.block.scale * (problem.y_unit / problem.x_unit))
+    return np.square(problem.block.scale * (problem.y_unit / problem.x_unit if problem.x_unit else 1))
+
+
+def least_noise(problem: Problem, settings: Settings) -> float:
+    """What the user has stated, or else what is safe to divide by. Not collective."""
+    return max((settings.noise_variance or 0) / problem.y_unit**2, 1e-24)
 
 
 def relative(problem: Problem, squares: Array, x: Array, unseen: bool = True) -> float:

@@ -15,9 +15,10 @@ from mpiamp.linalg import cg
 from mpiamp.operators.matrix_free_probes import gaussian
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
+from mpiamp.settings import Settings
 from mpiamp.solvers.neighbours import innovation
-from mpiamp.solvers.verification.finding import DETECTABLE, Finding, relative
-from mpiamp.solvers.verification.look_alikes import ambiguous
+from mpiamp.solvers.verification.finding import DETECTABLE, Finding, least_noise, relative
+from mpiamp.solvers.verification.look_alikes import ambiguous, movable
 
 _PINNED, _UNSEEN = 1 / 3, 2.0
 """So many entries for each row can be told apart. The true x has this many times the energy that the answer
@@ -29,23 +30,25 @@ _MISSED = 0.5
 _SPARSE_STEPS, _DENSE_STEPS, _TOLERANCE = 100, 30, 1e-7
 _DRAWN, _MOST_DRAWS = 100, 8
 """So many entries are drawn, at least, in so many vectors at most."""
+_WRONG_SUPPORT = 2
+"""On correlated columns the choice of the support adds about as much error as the fit on it."""
 _SPREAD = 4
 """The tail of the error, over its estimate: this prior is only a guess."""
 
 
-def of_any_answer(problem: Problem, outcome: Outcome, seed: int) -> Finding:
+def of_any_answer(problem: Problem, outcome: Outcome, settings: Settings) -> Finding:
     problem, x, m = problem.with_column_means(), outcome.x, problem.shape[0]
     sizes, left = _sizes(x), problem.residual(x) ** 2 / len(np.atleast_2d(x))
     count = int(problem.columns.total(np.count_nonzero(sizes > left / m)))
-    noise = max(outcome.noise_variance or 0, left / max(m - count, m / 10), 1e-24)
+    noise = max(outcome.noise_variance or 0, left / max(m - count, m / 10), least_noise(problem, settings))
     # A picture is even in its own units. A table's columns have none in common.
     even = problem if problem.is_table else problem.in_given_units()
     picture = even.from_user(problem.to_user(x))
     dense = _tail(even, _sizes(picture)) > _DENSE * noise * count
     if dense or problem.known.get("structured"):
         cause = "x is not sparse, and " * dense + "y does not show the parts of x that A barely measures"
-        return _of_dense(even, picture, noise, seed)._replace(x=x, cause=cause)
-    return _of_sparse(problem, x, sizes, noise, seed)
+        return _of_dense(even, picture, noise, settings.seed)._replace(x=x, cause=cause)
+    return _of_sparse(problem, x, sizes, noise, settings)
 
 
 def _sizes(x: Array) -> Array:
@@ -59,11 +62,11 @@ def _tail(problem: Problem, sizes: Array) -> float:
     return float(energies[np.cumsum(counts[::-1])[::-1] > _PINNED * problem.shape[0]].sum())
 
 
-def _missed(sizes: Array, noise: float) -> Array:
+def _missed(sizes: Array, noise: float | Array) -> Array:
     return _MISSED * sizes * (sizes < 4 * DETECTABLE * noise)
 
 
-def _of_sparse(problem: Problem, x: Array, sizes: Array, noise: float, seed: int) -> Finding:
+def _of_sparse(problem: Problem, x: Array, sizes: Array, noise: float, settings: Settings) -> Finding:
     """On the support, with a refit that also shows how far the answer is shrunk or unfinished."""
     index = problem.covered(np.flatnonzero(sizes > noise / DETECTABLE))
     if not (count := problem.columns.count(index)):
@@ -72,22 +75,28 @@ def _of_sparse(problem: Problem, x: Array, sizes: Array, noise: float, seed: int
     ridges, squares, refit = noise / variances, np.zeros(len(sizes)), np.zeros_like(x)
     pull = part.adjoint(np.atleast_2d(problem.y) - part.forward(sides)) - ridges * sides
     drawn, measured = _drawn(
-        problem, part, index, variances, noise, min(-(-_DRAWN // count), _MOST_DRAWS), seed
+        problem, part, index, variances, noise, min(-(-_DRAWN // count), _MOST_DRAWS), settings.seed
     )
     solved = _ridge(part, ridges, np.concatenate([pull, measured]), _SPARSE_STEPS, (1 + ridges) ** -0.5)
     np.atleast_2d(refit)[:, index] = sides = sides + solved[: len(sides)]
     # What the answer's shrinkage had left in the residual was not noise.
     left = problem.norm(np.atleast_2d(problem.y) - part.forward(sides)) ** 2 / len(sides)
-    share = min(max(left / max(problem.shape[0] - count, count / 10), 1e-24) / noise, 1)
+    share = min(
+        max(left / max(problem.shape[0] - count, count / 10), least_noise(problem, settings)) / noise, 1
+    )
     squares[index], noise, sizes = share * _sizes(solved[len(sides) :] - drawn), share * noise, _sizes(refit)
-    alike, movable = ambiguous(problem, refit, noise)
+    alike, apart = ambiguous(problem, refit, noise)
     nmse = relative(
         problem,
-        len(sides) * (squares + np.maximum(movable * sizes, _missed(sizes, noise))),
+        len(sides)
+        * (
+            squares
+            + np.maximum(movable(sizes, apart, noise), _missed(sizes, noise / np.maximum(apart, 1e-12)))
+        ),
         refit,
         unseen=False,
     )
-    return Finding(refit, nmse, _SPREAD * nmse, noise, None, alike)
+    return Finding(refit, _WRONG_SUPPORT * nmse, _SPREAD * nmse, noise, None, alike)
 
 
 def _of_dense(problem: Problem, x: Array, noise: float, seed: int) -> Finding:

@@ -17,14 +17,14 @@ _ROWS_PER_PROBE = 4
 
 
 def ambiguous(problem: Problem, x: Array, noise: float) -> tuple[tuple[tuple[int, int], ...], Array]:
-    """Pairs of columns of the whole A, largest entry first, and a mask of the local entries of x that stand
-    out of the noise but could move to the other column unseen."""
+    """Pairs of columns of the whole A, largest entry first, between which an entry of x could move unseen.
+    And for each local entry that stands out of the noise, the share of its column that no other one mimics."""
     columns, sizes = problem.columns, np.sum(np.abs(np.atleast_2d(x)) ** 2, axis=0)
-    index, mask = np.flatnonzero(sizes > DETECTABLE * noise), np.zeros(len(sizes), bool)
+    index, own = np.flatnonzero(sizes > DETECTABLE * noise), np.ones(len(sizes))
     index = columns.agree(index[np.argsort(-sizes[index], kind="stable")[:_MOST]])
     exposed = problem.rows.secret and min(filter(None, problem.rows.lengths)) < _ROWS_PER_PROBE * _PROBES
     if exposed or not columns.count(index) or problem.shape[0] < _PROBES:
-        return (), mask
+        return (), own
     marks = problem.once("marks", lambda: _marks(problem))
     places, wanted, size = (
         columns.gather_product(each) for each in (index + columns.own.start, marks[index], sizes[index])
@@ -39,10 +39,10 @@ def ambiguous(problem: Problem, x: Array, noise: float) -> tuple[tuple[tuple[int
         cosines[part], partners[part] = shared.max(axis=1), shared.argmax(axis=1) + columns.own.start
     cosines, partners = (columns.gather_product(each[np.newaxis]) for each in (cosines, partners))
     partners, apart = partners[cosines.argmax(axis=0), np.arange(len(places))], 1 - cosines.max(axis=0) ** 2
-    unseen = (apart < 1 - _ALIKE) & (size * (apart - 1e-12) < DETECTABLE * noise)
-    mask[index] = unseen[columns.place(len(index))]
+    unseen = movable(size, apart, noise) > 0
+    own[index] = apart[columns.place(len(index))]
     pairs = np.sort([places, partners], axis=0).T[unseen][np.argsort(-size[unseen], kind="stable")]
-    return tuple(dict.fromkeys(map(tuple, pairs.tolist()))), mask
+    return tuple(dict.fromkeys(map(tuple, pairs.tolist()))), own
 
 
 def _marks(problem: Problem) -> Array:
@@ -50,3 +50,8 @@ def _marks(problem: Problem) -> Array:
     probes = gaussian(np.random.default_rng(0), (_PROBES, problem.shape[0]), problem.y.dtype)
     marks = problem.adjoint(np.ascontiguousarray(probes[:, problem.rows.own])).T
     return np.asarray(marks / (np.linalg.norm(marks, axis=1, keepdims=True) + 1e-300))
+
+
+def movable(sizes: Array, apart: Array, noise: float) -> Array:
+    """Those squares of x that could move to a look-alike unseen, and zeros. Not collective."""
+    return np.asarray(sizes * ((apart < 1 - _ALIKE) & (sizes * (apart - 1e-12) < DETECTABLE * noise)))

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 
-from mpiamp.arrays import Array, energy
+from mpiamp.arrays import energy
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
 from mpiamp.result import REMEDIES
 from mpiamp.solvers.verification.finding import Finding
 
 _PAIRS_NAMED = 3
-_OFFSET, _CHANCE = 0.2, 25
-"""An offset is worth a note from this share of the residual's energy, and this many times its own variance."""
+_LEAST_NOISE = 1e-6
+"""Beside less, the rounding of an unfinished fit could pass for an offset."""
+_OFFSET, _CHANCE = 0.2, 16
+"""An offset is worth a note from this share of the noise's variance, and this many times its own variance."""
 
 
 def on_doubt(outcome: Outcome, finding: Finding | None, sure: bool, offset: bool) -> list[str]:
@@ -50,18 +52,19 @@ def on_doubt(outcome: Outcome, finding: Finding | None, sure: bool, offset: bool
     ]
 
 
-def lacks_intercept(problem: Problem, outcome: Outcome, tabular: bool) -> bool:
+def lacks_intercept(problem: Problem, outcome: Outcome, noise: float) -> bool:
     """Whether the residual has a clear mean. A fit can absorb that at the cost of x, so for an uncertain one
-    on a `tabular` A, whose columns have no mean, that of y counts. Collective."""
-    if problem.is_table or outcome.exact or problem.y.ndim > 1:
+    that of y counts, if the columns of a stored A have none. Collective, but without a pass over A."""
+    if problem.is_table or outcome.exact or outcome.status != "converged" or problem.y.ndim > 1:
         return False
+    m, y = problem.shape[0], problem.given_y / problem.y_unit
+    total, size = problem.rows.total([y.sum(), energy(y)]).tolist()
+    own, fitted = total / m, problem.columns.total(problem.column_means @ (outcome.x * problem.block.scale))
 
-    def has_mean(values: Array) -> bool:
-        total, size = problem.rows.total([values.sum(), energy(values)]).tolist()
-        along = abs(total) ** 2 / problem.shape[0]
-        return bool(along > max(_OFFSET * abs(size), _CHANCE * (abs(size) - along) / problem.shape[0]))
+    def clear(mean: complex, variance: float) -> bool:
+        return bool(abs(mean) ** 2 > max(_OFFSET, _CHANCE / m) * variance)
 
-    if not has_mean(problem.given_y):
-        return False
-    whole = problem.with_column_means()
-    return tabular or has_mean(whole.y - whole.forward(outcome.x))
+    plain = problem.explicit and problem.block.shift is None and not problem.known.get("structured")
+    if outcome.uncertain and plain and clear(own, abs(size) / m - abs(own) ** 2):
+        return True
+    return clear(own - fitted, max(noise, _LEAST_NOISE))

@@ -13,8 +13,8 @@ from mpiamp.problem.problem import Problem
 from mpiamp.settings import Settings
 from mpiamp.solvers.control import Prior, Schedule
 from mpiamp.solvers.structure import correlated, probed
-from mpiamp.solvers.verification.finding import DETECTABLE, Finding, relative
-from mpiamp.solvers.verification.look_alikes import ambiguous
+from mpiamp.solvers.verification.finding import DETECTABLE, Finding, least_noise, relative
+from mpiamp.solvers.verification.look_alikes import ambiguous, movable
 
 FEWEST = 100
 """Rows, and columns."""
@@ -43,7 +43,7 @@ def holds(problem: Problem, outcome: Outcome, settings: Settings) -> bool:
         return False
     # A column that y points to matters even if the answer has left it out.
     level = DETECTABLE * (outcome.noise_variance or 0)
-    sizes = (np.abs(outcome.x) ** 2 > level) * np.abs(outcome.x) + (
+    sizes: Array = (np.abs(outcome.x) ** 2 > level) * np.abs(outcome.x) + (
         np.abs(problem.correlation) ** 2 > DETECTABLE
     )
     index = np.flatnonzero(sizes)
@@ -75,16 +75,19 @@ def of_sparse_answer(problem: Problem, outcome: Outcome, settings: Settings) -> 
     """The lasso and least squares on a support are debiased into such an f (Javanmard and Montanari), from
     which a prior is learned. One pass, and one more for look-alikes, of which such an answer takes only one."""
     m = problem.shape[0]
-    spare = 1 - problem.columns.total(np.count_nonzero(outcome.x)) / m
+    spare = 1 - float(problem.columns.total(np.count_nonzero(outcome.x))) / m
     if spare < 1 - _MOST_USED:
         return None
     r, back = problem.residual_and_gradient(outcome.x, problem.y)
-    f, tau2 = outcome.x + back / spare, max(float(problem.rows.total(energy(r))) / m / spare**2, 1e-30)
+    f, tau2 = (
+        outcome.x + back / spare,
+        max(float(problem.rows.total(energy(r))) / m / spare**2, least_noise(problem, settings)),
+    )
     model = Prior(prior.build(problem, Settings()), _SCHEDULE, problem.columns.total)
     model.learn(f, tau2, _SCHEDULE.first_steps)
     posterior = model.denoiser.posterior(f, tau2)
     assert posterior is not None
     x = model.denoise(f, tau2)[0]
-    alike, movable = ambiguous(problem, x, tau2)
-    nmse = relative(problem, posterior.variance + movable * np.abs(x) ** 2, x)
+    alike, apart = ambiguous(problem, x, tau2)
+    nmse = relative(problem, posterior.variance + movable(np.abs(x) ** 2, apart, tau2), x)
     return Finding(x, nmse, _SPREAD * nmse, tau2, None if alike else posterior, alike)

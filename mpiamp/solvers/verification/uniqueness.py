@@ -31,7 +31,7 @@ def of_exact_answer(problem: Problem, outcome: Outcome, seed: int) -> Finding:
     spanned = (np.abs(problem.adjoint(z)) < max(_IN_SPAN, problem.precision)) & (problem.block.scale > 0)
 
     index = problem.covered(np.flatnonzero(used | spanned))
-    part, free = problem.restricted(index), np.zeros(len(used), bool)
+    part, free = problem.restricted(index), np.zeros(x.shape[-1], bool)
     null = gaussian(random, (n,), x.dtype)[problem.columns.own][index]
     null, image = cg.least_squares(part, null, np.zeros_like(z), 0.0)
     size = problem.columns.total(energy(null))
