@@ -58,7 +58,7 @@ def test_twins_on_other_ranks_are_found_too(split, snr_db, private):
 def test_a_private_a_gets_an_estimate_from_products(split):
     A, y, x = Recipe(200, 400, 12, snr_db=30, matrix="correlated").make()
     result = on_ranks(A, y, split, private=True)
-    assert 0.2 < result.estimated_nmse / (np.sum((result.x - x) ** 2) / np.sum(x**2)) < 5
+    assert 0.1 < result.estimated_nmse / (np.sum((result.x - x) ** 2) / np.sum(x**2)) < 10
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -42,7 +42,7 @@ class Belief(NamedTuple):
     """The mean's square error on new rows."""
     nmse: float
     tail: float
-    """The estimate of its error, and what that exceeds once in 40 times. NaN if y cannot tell."""
+    """The estimate of its error, and what that exceeds only rarely. NaN if y cannot tell."""
     agreed: bool
     """Whether chains from different starts have ended in equally likely supports."""
     white: bool

@@ -35,8 +35,8 @@ _RIVAL_NATS = 3
 """A chain whose best support is this much less likely than another's usual one is stuck, and is left out."""
 _AS_WELL, _AS_WELL_NATS = 1.5, 30
 """Of its noise's variance, and of its score."""
-_TAIL, TAIL_FACTOR = 0.975, 5
-"""An error is at least that quantile over this factor, so that a rival explanation counts."""
+_TAIL, _FAR, TAIL_FACTOR = 0.93, 0.975, 5
+"""Quantiles. An error is at least the second over this factor, so that a rival explanation counts."""
 
 
 class Design:
@@ -242,8 +242,8 @@ class Draws:
         ratios = np.divide(losses, sizes, np.ones_like(sizes), where=sizes > 0)
         used, count = np.repeat(self._used.T, self._kept, axis=1), self._count
         ranked, rows = np.sort(np.where(used, ratios, math.inf)), np.arange(len(count))
-        median, tail = ranked[rows, count // 2], ranked[rows, (_TAIL * count).astype(int)]
-        return np.maximum(median, tail / TAIL_FACTOR), tail
+        median, tail, far = (ranked[rows, (level * count).astype(int)] for level in (0.5, _TAIL, _FAR))
+        return np.maximum(median, far / TAIL_FACTOR), tail
 
 
 def neighbour_likeness(values: Array) -> Array:

@@ -30,8 +30,8 @@ _MISSED = 0.5
 _SPARSE_STEPS, _DENSE_STEPS, _TOLERANCE = 100, 30, 1e-7
 _DRAWN, _MOST_DRAWS = 100, 8
 """So many entries are drawn, at least, in so many vectors at most."""
-_WRONG_SUPPORT = 2
-"""On correlated columns the choice of the support adds about as much error as the fit on it."""
+_FEW = 20
+"""Among so few entries, one on a wrong column can add as much error as the fit has."""
 _SPREAD = 4
 """The tail of the error, over its estimate: this prior is only a guess."""
 
@@ -96,7 +96,7 @@ def _of_sparse(problem: Problem, x: Array, sizes: Array, noise: float, settings:
         refit,
         unseen=False,
     )
-    return Finding(refit, _WRONG_SUPPORT * nmse, _SPREAD * nmse, noise, None, alike)
+    return Finding(refit, (1 + min(_FEW / count, 1)) * nmse, _SPREAD * nmse, noise, None, alike)
 
 
 def _of_dense(problem: Problem, x: Array, noise: float, seed: int) -> Finding:
