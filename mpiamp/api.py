@@ -49,7 +49,9 @@ def solve_block(
 
     Right-hand sides that each have their own weights may have their own `losses` too.
     """
-    if any(world.share(len(getattr(settings.weights, "shape", None) or np.shape(settings.weights)) == 2)):
+    apart = len(getattr(settings.weights, "shape", None) or np.shape(settings.weights)) == 2
+    _require_same(world, split, settings, truth is not None, apart)
+    if apart:
         return _solve_apart(A, y, world, split, settings, truth, observer, losses)
     return _solve_together(A, y, world, split, settings, truth, observer, Watch(world, settings.time_limit))
 
@@ -110,7 +112,7 @@ def _solve_together(
 ) -> Result:
     waited, sent = world.wait_seconds, world.bytes_sent
     with kernel_threads(settings.threads or world.placement.threads):
-        problems = prepare_all(A, y, world, split, settings, watch, truth is not None)
+        problems = prepare_all(A, y, world, split, settings, watch)
         truths, keeper = _truths(truth, problems), None
         if settings.checkpoint:
             from mpiamp.checkpoint.keeper import Keeper
@@ -147,15 +149,16 @@ def _solve_together(
                 result = Refitter(problems[side], settings, own, block.forward, again).improved(result)
             results.append(result)
     result = combine(results)
-    seconds, counts = zip(
-        *world.share((time.perf_counter() - watch.started, world.bytes_sent - sent)), strict=True
-    )
-    result.solve_seconds, result.details = max(seconds), result.details | {"bytes_sent": sum(counts)}
+    seconds, counts = world.stack(
+        np.array([time.perf_counter() - watch.started, world.bytes_sent - sent])
+    ).T.tolist()
+    result.solve_seconds, result.details = max(seconds), result.details | {"bytes_sent": int(sum(counts))}
     return result
 
 
 def prepare(A: Any, y: Any, world: World, split: Split | None, settings: Settings) -> Problem:
     """The standardised problem, for one right-hand side. Collective."""
+    _require_same(world, split, settings, False, False)
     return prepare_all(A, y, world, split, settings, Watch(world, settings.time_limit))[0]
 
 
@@ -166,11 +169,8 @@ def prepare_all(
     split: Split | None,
     settings: Settings,
     watch: Watch,
-    has_truth: bool = False,
 ) -> list[Problem]:
     """One standardised problem per right-hand side. Collective."""
-    if world.size > 1:
-        world.require_same(settings.as_record() | {"split": split, "true_x": "given" if has_truth else None})
     with world.together():
         kernels.native.set_isa(kernels.wanted_isa())
         block = as_block(A)
@@ -200,6 +200,15 @@ def prepare_all(
     check_lasso(problems, settings)
     check_huber(problems[0], settings)
     return problems
+
+
+def _require_same(
+    world: World, split: Split | None, settings: Settings, has_truth: bool, apart: bool
+) -> None:
+    if world.size > 1:
+        record = settings.as_record() | {"split": split, "true_x": "given" if has_truth else None}
+        record["tol"] = settings.tol if settings.tol_is_given else None
+        world.require_same(record | {"the shape of weights": "2-D" if apart else "1-D"})
 
 
 def _require_one_side(settings: Settings, sides: int) -> None:

@@ -73,8 +73,15 @@ METHODS = {
             orthogonal=True,
             compact=True,
         ),
-        Method("mp-amp", "mpiamp.solvers.amp.rows:RowAmp", _AMP, "rows", private=True),
-        Method("c-mp-amp", "mpiamp.solvers.amp.columns:ColumnAmp", _AMP | {"inner"}, "columns", private=True),
+        Method("mp-amp", "mpiamp.solvers.amp.rows:RowAmp", _AMP, "rows", private=True, compact=True),
+        Method(
+            "c-mp-amp",
+            "mpiamp.solvers.amp.columns:ColumnAmp",
+            _AMP | {"inner"},
+            "columns",
+            private=True,
+            compact=True,
+        ),
         Method(
             "stoiht",
             "mpiamp.solvers.asynchronous.stoiht:solve",

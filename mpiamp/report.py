@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+import zlib
 from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
@@ -45,26 +46,49 @@ def report(
     problems = [monitor.problem for monitor in monitors]
     wait = problems[0].world.wait_seconds - waited
     seconds = {"work_seconds": time.perf_counter() - problems[0].watch.started - wait, "wait_seconds": wait}
+    world, first = problems[0].world, monitors[0]
+    facts = [
+        {"iterations": each.iterations, **seconds, **own.rank_facts}
+        for each, own in zip(monitors, outcomes, strict=True)
+    ]
+    # Only rank 0's notes count. Others' differ only if they have names or timings of their own.
+    notes = [monitor.notes for monitor in monitors]
+    mark = zlib.crc32(repr((native.threads(), native.isa(), notes)).encode()) if world.size > 1 else 0
+    marks, *columns = world.stack(
+        np.array([mark, *(value for own in facts for value in own.values())], float)
+    ).T
+    threads, isa = native.threads(), native.isa()
+    if (marks != marks[0]).any():
+        threads, isa, notes = world.agree((threads, isa, notes))
+    shared, values = _Shared(threads, isa, first.settings.as_record()), iter(columns)
+    per_rank = [{name: next(values).astype(type(value)) for name, value in own.items()} for own in facts]
     return [
-        (_result(monitor, *_verified(monitor.problem, outcome, misfit.norm), truth, seconds), misfit)
-        for monitor, outcome, misfit, truth in zip(
-            monitors, outcomes, _misfits(problems, outcomes), truths, strict=True
+        (
+            _result(monitor, *_verified(monitor.problem, outcome, misfit.norm), truth, shared, ranks, own),
+            misfit,
+        )
+        for monitor, outcome, misfit, truth, ranks, own in zip(
+            monitors, outcomes, _misfits(problems, outcomes), truths, per_rank, notes, strict=True
         )
     ]
 
 
-def _result(
-    monitor: Monitor, outcome: Outcome, residual: float, truth: Array | None, seconds: dict[str, float]
-) -> Result:
-    problem, settings = monitor.problem, monitor.settings
-    world = problem.world
-    facts = world.share({"iterations": monitor.iterations, **seconds, **outcome.rank_facts})
-    per_rank = {name: np.array([each[name] for each in facts]) for name in facts[0]}
+class _Shared(NamedTuple):
+    threads: int
+    isa: str
+    settings: dict[str, Any]
 
-    x, (threads, isa, notes) = (
-        problem.to_user(outcome.x),
-        world.agree((native.threads(), native.isa(), monitor.notes)),
-    )
+
+def _result(
+    monitor: Monitor,
+    outcome: Outcome,
+    residual: float,
+    truth: Array | None,
+    shared: _Shared,
+    per_rank: dict[str, Array],
+    notes: list[str],
+) -> Result:
+    problem, settings, x = monitor.problem, monitor.settings, monitor.problem.to_user(outcome.x)
     result = Result(
         x=x,
         intercept=problem.intercept(outcome.x) + outcome.offset * problem.y_unit,
@@ -72,15 +96,15 @@ def _result(
         method=outcome.method,
         iterations=int(per_rank["iterations"].max()),
         residual_norm=math.hypot(residual, abs(outcome.offset) * problem.y_unit * problem.shape[0] ** 0.5),
-        history=monitor.history.arrays(problem, with_errors=truth is not None),
+        history=monitor.history.arrays(problem, int(per_rank["iterations"][0]), truth is not None),
         shape=problem.shape,
         split=problem.split,
         first_column=problem.columns.own.start,
-        ranks=world.size,
-        threads=threads,
-        isa=isa,
+        ranks=problem.world.size,
+        threads=shared.threads,
+        isa=shared.isa,
         solve_seconds=0.0,
-        settings=settings.as_record(),
+        settings=shared.settings,
         per_rank=per_rank,
         details=outcome.details,
         notes=notes + _straggler(per_rank),
@@ -125,7 +149,7 @@ def combine(results: list[Result]) -> Result:
         parts = each(name)
         if all(part is None for part in parts):
             return None
-        return np.stack([np.full(len(results[0].x), np.nan) if part is None else part for part in parts], -1)
+        return np.array([np.full(len(results[0].x), np.nan) if part is None else part for part in parts]).T
 
     def worst(name: str) -> float | None:
         return max((value for value in each(name) if value is not None), default=None)
@@ -134,15 +158,13 @@ def combine(results: list[Result]) -> Result:
     losses = [settings["loss"] for settings in each("settings")]
     longest = max(results, key=lambda result: len(result.history["seconds"]))
     length = len(longest.history["seconds"])
-    history = {
-        name: np.stack(
-            [np.append(own[name], [np.nan] * (length - len(own[name]))) for own in each("history")], -1
-        )
-        for name in longest.history
-    }
+    history = {name: np.full((length, len(results)), np.nan) for name in longest.history}
+    for side, result in enumerate(results if length else ()):
+        for name, values in result.history.items():
+            history[name][: len(values), side] = values
     return replace(
         longest,
-        x=np.stack(each("x"), axis=-1),
+        x=np.array(each("x")).T,
         intercept=np.array(each("intercept")),
         status=next(status for status in REMEDIES if status in each("status")),
         method="+".join(dict.fromkeys(each("method"))),

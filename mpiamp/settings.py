@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from functools import cache
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, get_type_hints
 
 from mpiamp.errors import InputError
@@ -190,6 +190,11 @@ class Settings:
         return tuple(self.inner) if isinstance(self.inner, list) else (self.inner,)
 
     @property
+    def tol_is_given(self) -> bool:
+        """Even if it equals the default, which is one object."""
+        return self.tol is not DEFAULT_TOL
+
+    @cached_property
     def has_prior(self) -> bool:
         """Whether the user has said anything about the distribution of x, beyond its sign."""
         return self.denoiser != "mixture" or any(getattr(self, name) is not None for name in PRIOR_OPTIONS)

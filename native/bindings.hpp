@@ -42,6 +42,7 @@ void bind_stoiht(nb::module_& module);
 void bind_checksum(nb::module_& module);
 void bind_descent(nb::module_& module);
 void bind_sparse(nb::module_& module);
+void bind_sparse_sweeps(nb::module_& module);
 void bind_columns(nb::module_& module);
 void bind_gibbs(nb::module_& module);
 void bind_supports(nb::module_& module);

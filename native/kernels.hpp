@@ -26,7 +26,7 @@ struct Lines {
 struct Sweep {
     Lines lines;
     int width;
-    bool single;       // Accumulate in float32. For int8 lines only.
+    bool single;       // Round the vectors to 14 bits, or accumulate in float32. For int8 lines only.
     const double* in;  // width x length, or null to skip the dot products
     double* out;       // width x length, or null to skip the combination
     // values is count x width. Called from several threads, numbered below `threads`.

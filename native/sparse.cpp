@@ -1,5 +1,6 @@
 // Work on compressed sparse matrices that SciPy would do in many passes.
 #include <nanobind/stl/complex.h>
+#include <omp.h>
 
 #include <array>
 
@@ -38,11 +39,23 @@ void sparse_survey(Vector<const I> starts_, Vector<const I> places_, Vector<cons
         }
         return;
     }
-    std::vector<Index> zeros(columns, rows);
-    std::fill_n(mean, columns, T(0));
-    for (Index k = 0; k < starts[lines]; ++k) mean[places[k]] += values[k], --zeros[places[k]];
-    for (Index j = 0; j < columns; ++j) mean[j] *= share, spread[j] = zeros[j] * std::norm(mean[j]);
-    for (Index k = 0; k < starts[lines]; ++k) spread[places[k]] += std::norm(values[k] - mean[places[k]]);
+    // Each thread has some of the columns. Within a row they are in order, so it can find its own.
+#pragma omp parallel num_threads(threads_for(starts[lines]))
+    {
+        const Index begin = columns * omp_get_thread_num() / omp_get_num_threads();
+        const Index end = columns * (omp_get_thread_num() + 1) / omp_get_num_threads();
+        const auto each_entry = [&](auto visit) {
+            for (Index row = 0; row < lines; ++row) {
+                const I* last = places + starts[row + 1];
+                for (const I* at = std::lower_bound(places + starts[row], last, begin); at < last && *at < end; ++at)
+                    visit(*at, values[at - places]);
+            }
+        };
+        std::fill(mean + begin, mean + end, T(0)), std::fill(spread + begin, spread + end, rows);
+        each_entry([&](Index j, T value) { mean[j] += value, --spread[j]; });  // It counts the zeros first.
+        for (Index j = begin; j < end; ++j) mean[j] *= share, spread[j] *= std::norm(mean[j]);
+        each_entry([&](Index j, T value) { spread[j] += std::norm(value - mean[j]); });
+    }
 }
 
 // Coordinate descent for the lasso on sparse columns less their means, which must be all exact or all zero.

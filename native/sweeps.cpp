@@ -91,7 +91,10 @@ void gather_entries(const MatrixArgument& from, const Positions& index, const Ga
     for (Index line = 0; line < count; ++line) {
         const char* source = static_cast<const char*>(from.data()) + line * stride;
         char* target = static_cast<char*>(to.data()) + line * to.stride(0) * bytes;
-        for (Index k = 0; k < taken; ++k) std::memcpy(target + k * bytes, source + positions[k] * bytes, bytes);
+        for (Index k = 0; k < taken; ++k) {
+            __builtin_prefetch(source + stride + positions[k] * bytes, 0, 1);
+            std::memcpy(target + k * bytes, source + positions[k] * bytes, bytes);
+        }
     }
 }
 

@@ -46,7 +46,7 @@ def solve_positive(
     image, curvature = curved(start)
     scale = _dots(axis, start, targets) / (curvature + _TINY)
     for step, (solutions, size, _) in enumerate(
-        _steps(problem, axis, curved, scale * start, targets - scale * image)
+        _steps(problem, axis, curved, scale * start, targets - scale * image, problem.shape[1])
     ):
         if step == limit or (step > 1 and np.all(size <= goal)):
             return solutions
@@ -61,7 +61,8 @@ def least_squares(
     It stops once the gradient is `slack` times the residual, so that a support that lacks columns is solved
     roughly and a complete one to rounding, or once the residual's mean square is `enough`.
     """
-    m, limit = problem.shape[0], min(20 + 3 * problem.columns.count(x), _MOST_STEPS)
+    m, columns = problem.shape[0], problem.columns.count(x)
+    limit = min(20 + 3 * columns, _MOST_STEPS)
     r, gradient = problem.residual_and_gradient(x, y)
     change, nothing, curvature, cross, left = r, np.zeros_like(y), 0.0, 0.0, problem.norm(r) ** 2
 
@@ -72,7 +73,7 @@ def least_squares(
         curvature, cross, left = sums.tolist()
         return -back, curvature
 
-    for step, (x, size, alpha) in enumerate(_steps(problem, problem.columns, curved, x, gradient)):  # noqa: B007, B020
+    for step, (x, size, alpha) in enumerate(_steps(problem, problem.columns, curved, x, gradient, columns)):  # noqa: B007, B020
         if step:
             r, left = r + alpha * change, left + alpha * (2 * cross + alpha * curvature)
         flat = not size > max(slack**2 * left, (0.1 * FLOOR) ** 2 * m)
@@ -82,14 +83,20 @@ def least_squares(
 
 
 def _steps(
-    problem: Problem, axis: Axis, curved: Callable[[Array], tuple[Array, Any]], x: Array, rest: Array
+    problem: Problem,
+    axis: Axis,
+    curved: Callable[[Array], tuple[Array, Any]],
+    x: Array,
+    rest: Array,
+    columns: int,
 ) -> Iterator[tuple[Array, Any, Any]]:
     """Each iterate for M (x' - x) = rest, with its residual's energy and the length of the step that led to
     it.
 
-    curved(d) gives M d and <d, M d>.
+    curved(d) gives M d and <d, M d>, from a pass over so many columns.
     """
-    every = _QUICK_STEPS if problem.explicit and problem.stored_bytes < _QUICK_BYTES else 1
+    read = min(problem.stored_bytes, problem.shape[0] * columns * problem.y.itemsize)
+    every = _QUICK_STEPS if problem.explicit and read < _QUICK_BYTES else 1
     direction, size = rest, _dots(axis, rest, rest)
     length = 0 * size
     for step in count(1):

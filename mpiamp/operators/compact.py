@@ -16,6 +16,7 @@ COPY_ERROR = 0.015
 """The relative error of a product with the copy: rounding, and as much clipping as is accepted."""
 _TYPICAL_LEVEL = 27.0
 """An entry of typical size becomes this, so entries up to 4.7 times that size are not clipped."""
+_IN_GOOD_TIME = 2.0
 SAMPLE_ROWS = 48
 """Enough rows to guess each column's size to about 10%."""
 LEAST_BYTES = 16e6
@@ -72,11 +73,14 @@ class Anchored:
         self.anchor = Anchor(x, self._exact.forward(x), z, self._exact.adjoint(z))
         self.drift, self.due = drift, due
 
-    def moved(self, step: float) -> float:
-        """Note that x has moved by `step` in the last sweep; returns how wrong that sweep can have been."""
+    def moved(self, step: float, negligible: float) -> float:
+        """Note that x has moved by `step` in the last sweep; returns how wrong that sweep can have been.
+
+        If the run will end at a `negligible` step, one anchor serves, and is set in good time.
+        """
         self.drift = 0.0 if self.due else self.drift + step
         error = COPY_ERROR * self.drift
-        self.due = step < error
+        self.due = step < error * (_IN_GOOD_TIME if error > negligible > 0 else 1)
         return error
 
     def row_sweep(self, x: Array, target: Array) -> tuple[Array, Array]:

@@ -12,6 +12,8 @@ from mpiamp.machine.kernels import native
 from mpiamp.operators.block import Block, Survey
 from mpiamp.operators.store import SparseStore, Store
 
+_FEW = 3
+
 
 class SparseBlock(Block):
     """Any SciPy sparse matrix or array. CSR and CSC in double precision are used in place."""
@@ -22,28 +24,53 @@ class SparseBlock(Block):
         self.shape = (int(matrix.shape[0]), int(matrix.shape[1]))
         self.dtype = matrix.dtype
         self.matrix = _compressed(matrix)
-        self._transpose = self.matrix.T
+        self._parts, self._by_rows = parts_of(self.matrix), self.matrix.format == "csr"
         self.nbytes = self.matrix.data.nbytes + self.matrix.indices.nbytes + self.matrix.indptr.nbytes
 
     def forward(self, x: Array) -> Array:
-        return _product(self.matrix, x)
+        return self._on_lines(x, dots=self._by_rows) if self._is_native(x) else _product(self.matrix, x)
 
     def adjoint(self, z: Array) -> Array:
+        if self._is_native(z):
+            return self._on_lines(z, dots=not self._by_rows)
         if self.dtype.kind == "c":
-            return _product(self._transpose, z.conj()).conj()
-        return _product(self._transpose, z)
+            return _product(self.matrix.T, z.conj()).conj()
+        return _product(self.matrix.T, z)
+
+    def row_sweep(self, x: Array, target: Array) -> tuple[Array, Array]:
+        if not (self._by_rows and x.ndim == 1 and self._is_native(x)):
+            return super().row_sweep(x, target)
+        z, back = np.array(target, float), np.empty(len(x))
+        native.sparse_sweep(*self._parts, len(x), np.ascontiguousarray(x, float), z, back)
+        return z, back
+
+    def _is_native(self, vectors: Array) -> bool:
+        """SciPy reads the matrix once for a whole stack."""
+        return "c" not in (self.dtype.kind, vectors.dtype.kind) and (
+            vectors.ndim == 1 or len(vectors) <= _FEW
+        )
+
+    def _on_lines(self, vectors: Array, dots: bool) -> Array:
+        """The dot product of each vector with each line, or else its combination of the lines."""
+        lines, length = self.shape if self._by_rows else self.shape[::-1]
+        found = np.zeros((*vectors.shape[:-1], lines)) if dots else np.empty((*vectors.shape[:-1], length))
+        for vector, out in zip(
+            np.atleast_2d(np.array(vectors, float, order="C")), np.atleast_2d(found), strict=True
+        ):
+            native.sparse_sweep(*self._parts, length, *((vector, out, None) if dots else (None, vector, out)))
+        return np.negative(found, out=found) if dots else found
 
     def survey(self, y: Array) -> Survey:
         matrix = self.matrix
         mean, spread = np.empty(self.shape[1], matrix.dtype), np.empty(self.shape[1])
-        native.sparse_survey(*parts_of(matrix), matrix.format == "csc", self.shape[0], mean, spread)
+        native.sparse_survey(*self._parts, not self._by_rows, self.shape[0], mean, spread)
         return Survey(mean, spread, self.adjoint(y))
 
     def panel(self, rows: slice, columns: slice | Array) -> Array:
         return np.asarray(self._part(rows, columns).toarray())
 
     def energies(self, weights: Array) -> Array:
-        return np.asarray(abs(self._transpose).power(2) @ weights)
+        return np.asarray(abs(self.matrix.T).power(2) @ weights)
 
     def store(self) -> Store:
         return SparseStore(self.matrix)
@@ -58,9 +85,19 @@ class SparseBlock(Block):
         if isinstance(columns, slice):
             return self.matrix[rows, columns]
         if rows.indices(self.shape[0]) == (0, self.shape[0], 1):
-            return self.matrix[:, columns]
+            return self._picked(columns) if self._by_rows else self.matrix[:, columns]
         # Cutting along the compressed axis first leaves less to search.
         return self.matrix[rows][:, columns] if self.matrix.format == "csr" else self.matrix[:, columns][rows]
+
+    def _picked(self, index: Array) -> Any:
+        """Those columns of a CSR matrix, as a CSC array, from one threaded pass."""
+        from scipy.sparse import csr_array
+
+        (starts, places, entries), wanted = self._parts, np.zeros(self.shape[1], bool)
+        wanted[index], counts = True, np.empty(self.shape[0], starts.dtype)
+        found, distinct = native.sparse_pick(starts, places, wanted, counts), np.unique(index)
+        parts = entries[found], np.searchsorted(distinct, places[found]), np.append(0, np.cumsum(counts))
+        return csr_array(parts, (self.shape[0], len(distinct))).tocsc()[:, np.searchsorted(distinct, index)]
 
 
 def parts_of(matrix: Any) -> tuple[Array, Array, Array]:

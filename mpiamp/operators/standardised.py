@@ -115,7 +115,10 @@ class Standardised(Scaled):
 
     def fourth_powers(self, index: Array) -> Array:
         """The sum of |entry|^4 in each of those columns."""
-        return np.sum(np.abs(self._panel(slice(None), index)) ** 4, axis=0)
+        if self.shift is None and (columns := self._raw.compressed(index)) is not None:
+            return np.asarray(abs(columns).power(4).sum(axis=0) * self.scale[index] ** 4)
+        squares = np.abs(self._panel(slice(None), index)) ** 2
+        return np.einsum("ij,ij->j", squares, squares)
 
     def sketch(self, index: Array, rows: int) -> tuple[int, int, float, float]:
         """Of about so many rows of those columns: the shape, the kurtosis, and the largest squared cosine."""

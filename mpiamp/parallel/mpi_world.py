@@ -24,6 +24,8 @@ MESSAGE_BYTES = 1 << 30
 """Longer arrays travel in pieces, because MPI libraries before version 4 count in 32 bits."""
 _TAG = 0x616D
 """Of messages between two ranks. The communicator is the user's, whose own tags are likely to be small."""
+_SEATS = MPI.Comm.Create_keyval()
+"""Under this a communicator keeps where its ranks run, for later solves."""
 
 
 class MpiWorld(World):
@@ -49,8 +51,11 @@ class MpiWorld(World):
         self.size = comm.Get_size()
         # Blocking and nonblocking collectives do not match each other, so all ranks must choose alike.
         self._crowded = False
-        self.placement = Placement(self.share(Seat.here()), self.rank)
-        self._crowded = any(self.share(self.placement.core_share < 1))
+        if (known := comm.Get_attr(_SEATS)) is None:
+            placement = Placement(self.share(Seat.here()), self.rank)
+            comm.Set_attr(_SEATS, known := (placement, self.any(placement.core_share < 1)))
+        self.placement, self._crowded = known
+        self.alike = len({seat.arithmetic for seat in self.placement.seats}) == 1
 
     def sum(self, array: Array) -> Array:
         total = np.array(array, order="C")
@@ -73,7 +78,7 @@ class MpiWorld(World):
         return copy
 
     def concatenate(self, part: Array) -> Array:
-        ends = np.cumsum(self.share(len(part)))
+        ends = np.cumsum(self.stack(np.array(len(part))))
         whole = np.empty((ends[-1], *part.shape[1:]), part.dtype)
         parts = np.split(whole, ends[:-1])
         parts[self.rank][...] = part
@@ -89,7 +94,7 @@ class MpiWorld(World):
     def stack(self, row: Array) -> Array:
         rows = np.empty((self.size, *row.shape), row.dtype)
         self.sent(row.nbytes, self.size - 1)
-        self._call(self.comm.Allgather, self.comm.Iallgather, np.ascontiguousarray(row), rows)
+        self._call(self.comm.Allgather, self.comm.Iallgather, np.ascontiguousarray(row), rows.reshape(-1))
         return rows
 
     def exchange(self, rows: Array) -> Array:

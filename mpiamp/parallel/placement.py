@@ -3,11 +3,32 @@
 from __future__ import annotations
 
 import os
+import zlib
 from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import takewhile
+from pathlib import Path
+
+import numpy as np
 
 from mpiamp.machine.cores import allowed_cores, count_in, cpu_quota
+
+
+@cache
+def _processor() -> str:
+    with Path("/proc/cpuinfo").open() as lines:
+        first = takewhile(str.strip, lines)
+        return "".join(
+            line for line in first if line.startswith(("model", "cpu family", "flags", "CPU", "Features"))
+        )
+
+
+def _arithmetic() -> str:
+    chosen = [
+        os.environ.get(name) for name in ("MPIAMP_ISA", "OPENBLAS_CORETYPE", "NPY_DISABLE_CPU_FEATURES")
+    ]
+    return f"{zlib.crc32(_processor().encode())} {np.__version__} {chosen}"
 
 
 @dataclass(frozen=True)
@@ -18,10 +39,17 @@ class Seat:
     cores: frozenset[int]
     slurm_node: str = ""
     """One host can be several of SLURM's nodes."""
+    arithmetic: str = ""
+    """What decides the last bit of a sum: the processor, and the libraries' choice of kernels."""
 
     @classmethod
-    def here(cls) -> Seat:
-        return cls(os.uname().nodename, allowed_cores(), os.environ.get("SLURMD_NODENAME", ""))
+    def here(cls, alone: bool = False) -> Seat:
+        return cls(
+            os.uname().nodename,
+            allowed_cores(),
+            os.environ.get("SLURMD_NODENAME", ""),
+            "" if alone else _arithmetic(),
+        )
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -29,6 +30,8 @@ class World:
     wait_seconds = 0.0
     """Time that this rank has spent inside collectives."""
 
+    alike = True
+    """Whether all ranks get the same bits from the same arithmetic."""
     bytes_sent = 0
     """What this rank has handed to MPI for others, or has fetched from their windows."""
     link: float | None = None
@@ -81,6 +84,10 @@ class World:
         """Rank 0's small Python value."""
         return value
 
+    def any(self, flag: Any) -> bool:
+        """Whether it is true on some rank."""
+        return bool(self.sum(np.array(float(bool(flag)))) if self.size > 1 else flag)
+
     def barrier(self) -> None:
         """Returns once every rank has called it."""
 
@@ -91,7 +98,7 @@ class World:
     @cached_property
     def placement(self) -> Placement:
         """Where the ranks run. Not collective."""
-        return Placement([Seat.here()] * self.size, self.rank)
+        return Placement([Seat.here(alone=True)] * self.size, self.rank)
 
     def require_all_alive(self) -> None:
         """Raises MPI's error if a rank is known to have died, in a job that can go on. Not collective."""
@@ -107,6 +114,9 @@ class World:
 
     def require_same(self, options: Mapping[str, Any]) -> None:
         """Refuses options in which the ranks differ. They would not make the same collective calls."""
+        marks = self.stack(np.frombuffer(hashlib.sha1(repr(options).encode()).digest(), np.uint8))
+        if (marks == marks[0]).all():
+            return
         first, *others = self.share(options)
         for rank, other in enumerate(others, 1):
             for name, value in first.items():
@@ -134,7 +144,7 @@ class World:
             yield
         except MpiampError as error:
             failure = error
-        for shared in self.share(failure):
+        for shared in self.share(failure) if self.any(failure is not None) else ():
             if shared is not None:
                 shared.on_every_rank = True
                 raise shared

@@ -43,7 +43,7 @@ class Axis:
     def total(self, scalars: Any) -> Array:
         """As `sum`, for a few numbers to branch on: all ranks get the same bits, even on unlike
         processors."""
-        return self._world.broadcast(np.asarray(scalars))
+        return np.asarray(scalars) if self._world.alike else self._world.broadcast(np.asarray(scalars))
 
     def count(self, items: Any) -> int:
         """The whole length of an array that has an entry for some of this rank's places."""
@@ -51,7 +51,7 @@ class Axis:
 
     def agree(self, value: T) -> T:
         """A value that depends on this rank's part alone, made the same on the ranks that hold that part."""
-        return self._world.agree(value)
+        return value if self._world.alike else self._world.agree(value)
 
     def gather(self, part: Array) -> Array:
         """The whole of an array whose first axis runs over some of this rank's places."""
@@ -59,7 +59,7 @@ class Axis:
 
     def gather_product(self, part: Array) -> Array:
         """As `gather`, for what comes from a product with A, and so may leave a private rank."""
-        return self._world.agree(part)
+        return self.agree(part)
 
     def place(self, count: int) -> slice:
         """Where this rank's `count` items lie in what `gather` gives."""
@@ -104,7 +104,7 @@ class SplitAxis(Axis):
         return self._world.concatenate(part)
 
     def place(self, count: int) -> slice:
-        return _place(self._world.share(count), self._world.rank)
+        return _place(self._world.stack(np.array(count)).tolist(), self._world.rank)
 
     def deal(self, count: int) -> slice:
         return own_range(count, self._world.rank, self._world.size)

@@ -21,7 +21,7 @@ _SMALLEST_PATCH, _FEWEST_PATCHES, _MOST_PATCHES = 256, 4, 64
 def from_labels(problem: Problem, given: Any) -> Grouping | None:
     """The groups that one label per local entry makes, unless no rank has any. Collective."""
     world, count = problem.world, problem.block.shape[1]
-    if all(world.share(given is None)):  # Some ranks' operators may name groups, and others not.
+    if not world.any(given is not None):  # Some ranks' operators may name groups, and others not.
         return None
     with world.together():
         own, which = _numbered([] if given is None and not count else given, count)

@@ -28,9 +28,10 @@ class History:
         records[:, 2] = problem.columns.sum(records[:, 2])
         return records
 
-    def arrays(self, problem: Problem, with_errors: bool) -> dict[str, Array]:
-        """Rank 0's record of each iteration, for `Result.history`. Collective."""
-        residual, seconds, error = problem.world.agree(self.table(problem)).T
-        return {"residual_norm": residual, "seconds": seconds} | (
-            {"mse": error / problem.shape[1]} if with_errors else {}
-        )
+    def arrays(self, problem: Problem, length: int, with_errors: bool) -> dict[str, Array]:
+        """Rank 0's record of each of its `length` iterations, for `Result.history`. Collective."""
+        table = self.table(problem) if with_errors else np.array(self.records).reshape(-1, 3)
+        if length:
+            table = problem.world.broadcast(table if problem.world.rank == 0 else np.empty((length, 3)))
+        history = {"residual_norm": table[:length, 0], "seconds": table[:length, 1]}
+        return history | {"mse": table[:length, 2] / problem.shape[1]} if with_errors else history

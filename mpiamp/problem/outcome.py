@@ -44,6 +44,8 @@ class Outcome:
     coordinates: list[float] | None = None
     """Of the unpenalised part of the fit in the basis of `Fixed`, under a loss that is not least squares."""
 
+    settled: bool = False
+    """No other method could do better, however large the error."""
     rival: Array | None = None
     """Another x that fits y well, ..."""
     belief: Any = None

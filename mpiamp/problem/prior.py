@@ -97,7 +97,7 @@ def _mixture(problem: Problem, settings: Settings, rate: float, learn_rate: bool
 
 def _grouping(problem: Problem, settings: Settings) -> Grouping | None:
     """The user's groups. Failing those an operator's, unless the user has stated the prior. Collective."""
-    groups = grouping.from_labels(problem, settings.groups)
+    groups = None if settings.groups is None else grouping.from_labels(problem, settings.groups)
     stated = settings.rate or settings.sparsity or settings.variance
     if groups is None and not stated and not problem.explicit:
         groups = grouping.from_labels(problem, problem.block.groups) or grouping.from_data(problem)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -154,6 +154,10 @@ class Problem:
     def residual(self, x: Array) -> float:
         """||y - A x||. Collective."""
         return self.norm(self.y - self.forward(x))
+
+    def roughly(self) -> Problem:
+        """For products alone, and on the compact copy if there is one."""
+        return self if self.compact is None else replace(self, block=cast(Standardised, self.compact))
 
     def restricted(self, index: Array) -> Problem:
         """The problem with only those local columns in its block. `shape` stays that of the whole A."""

@@ -44,13 +44,16 @@ class Wishes(NamedTuple):
 class _Part(NamedTuple):
     """What each rank tells the others about its input."""
 
-    shape: tuple[int, int]
-    y_tail: tuple[int, ...]
+    rows: int
+    columns: int
+    sides: int
+    """-1 for a vector."""
     is_complex: bool
     rounding: float
     y_rounding: float
     explicit: bool
     nbytes: int
+    y_peak: float
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,7 @@ def standardise(
     rounding, explicit = max(part.rounding for part in parts), all(part.explicit for part in parts)
     row_energy = _whole_row_energy(frame, rounding) if world.size > 1 and not explicit else raw.row_energy
 
-    y_means = rows.total(y.sum(axis=1)) / m
+    y_means, powers = rows.total([y.sum(axis=1), np.vecdot(y, y)]) / m
     centred = y - y_means[:, np.newaxis]
     raw = raw.within(row_energy, watch.overdue)
     (mean, spread, correlations), copy = _first_pass(frame, raw, centred, wishes, watch)
@@ -93,7 +96,7 @@ def standardise(
         back = correlations[0] + m * y_means[0] * mean.conj()
         with np.errstate(over="ignore", invalid="ignore"):
             size, gain = columns.total([np.sum(spread + m * np.abs(mean) ** 2), energy(back)])
-            likely = abs(gain - size / m * rows.total(energy(y[0]))) < 1e-5 * gain
+            likely = abs(gain - size * powers[0].real) < 1e-5 * gain
         row_energy = _whole_row_energy(frame, rounding) if likely else None
 
     kept = 0.0 if wishes.intercept else 1.0 if row_energy else _share_of_mean(frame, mean, spread)
@@ -108,7 +111,9 @@ def standardise(
     compact, stored_bytes = block.likeness(copy) if copy else None, sum(part.nbytes for part in parts)
 
     shifted = y if kept == 1 else centred + kept * y_means[:, np.newaxis]
-    sizes = np.sqrt(rows.total([np.vecdot(shifted, shifted).real, np.vecdot(y, y).real]) / m)
+    sizes = np.sqrt(
+        [powers.real if kept == 1 else rows.total(np.vecdot(shifted, shifted).real) / m, powers.real]
+    )
     # An offset that the intercept takes is rounded only as y is. A's rounding acts on its own means.
     y_rounding, with_means = max(part.y_rounding for part in parts), math.inf
     if wishes.intercept and total:
@@ -145,22 +150,39 @@ def lay_out(
 ) -> tuple[Frame, Array, list[_Part]]:
     """The block's place, and y as a stack, if the ranks' inputs make one problem. Collective."""
     is_complex, rounding = "c" in (raw.dtype.kind, given.dtype.kind), rounding_error(raw.dtype, given.dtype)
-    own = is_complex, rounding, rounding_error(given.dtype), raw.explicit, raw.nbytes
-    parts = world.share(_Part(raw.shape, given.shape[1:], *own))
+    sides, peak = given.shape[1] if given.ndim > 1 else -1, float(np.abs(given).max(initial=0))
+    parts = [
+        _Part(
+            *raw.shape,
+            sides,
+            is_complex,
+            rounding,
+            rounding_error(given.dtype),
+            raw.explicit,
+            raw.nbytes,
+            peak,
+        )
+    ]
+    if world.size > 1:
+        kinds = int, int, int, bool, float, float, bool, int, float
+        table = world.stack(np.array(parts[0], float)).tolist()
+        parts = [_Part._make(kind(value) for kind, value in zip(kinds, row, strict=True)) for row in table]
     rows, columns = _axes(parts, world, split, private and world.size > 1)
     y = np.array(given.T, complex if any(part.is_complex for part in parts) else float, order="C", ndmin=2)
-    _check_measurements(y, rows, world, replicated=split == "columns")
+    replicated = split == "columns" and world.size > 1
+    if replicated or not all(part.y_peak == 0 or 1e-100 < part.y_peak < 1e100 for part in parts):
+        _check_measurements(y, rows, world, replicated)
     return Frame(raw, world, rows, columns, y.dtype), y, parts
 
 
 def _axes(parts: list[_Part], world: World, split: Split, private: bool) -> tuple[Axis, Axis]:
     """The rows and the columns, if the ranks' parts make one problem."""
     by_rows = split == "rows"
-    lengths, across = zip(*(part.shape if by_rows else part.shape[::-1] for part in parts), strict=True)
+    lengths, across = zip(*(part[:2] if by_rows else part[1::-1] for part in parts), strict=True)
     if len(set(across)) > 1:
         other = "columns" if by_rows else "rows"
         world.refuse(f"split by {split}, all blocks need equally many {other}, but they have {list(across)}")
-    if len({part.y_tail for part in parts}) > 1:
+    if len({part.sides for part in parts}) > 1:
         world.refuse("the ranks hold different numbers of right-hand sides")
     divided, whole = SplitAxis(world, lengths, private), Axis(world, across[0])
     rows, columns = (divided, whole) if by_rows else (whole, divided)
@@ -194,7 +216,7 @@ def _first_pass(
     world, rows, (m, n) = frame.world, frame.rows, frame.shape
     compact, add = wishes.compact and len(sides) == 1, rows.sum_roughly if wishes.frugal else rows.sum
     with np.errstate(all="ignore"):  # NaN and Inf are found from what they do to the sums.
-        if compact and all(world.share(raw.compacts(frame.shape, len(world.placement.neighbours)))):
+        if compact and not world.any(not raw.compacts(frame.shape, len(world.placement.neighbours))):
             survey, copy = raw.compacted(sides[0], rows.own.start, rows.sum)
         else:
             survey, copy = raw.survey(sides[0]), None
@@ -210,10 +232,11 @@ def _first_pass(
 
     mean, spread = survey.mean, survey.spread
     if len(rows.lengths) > 1:
-        mean = add(np.asarray(raw.shape[0] * mean, frame.dtype)) / m
+        sums = add(np.vstack([raw.shape[0] * mean, correlations]))
+        mean, correlations = sums[0] / m, sums[1:]
         spread = add(spread + raw.shape[0] * np.abs(survey.mean - mean) ** 2)
     constant = spread <= m * np.abs(8 * _EPSILON * mean) ** 2
-    survey = Survey(mean, np.where(constant, 0, spread), np.where(constant, 0, add(correlations)))
+    survey = Survey(mean, np.where(constant, 0, spread), np.where(constant, 0, correlations))
     if copy is None or not world.sum(np.array(copy.error(survey.spread / m))) <= COPY_ERROR**2 * m * n:
         return survey, None
     return survey, copy

@@ -62,7 +62,11 @@ def _run(monitor: Monitor, start: Start) -> Run[Outcome]:
                 yield from course.advance()
             exact = course.try_finish(monitor)
             snapshot = course.snapshot() if monitor.settings.checkpoint else State
-            stop = monitor.step(course.now.residual, course.now.x, snapshot) if advanced else None
+            stop = (
+                monitor.step(course.now.residual, course.now.x, snapshot, last=bool(exact))
+                if advanced
+                else None
+            )
             if exact or course.verdict or stop:
                 return exact or course.outcome(course.verdict or stop or "diverged")
     except Stopped as stopped:
@@ -95,10 +99,10 @@ class Course:
 
     def advance(self) -> Run[None]:
         """One iteration, and the judgement of it."""
-        new = self.iteration.advance(self.now, self._backoff.damping)
+        new = self.iteration.advance(old := self.now, self._backoff.damping)
         self.now = (yield from new) if isinstance(new, Generator) else new
         self.iteration.count += 1
-        self.verdict = self._judge(self.now)
+        self.verdict = self._judge(self.now, old)
 
     def try_finish(self, monitor: Monitor) -> Outcome | None:
         """The outcome, if least squares on the support explains y to rounding."""
@@ -148,7 +152,7 @@ class Course:
         if self.verdict == "converged" and not self._settled(self.now, self.now.step):
             self.verdict = None
 
-    def _judge(self, now: Iterate) -> Status | None:
+    def _judge(self, now: Iterate, old: Iterate) -> Status | None:
         iteration, rule, y_energy = self.iteration, self.iteration.damping, self.iteration.y_norm**2
         step = math.inf if rule and iteration.count <= rule.warm_up else now.step
         if rule:
@@ -175,7 +179,8 @@ class Course:
             step <= DEFAULT_TOL * iteration.yardstick(now) or iteration.count >= prior.schedule.iterations
         ):
             prior.learning = False
-        return ("converged" if fits else "diverged") if self._settled(now, step) else None
+        settled = self._settled(now, step) or (fits and iteration.good_enough(now, old))
+        return ("converged" if fits else "diverged") if settled else None
 
     def _settled(self, now: Iterate, step: float) -> bool:
         iteration, problem, tol, atol = (

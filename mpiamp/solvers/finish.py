@@ -13,7 +13,7 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.denoisers.base import Posterior
-from mpiamp.linalg import cg
+from mpiamp.linalg import cg, normal_equations
 from mpiamp.linalg.cg import FLOOR
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
@@ -91,9 +91,17 @@ def may_be_exact(settings: Settings) -> bool:
 
 
 def least_squares(problem: Problem, index: Array, start: Array) -> Fit:
-    """The best x on those columns, by conjugate gradients from `start`, which is shaped like x."""
-    x, r = cg.least_squares(problem.restricted(index), start[index], problem.y, slack=1e-10)
-    return Fit(_scattered(problem, index, x), problem.norm(r))
+    """The best x on those columns, from `start`, which is shaped like x."""
+    x, _, residual = _solved(problem.restricted(index), start[index], slack=1e-10)
+    return Fit(_scattered(problem, index, x), residual)
+
+
+def _solved(part: Problem, x: Array, slack: float) -> tuple[Array, Array, float]:
+    """Least squares from x, its residual and the norm of that."""
+    if found := normal_equations.least_squares(part, x, slack):
+        return found
+    x, r = cg.least_squares(part, x, part.y, slack)
+    return x, r, part.norm(r)
 
 
 def significant(problem: Problem, f: Array, tau2: float) -> Array:
@@ -122,8 +130,8 @@ def pursue(problem: Problem, index: Array, start: Array) -> Fit:
             part = problem.restricted(index)
         else:
             part = replace(part, block=problem.block.columns_again(index, part.block, kept))
-        values, r = cg.least_squares(part, x[index], problem.y, slack=0.3 * math.sqrt(count / m))
-        x, before, residual = _scattered(problem, index, values), residual, problem.norm(r)
+        values, r, left = _solved(part, x[index], 0.3 * math.sqrt(count / m))
+        x, before, residual = _scattered(problem, index, values), residual, left
         if residual <= problem.precision * math.sqrt(m):
             return _pruned(problem, part, index, values, residual)
         if not residual < _PAYS * before:

@@ -72,6 +72,10 @@ class Iteration(ABC, Generic[T]):
         """x has settled once its step is at most `tol` times this."""
         return self.y_norm
 
+    def good_enough(self, now: T, old: T) -> bool:
+        """Whether all further change is small beside the error that will remain, though `tol` is not met."""
+        return False
+
     def flickers(self, now: T, best: T, damping: float) -> bool:
         """Whether a stall is so slight that the best iterate counts as converged."""
         return False

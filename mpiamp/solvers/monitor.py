@@ -95,11 +95,13 @@ class Monitor:
         self._limit = self.settings.max_iterations or self.history.first_iteration + default_limit
         return state
 
-    def step(self, residual: float, x: Array, snapshot: Snapshot, alone: bool = False) -> Status | None:
+    def step(
+        self, residual: float, x: Array, snapshot: Snapshot, alone: bool = False, last: bool = False
+    ) -> Status | None:
         """End an iteration; returns the reason to stop, if any. Collective, unless each rank goes `alone`.
 
         `residual` is ||y - A x|| in the problem's units, or an estimate of it. The snapshot of a rank that is
-        alone must hold only replicated arrays. It may be called later.
+        alone must hold only replicated arrays. It may be called later. The `last` iteration of a solve needs no reason.
         """
         problem, keeper = self.problem, self._keeper
         if delay := self.settings.delay.get(problem.world.rank):
@@ -113,6 +115,8 @@ class Monitor:
                 Progress(self.history.method, self.iterations, residual * problem.y_unit, relative)
             )
 
+        if last and not keeper:
+            return None
         flags: list[float] = [*problem.watch.flags(), bool(keeper and keeper.due)]
         *stops, due = flags if alone else problem.world.sum(np.array(flags, float)).tolist()
         stop = reason(stops) if alone else problem.watch.note(reason(stops))

@@ -23,6 +23,8 @@ def structured(problem: Problem, settings: Settings) -> bool:
     a stored matrix is then probed once."""
     if settings.has_prior or settings.damping:  # Only message passing can honour those.
         return False
+    if problem.explicit and problem.known.get("structured") is False:
+        return False
     if problem.explicit and (problem.is_table or not _alike(problem.rows, problem.y)):
         return False
     return probed(problem, settings)
@@ -59,6 +61,20 @@ def _probed(problem: Problem, random: np.random.Generator) -> bool:
 
 
 def _alike(axis: Axis, values: Array) -> bool:
-    values = values - axis.total(values.sum(-1, keepdims=True)) / axis.length
-    shared, size = axis.total([np.vdot(values[..., 1:], values[..., :-1]), energy(values)])
+    lines = np.atleast_2d(values)
+    first, last = lines[:, 1:], lines[:, :-1]
+    sums = np.array(
+        [
+            lines.sum(-1),
+            first.sum(-1),
+            last.sum(-1),
+            np.vecdot(first, last),
+            np.vecdot(lines, lines),
+            np.full(len(lines), first.shape[1]),
+        ]
+    )
+    whole, later, earlier, products, squares, pairs = axis.total(sums)
+    mean = whole / axis.length
+    shared = np.sum(products - later.conj() * mean - mean.conj() * earlier + pairs * abs(mean) ** 2)
+    size = np.sum(squares - axis.length * abs(mean) ** 2)
     return bool(abs(shared) > max(_ALIKE, _CHANCE / math.sqrt(axis.length)) * abs(size))

@@ -12,7 +12,24 @@ class Quantiser {
         *to = static_cast<std::int8_t>(clipped + __builtin_copysign(0.5, clipped));
     }
 
-#if MPIAMP_VECTOR_BYTES >= 32
+#if MPIAMP_VECTOR_BYTES == 64
+    MPIAMP_INLINE void many(const Doubles (&scaled)[stretch_vectors], std::int8_t* to) {
+        constexpr double rounder = 0x1.8p52;  // The sum has the nearest integer in its low half.
+        const __m512i lows = _mm512_set_epi32(30, 28, 26, 24, 22, 20, 18, 16, 14, 12, 10, 8, 6, 4, 2, 0);
+        const __m512i whole = _mm512_permutex2var_epi32((__m512i)(scaled[0] + rounder), lows, (__m512i)(scaled[1] + rounder));
+        peaks_ = _mm512_maskz_max_epu32(0xffff, peaks_, _mm512_maskz_abs_epi32(0xffff, whole));
+        _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm512_maskz_cvtsepi32_epi8(0xffff, whole));
+    }
+
+    MPIAMP_INLINE double peak() const {
+        double top = peak_;
+        for (int lane = 0; lane < stretch; ++lane) top = larger<double>(top, ((Vector<std::uint32_t>)peaks_)[lane]);
+        return top;
+    }
+
+  private:
+    __m512i peaks_ = _mm512_setzero_si512();
+#elif MPIAMP_VECTOR_BYTES == 32
     MPIAMP_INLINE void many(const Doubles (&scaled)[stretch_vectors], std::int8_t* to) {
         __m256d quarters[4];
         __builtin_memcpy(quarters, scaled, sizeof quarters);
@@ -54,6 +71,9 @@ void survey_rows(const Survey& job, Index first, double* sum, double* squares, d
 
     Index j = 0;
     for (; j + stretch <= length; j += stretch) {
+        for (int r = 0; r < count; ++r)
+            for (Index within = 0; within < stretch; within += 64 / sizeof(Stored))
+                __builtin_prefetch(rows + r * stride + j + within + 512 / sizeof(Stored));
         for (Index at = j; at < j + stretch; at += lanes<double>) {
             Doubles s = load<double>(sum + at), q = load<double>(squares + at), c = load<double>(correlation + at);
             const Doubles centre = load<double>(pivot + at);

@@ -59,7 +59,7 @@ class ColumnAmp(Amp[ColumnIterate]):
         total = world.sum(np.array([*centre, energy(estimate - old.x), tau2 / world.size, *statistics]))
         merit, residual, step, mean_tau2 = total[:4].tolist()
         return ColumnIterate(
-            x, residual**0.5, self.doubted(step**0.5), merit, fitted, z, f, tau2, mean_tau2, total[4:], r
+            x, residual**0.5, self.doubted(step**0.5, old), merit, fitted, z, f, tau2, mean_tau2, total[4:], r
         )
 
     def _fused(self, r: Array, product: Array, old: ColumnIterate) -> tuple[Array, Array]:

@@ -40,6 +40,9 @@ _STEPS_LEFT = 3
 _NOISE_WEIGHT = 100
 """x settles against the smaller of y and this many times z, so at a high SNR against the error that
 remains."""
+_NEGLIGIBLE, _NOISE_BOUND, _FASTEST_PACE = 0.005, 4, 0.75
+"""A share of the squared error that is 0.02 dB; the most times the noise's energy that an error due to noise
+can be; and the least ratio of squared steps that is believed."""
 _DOUBT = 10.0
 """Fitting tau^2 and the prior to the same data makes the posterior too sure. Simulations with 150 to 1,500
 rows are calibrated if tau^2 is taken to be larger by this many parts in m."""
@@ -113,12 +116,29 @@ class Amp(Iteration[T]):
             self._anchored = None
         return self._anchored or self.problem.block
 
-    def doubted(self, step: float) -> float:
+    def doubted(self, step: float, old: T) -> float:
         """The step, or the error that the compact copy may have made in it."""
-        return max(step, self._anchored.moved(step)) if self._anchored else step
+        return max(step, self._anchored.moved(step, self._negligible(old))) if self._anchored else step
 
     def yardstick(self, now: T) -> float:
         return yardstick(self.problem.shape[0], now.merit / self.problem.shape[0]) / _STEPS_LEFT
+
+    def good_enough(self, now: T, old: T) -> bool:
+        """Each step's square is what the error loses, and they shrink by a constant factor."""
+        pace = max((now.step / (old.step or math.inf)) ** 2, _FASTEST_PACE)
+        return pace < 1 and now.step**2 * pace / (1 - pace) < self._negligible(now) ** 2
+
+    def _negligible(self, now: T) -> float:
+        """A change of x that is small beside its error. 0 unless noise causes that error: where rows are
+        lacking, a run can crawl for long and then find x."""
+        if (
+            self.settings.method != "auto"
+            or self.settings.tol_is_given
+            or not (len(now.statistics) and self.prior.denoiser.bayesian)
+        ):
+            return 0.0
+        error = float(now.statistics[0]) * now.mean_tau2
+        return math.sqrt(_NEGLIGIBLE * error) if error < _NOISE_BOUND * (now.merit - error) else 0.0
 
     def details(self, damping: float) -> dict[str, Any]:
         return details(self.problem, self.prior.denoiser, damping) | {"compact": bool(self._anchored)}

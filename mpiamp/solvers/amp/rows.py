@@ -51,7 +51,18 @@ class RowAmp(Amp[RowIterate]):
         merit, residual, step = total[:3].tolist()
         blur, statistics = float(total[-1]) / n, total[3:-1]
         return RowIterate(
-            x, residual**0.5, self.doubted(step**0.5), merit, fitted, z, f, tau2, tau2, statistics, view, blur
+            x,
+            residual**0.5,
+            self.doubted(step**0.5, old),
+            merit,
+            fitted,
+            z,
+            f,
+            tau2,
+            tau2,
+            statistics,
+            view,
+            blur,
         )
 
     def _summed(self, x: Array, back: Array, scalars: Array, last_view: Array) -> tuple[Array, Array]:

@@ -29,6 +29,8 @@ def solve(monitors: Sequence[Monitor]) -> list[Outcome]:
     choices = [_Choice(monitor, resumed=first > 0) for monitor in monitors]
     for stage in STAGES[first:]:
         due = [each for each in choices if stage.tried(each.evidence)]
+        if not due:
+            continue
         if stage.name == "sample":
             found = sample([each.monitor for each in due])
         elif stage.start is None:
@@ -104,8 +106,9 @@ class _Choice:
         assert outcome is not None
         current = belief and belief.agreed and belief.unexplained < _AS_GOOD * self.evidence.unexplained
         if current and not (outcome.belief or outcome.exact) and outcome.rival is None:
-            return replace(outcome, belief=belief)
-        return replace(outcome, crowded=self._crowded)
+            outcome.belief = belief
+        outcome.crowded = self._crowded
+        return outcome
 
     def announce(self, outcome: Outcome) -> Outcome:
         """The verified outcome, once the notes say how it was chosen."""

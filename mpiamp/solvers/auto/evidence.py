@@ -71,6 +71,7 @@ class Evidence(NamedTuple):
     told_prior: bool = False
     tuned: bool = False
     """The user has set a prior, or something else that only an iteration can honour."""
+    signed: bool = False
     discrete: bool = False
     """A is open to the sampler, and its columns take few values, as genotypes and indicators do."""
     resumed: bool = False
@@ -181,6 +182,10 @@ def at_the_start(monitor: Monitor, resumed: bool) -> Evidence:
         joint=problem.y.ndim == 2,
         told_prior=settings.has_prior,
         tuned=settings.has_prior or bool(settings.damping),
+        signed=settings.nonnegative,
+        flaw=problem.once("flaw", lambda: PEAKED)
+        if problem.thin and problem.once("peaked", lambda: _peaked(problem))
+        else None,
         resumed=resumed,
     )
     if resumed or known.small or known.joint:  # Else that can wait until AMP has failed.
@@ -207,9 +212,7 @@ def after(stage: str, outcome: Outcome, monitor: Monitor, before: Evidence) -> E
             belief.noise < _LITTLE_NOISE and belief.size < m / 4 and not may_be_dense
         )
         sure = belief.agreed and belief.white and clear and belief.noise > 0
-        return known._replace(
-            sure=sure or "square" in outcome.details, nmse=min(1.0, belief.nmse), empty=False
-        )
+        return known._replace(sure=sure or outcome.settled, nmse=min(1.0, belief.nmse), empty=False)
     nmse, error = outcome.own_nmse(problem), outcome.squared_error
     unexplained = outcome.unexplained or (0.0 if error is None or noise is None else noise + error / m)
     freedom = outcome.details.get("degrees_of_freedom", 0)
@@ -243,20 +246,22 @@ def _unlike_random(problem: Problem, seed: int) -> str | None:
     """How A differs from a matrix of independent entries, for which AMP is the best there is. Two passes."""
     n = problem.shape[1]
     probe = np.random.default_rng(seed).choice([-1.0, 1.0], n)[problem.columns.own] + problem.zeros()
-    z, back = problem.residual_and_gradient(probe, np.zeros_like(problem.y))
+    z, back = problem.roughly().residual_and_gradient(probe, np.zeros_like(problem.y))
     if correlated(problem, back, problem.norm(z) ** 2):
         return "its columns are correlated"
-    if not problem.explicit:
-        return None
+    return PEAKED if problem.explicit and _peaked(problem) else None
+
+
+def _peaked(problem: Problem) -> bool:
     index = _sampled_columns(problem)
     peaks = problem.rows.sum(problem.block.fourth_powers(index))
     thin, sampled = problem.columns.total([np.count_nonzero(peaks * _FEWEST_ENTRIES > 1), len(index)])
-    return PEAKED if thin > sampled / 8 else None
+    return bool(thin > sampled / 8)
 
 
 def _sampled_columns(problem: Problem) -> Array:
-    index = np.arange(problem.columns.own.start, problem.columns.own.stop)
-    return np.flatnonzero(index % max(problem.shape[1] // _SAMPLED_COLUMNS, 1) == 0)
+    own, step = problem.columns.own, max(problem.shape[1] // _SAMPLED_COLUMNS, 1)
+    return np.arange(-own.start % step, own.stop - own.start, step)
 
 
 def _open_to_sampling(problem: Problem, settings: Settings) -> bool:

@@ -18,6 +18,7 @@ from mpiamp.solvers.gibbs.shared import SharedGibbs
 from mpiamp.solvers.iteration import Iteration
 from mpiamp.solvers.mean_field import MeanField
 from mpiamp.solvers.penalised.descent import Descent
+from mpiamp.solvers.pursuit import Pursuit
 from mpiamp.solvers.vamp import Vamp
 
 _AMP_FORMS: dict[str, Any] = {"rows": RowAmp, "columns": ColumnAmp}
@@ -51,6 +52,12 @@ WHY_NOT_AMP = (
     Rule(lambda e: True, "A does not suit AMP, as {flaw}"),
 )
 _FOUND = (Rule(lambda e: True, "the problem is small enough to search for {verdict}"),)
+_BY_PURSUIT = (
+    Rule(
+        lambda e: e.exact or e.stopped or e.converged,
+        "the columns of A have too few entries for AMP, and x has few nonzeros",
+    ),
+)
 _BY_AMP = (
     Rule(lambda e: e.exact, "a sparse x explains y to rounding"),
     Rule(lambda e: e.stopped, "it is the cheapest method, and was stopped before its answer could be judged"),
@@ -110,6 +117,12 @@ _BY_MEAN_FIELD = (
 )
 
 STAGES = (
+    Stage(
+        "pursuit",
+        lambda e: e.generic and e.thin and e.flaw == PEAKED and not e.tuned and not e.signed,
+        lambda problem, settings, e, _: Pursuit(problem, settings),
+        _BY_PURSUIT,
+    ),
     Stage(
         "amp",
         lambda e: e.generic and not (e.small or e.orthogonal),

@@ -16,6 +16,7 @@ from mpiamp.solvers.finish import may_be_exact
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.supports.gathered import Gathered
 from mpiamp.solvers.supports.posterior import Belief, beliefs
+from mpiamp.solvers.supports.sampler import MANY
 
 _DENSE, _QUIET, _HARMLESS = 0.8, 0.05, 0.05
 """A square system is solved if this share of x is in use, if the noise is below this share of y, and if that
@@ -24,9 +25,12 @@ moves x by at most this NMSE."""
 
 def sample(monitors: Sequence[Monitor]) -> list[Outcome | None]:
     """For right-hand sides of one gatherable A."""
-    if not monitors:
-        return []
     found = beliefs([each.problem for each in monitors], monitors[0].settings, [None, None])
+    # Each other stage takes a thousand times as long, and can do no better with noise on a coherent dictionary.
+    noisy = len(found) >= MANY and all(belief and belief.noise for belief in found)
+    gathered = Gathered.of(monitors[0].problem) if noisy else None
+    if gathered and gathered.on_rank_zero(lambda: gathered.design.coherent):
+        return [belief and belief.outcome(settled=True) for belief in found]
     return [belief and _finished(monitor, belief) for monitor, belief in zip(monitors, found, strict=True)]
 
 
@@ -58,4 +62,4 @@ def _solved(problem: Problem, belief: Belief) -> Outcome:
     if np.less(*problem.columns.total([_HARMLESS * energy(x), energy(x - belief.x)])):
         return belief.outcome()
     remark = "x is not sparse and y shows no noise, so the square system was solved as it stands"
-    return replace(belief.outcome(), x=x, remark=remark, details={"square": True})
+    return replace(belief.outcome(), x=x, remark=remark, settled=True)

@@ -17,6 +17,7 @@ from mpiamp.settings import Settings
 from mpiamp.solvers.supports.gathered import Gathered
 from mpiamp.solvers.supports.sampler import Draws, Effort, Sampler, neighbour_likeness
 
+SPLIT = 0.9
 CHANCE = 4.0
 """The standard errors beyond which a residual's neighbouring entries are alike."""
 _ALIKE_ENOUGH, _MOST_ALIKE = 0.2, 0.98
@@ -25,7 +26,7 @@ _GUESS, _LIKELIER = 0.7, 2
 """The likeness that is tried unseen, and the nats by which it must beat white noise."""
 _INTERPOLATES = 0.9
 """With so many members for each row, y shows nothing of the noise, and so nothing of the error."""
-_PROBLEMS_AT_A_TIME = 128
+_PROBLEMS_AT_A_TIME = 256
 
 
 class Belief(NamedTuple):
@@ -45,10 +46,12 @@ class Belief(NamedTuple):
     """The estimate of its error, and what that exceeds only rarely. NaN if y cannot tell."""
     agreed: bool
     """Whether chains from different starts have ended in equally likely supports."""
+    is_split: bool
+    """Whether a large entry of the mean has a probability below SPLIT, as it has beside a look-alike."""
     white: bool
     """False if the noise was found to run on from row to row."""
 
-    def outcome(self) -> Outcome:
+    def outcome(self, settled: bool = False) -> Outcome:
         remark = "this is the mean over the supports that are likely"
         return Outcome(
             "search",
@@ -59,6 +62,7 @@ class Belief(NamedTuple):
             unexplained=self.unexplained,
             remark=remark,
             belief=self,
+            settled=settled,
         )
 
 
@@ -76,6 +80,7 @@ class _Summary(NamedTuple):
     nmse: Array
     tail: Array
     agreed: Array
+    is_split: Array
     white: Array
 
 
@@ -111,7 +116,7 @@ def _beliefs(
     found = gathered.on_rank_zero(lambda: _sample(sampler, starts, settings, effort))
     x, variance = (gathered.own(each).reshape(shape) for each in (found.x, found.variance))
     posteriors = map(Posterior, variance, gathered.own(found.probability))
-    figures = zip(*(each.tolist() for each in found[-7:]), strict=True)
+    figures = zip(*(each.tolist() for each in found[-8:]), strict=True)
     return [
         Belief(mean, posterior, *own) if valid else None
         for valid, mean, posterior, own in zip(found.valid, x, posteriors, figures, strict=True)
@@ -121,6 +126,8 @@ def _beliefs(
 def _sample(sampler: Sampler, starts: Sequence[Array | None], settings: Settings, effort: Effort) -> _Summary:
     """On one rank."""
     found, design = _summary(sampler, starts, settings, effort), sampler.design
+    if not effort.whitens:
+        return found
     (_, sides, m), smooth = sampler.Y.shape, design.smooth
 
     def likenesses(part: slice) -> Array:
@@ -161,6 +168,7 @@ def _summary(
     # A table is rarely truly sparse, so there the choice of each column is charged too (Foster and George).
     charge = 2 * np.log(x.shape[-1] / np.maximum(size, 1)) * settings.intercept
     unexplained = np.maximum(draws.noise, misfit) * (1 + (1 + charge) * size / design.degrees)
+    split = (draws.probability < SPLIT) & (np.sum(np.abs(x) ** 2, axis=1) > 10 * draws.noise[:, np.newaxis])
     least = 3 * native.LEAST_NOISE * np.vecdot(sampler.Y, sampler.Y).real.mean(axis=1)
     errors = np.where(
         (size > _INTERPOLATES * design.degrees) & (sampler.noises == 0), math.nan, draws.errors(x)
@@ -176,7 +184,7 @@ def _summary(
             draws.noise * (draws.noise > least),
             unexplained,
         ),
-        *(*errors, draws.agreed, np.ones(len(x), bool)),
+        *(*errors, draws.agreed, split.any(axis=1), np.ones(len(x), bool)),
     )
 
 

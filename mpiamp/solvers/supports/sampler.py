@@ -30,7 +30,12 @@ _UNEVEN = 0.35
 """Above this deviation of the logarithms of the column norms, the units of x matter."""
 _LEAST_RIDGE, _FIRST_NOISE = 1e-8, 1e-3
 """For starts: what keeps least squares finite, and a guess of 30 dB."""
+_UNSEEN = 4
+"""The square, over the noise's variance, of an entry that y would not show."""
+_COHERENT = 0.65
+"""A cosine."""
 _CHEAP_COLUMNS, MANY = 500, 32
+"""Of columns, and of problems."""
 _RIVAL_NATS = 3
 """A chain whose best support is this much less likely than another's usual one is stuck, and is left out."""
 _AS_WELL, _AS_WELL_NATS = 1.5, 30
@@ -73,6 +78,14 @@ class Design:
         likeness = neighbour_likeness(lines - lines.mean(axis=1, keepdims=True))
         return bool(likeness > (_SMOOTH_TABLE if self.is_table else _SMOOTH))
 
+    @cached_property
+    def coherent(self) -> bool:
+        """Whether most columns have a neighbour too like them for AMP or a greedy search."""
+        units = (self.A / np.sqrt(self.energies)).T
+        step = max(len(units) // 32, 1)
+        cosines = np.sort(np.abs(units[::step].conj() @ units.T))
+        return len(units) > 1 and bool(np.median(cosines[:, -2]) > _COHERENT)
+
     def like(self, A: Array, degrees: int | None = None) -> Design:
         """For other rows of the same columns."""
         return Design(A, self.scale, degrees or self.degrees, self.is_table)
@@ -113,11 +126,16 @@ class Effort(NamedTuple):
 
     burn_in: int
     kept: int
+    whitens: bool = True
 
     @classmethod
     def worth(cls, design: Design, problems: int) -> Effort:
         """Few columns make a sweep cheap beside all else. Many problems average out what short chains miss."""
-        return cls(4, 5) if problems >= MANY else cls(8, 24 if design.A.shape[1] <= _CHEAP_COLUMNS else 12)
+        return (
+            cls(4, 5, False)
+            if problems >= MANY
+            else cls(8, 24 if design.A.shape[1] <= _CHEAP_COLUMNS else 12)
+        )
 
 
 class Chain(NamedTuple):
@@ -239,7 +257,9 @@ class Draws:
         )
         losses = np.maximum(elsewhere, 0) + np.sum(np.abs(drawn - own) ** 2, axis=(2, 3))
         sizes = np.sum(np.abs(drawn) ** 2, axis=(2, 3))
-        ratios = np.divide(losses, sizes, np.ones_like(sizes), where=sizes > 0)
+        # Where y shows nothing, x may be anything too small to show, and no answer to it is any good.
+        least = _UNSEEN * self.noise[:, np.newaxis] * np.median(scale) ** 2
+        ratios = (losses + np.maximum(least - sizes, 0)) / np.maximum(sizes, least)
         used, count = np.repeat(self._used.T, self._kept, axis=1), self._count
         ranked, rows = np.sort(np.where(used, ratios, math.inf)), np.arange(len(count))
         median, tail, far = (ranked[rows, (level * count).astype(int)] for level in (0.5, _TAIL, _FAR))

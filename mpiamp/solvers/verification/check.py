@@ -6,7 +6,6 @@ docs/errors.md describes the ways, in this order.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from mpiamp.problem.watch import Stopped
 from mpiamp.settings import Settings
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.supports.gathered import gatherable
-from mpiamp.solvers.supports.posterior import Belief, beliefs
+from mpiamp.solvers.supports.posterior import SPLIT, Belief, beliefs
 from mpiamp.solvers.supports.sampler import TAIL_FACTOR
 from mpiamp.solvers.verification import linearised, notes, theory
 from mpiamp.solvers.verification.finding import DETECTABLE, Finding, relative, user_weights
@@ -33,9 +32,8 @@ _FAINT, _RARE = 0.1, 0.05
 """A column with this share of the usual energy may hide an entry of x. That counts from such a chance on."""
 _MEAN_OVER_TYPICAL, _CLEARLY = 3.5, 30
 """The mean of a Gaussian's square over its geometric mean, and six times the variance of its logarithm."""
-_SPLIT, _OVERSTATED = 0.9, 0.25
-"""An entry with a lower probability may have a look-alike. A sampler's own probability may exceed the check's by
-the second."""
+_OVERSTATED = 0.25
+"""By so much a sampler's own probability may exceed the check's."""
 _BETTER, _CLEAR = 1.0, 0.05
 """`auto` takes the check's x if its answer is this many times that one's error away from it, and that error is
 below the second or a third of the answer's. A table's answer has been validated, and needs the former."""
@@ -105,13 +103,15 @@ def _belief(problem: Problem, outcome: Outcome, settings: Settings) -> Belief | 
 
 def _better(problem: Problem, outcome: Outcome, belief: Belief) -> Outcome:
     """The check's x, if it is clearly nearer the truth and should predict y as well."""
+    if outcome.method == "search" or outcome.status != "converged":
+        return outcome
     error, apart = (
         belief.nmse,
         relative(problem, np.abs(outcome.x - belief.x) ** 2, belief.x, unseen=False),
     )
     # A score that has been the best of many is a little too low, and VAMP's is only theory.
     bar = ((outcome.method != "vamp" and outcome.unexplained) or np.inf) * (1 + 3 / problem.shape[0] ** 0.5)
-    if outcome.method == "search" or outcome.status != "converged" or belief.unexplained > bar:
+    if belief.unexplained > bar:
         return outcome
     return (
         belief.outcome()
@@ -122,7 +122,11 @@ def _better(problem: Problem, outcome: Outcome, belief: Belief) -> Outcome:
 
 def _of_belief(problem: Problem, outcome: Outcome, belief: Belief) -> Finding:
     posterior = belief.posterior
-    alike = ambiguous(problem, belief.x * (posterior.support_probability < _SPLIT), belief.noise)[0]
+    alike = (
+        ambiguous(problem, belief.x * (posterior.support_probability < SPLIT), belief.noise)[0]
+        if belief.is_split
+        else ()
+    )
     if outcome.credible_sets is not None and outcome.posterior:
         most = posterior.support_probability + _OVERSTATED
         posterior = Posterior(
@@ -140,7 +144,13 @@ def _judged(monitor: Monitor, outcome: Outcome, finding: Finding | None) -> Outc
         apart = (
             0.0
             if finding.x is outcome.x
-            else relative(problem, np.abs(outcome.x - finding.x) ** 2, finding.x, unseen=False)
+            else relative(
+                problem,
+                np.abs(outcome.x - finding.x) ** 2,
+                finding.x,
+                False,
+                DETECTABLE * min(finding.noise, 1),
+            )
         )
         hidden, worst = _hidden(problem, finding)
         nmse, tail = apart + max(finding.nmse, hidden), 1.5 * apart + max(finding.tail, worst)
@@ -149,12 +159,16 @@ def _judged(monitor: Monitor, outcome: Outcome, finding: Finding | None) -> Outc
             finding = finding._replace(
                 cause="Some columns are zero or too faint for y to show their entries of x"
             )
-    posterior = finding.posterior if finding and outcome.posterior else None
-    outcome = replace(
-        outcome, nmse=nmse, uncertain=bool(not tail <= DOUBTFUL), posterior=posterior, belief=None, rival=None
+    outcome.posterior = finding.posterior if finding and outcome.posterior else None
+    outcome.nmse, outcome.uncertain, outcome.belief, outcome.rival = (
+        nmse,
+        bool(not tail <= DOUBTFUL),
+        None,
+        None,
     )
     offset = notes.lacks_intercept(problem, outcome, finding.noise if finding else np.inf)
-    return replace(outcome, doubts=notes.on_doubt(outcome, finding, sure, offset))
+    outcome.doubts = notes.on_doubt(outcome, finding, sure, offset)
+    return outcome
 
 
 def _hidden(problem: Problem, finding: Finding) -> tuple[float, float]:
@@ -162,7 +176,7 @@ def _hidden(problem: Problem, finding: Finding) -> tuple[float, float]:
 
     A table's columns have no common units, and its constant ones belong to the intercept.
     """
-    if problem.is_table or finding.noise == np.inf:
+    if problem.is_table or finding.noise == np.inf or not problem.once("faint", lambda: _has_faint(problem)):
         return 0.0, 0.0
     weights, sizes = user_weights(problem), np.sum(np.abs(np.atleast_2d(finding.x)) ** 2, axis=0)
     seen = sizes > DETECTABLE * finding.noise
@@ -180,3 +194,8 @@ def _hidden(problem: Problem, finding: Finding) -> tuple[float, float]:
         return 0.0, 0.0
     tail = (expected + 2 * expected**0.5) / count
     return max(expected / count, tail / TAIL_FACTOR), tail
+
+
+def _has_faint(problem: Problem) -> bool:
+    weights = user_weights(problem)
+    return bool(problem.columns.total(np.count_nonzero((weights == 0) | (weights > 1 / _FAINT))))

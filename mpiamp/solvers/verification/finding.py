@@ -41,10 +41,10 @@ def least_noise(problem: Problem, settings: Settings) -> float:
     return max((settings.noise_variance or 0) / problem.y_unit**2, 1e-24)
 
 
-def relative(problem: Problem, squares: Array, x: Array, unseen: bool = True) -> float:
+def relative(problem: Problem, squares: Array, x: Array, unseen: bool = True, least: float = 0.0) -> float:
     """The sum of an error's squares over the energy of the true x: that of x, and of the error if it is
-    `unseen` in x."""
+    `unseen` in x, but no less than the `least`."""
     weights = user_weights(problem)
     error, size = problem.columns.total([np.sum(squares @ weights), energy(x * np.sqrt(weights))]).tolist()
-    size += error * (unseen or not size)
+    size = max(size + error * (unseen or not size), least)
     return error / size if size else 1.0

@@ -74,9 +74,7 @@ def _of_sparse(problem: Problem, x: Array, sizes: Array, noise: float, settings:
     part, sides, variances = problem.restricted(index), np.atleast_2d(x[..., index]), sizes[index] + noise
     ridges, squares, refit = noise / variances, np.zeros(len(sizes)), np.zeros_like(x)
     pull = part.adjoint(np.atleast_2d(problem.y) - part.forward(sides)) - ridges * sides
-    drawn, measured = _drawn(
-        problem, part, index, variances, noise, min(-(-_DRAWN // count), _MOST_DRAWS), settings.seed
-    )
+    drawn, measured = _drawn(part, variances, noise, min(-(-_DRAWN // count), _MOST_DRAWS), settings.seed)
     solved = _ridge(part, ridges, np.concatenate([pull, measured]), _SPARSE_STEPS, (1 + ridges) ** -0.5)
     np.atleast_2d(refit)[:, index] = sides = sides + solved[: len(sides)]
     # What the answer's shrinkage had left in the residual was not noise.
@@ -105,21 +103,20 @@ def _of_dense(problem: Problem, x: Array, noise: float, seed: int) -> Finding:
     sizes = _sizes(innovation(problem, stack))
     unseen = _UNSEEN * _tail(problem, sizes) + problem.columns.total(_missed(sizes, noise).sum())
     variances = sizes + unseen / problem.shape[1] + 1e-24
-    drawn, measured = _drawn(problem, problem, np.arange(len(sizes)), variances, noise, 1, seed)
+    drawn, measured = _drawn(problem, variances, noise, 1, seed)
     # With this preconditioner each step is a cautious estimate, so that stopping early overstates the error.
     solved = _ridge(problem, noise / variances, measured, _DENSE_STEPS, np.sqrt(variances))
     nmse = relative(problem, len(stack) * _sizes(solved - drawn), x, unseen=False)
     return Finding(x, nmse, _SPREAD * nmse, math.inf)
 
 
-def _drawn(
-    problem: Problem, part: Problem, index: Array, variances: Array, noise: float, draws: int, seed: int
-) -> tuple[Array, Array]:
-    """A stack of x on those columns, which `part` holds, and A^H of their measurements."""
-    (m, n), random, dtype = problem.shape, np.random.default_rng(seed), problem.y.dtype
-    x = gaussian(random, (draws, n), dtype)[:, problem.columns.own][:, index] * np.sqrt(variances)
-    return x, part.adjoint(
-        part.forward(x) + math.sqrt(noise) * gaussian(random, (draws, m), dtype)[:, problem.rows.own]
+def _drawn(problem: Problem, variances: Array, noise: float, draws: int, seed: int) -> tuple[Array, Array]:
+    """A stack of x with those variances, and A^H of their measurements."""
+    m, random, dtype = problem.shape[0], np.random.default_rng(seed), problem.y.dtype
+    own, count = problem.columns.place(len(variances)), problem.columns.count(variances)
+    x = gaussian(random, (draws, count), dtype)[:, own] * np.sqrt(variances)
+    return x, problem.adjoint(
+        problem.forward(x) + math.sqrt(noise) * gaussian(random, (draws, m), dtype)[:, problem.rows.own]
     )
 
 

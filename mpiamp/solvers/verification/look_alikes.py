@@ -12,6 +12,8 @@ from mpiamp.solvers.verification.finding import DETECTABLE
 _PROBES, _ALIKE = 20, 0.9
 """Unlike columns have such a squared cosine in so many dimensions once in 10^10 times."""
 _MOST, _PAIRS_AT_A_TIME = 1000, 1 << 22
+_FEW_COLUMNS, _NEAR, _CANDIDATES = 2000, 0.6, 10
+"""Among more columns, only those with such a product are compared, and at most so many for each entry."""
 _ROWS_PER_PROBE = 4
 """On a private rank with fewer rows, the probes would come close to giving them away."""
 
@@ -25,24 +27,39 @@ def ambiguous(problem: Problem, x: Array, noise: float) -> tuple[tuple[tuple[int
     exposed = problem.rows.secret and min(filter(None, problem.rows.lengths)) < _ROWS_PER_PROBE * _PROBES
     if exposed or not columns.count(index) or problem.shape[0] < _PROBES:
         return (), own
-    marks = problem.once("marks", lambda: _marks(problem))
+    if problem.shape[1] <= _FEW_COLUMNS:
+        near, marks = np.arange(len(sizes)), problem.once("marks", lambda: _marks(problem))
+    else:
+        near = np.sort(problem.covered(np.union1d(index, _near_span(problem, index))))
+        marks = _marks(problem.restricted(near))
+    own_marks = np.searchsorted(near, index)
     places, wanted, size = (
-        columns.gather_product(each) for each in (index + columns.own.start, marks[index], sizes[index])
+        columns.gather_product(each) for each in (index + columns.own.start, marks[own_marks], sizes[index])
     )
     cosines, partners = np.zeros(len(places)), np.zeros(len(places), np.int64)
     step = max(_PAIRS_AT_A_TIME // max(len(marks), 1), 1)
     for part in (slice(first, first + step) for first in range(0, len(places) if len(marks) else 0, step)):
         shared = np.abs(wanted[part] @ marks.conj().T)
-        local = places[part] - columns.own.start
-        (mine,) = np.nonzero((local >= 0) & (local < len(marks)))
-        shared[mine, local[mine]] = 0
-        cosines[part], partners[part] = shared.max(axis=1), shared.argmax(axis=1) + columns.own.start
+        local = np.searchsorted(near, places[part] - columns.own.start).clip(max=len(near) - 1)
+        shared[np.arange(len(local)), local] *= near[local] + columns.own.start != places[part]
+        best = shared.argmax(axis=1)
+        cosines[part], partners[part] = shared[np.arange(len(best)), best], near[best] + columns.own.start
     cosines, partners = (columns.gather_product(each[np.newaxis]) for each in (cosines, partners))
     partners, apart = partners[cosines.argmax(axis=0), np.arange(len(places))], 1 - cosines.max(axis=0) ** 2
     unseen = movable(size, apart, noise) > 0
     own[index] = apart[columns.place(len(index))]
     pairs = np.sort([places, partners], axis=0).T[unseen][np.argsort(-size[unseen], kind="stable")]
     return tuple(dict.fromkeys(map(tuple, pairs.tolist()))), own
+
+
+def _near_span(problem: Problem, index: Array) -> Array:
+    """The local columns that may mimic one of those. Each such has a product near 1 with their signed sum."""
+    signs = np.zeros((2, problem.block.shape[1]), problem.y.dtype)
+    signs[:, index] = np.sign(np.sin(np.outer([1.0, 2.0], (index + problem.columns.own.start + 1.0) ** 2)))
+    rough, nothing = problem.roughly(), np.zeros_like(problem.y)
+    pulls = np.maximum(*(np.abs(rough.residual_and_gradient(each, nothing)[1]) for each in signs))
+    near, most = np.flatnonzero(pulls > _NEAR), _CANDIDATES * problem.columns.count(index)
+    return near[np.argsort(np.abs(pulls[near] - 1))[:most]]
 
 
 def _marks(problem: Problem) -> Array:

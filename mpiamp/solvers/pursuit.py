@@ -1,0 +1,87 @@
+"""Stagewise pursuit, for a matrix with so few entries in a column that AMP flickers for ever.
+
+Each iteration takes in the columns that the residual points to, fits by least squares, and drops those that the
+fit can spare. It costs one pass over A, and little else while x has few nonzeros.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpiamp.arrays import Array, energy
+from mpiamp.linalg import cg
+from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.state import LikeY
+from mpiamp.result import Status
+from mpiamp.solvers.finish import Clue, Trigger
+from mpiamp.solvers.iteration import Iterate, Iteration
+
+_SHARE_OF_TOP = 0.4
+"""A column that shares a row with a true one is pulled too, but mostly by less than this much of its pull."""
+_SLACK, _GAIN = 0.02, 0.005
+"""Of least squares; and the share of the residual's energy that an iteration must remove."""
+_MOST_USED, _WEAK, _MOST_WEAK = 0.35, 3.0, 0.3
+"""x is too dense for a pursuit if it needs that share of the rows, or if the last share of its entries is within
+that factor of the threshold."""
+
+
+@dataclass(frozen=True)
+class PursuitIterate(Iterate):
+    r: LikeY
+    level: float
+    """The square that an entry needs."""
+
+
+class Pursuit(Iteration[PursuitIterate]):
+    name, limit, trigger = "pursuit", 50, Trigger(first=1e-8, last=1e-6)
+
+    def first(self) -> PursuitIterate:
+        problem = self.problem
+        return PursuitIterate(problem.zeros(), self.y_norm, math.inf, self.y_norm**2, problem.y, 0.0)
+
+    def advance(self, old: PursuitIterate, damping: float) -> PursuitIterate:
+        problem, m, index = self.problem, self.problem.shape[0], np.flatnonzero(old.x)
+        pulls = np.abs(problem.adjoint(old.r) if len(index) or self.count else problem.correlation)
+        pulls[index] = 0
+        top = float(problem.columns.gather_product(pulls.max(initial=0, keepdims=True)).max())
+        level = self._level(old.x[index], old.merit)
+        index = problem.covered(
+            np.concatenate([index, np.flatnonzero(pulls > max(level**0.5, _SHARE_OF_TOP * top))])
+        )
+        if not 0 < problem.columns.count(index) < m / 2:
+            return PursuitIterate(old.x, old.residual, 0.0, old.merit, old.r, math.inf)
+        part = problem.restricted(index)
+        values, r = cg.least_squares(part, old.x[index], problem.y, _SLACK)
+        level = self._level(values, problem.norm(r) ** 2)
+        kept = part.covered(np.flatnonzero(np.abs(values) ** 2 > level))
+        values, r = cg.least_squares(part.restricted(kept), values[kept], problem.y, _SLACK)
+        x, merit = problem.zeros(), problem.norm(r) ** 2
+        x[index[kept]] = values
+        return PursuitIterate(
+            x, merit**0.5, math.inf if merit < (1 - _GAIN) * old.merit else 0.0, merit, r, level
+        )
+
+    def _level(self, values: Array, misfit: float) -> float:
+        """Where the odds of a nonzero are even, under a Gaussian slab."""
+        (m, n), parts = self.problem.shape, values.itemsize // 8
+        count, size = self.problem.columns.total([len(values), energy(values)]).tolist()
+        noise = max(
+            misfit / max(m - count, 1), (self.settings.noise_variance or 0) / self.problem.y_unit**2, 1e-30
+        )
+        return noise * (2 / parts * math.log(n / (count + 1) + 1) + math.log1p(size / (count + 1) / noise))
+
+    def clue(self, now: PursuitIterate) -> Clue:
+        tau2 = now.merit / self.problem.shape[0]
+        return Clue(tau2, now.x, now.x, tau2)
+
+    def outcome(self, now: PursuitIterate, status: Status) -> Outcome:
+        m, sizes = self.problem.shape[0], np.abs(now.x[now.x != 0]) ** 2
+        count, weak = self.problem.columns.total(
+            [len(sizes), np.count_nonzero(sizes < _WEAK * now.level)]
+        ).tolist()
+        lost = status == "converged" and not (weak < _MOST_WEAK * count and count < _MOST_USED * m)
+        noise = now.merit / (m - count)
+        return Outcome(self.name, "diverged" if lost else status, now.x, None, noise, (count + weak) * noise)
