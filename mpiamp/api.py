@@ -187,7 +187,9 @@ def prepare_all(
         _require_one_side(settings, math.prod(measurements.shape[1:]))
     # With the copy the prior is learned along a slightly different path, which a tight tol would expose.
     method = METHODS[settings.method]
-    compact = settings.compact and method.compact and settings.tol >= DEFAULT_TOL
+    compact = (
+        settings.compact and method.compact and settings.tol >= DEFAULT_TOL and not settings.message_bits
+    )
     wishes = Wishes(settings.intercept, settings.private, compact, method.orthogonal)
     if settings.weights is None and settings.covariates is None and settings.loss != "logistic":
         frugal = bool(settings.message_bits) and not settings.intercept

@@ -1,6 +1,6 @@
 """Estimated against true errors, on families of small problems.
 
-    python jobs/battery/run.py [--method NAME ...] [--seeds 32] [--family NAME ...] [--by-family] [--plot FILE]
+    python jobs/battery/run.py [--method NAME ...] [--seeds 32] [--by-family] [--plot FILE]
 
 It exits with 1 if over 1% of the results under white noise are overconfident.
 """

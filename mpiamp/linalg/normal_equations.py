@@ -11,7 +11,8 @@ from mpiamp.linalg.cg import FLOOR
 from mpiamp.problem.problem import Problem
 
 _WORK, _WORK_PER_RANK = 1e7, 2e8
-"""The m k^2 that costs less than the steps' overhead in one process, and than their collectives in several."""
+"""The m k^2 that costs less than the steps' overhead in one process, and than their collectives in
+several."""
 _RIDGE, _REFINEMENTS = 1e-11, 3
 """Dependent columns share their weight, as they do under conjugate gradients. Refinement undoes the rest."""
 
@@ -19,7 +20,8 @@ _RIDGE, _REFINEMENTS = 1e-11, 3
 def least_squares(problem: Problem, x: Array, slack: float) -> tuple[Array, Array, float] | None:
     """As `cg.least_squares` for the problem's y, with the residual's norm. Collective.
 
-    None if that would be quicker, if entries of A would have to travel, or if the columns are nearly dependent.
+    None if that would be quicker, if entries of A would have to travel, or if the columns are nearly
+    dependent.
     """
     m, k, ranks = problem.shape[0], len(x), problem.world.size
     if problem.private or not problem.explicit or len(problem.columns.lengths) > 1 or problem.thin:

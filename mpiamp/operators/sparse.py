@@ -96,8 +96,10 @@ class SparseBlock(Block):
         (starts, places, entries), wanted = self._parts, np.zeros(self.shape[1], bool)
         wanted[index], counts = True, np.empty(self.shape[0], starts.dtype)
         found, distinct = native.sparse_pick(starts, places, wanted, counts), np.unique(index)
-        parts = entries[found], np.searchsorted(distinct, places[found]), np.append(0, np.cumsum(counts))
-        return csr_array(parts, (self.shape[0], len(distinct))).tocsc()[:, np.searchsorted(distinct, index)]
+        numbers = np.empty(self.shape[1], places.dtype)
+        numbers[distinct] = np.arange(len(distinct))
+        parts = entries[found], numbers[places[found]], np.append(0, np.cumsum(counts)).astype(places.dtype)
+        return csr_array(parts, (self.shape[0], len(distinct))).tocsc()[:, numbers[index]]
 
 
 def parts_of(matrix: Any) -> tuple[Array, Array, Array]:

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -24,8 +25,12 @@ MESSAGE_BYTES = 1 << 30
 """Longer arrays travel in pieces, because MPI libraries before version 4 count in 32 bits."""
 _TAG = 0x616D
 """Of messages between two ranks. The communicator is the user's, whose own tags are likely to be small."""
-_SEATS = MPI.Comm.Create_keyval()
-"""Under this a communicator keeps where its ranks run, for later solves."""
+
+
+@cache
+def _seats_key() -> int:
+    """Under this a communicator keeps where its ranks run, for later solves."""
+    return MPI.Comm.Create_keyval()
 
 
 class MpiWorld(World):
@@ -51,9 +56,10 @@ class MpiWorld(World):
         self.size = comm.Get_size()
         # Blocking and nonblocking collectives do not match each other, so all ranks must choose alike.
         self._crowded = False
-        if (known := comm.Get_attr(_SEATS)) is None:
+        known: Any = comm.Get_attr(_seats_key())
+        if known is None:
             placement = Placement(self.share(Seat.here()), self.rank)
-            comm.Set_attr(_SEATS, known := (placement, self.any(placement.core_share < 1)))
+            comm.Set_attr(_seats_key(), known := (placement, self.any(placement.core_share < 1)))
         self.placement, self._crowded = known
         self.alike = len({seat.arithmetic for seat in self.placement.seats}) == 1
 

@@ -1,4 +1,5 @@
-"""Runs any method to its end: limits, stopping, damping, learning, the finish, checkpoints and verification."""
+"""Runs any method to its end: limits, stopping, damping, learning, the finish, checkpoints and
+verification."""
 
 from __future__ import annotations
 

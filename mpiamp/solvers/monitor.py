@@ -101,7 +101,8 @@ class Monitor:
         """End an iteration; returns the reason to stop, if any. Collective, unless each rank goes `alone`.
 
         `residual` is ||y - A x|| in the problem's units, or an estimate of it. The snapshot of a rank that is
-        alone must hold only replicated arrays. It may be called later. The `last` iteration of a solve needs no reason.
+        alone must hold only replicated arrays. It may be called later. The `last` iteration of a solve needs
+        no reason.
         """
         problem, keeper = self.problem, self._keeper
         if delay := self.settings.delay.get(problem.world.rank):

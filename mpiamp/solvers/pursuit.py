@@ -1,7 +1,7 @@
 """Stagewise pursuit, for a matrix with so few entries in a column that AMP flickers for ever.
 
-Each iteration takes in the columns that the residual points to, fits by least squares, and drops those that the
-fit can spare. It costs one pass over A, and little else while x has few nonzeros.
+Each iteration takes in the columns that the residual points to, fits by least squares, and drops those that
+the fit can spare. It costs one pass over A, and little else while x has few nonzeros.
 """
 
 from __future__ import annotations
@@ -24,8 +24,8 @@ _SHARE_OF_TOP = 0.4
 _SLACK, _GAIN = 0.02, 0.005
 """Of least squares; and the share of the residual's energy that an iteration must remove."""
 _MOST_USED, _WEAK, _MOST_WEAK = 0.35, 3.0, 0.3
-"""x is too dense for a pursuit if it needs that share of the rows, or if the last share of its entries is within
-that factor of the threshold."""
+"""x is too dense for a pursuit if it needs that share of the rows, or if the last share of its entries is
+within that factor of the threshold."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Pursuit(Iteration[PursuitIterate]):
         return PursuitIterate(problem.zeros(), self.y_norm, math.inf, self.y_norm**2, problem.y, 0.0)
 
     def advance(self, old: PursuitIterate, damping: float) -> PursuitIterate:
-        problem, m, index = self.problem, self.problem.shape[0], np.flatnonzero(old.x)
+        problem, m, index = self.problem, self.problem.shape[0], np.flatnonzero(old.x != 0)
         pulls = np.abs(problem.adjoint(old.r) if len(index) or self.count else problem.correlation)
         pulls[index] = 0
         top = float(problem.columns.gather_product(pulls.max(initial=0, keepdims=True)).max())

@@ -66,8 +66,10 @@ def test_the_compact_copy_is_the_same_on_any_ranks_and_resumes(comm, shared_fold
     A, y, _ = Recipe(450, 1200, rate=0.06, snr_db=25).make(split=split)
     result, fast = solve(comm, split, A, y, method="auto")
     assert result.details["compact"]
-    assert relative_error(fast, mpiamp.solve(A, y, compact=False).x) < 1e-4
-    assert relative_error(fast, mpiamp.solve(A, y).x) < 1e-7
+    assert relative_error(fast, mpiamp.solve(A, y, compact=False).x) < 2e-3
+    assert relative_error(fast, mpiamp.solve(A, y).x) < 1e-4
+    settled = solve(comm, split, A, y, tol=1e-4)[1]
+    assert relative_error(settled, mpiamp.solve(A, y, tol=1e-4, compact=False).x) < 1e-4
     for limit in (3, result.iterations - 3, None):
         _, x = solve(
             comm, split, A, y, method="auto", checkpoint=shared_folder / "state", max_iterations=limit

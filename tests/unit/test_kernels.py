@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import mixture_posterior, normal, relative_error
 
@@ -11,6 +12,7 @@ from mpiamp.machine import kernels
 from mpiamp.machine.kernels import native
 from mpiamp.operators.compact import COPY_ERROR, Compact
 from mpiamp.operators.dense import DenseBlock
+from mpiamp.operators.sparse import SparseBlock
 
 SHAPES = [(1, 1), (1, 9), (9, 1), (0, 5), (5, 0), (7, 33), (53, 18), (301, 517)]
 DTYPES = ["float64", "float32", "int8", "complex128", "complex64"]
@@ -152,3 +154,54 @@ def test_the_denoiser_gives_the_same_bits_on_any_thread_count():
     several = denoiser.apply(f, 0.1)[1]
     native.set_threads(1)
     assert_array_equal(denoiser.apply(f, 0.1)[1], several)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (7, 33), (8, 64), (53, 200), (20, 4099)])
+def test_integer_sweeps(shape):
+    """The extreme entries would overflow a careless sum."""
+    stream = np.random.default_rng(7)
+    for lines in (
+        stream.integers(-128, 128, shape, np.int8),
+        np.full(shape, 127, np.int8),
+        np.full(shape, -128, np.int8),
+    ):
+        for x in (
+            stream.standard_normal((1, shape[1])) + 0.5,
+            np.ones((1, shape[1])),
+            np.zeros((1, shape[1])),
+        ):
+            target, A = stream.standard_normal(shape[0]), lines.astype(float)
+            z, back = target.copy(), np.empty_like(x)
+            native.residual_sweep(lines, 1, True, x, z, back)
+            assert relative_error(z, target - A @ x[0]) < 2e-3 and relative_error(back[0], z @ A) < 2e-3
+    x[0, 0] = np.nan
+    native.residual_sweep(lines, 1, True, x, z, back)
+    assert np.isnan(z).all() and np.isnan(back).all()
+
+
+@pytest.mark.parametrize("index_type", [np.int32, np.int64])
+@pytest.mark.parametrize("form", ["csr", "csc"])
+@pytest.mark.parametrize("shape", [(1, 1), (5, 0), (0, 5), (40, 9), (600, 1500)])
+def test_sparse_sweeps(shape, form, index_type):
+    stream = np.random.default_rng(8)
+    A = (
+        stream.standard_normal(shape)
+        * (stream.random(shape) < 0.2)
+        * (np.arange(shape[0]) % 7 > 0)[:, np.newaxis]
+    )
+    matrix = scipy.sparse.coo_array(A).asformat(form)
+    matrix.indices, matrix.indptr = matrix.indices.astype(index_type), matrix.indptr.astype(index_type)
+    block, x, t = (
+        SparseBlock(matrix),
+        stream.standard_normal((2, shape[1])),
+        stream.standard_normal((2, shape[0])),
+    )
+    close(block.forward(x), x @ A.T)
+    close(block.adjoint(t), t @ A)
+    z, back = block.row_sweep(x[0], t[0])
+    close(z, t[0] - A @ x[0])
+    close(back, z @ A)
+    if A.size:
+        close(block.survey(t[0]).spread, len(A) * A.var(axis=0))
+        index = stream.integers(shape[1], size=6)
+        close(block.panel(slice(None), index), A[:, index])

@@ -43,6 +43,8 @@ remains."""
 _NEGLIGIBLE, _NOISE_BOUND, _FASTEST_PACE = 0.005, 4, 0.75
 """A share of the squared error that is 0.02 dB; the most times the noise's energy that an error due to noise
 can be; and the least ratio of squared steps that is believed."""
+_SLOW_LEARNING = 0.06
+"""Beyond this NMSE the prior is learned so slowly that small steps still add up."""
 _DOUBT = 10.0
 """Fitting tau^2 and the prior to the same data makes the posterior too sure. Simulations with 150 to 1,500
 rows are calibrated if tau^2 is taken to be larger by this many parts in m."""
@@ -138,7 +140,8 @@ class Amp(Iteration[T]):
         ):
             return 0.0
         error = float(now.statistics[0]) * now.mean_tau2
-        return math.sqrt(_NEGLIGIBLE * error) if error < _NOISE_BOUND * (now.merit - error) else 0.0
+        counted = min(error, _SLOW_LEARNING * self.problem.shape[0])
+        return math.sqrt(_NEGLIGIBLE * counted) if error < _NOISE_BOUND * (now.merit - error) else 0.0
 
     def details(self, damping: float) -> dict[str, Any]:
         return details(self.problem, self.prior.denoiser, damping) | {"compact": bool(self._anchored)}

@@ -14,7 +14,8 @@ from mpiamp.solvers.supports.gathered import Gathered
 from mpiamp.solvers.supports.sampler import Design, Draws, Effort, Sampler
 
 _BACKGROUND = 0.05
-"""Beside its few large effects, every column has a small one with this share of ridge regression's variance."""
+"""Beside its few large effects, every column has a small one with this share of ridge regression's
+variance."""
 _EFFORT = Effort(burn_in=6, kept=8)
 """The folds' chains are averaged, so each can be short."""
 

@@ -26,7 +26,8 @@ moves x by at most this NMSE."""
 def sample(monitors: Sequence[Monitor]) -> list[Outcome | None]:
     """For right-hand sides of one gatherable A."""
     found = beliefs([each.problem for each in monitors], monitors[0].settings, [None, None])
-    # Each other stage takes a thousand times as long, and can do no better with noise on a coherent dictionary.
+    # Each other stage takes a thousand times as long, and can do no better with noise on a coherent
+    # dictionary.
     noisy = len(found) >= MANY and all(belief and belief.noise for belief in found)
     gathered = Gathered.of(monitors[0].problem) if noisy else None
     if gathered and gathered.on_rank_zero(lambda: gathered.design.coherent):

@@ -111,7 +111,14 @@ def _beliefs(
     starts = [
         None if x is None else gathered.whole(np.array([np.atleast_2d(each) for each in x])) for x in given
     ]
-    sampler = Sampler(gathered.design, Y, noises, settings.nonnegative, problem.watch.overdue)
+    sampler = Sampler(
+        gathered.design,
+        Y,
+        noises,
+        settings.nonnegative,
+        problem.watch.overdue,
+        settings.scale_columns is not None,
+    )
     effort = Effort.worth(gathered.design, count)
     found = gathered.on_rank_zero(lambda: _sample(sampler, starts, settings, effort))
     x, variance = (gathered.own(each).reshape(shape) for each in (found.x, found.variance))

@@ -130,7 +130,8 @@ class Effort(NamedTuple):
 
     @classmethod
     def worth(cls, design: Design, problems: int) -> Effort:
-        """Few columns make a sweep cheap beside all else. Many problems average out what short chains miss."""
+        """Few columns make a sweep cheap beside all else. Many problems average out what short chains
+        miss."""
         return (
             cls(4, 5, False)
             if problems >= MANY
@@ -158,10 +159,12 @@ class Sampler(NamedTuple):
     noises: Array
     nonnegative: bool
     overdue: Callable[[], bool]
+    own_units: bool = False
+    """Whether the prior must apply to the columns as they are."""
 
     def chains(self, starts: Sequence[Array | None], seed: int, effort: Effort) -> list[Chain]:
-        """From each x, or from nothing, in each of the design's units. If the first is from nothing, a small or
-        square A also has one from least squares."""
+        """From each x, or from nothing, in each of the design's units. If the first is from nothing, a small
+        or square A also has one from least squares."""
         design, Y, (count, sides, _), n = self.design, self.Y, self.Y.shape, self.design.A.shape[1]
         design.expect(count)
         correlations = np.ascontiguousarray((Y.reshape(count * sides, -1).conj() @ design.A).conj()).reshape(
@@ -189,7 +192,7 @@ class Sampler(NamedTuple):
         for x in starts:
             start = np.zeros((count, n)) if x is None else design.start(x, Y)
             design.fetch(np.flatnonzero(start.any(axis=0)))
-            for units in design.units:
+            for units in design.units[: 1 if self.own_units else None]:
                 draws, sums = (count, effort.kept), (count, sides, n)
                 chain = Chain(
                     np.full((*draws, design.largest), -1, np.int32),

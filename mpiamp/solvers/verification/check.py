@@ -35,8 +35,8 @@ _MEAN_OVER_TYPICAL, _CLEARLY = 3.5, 30
 _OVERSTATED = 0.25
 """By so much a sampler's own probability may exceed the check's."""
 _BETTER, _CLEAR = 1.0, 0.05
-"""`auto` takes the check's x if its answer is this many times that one's error away from it, and that error is
-below the second or a third of the answer's. A table's answer has been validated, and needs the former."""
+"""`auto` takes the check's x if its answer is this many times that one's error away from it, and that error
+is below the second or a third of the answer's. A table's answer has been validated, and needs the former."""
 
 
 def verify(monitors: Sequence[Monitor], outcomes: Sequence[Outcome]) -> list[Outcome]:

@@ -1,7 +1,7 @@
 """The error of x under a Gaussian prior whose variances follow the answer. Everything is collective.
 
-It serves where supports cannot be sampled: for pictures, for many nonzeros, and for a private A. An x is drawn
-from that prior, measured with noise and recovered by ridge regression, and so its error is known.
+It serves where supports cannot be sampled: for pictures, for many nonzeros, and for a private A. An x is
+drawn from that prior, measured with noise and recovered by ridge regression, and so its error is known.
 """
 
 from __future__ import annotations

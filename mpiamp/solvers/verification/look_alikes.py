@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.operators.matrix_free_probes import gaussian
 from mpiamp.problem.problem import Problem
 from mpiamp.solvers.verification.finding import DETECTABLE
 
@@ -15,16 +14,18 @@ _MOST, _PAIRS_AT_A_TIME = 1000, 1 << 22
 _FEW_COLUMNS, _NEAR, _CANDIDATES = 2000, 0.6, 10
 """Among more columns, only those with such a product are compared, and at most so many for each entry."""
 _ROWS_PER_PROBE = 4
-"""On a private rank with fewer rows, the probes would come close to giving them away."""
+"""On a private rank with fewer rows, the probes would come close to giving its entries away."""
 
 
 def ambiguous(problem: Problem, x: Array, noise: float) -> tuple[tuple[tuple[int, int], ...], Array]:
     """Pairs of columns of the whole A, largest entry first, between which an entry of x could move unseen.
-    And for each local entry that stands out of the noise, the share of its column that no other one mimics."""
+    And for each local entry that stands out of the noise, the share of its column that no other one
+    mimics."""
     columns, sizes = problem.columns, np.sum(np.abs(np.atleast_2d(x)) ** 2, axis=0)
     index, own = np.flatnonzero(sizes > DETECTABLE * noise), np.ones(len(sizes))
     index = columns.agree(index[np.argsort(-sizes[index], kind="stable")[:_MOST]])
-    exposed = problem.rows.secret and min(filter(None, problem.rows.lengths)) < _ROWS_PER_PROBE * _PROBES
+    fewest = min(filter(None, problem.rows.lengths))
+    exposed = problem.private and fewest < _ROWS_PER_PROBE * _PROBES
     if exposed or not columns.count(index) or problem.shape[0] < _PROBES:
         return (), own
     if problem.shape[1] <= _FEW_COLUMNS:
@@ -64,7 +65,11 @@ def _near_span(problem: Problem, index: Array) -> Array:
 
 def _marks(problem: Problem) -> Array:
     """For each local column, its products with some random vectors, as a unit vector."""
-    probes = gaussian(np.random.default_rng(0), (_PROBES, problem.shape[0]), problem.y.dtype)
+    probes = (
+        np.random.default_rng(0)
+        .uniform(-1, 1, (_PROBES, problem.shape[0]))
+        .astype(problem.y.dtype, copy=False)
+    )
     marks = problem.adjoint(np.ascontiguousarray(probes[:, problem.rows.own])).T
     return np.asarray(marks / (np.linalg.norm(marks, axis=1, keepdims=True) + 1e-300))
 

@@ -28,8 +28,8 @@ def on_doubt(outcome: Outcome, finding: Finding | None, sure: bool, offset: bool
         named = ", ".join(f"{one} and {other}" for one, other in pairs[:_PAIRS_NAMED])
         more = f", and {len(pairs) - _PAIRS_NAMED} more pairs," * (len(pairs) > _PAIRS_NAMED)
         notes.append(
-            f"x is not unique: columns {named}{more} (counting from 0) are duplicates or look-alikes that y cannot "
-            "tell apart. Keep one of each, or add rows in which they differ."
+            f"x is not unique: columns {named}{more} (counting from 0) are duplicates or look-alikes that y "
+            "cannot tell apart. Keep one of each, or add rows in which they differ."
         )
     if not outcome.uncertain:
         return notes

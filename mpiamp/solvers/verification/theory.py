@@ -73,7 +73,8 @@ def of_message_passing(problem: Problem, outcome: Outcome) -> Finding:
 
 def of_sparse_answer(problem: Problem, outcome: Outcome, settings: Settings) -> Finding | None:
     """The lasso and least squares on a support are debiased into such an f (Javanmard and Montanari), from
-    which a prior is learned. One pass, and one more for look-alikes, of which such an answer takes only one."""
+    which a prior is learned. One pass, and one more for look-alikes, of which such an answer takes only
+    one."""
     m = problem.shape[0]
     spare = 1 - float(problem.columns.total(np.count_nonzero(outcome.x))) / m
     if spare < 1 - _MOST_USED:
