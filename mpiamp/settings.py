@@ -194,6 +194,11 @@ class Settings:
         """Even if it equals the default, which is one object."""
         return self.tol is not DEFAULT_TOL
 
+    @property
+    def states_objective(self) -> bool:
+        """Whether the user has said just what to minimise."""
+        return self.penalty is not None or self.sigma is not None
+
     @cached_property
     def has_prior(self) -> bool:
         """Whether the user has said anything about the distribution of x, beyond its sign."""

@@ -94,8 +94,11 @@ def _checked(monitor: Monitor, outcome: Outcome) -> tuple[Outcome, Finding | Non
 
 
 def _belief(problem: Problem, outcome: Outcome, settings: Settings) -> Belief | None:
-    stated = settings.penalty is not None or settings.sigma is not None
-    if outcome.crowded or not gatherable(problem) or (stated and np.prod(problem.shape) > _QUICK_ENTRIES):
+    if (
+        outcome.crowded
+        or not gatherable(problem)
+        or (settings.states_objective and np.prod(problem.shape) > _QUICK_ENTRIES)
+    ):
         return None
     starts = [[outcome.x], None, None if outcome.rival is None else [outcome.rival]]
     return beliefs([problem], settings, starts)[0]

@@ -23,11 +23,12 @@ from mpiamp.solvers.verification.look_alikes import ambiguous, movable
 _PINNED, _UNSEEN = 1 / 3, 2.0
 """So many entries for each row can be told apart. The true x has this many times the energy that the answer
 has in the rest."""
-_DENSE = 0.1
+_DENSE_TAIL = 0.1
 """x is not sparse if that rest is this share of the error that noise causes."""
 _MISSED = 0.5
 """Of the energy in the entries that barely stand out, this share again lies in those that do not."""
-_SPARSE_STEPS, _DENSE_STEPS, _TOLERANCE = 100, 30, 1e-7
+_SPARSE, _DENSE, _QUICK = (0.01, 100), (1e-7, 30), (1e-7, 15)
+"""The tolerance and the most steps of conjugate gradients."""
 _DRAWN, _MOST_DRAWS = 100, 8
 """So many entries are drawn, at least, in so many vectors at most."""
 _FEW = 20
@@ -44,10 +45,10 @@ def of_any_answer(problem: Problem, outcome: Outcome, settings: Settings) -> Fin
     # A picture is even in its own units. A table's columns have none in common.
     even = problem if problem.is_table else problem.in_given_units()
     picture = even.from_user(problem.to_user(x))
-    dense = _tail(even, _sizes(picture)) > _DENSE * noise * count
+    dense = _tail(even, _sizes(picture)) > _DENSE_TAIL * noise * count
     if dense or problem.known.get("structured"):
         cause = "x is not sparse, and " * dense + "y does not show the parts of x that A barely measures"
-        return _of_dense(even, picture, noise, settings.seed)._replace(x=x, cause=cause)
+        return _of_dense(even, picture, noise, settings)._replace(x=x, cause=cause)
     return _of_sparse(problem, x, sizes, noise, settings)
 
 
@@ -71,56 +72,59 @@ def _of_sparse(problem: Problem, x: Array, sizes: Array, noise: float, settings:
     index = problem.covered(np.flatnonzero(sizes > noise / DETECTABLE))
     if not (count := problem.columns.count(index)):
         return Finding(x, 1.0, 1.0, noise)
-    part, sides, variances = problem.restricted(index), np.atleast_2d(x[..., index]), sizes[index] + noise
-    ridges, squares, refit = noise / variances, np.zeros(len(sizes)), np.zeros_like(x)
-    pull = part.adjoint(np.atleast_2d(problem.y) - part.forward(sides)) - ridges * sides
-    drawn, measured = _drawn(part, variances, noise, min(-(-_DRAWN // count), _MOST_DRAWS), settings.seed)
-    solved = _ridge(part, ridges, np.concatenate([pull, measured]), _SPARSE_STEPS, (1 + ridges) ** -0.5)
-    np.atleast_2d(refit)[:, index] = sides = sides + solved[: len(sides)]
+    part, sides, y = problem.restricted(index), np.atleast_2d(x[..., index]), np.atleast_2d(problem.y)
+    ridges, squares, refit = noise / (sizes[index] + noise), np.zeros(len(sizes)), np.zeros_like(x)
+    r = y - part.forward(sides)
+    drawn, noises = _drawn(part, noise / ridges, noise, min(-(-_DRAWN // count), _MOST_DRAWS), settings.seed)
+    # The same system gives the step from the answer to the refit, and the errors of the drawn x.
+    targets = part.adjoint(np.concatenate([r, noises])) - ridges * np.concatenate([sides, drawn])
+    steps, errors = np.split(_ridge(part, ridges, targets, _SPARSE, (1 + ridges) ** -0.5), [len(sides)])
+    np.atleast_2d(refit)[:, index] = sides + steps
     # What the answer's shrinkage had left in the residual was not noise.
-    left = problem.norm(np.atleast_2d(problem.y) - part.forward(sides)) ** 2 / len(sides)
-    share = min(
-        max(left / max(problem.shape[0] - count, count / 10), least_noise(problem, settings)) / noise, 1
-    )
-    squares[index], noise, sizes = share * _sizes(solved[len(sides) :] - drawn), share * noise, _sizes(refit)
-    alike, apart = ambiguous(problem, refit, noise)
-    nmse = relative(
-        problem,
-        len(sides)
-        * (
-            squares
-            + np.maximum(movable(sizes, apart, noise), _missed(sizes, noise / np.maximum(apart, 1e-12)))
-        ),
-        refit,
-        unseen=False,
-    )
+    left = problem.norm(r - part.forward(steps)) ** 2 / len(sides) / max(problem.shape[0] - count, count / 10)
+    share = min(max(left, least_noise(problem, settings)) / noise, 1)
+    squares[index], noise, sizes = share * _sizes(errors), share * noise, _sizes(refit)
+    pulls = np.abs(problem.adjoint(r[0])) if settings.method == "lasso" else None
+    alike, apart = ambiguous(problem, refit, noise, pulls)
+    used, apart = sizes[index], np.maximum(apart[index], 1e-12)
+    squares[index] += np.maximum(movable(used, apart, noise), _missed(used, noise / apart))
+    nmse = relative(problem, len(sides) * squares, refit, unseen=False)
     return Finding(refit, (1 + min(_FEW / count, 1)) * nmse, _SPREAD * nmse, noise, None, alike)
 
 
-def _of_dense(problem: Problem, x: Array, noise: float, seed: int) -> Finding:
+def _of_dense(problem: Problem, x: Array, noise: float, settings: Settings) -> Finding:
     """A picture's entries vary about what their neighbours predict, not about zero."""
     stack = np.atleast_2d(x)
     sizes = _sizes(innovation(problem, stack))
     unseen = _UNSEEN * _tail(problem, sizes) + problem.columns.total(_missed(sizes, noise).sum())
     variances = sizes + unseen / problem.shape[1] + 1e-24
-    drawn, measured = _drawn(problem, variances, noise, 1, seed)
-    # With this preconditioner each step is a cautious estimate, so that stopping early overstates the error.
-    solved = _ridge(problem, noise / variances, measured, _DENSE_STEPS, np.sqrt(variances))
+    drawn, noises = _drawn(problem, variances, noise, 1, settings.seed)
+    # From zero and with this preconditioner each step is a cautious estimate, so that stopping early
+    # overstates
+    # the error.
+    effort = _QUICK if settings.states_objective else _DENSE
+    solved = _ridge(
+        problem,
+        noise / variances,
+        problem.adjoint(problem.forward(drawn) + noises),
+        effort,
+        np.sqrt(variances),
+    )
     nmse = relative(problem, len(stack) * _sizes(solved - drawn), x, unseen=False)
     return Finding(x, nmse, _SPREAD * nmse, math.inf)
 
 
 def _drawn(problem: Problem, variances: Array, noise: float, draws: int, seed: int) -> tuple[Array, Array]:
-    """A stack of x with those variances, and A^H of their measurements."""
+    """A stack of x with those variances, and one of noise."""
     m, random, dtype = problem.shape[0], np.random.default_rng(seed), problem.y.dtype
     own, count = problem.columns.place(len(variances)), problem.columns.count(variances)
     x = gaussian(random, (draws, count), dtype)[:, own] * np.sqrt(variances)
-    return x, problem.adjoint(
-        problem.forward(x) + math.sqrt(noise) * gaussian(random, (draws, m), dtype)[:, problem.rows.own]
-    )
+    return x, math.sqrt(noise) * gaussian(random, (draws, m), dtype)[:, problem.rows.own]
 
 
-def _ridge(problem: Problem, ridges: Array, targets: Array, steps: int, balance: Array) -> Array:
+def _ridge(
+    problem: Problem, ridges: Array, targets: Array, effort: tuple[float, int], balance: Array
+) -> Array:
     """(A^H A + ridges)^-1 of each target, with the preconditioner balance^2."""
     nothing = np.zeros((len(targets), len(problem.y.T)), targets.dtype)
 
@@ -128,5 +132,5 @@ def _ridge(problem: Problem, ridges: Array, targets: Array, steps: int, balance:
         return balance * (ridges * balance * v - problem.residual_and_gradient(balance * v, nothing)[1])
 
     return balance * cg.solve_positive(
-        problem, problem.columns, times, balance * targets, balance * targets, _TOLERANCE, steps
+        problem, problem.columns, times, balance * targets, balance * targets, *effort
     )

@@ -10,17 +10,23 @@ from mpiamp.solvers.verification.finding import DETECTABLE
 
 _PROBES, _ALIKE = 20, 0.9
 """Unlike columns have such a squared cosine in so many dimensions once in 10^10 times."""
-_MOST, _PAIRS_AT_A_TIME = 1000, 1 << 22
+_MOST, _PAIRS_AT_A_TIME = 400, 1 << 18
+"""The largest entries that are looked at, and the cosines that stay in cache."""
 _FEW_COLUMNS, _NEAR, _CANDIDATES = 2000, 0.6, 10
 """Among more columns, only those with such a product are compared, and at most so many for each entry."""
 _ROWS_PER_PROBE = 4
 """On a private rank with fewer rows, the probes would come close to giving its entries away."""
 
 
-def ambiguous(problem: Problem, x: Array, noise: float) -> tuple[tuple[tuple[int, int], ...], Array]:
+def ambiguous(
+    problem: Problem, x: Array, noise: float, pulls: Array | None = None
+) -> tuple[tuple[tuple[int, int], ...], Array]:
     """Pairs of columns of the whole A, largest entry first, between which an entry of x could move unseen.
     And for each local entry that stands out of the noise, the share of its column that no other one
-    mimics."""
+    mimics.
+
+    A lasso's residual `pulls` at a look-alike as hard as at the column itself, which saves the search.
+    """
     columns, sizes = problem.columns, np.sum(np.abs(np.atleast_2d(x)) ** 2, axis=0)
     index, own = np.flatnonzero(sizes > DETECTABLE * noise), np.ones(len(sizes))
     index = columns.agree(index[np.argsort(-sizes[index], kind="stable")[:_MOST]])
@@ -31,7 +37,8 @@ def ambiguous(problem: Problem, x: Array, noise: float) -> tuple[tuple[tuple[int
     if problem.shape[1] <= _FEW_COLUMNS:
         near, marks = np.arange(len(sizes)), problem.once("marks", lambda: _marks(problem))
     else:
-        near = np.sort(problem.covered(np.union1d(index, _near_span(problem, index))))
+        near = _near_span(problem, index) if pulls is None else _hardest(pulls, 2 * columns.count(index))
+        near = np.sort(problem.covered(np.union1d(index, near)))
         marks = _marks(problem.restricted(near))
     own_marks = np.searchsorted(near, index)
     places, wanted, size = (
@@ -53,24 +60,24 @@ def ambiguous(problem: Problem, x: Array, noise: float) -> tuple[tuple[tuple[int
     return tuple(dict.fromkeys(map(tuple, pairs.tolist()))), own
 
 
+def _hardest(pulls: Array, count: int) -> Array:
+    return np.argpartition(-pulls, count)[:count] if count < len(pulls) else np.arange(len(pulls))
+
+
 def _near_span(problem: Problem, index: Array) -> Array:
     """The local columns that may mimic one of those. Each such has a product near 1 with their signed sum."""
     signs = np.zeros((2, problem.block.shape[1]), problem.y.dtype)
     signs[:, index] = np.sign(np.sin(np.outer([1.0, 2.0], (index + problem.columns.own.start + 1.0) ** 2)))
     rough, nothing = problem.roughly(), np.zeros_like(problem.y)
     pulls = np.maximum(*(np.abs(rough.residual_and_gradient(each, nothing)[1]) for each in signs))
-    near, most = np.flatnonzero(pulls > _NEAR), _CANDIDATES * problem.columns.count(index)
-    return near[np.argsort(np.abs(pulls[near] - 1))[:most]]
+    near = np.flatnonzero(pulls > _NEAR)
+    return near[_hardest(-np.abs(pulls[near] - 1), _CANDIDATES * problem.columns.count(index))]
 
 
 def _marks(problem: Problem) -> Array:
     """For each local column, its products with some random vectors, as a unit vector."""
-    probes = (
-        np.random.default_rng(0)
-        .uniform(-1, 1, (_PROBES, problem.shape[0]))
-        .astype(problem.y.dtype, copy=False)
-    )
-    marks = problem.adjoint(np.ascontiguousarray(probes[:, problem.rows.own])).T
+    probes = np.random.default_rng(0).uniform(-1, 1, (_PROBES, problem.shape[0]))
+    marks = problem.adjoint(np.ascontiguousarray(probes[:, problem.rows.own], problem.y.dtype)).T
     return np.asarray(marks / (np.linalg.norm(marks, axis=1, keepdims=True) + 1e-300))
 
 

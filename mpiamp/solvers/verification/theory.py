@@ -25,7 +25,7 @@ _KURTOSIS, _ALIKE = 4.0, 0.5
 _STARVED, _SPREAD = 5, 1.2
 """An error this many times what all the noise could cause is one of too few rows, and varies widely.
 Otherwise its tail is this many times its mean."""
-_MOST_USED, _SCHEDULE = 0.7, Schedule(first_steps=12, steps=0, iterations=0)
+_MOST_USED, _SCHEDULE = 0.7, Schedule(first_steps=8, steps=0, iterations=0)
 """Of the rows, by a sparse answer's nonzeros."""
 
 
@@ -33,7 +33,7 @@ def holds(problem: Problem, outcome: Outcome, settings: Settings) -> bool:
     """A screen that costs no pass over a stored matrix: y has probed its spectrum, and a few of its entries
     show uneven rows, blocks and look-alikes among the columns that matter."""
     m = problem.shape[0]
-    if min(problem.shape) < FEWEST or outcome.x.ndim > 1 or problem.known.get("flaw"):
+    if min(problem.shape) < FEWEST or outcome.x.ndim > 1 or problem.thin or problem.known.get("flaw"):
         return False
     if not problem.explicit:
         return not (
@@ -89,6 +89,8 @@ def of_sparse_answer(problem: Problem, outcome: Outcome, settings: Settings) -> 
     posterior = model.denoiser.posterior(f, tau2)
     assert posterior is not None
     x = model.denoise(f, tau2)[0]
-    alike, apart = ambiguous(problem, x, tau2)
+    pulls = np.abs(back) if outcome.method == "lasso" else None
+    # An operator's probes have shown that its columns are unlike.
+    alike, apart = ambiguous(problem, x, tau2, pulls) if problem.explicit else ((), np.ones(len(x)))
     nmse = relative(problem, posterior.variance + movable(np.abs(x) ** 2, apart, tau2), x)
     return Finding(x, nmse, _SPREAD * nmse, tau2, None if alike else posterior, alike)
