@@ -118,7 +118,8 @@ def _result(
         result.credible_sets = [np.array(each) for each in outcome.credible_sets]
     if outcome.posterior is not None:
         scale = problem.block.scale
-        result.variance = outcome.posterior.variance * (scale * problem.y_unit) ** 2
+        with np.errstate(over="ignore"):  # A column that is all but zero leaves its entry free.
+            result.variance = (np.sqrt(outcome.posterior.variance) * (scale * problem.y_unit)) ** 2
         result.support_probability = np.where(scale > 0, outcome.posterior.support_probability, 0.0)
     if outcome.noise_variance is not None:
         found, given = outcome.noise_variance * problem.y_unit**2, settings.noise_variance

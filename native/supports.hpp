@@ -77,7 +77,7 @@ enum class Ending { done, unfinished, wrecked };
 // What the chains on one A share.
 template <class T>
 struct Model {
-    Count rows, columns, sides, largest;
+    Count rows, columns, candidates, sides, largest;  // The prior counts the candidates, of which these columns may be a few.
     const T* table;       // Row places[j] is row j of G.
     const Count* places;  // Negative until `fetch` has been called, which returns false to end the chain.
     std::function<bool(Count)> fetch;
@@ -255,7 +255,7 @@ private:
                 while (members_[++place].column != occupant) {}
             const int rung = place < 0 ? pick(rung_weights()) : members_[place].rung;
             const auto k = static_cast<double>(size() - (place >= 0));
-            const double prior = (k + 1) * (k + 1) / ((n_ - k) * (k + 2) * (slots - k));
+            const double prior = (k + 1) * (k + 1) / ((model_.candidates - k) * (k + 2) * (slots - k));
             const Count column = choose(place, ridges_[rung], -std::log(prior), keep);
             if (column != occupant && place >= 0) drop(place);
             if (column != occupant && column >= 0 && !add({column, rung})) return false;
@@ -399,7 +399,7 @@ private:
         std::copy(values_.begin(), values_.end(), run_.values + sweep * model_.largest * sides_);
         const double fit = run_.noise > 0 ? misfit() / (sides_ * noise_) : model_.rows * std::log(misfit());
         double score = -0.5 * parts_ * (fit + log_volume_);
-        for (Count p = 0; p < k; ++p) score += std::log((p + 1.0) * (p + 1) / ((n_ - p) * (p + 2.0)));
+        for (Count p = 0; p < k; ++p) score += std::log((p + 1.0) * (p + 1) / ((model_.candidates - p) * (p + 2.0)));
         run_.noises[sweep] = noise_, run_.scores[sweep] = score;
     }
 

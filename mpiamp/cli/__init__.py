@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 import time
@@ -32,6 +34,7 @@ COMMANDS = {
 }
 _FOR_ONE_PROCESS, _QUESTIONS = ("plan", "plot", "predict"), ("-h", "--help", "--version", "--srun-mpi")
 _INTERRUPTED = 4
+_OBJECTS_PER_COLLECTION = 50_000
 _LOADING_GRACE = 3
 """Seconds in which a signalled solve may still reach an iteration, and so end in order with a result."""
 
@@ -45,6 +48,11 @@ def main(words: Sequence[str] | None = None) -> int:
     """Returns the exit code: 0 converged, 1 our fault, 2 bad input, 3 not converged, 4 interrupted."""
     # BLAS would start a spinning thread per core on every rank. Solvers raise this where it pays.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if words is None:
+        # Imports make many objects and no garbage. Looking for some, then and at exit, takes a tenth of a
+        # small solve.
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
+        atexit.register(gc.freeze)
     # Signals wait until MPI has started, since before that one rank could not end the others.
     with interrupts.catching(interrupts.SIGNALS, to_the_end=words is None):
         return _start(sys.argv[1:] if words is None else list(words))

@@ -10,7 +10,6 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.linalg import cg
-from mpiamp.linalg.eigen import diagonalise
 from mpiamp.machine.cores import allowed_cores
 from mpiamp.machine.kernels import native
 from mpiamp.machine.threads import blas_threads
@@ -217,6 +216,8 @@ def grams_without_each(problem: Problem, index: Array, labels: Array, count: int
 
 def eigenpairs(problem: Problem, gram: Array) -> tuple[Array, Array]:
     """Rank 0's eigenvalues above rounding error, and their vectors as rows. Spoils `gram`. Collective."""
+    from mpiamp.linalg.eigen import diagonalise
+
     values = np.empty(len(gram))
     problem.watch.check()
     if problem.world.rank == 0:

@@ -49,10 +49,7 @@ class DenseBlock(Lines, Block):
         if shape[0] * shape[1] * self.dtype.itemsize < compact.LEAST_BYTES:
             return False
         size = self.lines.size
-        # Asking the system takes as long as a sweep of a small copy.
-        return size <= self.spare_bytes - _LEFT_FOR_COLUMNS and (
-            size < _SPARE_BYTES / 2 or memory.fits(2 * neighbours * size)
-        )
+        return size <= self.spare_bytes - _LEFT_FOR_COLUMNS and memory.fits(2 * neighbours * size)
 
     def compacted(self, y: Array, first_row: int, total: Callable[[Array], Array]) -> tuple[Survey, Likeness]:
         # The first rows of the whole A are the same however it is split, and so the copy is the same too.

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
 import time
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -114,7 +114,7 @@ class World:
 
     def require_same(self, options: Mapping[str, Any]) -> None:
         """Refuses options in which the ranks differ. They would not make the same collective calls."""
-        marks = self.stack(np.frombuffer(hashlib.sha1(repr(options).encode()).digest(), np.uint8))
+        marks = self.stack(np.array(zlib.crc32(repr(options).encode())))
         if (marks == marks[0]).all():
             return
         first, *others = self.share(options)

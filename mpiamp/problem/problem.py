@@ -163,6 +163,20 @@ class Problem:
         """The problem with only those local columns in its block. `shape` stays that of the whole A."""
         return replace(self, block=self.block.columns(index), compact=None)
 
+    def narrowed(self, index: Array) -> Problem:
+        """As `restricted`, but a whole problem of its own, which knows only how many columns it was chosen
+        from. Collective."""
+        columns, means = self.columns.subset(len(index)), self.column_means[index]
+        return replace(
+            self.restricted(index),
+            shape=(self.shape[0], columns.length),
+            columns=columns,
+            correlation=self.correlation[index],
+            column_means=means,
+            means=self.means and (means, self.means[1]),
+            known={"candidates": self.shape[1]},
+        )
+
     def rescaled(self, scale: Array) -> Problem:
         """The problem with other factors on its columns."""
         own = self.block.scale

@@ -14,6 +14,9 @@ from mpiamp.denoisers.base import Denoiser
 
 AT_REST = 1e-24
 """A mean square, against 1 for y, that is all rounding error."""
+CHANCE_GAIN = 8.0
+"""Twice the log-likelihood that a learned prior, or the best of many fits, gains on pure noise only
+rarely."""
 _BETTER_MERIT, _SHORTER_STEP = 0.98, 0.9
 """Progress is a merit or a step of at most this much of the least so far. Less than that can be chance."""
 

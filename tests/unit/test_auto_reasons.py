@@ -49,9 +49,9 @@ REASONS = [
     (made(50, 128, 6, snr_db=30), {}, "search: A is too small for AMP; this is the mean over the supports"),
     (made(12, 30, 3), {}, "search: the problem is small enough to search"),
     (made(50, 50, 50), {}, "the square system was solved as it stands"),
-    (made(900, 2400, 25, matrix="fourier"), {}, "vamp: A has orthogonal rows; a sparse x explains y"),
+    (made(900, 2400, 230, matrix="fourier"), {}, "vamp: A has orthogonal rows; a sparse x explains y"),
     (thinned, {}, "vamp: A does not suit AMP, as a few entries dominate its columns; the data leave"),
-    (correlated(2200, 1000, 10, snr_db=40), {}, "vamp: AMP does not settle on this matrix; the data leave"),
+    (correlated(4400, 500, 10, snr_db=40), {}, "vamp: AMP does not settle on this matrix; the data leave"),
     (made(50, 128, 20, snr_db=10), {"max_iterations": 2}, "VAMP was stopped before its answer could be"),
     (made(50, 128, 12, snr_db=10, matrix="fourier", seed=6), {}, "VAMP is at its best without correlations"),
     (made(100, 300, 20, snr_db=5, seed=4), {}, "A behaves like a random matrix, which suits VAMP"),
@@ -77,7 +77,7 @@ def test_reason(problem, options, reason):
 
 
 def test_a_resumed_run_does_not_go_back_to_amp(tmp_path):
-    A, y = correlated(2200, 1000, 10, snr_db=40)()
+    A, y = correlated(4400, 500, 10, snr_db=40)()
     whole = mpiamp.solve(A, y)
     mpiamp.solve(A, y, checkpoint=tmp_path / "state", max_iterations=whole.iterations - 2)
     assert "an earlier run had ruled out AMP" in mpiamp.solve(A, y, checkpoint=tmp_path / "state").notes[0]

@@ -68,3 +68,13 @@ def test_many_right_hand_sides_on_a_dictionary_beat_a_pursuit_that_is_told_the_n
     assert result.iterations == 0 and np.linalg.norm(A @ result.x - clean) < np.linalg.norm(
         A @ greedy - clean
     )
+
+
+@pytest.mark.parametrize("snr_db", [None, 25])
+def test_a_large_correlated_a_is_sampled_on_a_shortlist(snr_db):
+    A, y, x = Recipe(700, 3200, 30, snr_db=snr_db, matrix="correlated").make()
+    result, oracle = mpiamp.solve(A, y, true_x=x), np.linalg.lstsq(A[:, x != 0], y)[0]
+    assert result.method == "search" and np.all(x[result.support_probability > 0.95] != 0)
+    assert result.nmse < 4 * np.sum((oracle - x[x != 0]) ** 2) / np.sum(x**2) + 1e-20
+    for split in ("rows", "columns"):
+        assert np.linalg.norm(on_ranks(A, y, split).x - result.x) < 0.03 * np.linalg.norm(x)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,12 +13,12 @@ from mpiamp.denoisers.base import Posterior
 from mpiamp.problem.outcome import Outcome
 from mpiamp.solvers import driver
 from mpiamp.solvers.auto import evidence
-from mpiamp.solvers.auto.stages import STAGES, WHY_NOT_AMP, Rule, Stage
+from mpiamp.solvers.auto.stages import STAGES, WHY_NOT_AMP, Rule, Stage, code
 from mpiamp.solvers.monitor import Monitor
-from mpiamp.solvers.supports.first_try import sample
-from mpiamp.solvers.supports.posterior import Belief
-from mpiamp.solvers.supports.search import search
 from mpiamp.solvers.verification.check import verify
+
+if TYPE_CHECKING:
+    from mpiamp.solvers.supports.posterior import Belief
 
 _AS_GOOD = 1.5
 """A sample that predicts within this factor of the answer is not stuck."""
@@ -32,7 +33,7 @@ def solve(monitors: Sequence[Monitor]) -> list[Outcome]:
         if not due:
             continue
         if stage.name == "sample":
-            found = sample([each.monitor for each in due])
+            found = code("supports.first_try:sample")([each.monitor for each in due])
         elif stage.start is None:
             found = [each.search() for each in due]
         else:
@@ -63,7 +64,7 @@ class _Choice:
     def search(self) -> Outcome | None:
         known, self.evidence = self.evidence, self.evidence._replace(searched=True)
         earlier = self.outcome if known.kept and not known.told_prior else None
-        found, rival = search(
+        found, rival = code("supports.search:search")(
             self.monitor.problem, self.monitor.settings, not known.searched, earlier.x if earlier else None
         )
         if earlier:

@@ -16,11 +16,10 @@ from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.watch import STOPS, Stopped
 from mpiamp.settings import Settings
-from mpiamp.solvers.gibbs.sampler import unfit
+from mpiamp.solvers.control import CHANCE_GAIN
 from mpiamp.solvers.monitor import Monitor
-from mpiamp.solvers.penalised.blend import CHANCE_GAIN
 from mpiamp.solvers.structure import correlated, structured
-from mpiamp.solvers.supports.gathered import gatherable
+from mpiamp.solvers.supports.limits import can_shortlist, gatherable
 
 _FEWEST_FOR_AMP, _FEWEST_FOR_ORTHOGONAL, _FEWEST_TO_TRUST = 100, 30, 200
 """Rows and columns for the theory of AMP, and of VAMP on orthogonal rows; and rows to believe a small
@@ -63,6 +62,8 @@ class Evidence(NamedTuple):
     thin: bool = False
     gram_affordable: bool = True
     searchable: bool = False
+    shortlist: bool = False
+    """A is too large to search, but not to sample on some of its columns."""
     searched: bool = False
     """An exact answer has been sought."""
     structured: bool = False
@@ -178,6 +179,7 @@ def at_the_start(monitor: Monitor, resumed: bool) -> Evidence:
         thin=problem.thin,
         gram_affordable=ShortGram(problem).affordable(copies=3),
         searchable=gatherable(problem),
+        shortlist=can_shortlist(problem) and not problem.is_table,
         structured=structured(problem, settings),
         joint=problem.y.ndim == 2,
         told_prior=settings.has_prior,
@@ -267,7 +269,7 @@ def _sampled_columns(problem: Problem) -> Array:
 def _open_to_sampling(problem: Problem, settings: Settings) -> bool:
     told = settings.has_prior or settings.nonnegative or settings.damping or settings.noise_variance == 0
     told = told or settings.scale_columns is False or settings.loss == "huber"
-    if told or problem.private or not problem.explicit or unfit(problem):
+    if told or problem.private or not problem.explicit or problem.y.dtype.kind == "c":
         return False
     return problem.once("discrete", lambda: _discrete(problem))
 

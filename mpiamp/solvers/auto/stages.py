@@ -3,25 +3,24 @@ tables."""
 
 from __future__ import annotations
 
+import pkgutil
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
 from mpiamp.settings import Settings
-from mpiamp.solvers.adaptive.iteration import Adaptive
 from mpiamp.solvers.amp.columns import ColumnAmp
 from mpiamp.solvers.amp.rows import RowAmp
 from mpiamp.solvers.auto.evidence import PEAKED, Evidence
-from mpiamp.solvers.gibbs.sampler import Gibbs
-from mpiamp.solvers.gibbs.shared import SharedGibbs
 from mpiamp.solvers.iteration import Iteration
-from mpiamp.solvers.mean_field import MeanField
-from mpiamp.solvers.penalised.descent import Descent
-from mpiamp.solvers.pursuit import Pursuit
-from mpiamp.solvers.vamp import Vamp
 
 _AMP_FORMS: dict[str, Any] = {"rows": RowAmp, "columns": ColumnAmp}
+
+
+def code(name: str) -> Any:
+    """Most solves need no later stage, and loading them all takes longer than a small one."""
+    return pkgutil.resolve_name(f"mpiamp.solvers.{name}")
 
 
 class Rule(NamedTuple):
@@ -120,7 +119,7 @@ STAGES = (
     Stage(
         "pursuit",
         lambda e: e.generic and e.thin and e.flaw == PEAKED and not e.tuned and not e.signed,
-        lambda problem, settings, e, _: Pursuit(problem, settings),
+        lambda problem, settings, e, _: code("pursuit:Pursuit")(problem, settings),
         _BY_PURSUIT,
     ),
     Stage(
@@ -131,7 +130,10 @@ STAGES = (
     ),
     Stage(
         "sample",
-        lambda e: e.searchable and not (e.kept or e.tuned or e.tiny or (e.samplable and e.flaw != PEAKED)),
+        lambda e: (
+            (e.searchable or e.shortlist)
+            and not (e.kept or e.tuned or e.tiny or (e.samplable and e.flaw != PEAKED))
+        ),
         None,
         _BY_SAMPLE,
     ),
@@ -139,22 +141,24 @@ STAGES = (
     Stage(
         "gibbs",
         lambda e: e.samplable and not (e.kept or e.structured),
-        lambda problem, settings, e, _: (SharedGibbs if e.joint else Gibbs)(
-            problem, settings, tentative=True
-        ),
+        lambda problem, settings, e, _: code(
+            "gibbs.shared:SharedGibbs" if e.joint else "gibbs.sampler:Gibbs"
+        )(problem, settings, tentative=True),
         _BY_GIBBS,
     ),
     Stage(
         "vamp",
         lambda e: e.generic,
-        lambda problem, settings, e, _: Vamp(problem, settings, tentative=not (e.told_prior or e.random)),
+        lambda problem, settings, e, _: code("vamp:Vamp")(
+            problem, settings, tentative=not (e.told_prior or e.random)
+        ),
         _BY_VAMP,
     ),
     Stage(
         "adaptive",
         # Folds do not serve here: an instrument has rows, such as low frequencies, that no others predict.
         lambda e: not (e.kept or e.told_prior) and (e.structured or e.joint or e.operator),
-        lambda problem, settings, e, _: Adaptive(
+        lambda problem, settings, e, _: code("adaptive.iteration:Adaptive")(
             problem, settings, tentative=e.searchable and not problem.explicit
         ),
         _BY_ADAPTIVE,
@@ -162,7 +166,7 @@ STAGES = (
     Stage(
         "descent",
         lambda e: not e.kept,
-        lambda problem, settings, e, _: Descent(
+        lambda problem, settings, e, _: code("penalised.descent:Descent")(
             problem, settings, with_vamp=e.promising, with_sampler=e.searchable
         ),
         _BY_DESCENT,
@@ -170,7 +174,7 @@ STAGES = (
     Stage(
         "mean-field",
         lambda e: not e.kept,
-        lambda problem, settings, _, last: MeanField(problem, settings, last),
+        lambda problem, settings, _, last: code("mean_field:MeanField")(problem, settings, last),
         _BY_MEAN_FIELD,
     ),
     Stage("search", lambda e: e.searchable and e.in_doubt, None, _FOUND),

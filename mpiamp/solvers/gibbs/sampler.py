@@ -80,7 +80,7 @@ class Gibbs(Iteration[Iterate]):
     """B x, for the chain's x."""
 
     def __init__(self, problem: Problem, settings: Settings, tentative: bool = False) -> None:
-        if flaw := unfit(problem):
+        if flaw := _unfit(problem):
             problem.world.refuse(flaw)
         super().__init__(problem := problem.with_column_means(), settings, tentative)
         self._design = design = problem.once("design", lambda: Design(problem))
@@ -254,7 +254,7 @@ class Gibbs(Iteration[Iterate]):
         return DEFAULT_TOL * wanted / tally.count
 
 
-def unfit(problem: Problem) -> str | None:
+def _unfit(problem: Problem) -> str | None:
     """Why the sampler cannot take that problem, if it cannot."""
     if problem.y.dtype.kind == "c":
         return "gibbs needs a real A and y"

@@ -15,6 +15,7 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.problem.problem import Problem
+from mpiamp.solvers.control import CHANCE_GAIN
 from mpiamp.solvers.penalised.validation import CLEAR_LEAD, FAIR_LEAD, Candidate, lead, mean_square, row_cap
 
 _INCUMBENTS = ("lasso", "elastic net", "ridge", "sampler")
@@ -22,9 +23,6 @@ _PRIOR_ROWS = 20
 """The pull towards equal weights, in rows. Weights fitted freely to a few dozen rows are mostly noise."""
 _LEAST_WEIGHT = 0.05
 """A smaller share would not improve a blend, and yet cost it its zeros."""
-CHANCE_GAIN = 8.0
-"""Twice the log-likelihood that a learned prior, or the best of many fits, gains on pure noise only
-rarely."""
 
 Weights = dict[str, float]
 

@@ -19,7 +19,8 @@ from mpiamp.machine.kernels import native
 from mpiamp.problem.problem import Problem
 from mpiamp.solvers.penalised.objective import Objective, Standing
 from mpiamp.solvers.penalised.proximal import Accelerated, Point, magnitudes
-from mpiamp.solvers.penalised.working_set import FEWEST_NEW, PROXIMAL_LIMIT, ROUNDS, strongest
+from mpiamp.solvers.penalised.working_set import FEWEST_NEW, PROXIMAL_LIMIT, ROUNDS
+from mpiamp.solvers.selection import strongest
 
 _FEWEST_STEPS, _STEPS, _DARING = 3, 10, 0.9
 """Proximal steps between two looks at the gap, at first and later. Sparse moves meet far less than the

@@ -14,7 +14,8 @@ from mpiamp.problem.folds import Folds
 from mpiamp.problem.state import LikeX
 from mpiamp.settings import DEFAULT_TOL, Settings
 from mpiamp.solvers.penalised.validation import Candidate, EarlyStopping, mean_square
-from mpiamp.solvers.penalised.working_set import FEWEST_NEW, WorkingSet, strongest, takes_all, working_set
+from mpiamp.solvers.penalised.working_set import FEWEST_NEW, WorkingSet, takes_all, working_set
+from mpiamp.solvers.selection import strongest
 
 _RATIO, _STEPS = 0.75, 50
 """Of each penalty to the one before; so many reach a millionth of the first."""

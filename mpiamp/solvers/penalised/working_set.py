@@ -15,8 +15,8 @@ from mpiamp.linalg.gram import gram_without, grams_without_each
 from mpiamp.machine.kernels import native
 from mpiamp.problem.folds import Folds
 from mpiamp.problem.masked import MaskedProblem
-from mpiamp.problem.problem import Problem
 from mpiamp.solvers.penalised.proximal import Accelerated, Point, soft_threshold
+from mpiamp.solvers.selection import strongest
 
 ROUNDS, _GROWTHS, PROXIMAL_LIMIT = 40, 8, 400
 """Limits for one penalty. The next starts from its answer, and makes up for what is left."""
@@ -157,11 +157,3 @@ class ByOwnGrams(ByProducts):
             native.descend(*task, tolerance, ROUNDS)
         for f, solution in zip(members, solutions, strict=True):
             x[f, chosen[f]] = world.sum(solution)[self.problem.columns.place(len(chosen[f]))]
-
-
-def strongest(problem: Problem, pull: Array, eligible: Array, count: int) -> Array:
-    """Marks the `count` eligible columns, over all ranks, whose pull is largest. Collective."""
-    # Single precision makes the pulls of equal columns equal, on any number of ranks.
-    pull = pull.astype(np.float32)
-    tops = np.sort(problem.columns.gather_product(np.sort(pull[eligible])[-count:]))[-count:]
-    return problem.columns.agree(eligible & (pull >= tops.min(initial=np.inf)))

@@ -1,4 +1,4 @@
-"""The posterior over supports as a solver, which on a small A is the quickest of all. Collective."""
+"""The posterior over supports as a solver, which for few nonzeros is the quickest after AMP. Collective."""
 
 from __future__ import annotations
 
@@ -15,8 +15,10 @@ from mpiamp.solvers import finish
 from mpiamp.solvers.finish import may_be_exact
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.supports.gathered import Gathered
+from mpiamp.solvers.supports.limits import gatherable
 from mpiamp.solvers.supports.posterior import Belief, beliefs
 from mpiamp.solvers.supports.sampler import MANY
+from mpiamp.solvers.supports.shortlist import shortlisted
 
 _DENSE, _QUIET, _HARMLESS = 0.8, 0.05, 0.05
 """A square system is solved if this share of x is in use, if the noise is below this share of y, and if that
@@ -24,7 +26,10 @@ moves x by at most this NMSE."""
 
 
 def sample(monitors: Sequence[Monitor]) -> list[Outcome | None]:
-    """For right-hand sides of one gatherable A."""
+    """For right-hand sides of one A."""
+    if not gatherable(monitors[0].problem):
+        lists = [shortlisted(each.problem, each.settings) for each in monitors]
+        return [belief and _finished(each, belief) for each, belief in zip(monitors, lists, strict=True)]
     found = beliefs([each.problem for each in monitors], monitors[0].settings, [None, None])
     # Each other stage takes a thousand times as long, and can do no better with noise on a coherent
     # dictionary.
@@ -45,7 +50,13 @@ def _finished(monitor: Monitor, belief: Belief) -> Outcome:
         if fit.exact and not (settings.nonnegative and problem.columns.total(np.sum(fit.x < 0))):
             return fit.outcome("search", True, {})
     m, n = problem.shape
-    if m == n and belief.x.ndim == 1 and may_be_exact(settings) and not settings.nonnegative:
+    if (
+        m == n
+        and gatherable(problem)
+        and belief.x.ndim == 1
+        and may_be_exact(settings)
+        and not settings.nonnegative
+    ):
         return _solved(problem, belief)
     return belief.outcome()
 

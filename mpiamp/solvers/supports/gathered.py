@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -14,15 +13,6 @@ from mpiamp.solvers.supports.sampler import Design
 
 T = TypeVar("T")
 
-_ENTRIES, _PRODUCTS = 1 << 21, 1100
-"""The most that may be gathered, and spent on writing out an operator."""
-
-
-def gatherable(problem: Problem) -> bool:
-    """Whether A may be gathered on every rank, and searched in about a second. Not collective."""
-    cheap = problem.explicit or min(problem.shape) <= _PRODUCTS
-    return math.prod(problem.shape) <= _ENTRIES and cheap and not problem.private
-
 
 class Gathered:
     """The columns that carry information, with their means. All right-hand sides share it."""
@@ -31,10 +21,17 @@ class Gathered:
         self._problem = problem = problem.with_column_means()
         A = problem.columns.gather(problem.rows.gather(problem.block.panel(slice(None), slice(None))).T)
         scale = problem.columns.gather(problem.block.scale)
+        scale = scale / (scale.max() or 1)
         # Of equally good columns the longest before scaling comes first, and so wins.
         self.order = np.flatnonzero(scale)[np.argsort(scale[scale > 0].astype(np.float32), kind="stable")]
         A = np.asarray(A[self.order], problem.y.dtype, order="C").T
-        self.design = Design(A, scale[self.order], len(A) - (problem.means is not None), problem.is_table)
+        self.design = Design(
+            A,
+            scale[self.order],
+            len(A) - (problem.means is not None),
+            problem.is_table,
+            problem.known.get("candidates", 0),
+        )
 
     @classmethod
     def of(cls, problem: Problem) -> Gathered | None:

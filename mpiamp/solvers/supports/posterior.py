@@ -15,9 +15,9 @@ from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
 from mpiamp.settings import Settings
 from mpiamp.solvers.supports.gathered import Gathered
+from mpiamp.solvers.supports.limits import SPLIT
 from mpiamp.solvers.supports.sampler import Draws, Effort, Sampler, neighbour_likeness
 
-SPLIT = 0.9
 CHANCE = 4.0
 """The standard errors beyond which a residual's neighbouring entries are alike."""
 _ALIKE_ENOUGH, _MOST_ALIKE = 0.2, 0.98
@@ -85,7 +85,10 @@ class _Summary(NamedTuple):
 
 
 def beliefs(
-    problems: Sequence[Problem], settings: Settings, starts: Sequence[Sequence[Array] | None]
+    problems: Sequence[Problem],
+    settings: Settings,
+    starts: Sequence[Sequence[Array] | None],
+    effort: Effort | None = None,
 ) -> list[Belief | None]:
     """For problems on one gatherable A. Each start has an x for each problem, or is None for no column.
 
@@ -94,12 +97,17 @@ def beliefs(
     found: list[Belief | None] = []
     for first in range(0, len(problems), _PROBLEMS_AT_A_TIME):
         part = slice(first, first + _PROBLEMS_AT_A_TIME)
-        found += _beliefs(problems[part], settings, [each and each[part] for each in starts], len(problems))
+        found += _beliefs(
+            problems[part],
+            settings,
+            [each and each[part] for each in starts],
+            effort or Effort.worth(problems[0].shape[1], len(problems)),
+        )
     return found
 
 
 def _beliefs(
-    problems: Sequence[Problem], settings: Settings, given: Sequence[Sequence[Array] | None], count: int
+    problems: Sequence[Problem], settings: Settings, given: Sequence[Sequence[Array] | None], effort: Effort
 ) -> Sequence[Belief | None]:
     problem, shape = problems[0], (len(problems), *problems[0].zeros().shape)
     if not (gathered := Gathered.of(problem)):
@@ -119,7 +127,6 @@ def _beliefs(
         problem.watch.overdue,
         settings.scale_columns is not None,
     )
-    effort = Effort.worth(gathered.design, count)
     found = gathered.on_rank_zero(lambda: _sample(sampler, starts, settings, effort))
     x, variance = (gathered.own(each).reshape(shape) for each in (found.x, found.variance))
     posteriors = map(Posterior, variance, gathered.own(found.probability))

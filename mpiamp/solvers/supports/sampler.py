@@ -15,6 +15,7 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.machine.kernels import native
+from mpiamp.solvers.supports.limits import TAIL_FACTOR
 
 _LARGEST, _LARGEST_IN_TABLE, _SWEEP_WORK = 200, 100, 6e7
 """Bounds on the k of a support, and on k^2 N. A table with so many effects is not sparse."""
@@ -40,21 +41,21 @@ _RIVAL_NATS = 3
 """A chain whose best support is this much less likely than another's usual one is stuck, and is left out."""
 _AS_WELL, _AS_WELL_NATS = 1.5, 30
 """Of its noise's variance, and of its score."""
-_TAIL, _FAR, TAIL_FACTOR = 0.93, 0.975, 5
-"""Quantiles. An error is at least the second over this factor, so that a rival explanation counts."""
+_TAIL, _FAR = 0.93, 0.975
+"""Quantiles of the error."""
 
 
 class Design:
     """A, and as many rows of its Gram matrix as chains have asked for.
 
     x times `scale` is in proportion to the user's, and y has so many `degrees` of freedom. The columns of a
-    table have no units in common.
+    table have no units in common. If they are a shortlist, it is of so many `candidates`.
     """
 
-    def __init__(self, A: Array, scale: Array, degrees: int, is_table: bool) -> None:
+    def __init__(self, A: Array, scale: Array, degrees: int, is_table: bool, candidates: int = 0) -> None:
         self.A, self.scale, self.degrees, self.is_table = A, scale, degrees, is_table
         self.energies = np.ascontiguousarray(np.vecdot(A.T, A.T).real)
-        n = A.shape[1]
+        n, self.candidates = A.shape[1], candidates
         most = _LARGEST_IN_TABLE if is_table else _LARGEST
         self.largest = max(min(degrees, n, most, int(math.sqrt(_SWEEP_WORK / n))), 1)
         self.rows, self.places, self._count = (
@@ -81,14 +82,14 @@ class Design:
     @cached_property
     def coherent(self) -> bool:
         """Whether most columns have a neighbour too like them for AMP or a greedy search."""
-        units = (self.A / np.sqrt(self.energies)).T
+        units = (self.A / np.sqrt(self.energies + 1e-300)).T
         step = max(len(units) // 32, 1)
         cosines = np.sort(np.abs(units[::step].conj() @ units.T))
         return len(units) > 1 and bool(np.median(cosines[:, -2]) > _COHERENT)
 
     def like(self, A: Array, degrees: int | None = None) -> Design:
         """For other rows of the same columns."""
-        return Design(A, self.scale, degrees or self.degrees, self.is_table)
+        return Design(A, self.scale, degrees or self.degrees, self.is_table, self.candidates)
 
     def expect(self, problems: int) -> None:
         """Makes the whole matrix, if so many problems repay that."""
@@ -129,14 +130,10 @@ class Effort(NamedTuple):
     whitens: bool = True
 
     @classmethod
-    def worth(cls, design: Design, problems: int) -> Effort:
+    def worth(cls, columns: int, problems: int) -> Effort:
         """Few columns make a sweep cheap beside all else. Many problems average out what short chains
         miss."""
-        return (
-            cls(4, 5, False)
-            if problems >= MANY
-            else cls(8, 24 if design.A.shape[1] <= _CHEAP_COLUMNS else 12)
-        )
+        return cls(4, 5, False) if problems >= MANY else cls(8, 24 if columns <= _CHEAP_COLUMNS else 12)
 
 
 class Chain(NamedTuple):
@@ -184,7 +181,7 @@ class Sampler(NamedTuple):
             and not self.nonnegative
         ):
             design.fetch(np.arange(n))
-            gram = design.rows[design.places] + _LEAST_RIDGE * np.diag(design.energies)
+            gram = design.rows[design.places] + _LEAST_RIDGE * np.diag(design.energies + 1e-6)
             starts = [
                 *starts,
                 np.linalg.solve(gram, correlations.reshape(-1, n).T).T.reshape(count, sides, n),
@@ -203,7 +200,15 @@ class Sampler(NamedTuple):
                 if self.overdue():
                     chain.scores[:] = math.nan
                 else:
-                    model = design.rows, design.places, fetch, design.energies, units, design.degrees
+                    model = (
+                        design.rows,
+                        design.places,
+                        fetch,
+                        design.energies,
+                        units,
+                        design.degrees,
+                        design.candidates,
+                    )
                     runs = correlations, totals, self.noises, start, (seed * 1009 + len(found)) % 2**64
                     arguments: Any = (*model, self.nonnegative, effort.burn_in, *runs, *chain)
                     native.sample_supports(*arguments)

@@ -6,6 +6,7 @@ docs/errors.md describes the ways, in this order.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,13 +16,14 @@ from mpiamp.problem.problem import Problem
 from mpiamp.problem.watch import Stopped
 from mpiamp.settings import Settings
 from mpiamp.solvers.monitor import Monitor
-from mpiamp.solvers.supports.gathered import gatherable
-from mpiamp.solvers.supports.posterior import SPLIT, Belief, beliefs
-from mpiamp.solvers.supports.sampler import TAIL_FACTOR
+from mpiamp.solvers.supports.limits import SPLIT, TAIL_FACTOR, gatherable
 from mpiamp.solvers.verification import linearised, notes, theory
 from mpiamp.solvers.verification.finding import DETECTABLE, Finding, relative, user_weights
 from mpiamp.solvers.verification.look_alikes import ambiguous
 from mpiamp.solvers.verification.uniqueness import of_exact_answer
+
+if TYPE_CHECKING:
+    from mpiamp.solvers.supports.posterior import Belief
 
 DOUBTFUL = 0.12
 """An answer is uncertain if its NMSE may well be above this."""
@@ -94,6 +96,8 @@ def _checked(monitor: Monitor, outcome: Outcome) -> tuple[Outcome, Finding | Non
 
 
 def _belief(problem: Problem, outcome: Outcome, settings: Settings) -> Belief | None:
+    from mpiamp.solvers.supports.posterior import beliefs
+
     if (
         outcome.crowded
         or not gatherable(problem)
@@ -162,6 +166,8 @@ def _judged(monitor: Monitor, outcome: Outcome, finding: Finding | None) -> Outc
             finding = finding._replace(
                 cause="Some columns are zero or too faint for y to show their entries of x"
             )
+    if nmse is not None and not np.isfinite(nmse):
+        nmse, tail = None, np.inf
     outcome.posterior = finding.posterior if finding and outcome.posterior else None
     outcome.nmse, outcome.uncertain, outcome.belief, outcome.rival = (
         nmse,

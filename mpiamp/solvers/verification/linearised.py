@@ -47,7 +47,9 @@ def of_any_answer(problem: Problem, outcome: Outcome, settings: Settings) -> Fin
     picture = even.from_user(problem.to_user(x))
     dense = _tail(even, _sizes(picture)) > _DENSE_TAIL * noise * count
     if dense or problem.known.get("structured"):
-        cause = "x is not sparse, and " * dense + "y does not show the parts of x that A barely measures"
+        cause = (
+            "x is not sparse, and " * bool(dense) + "y does not show the parts of x that A barely measures"
+        )
         return _of_dense(even, picture, noise, settings)._replace(x=x, cause=cause)
     return _of_sparse(problem, x, sizes, noise, settings)
 
