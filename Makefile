@@ -15,7 +15,7 @@ BIN := $(VENV)/bin
 SOURCES := pyproject.toml CMakeLists.txt $(shell find native mpiamp -type f -not -name '*.pyc')
 MPI_PYTEST = $(BIN)/python -m pytest --with-mpi -q -p no:cacheprovider
 
-.PHONY: demo install docs test test-docs test-install test-faults test-rma test-openmpi test-oldest test-slurm lint benchmark clean
+.PHONY: demo install docs test test-docs test-install test-errors test-faults test-rma test-openmpi test-oldest test-slurm lint benchmark clean
 
 demo: install
 	mpirun -n 2 python -m mpiamp
@@ -45,6 +45,10 @@ test-install:
 	$(PYTHON) -m venv $$work/git; \
 	$$work/git/bin/pip install --quiet "mpiamp[$(MPI)] @ git+file://$(CURDIR)@$$(git rev-parse HEAD)"; \
 	tests/docs/try-installed $$work/git
+
+SEEDS ?= 4
+test-errors: install
+	OMP_NUM_THREADS=1 $(BIN)/python jobs/battery/run.py --seeds $(SEEDS) --method auto vamp lasso
 
 FAULTS ?= 7
 test-faults: install
@@ -80,7 +84,7 @@ lint: $(VENV)/has-test
 	$(BIN)/lint-imports --no-cache
 
 benchmark: $(VENV)/has-benchmark
-	$(BIN)/python jobs/benchmarks/peers.py
+	$(BIN)/python jobs/benchmarks/overview.py
 
 clean:
 	rm -rf .venv .venv-openmpi .venv-oldest build site

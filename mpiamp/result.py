@@ -28,9 +28,13 @@ class Progress(NamedTuple):
     """What a callback is told after each iteration."""
 
     method: str
+    """The one that is running."""
     iteration: int
+    """So far, of all methods."""
     residual_norm: float
+    """||y - A x||, or an estimate of it."""
     relative_residual: float
+    """The same over ||y||."""
 
 
 Observer = Callable[[Progress], None]
@@ -46,10 +50,15 @@ class Result:
     """
 
     x: Array
+    """The estimate."""
     intercept: Any
+    """0 unless one was fitted."""
     status: Status
+    """How the run ended."""
     method: str
+    """The one that gave the answer."""
     iterations: int
+    """Of all methods that were tried, on the rank that did most."""
     residual_norm: float
     """||y - A x - intercept|| over all rows, from the exact matrix."""
     history: dict[str, Array]
@@ -65,8 +74,11 @@ class Result:
     settings: dict[str, Any]
     """JSON values."""
     support_probability: Array | None = None
+    """The chance that each entry of x is not zero, where that can be vouched for."""
     variance: Array | None = None
+    """The posterior variance of each entry, in the same cases."""
     noise_variance: float | None = None
+    """As given or estimated."""
     estimated_nmse: float | None = None
     """An estimate of ||x - true x||^2 / ||true x||^2, or None where the data cannot tell."""
     nmse: float | None = None
@@ -80,6 +92,7 @@ class Result:
     uncertain: bool = False
     """Whether x may be far from the truth. A note says why."""
     covariate_effects: Array | None = None
+    """One for each covariate."""
     credible_sets: list[Any] | None = None
     """Arrays of columns of the whole A, each holding a true nonzero with probability 0.95. With several
     right-hand sides, such a list or None for each."""

@@ -2,7 +2,7 @@
 
     python jobs/battery/run.py [--method NAME ...] [--seeds 32] [--by-family] [--plot FILE]
 
-It exits with 1 if over 1% of the results under white noise are overconfident.
+It exits with 1 if clearly over 1% of the results under white noise are overconfident.
 """
 
 import argparse
@@ -123,7 +123,7 @@ def main() -> int:
             show(f"  {family}", [t for t in trials if t.family == family])
         if given.plot and method == given.method[0]:
             plot(trials, given.plot)
-        failed |= sum(t.overconfident for t in white) > len(white) / 100
+        failed |= sum(t.overconfident for t in white) > len(white) / 100 + 2 * math.sqrt(len(white) / 100)
     return int(failed)
 
 

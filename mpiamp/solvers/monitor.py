@@ -107,15 +107,7 @@ class Monitor:
         problem, keeper = self.problem, self._keeper
         if delay := self.settings.delay.get(problem.world.rank):
             time.sleep(delay / 1000)
-        error = math.nan if self._truth is None else energy(problem.to_user(x) - self._truth)
-        seconds = self._earlier_seconds + time.perf_counter() - problem.watch.started
-        self.history.records.append((residual * problem.y_unit, seconds, error))
-        if self._observer is not None:
-            relative = residual / problem.shape[0] ** 0.5
-            self._observer(
-                Progress(self.history.method, self.iterations, residual * problem.y_unit, relative)
-            )
-
+        self.record(self.history.method, residual, x)
         if last and not keeper:
             return None
         flags: list[float] = [*problem.watch.flags(), bool(keeper and keeper.due)]
@@ -124,3 +116,13 @@ class Monitor:
         if keeper and not keeper.offer(snapshot, x, bool(due), alone):
             return "interrupted"
         return stop or ("max-iterations" if self.iterations >= self._limit else None)
+
+    def record(self, method: str, residual: float, x: Array) -> None:
+        """Adds an iteration to the history, and tells the user's callback. Not collective."""
+        problem = self.problem
+        error = math.nan if self._truth is None else energy(problem.to_user(x) - self._truth)
+        seconds = self._earlier_seconds + time.perf_counter() - problem.watch.started
+        self.history.records.append((residual * problem.y_unit, seconds, error))
+        if self._observer is not None:
+            relative = residual / problem.shape[0] ** 0.5
+            self._observer(Progress(method, self.iterations, residual * problem.y_unit, relative))

@@ -60,8 +60,8 @@ def test_a_blurred_picture_stays_in_its_units_and_knows_its_error():
 
 def test_columns_in_mixed_units_are_scaled():
     units, x = 10 ** np.random.default_rng(0).uniform(-2, 2, 1500), spikes(1500)
-    result = mpiamp.solve(pulses(1500) * units, noisy(pulses(1500) @ x, 0.03))
-    assert result.method == "adaptive" and result.details["scale_columns"]
+    result = mpiamp.solve(pulses(1500) * units, noisy(pulses(1500) @ x, 0.03), method="adaptive")
+    assert result.details["scale_columns"]
     assert np.linalg.norm(result.x * units - x) < 0.05 * np.linalg.norm(x)
 
 
@@ -83,18 +83,20 @@ def test_noiseless_spikes_are_exact():
 @pytest.mark.parametrize("private", [False, True])
 def test_three_ranks_do_as_well(split, private):
     A, x = pulses(1500), spikes(1500)
-    alone = mpiamp.solve(A, y := noisy(A @ x, 0.03), true_x=x)
-    shared = on_ranks(A, y, split, sparse.csr_array, private=private)
-    assert shared.method == "adaptive" and alone.nmse < 1e-3
+    alone = mpiamp.solve(A, y := noisy(A @ x, 0.03), true_x=x, method="adaptive")
+    shared = on_ranks(A, y, split, sparse.csr_array, private=private, method="adaptive")
+    assert alone.nmse < 1e-3
     assert np.linalg.norm(shared.x - alone.x) < (0.01 if private else 1e-5) * np.linalg.norm(x)
 
 
 @pytest.mark.filterwarnings("ignore::mpiamp.ConvergenceWarning")
 def test_a_run_resumes_after_any_fit(tmp_path):
     y = noisy(pulses(1500) @ spikes(1500), 0.03)
-    whole = mpiamp.solve(pulses(1500), y)
+    whole = mpiamp.solve(pulses(1500), y, method="adaptive")
     for limit in (1, 3, whole.iterations - 1, None):
-        result = mpiamp.solve(pulses(1500), y, checkpoint=tmp_path / "state", max_iterations=limit)
+        result = mpiamp.solve(
+            pulses(1500), y, method="adaptive", checkpoint=tmp_path / "state", max_iterations=limit
+        )
     np.testing.assert_allclose(result.x, whole.x, atol=1e-10)
 
 

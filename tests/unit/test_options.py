@@ -162,7 +162,7 @@ def test_the_docs_show_the_table_of_methods_and_the_stages_of_auto():
     from mpiamp.solvers.auto.stages import STAGES
 
     docs = Path(__file__).parents[2] / "docs"
-    listed = re.findall(r"^\| \d \| `([\w-]+)`", (docs / "auto.md").read_text(), re.M)
+    listed = re.findall(r"^\| \d+ \| `([\w-]+)`", (docs / "auto.md").read_text(), re.M)
     assert listed == [stage.name for stage in STAGES]
     for method in METHODS.values():
         options = ", ".join(f"`{name}`" for name in NAMES if name in method.options)

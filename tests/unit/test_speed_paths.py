@@ -65,7 +65,7 @@ def test_many_right_hand_sides_on_a_dictionary_beat_a_pursuit_that_is_told_the_n
     clean = A @ (random.standard_normal((144, 300)) * (random.random((144, 300)) < 0.02))
     Y = clean + 0.1 * random.standard_normal(clean.shape)
     result, greedy = mpiamp.solve(A, Y), orthogonal_mp(A, Y, tol=48 * 0.115**2)
-    assert result.iterations == 0 and np.linalg.norm(A @ result.x - clean) < np.linalg.norm(
+    assert result.iterations == 1 and np.linalg.norm(A @ result.x - clean) < np.linalg.norm(
         A @ greedy - clean
     )
 

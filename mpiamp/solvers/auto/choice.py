@@ -116,6 +116,9 @@ class _Choice:
         assert self.outcome is not None
         if outcome.method != self.outcome.method:
             self._reason = f"{self._why}; {outcome.remark}, which beats the answer of {self.outcome.method}"
+        if outcome.method == "search" and not self.monitor.iterations:  # Programs expect a history.
+            noise = (outcome.noise_variance or 0) * self.monitor.problem.shape[0]
+            self.monitor.record(outcome.method, outcome.residual or noise**0.5, outcome.x)
         self.monitor.notes.insert(0, f"auto chose {outcome.method}: {self._reason}.")
         return outcome
 
