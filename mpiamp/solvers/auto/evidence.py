@@ -213,7 +213,13 @@ def after(stage: str, outcome: Outcome, monitor: Monitor, before: Evidence) -> E
         clear = belief.nmse < _SURE_NMSE or (
             belief.noise < _LITTLE_NOISE and belief.size < m / 4 and not may_be_dense
         )
-        sure = belief.agreed and belief.white and clear and belief.noise > 0
+        sure = (
+            belief.agreed
+            and belief.white
+            and clear
+            and belief.noise > 0
+            and monitor.settings.noise_variance != 0
+        )
         return known._replace(sure=sure or outcome.settled, nmse=min(1.0, belief.nmse), empty=False)
     nmse, error = outcome.own_nmse(problem), outcome.squared_error
     unexplained = outcome.unexplained or (0.0 if error is None or noise is None else noise + error / m)

@@ -33,7 +33,11 @@ def sample(monitors: Sequence[Monitor]) -> list[Outcome | None]:
     found = beliefs([each.problem for each in monitors], monitors[0].settings, [None, None])
     # Each other stage takes a thousand times as long, and can do no better with noise on a coherent
     # dictionary.
-    noisy = len(found) >= MANY and all(belief and belief.noise for belief in found)
+    noisy = (
+        len(found) >= MANY
+        and monitors[0].settings.noise_variance != 0
+        and all(belief and belief.noise for belief in found)
+    )
     gathered = Gathered.of(monitors[0].problem) if noisy else None
     if gathered and gathered.on_rank_zero(lambda: gathered.design.coherent):
         return [belief and belief.outcome(settled=True) for belief in found]
@@ -50,13 +54,8 @@ def _finished(monitor: Monitor, belief: Belief) -> Outcome:
         if fit.exact and not (settings.nonnegative and problem.columns.total(np.sum(fit.x < 0))):
             return fit.outcome("search", True, {})
     m, n = problem.shape
-    if (
-        m == n
-        and gatherable(problem)
-        and belief.x.ndim == 1
-        and may_be_exact(settings)
-        and not settings.nonnegative
-    ):
+    plain = settings.finish and settings.noise_variance is None and not settings.nonnegative
+    if m == n and gatherable(problem) and belief.x.ndim == 1 and plain:
         return _solved(problem, belief)
     return belief.outcome()
 

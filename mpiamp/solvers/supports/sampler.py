@@ -228,14 +228,18 @@ class Draws:
         """False where a chain has failed, as it does if x has too many nonzeros."""
         self._used = ~(drawn.max(axis=2) < self.score - _RIVAL_NATS)
         self.agreed = self._used.sum(axis=0) > 1
-        if (
-            len(chains) > 2
-        ):  # If no two agree, the best may be stuck too. Then any that fits y as well counts.
+        # If no two agree, the best may be stuck too. Then any that fits y as well, with no fewer columns,
+        # counts.
+        if len(chains) > 2:
+            best = scores.argmax(axis=0), np.arange(scores.shape[1])
             noises = np.array([chain.noises.mean(axis=1) for chain in chains])
-            level = _AS_WELL * noises[scores.argmax(axis=0), np.arange(noises.shape[1])]
-            self._used |= (
-                ~self.agreed & (noises < level) & np.isfinite(scores) & (scores > self.score - _AS_WELL_NATS)
+            sizes = np.array([chain.probabilities.sum(axis=1) for chain in chains])
+            rival = (
+                (noises < _AS_WELL * noises[best])
+                & (sizes >= sizes[best])
+                & (scores > self.score - _AS_WELL_NATS)
             )
+            self._used |= ~self.agreed & rival
         self._count = self._used.sum(axis=0) * self._kept
         weights = self._used / self._count
 
@@ -271,7 +275,7 @@ class Draws:
         used, count = np.repeat(self._used.T, self._kept, axis=1), self._count
         ranked, rows = np.sort(np.where(used, ratios, math.inf)), np.arange(len(count))
         median, tail, far = (ranked[rows, (level * count).astype(int)] for level in (0.5, _TAIL, _FAR))
-        return np.maximum(median, far / TAIL_FACTOR), tail
+        return np.maximum(median, np.minimum(far / TAIL_FACTOR, 1)), tail
 
 
 def neighbour_likeness(values: Array) -> Array:

@@ -15,6 +15,7 @@ from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.watch import Stopped
 from mpiamp.settings import Settings
+from mpiamp.solvers.control import CHANCE_GAIN
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.supports.limits import SPLIT, TAIL_FACTOR, gatherable
 from mpiamp.solvers.verification import linearised, notes, theory
@@ -36,9 +37,9 @@ _MEAN_OVER_TYPICAL, _CLEARLY = 3.5, 30
 """The mean of a Gaussian's square over its geometric mean, and six times the variance of its logarithm."""
 _OVERSTATED = 0.25
 """By so much a sampler's own probability may exceed the check's."""
-_BETTER, _CLEAR = 1.0, 0.05
-"""`auto` takes the check's x if its answer is this many times that one's error away from it, and that error
-is below the second or a third of the answer's. A table's answer has been validated, and needs the former."""
+_CLEAR, _FARTHER = 0.05, 2
+"""`auto` takes the check's x if its answer is farther from that than its error, and if this error is below
+the first, or that distance the second times the error."""
 
 
 def verify(monitors: Sequence[Monitor], outcomes: Sequence[Outcome]) -> list[Outcome]:
@@ -120,11 +121,12 @@ def _better(problem: Problem, outcome: Outcome, belief: Belief) -> Outcome:
     bar = ((outcome.method != "vamp" and outcome.unexplained) or np.inf) * (1 + 3 / problem.shape[0] ** 0.5)
     if belief.unexplained > bar:
         return outcome
-    return (
-        belief.outcome()
-        if apart > _BETTER * error and error < max(_CLEAR, apart / 2 * (not problem.is_table))
-        else outcome
-    )
+    if error < _CLEAR or not problem.is_table:
+        better = apart > error * (1 if error < _CLEAR else _FARTHER)
+    else:  # A table's answer has been validated. Only the search can have found what the folds missed.
+        bar = (outcome.unexplained or np.inf) * (1 - CHANCE_GAIN / problem.shape[0])
+        better = outcome.rival is not None and belief.unexplained < bar
+    return belief.outcome() if better else outcome
 
 
 def _of_belief(problem: Problem, outcome: Outcome, belief: Belief) -> Finding:
@@ -176,6 +178,8 @@ def _judged(monitor: Monitor, outcome: Outcome, finding: Finding | None) -> Outc
         None,
     )
     offset = notes.lacks_intercept(problem, outcome, finding.noise if finding else np.inf)
+    if offset and outcome.uncertain:  # The error was estimated under a model that is wrong.
+        outcome.nmse = None
     outcome.doubts = notes.on_doubt(outcome, finding, sure, offset)
     return outcome
 
