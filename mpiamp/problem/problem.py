@@ -161,7 +161,13 @@ class Problem:
 
     def restricted(self, index: Array) -> Problem:
         """The problem with only those local columns in its block. `shape` stays that of the whole A."""
-        return replace(self, block=self.block.columns(index), compact=None)
+        return self.on(self.block.columns(index))
+
+    def on(self, part: Standardised) -> Problem:
+        """The same, given the block of those columns. On small problems `replace` would be felt."""
+        problem = object.__new__(Problem)
+        vars(problem).update(vars(self), block=part, compact=None)
+        return problem
 
     def narrowed(self, index: Array) -> Problem:
         """As `restricted`, but a whole problem of its own, which knows only how many columns it was chosen

@@ -6,7 +6,7 @@ Everything here is collective. An `index` lists local columns.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -129,7 +129,7 @@ def pursue(problem: Problem, index: Array, start: Array) -> Fit:
         if part is problem:
             part = problem.restricted(index)
         else:
-            part = replace(part, block=problem.block.columns_again(index, part.block, kept))
+            part = problem.on(problem.block.columns_again(index, part.block, kept))
         values, r, left = _solved(part, x[index], 0.3 * math.sqrt(count / m))
         x, before, residual = _scattered(problem, index, values), residual, left
         if residual <= problem.precision * math.sqrt(m):
