@@ -177,7 +177,7 @@ def _judged(monitor: Monitor, outcome: Outcome, finding: Finding | None) -> Outc
         None,
         None,
     )
-    offset = notes.lacks_intercept(problem, outcome, finding.noise if finding else np.inf)
+    offset = finding is not None and notes.lacks_intercept(problem, outcome, finding)
     if offset and outcome.uncertain:  # The error was estimated under a model that is wrong.
         outcome.nmse = None
     outcome.doubts = notes.on_doubt(outcome, finding, sure, offset)

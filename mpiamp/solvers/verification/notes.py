@@ -52,14 +52,14 @@ def on_doubt(outcome: Outcome, finding: Finding | None, sure: bool, offset: bool
     ]
 
 
-def lacks_intercept(problem: Problem, outcome: Outcome, noise: float) -> bool:
+def lacks_intercept(problem: Problem, outcome: Outcome, finding: Finding) -> bool:
     """Whether the residual has a clear mean. A fit can absorb that at the cost of x, so for an uncertain one
     that of y counts, if the columns of a stored A have none. Collective, but without a pass over A."""
     if problem.is_table or outcome.exact or outcome.status != "converged" or problem.y.ndim > 1:
         return False
     m, y = problem.shape[0], problem.given_y / problem.y_unit
     total, size = problem.rows.total([y.sum(), energy(y)]).tolist()
-    own, fitted = total / m, problem.columns.total(problem.column_means @ (outcome.x * problem.block.scale))
+    own, fitted = total / m, problem.columns.total(problem.column_means @ (finding.x * problem.block.scale))
 
     def clear(mean: complex, variance: float) -> bool:
         return bool(abs(mean) ** 2 > max(_OFFSET, _CHANCE / m) * variance)
@@ -67,4 +67,5 @@ def lacks_intercept(problem: Problem, outcome: Outcome, noise: float) -> bool:
     plain = problem.explicit and problem.block.shift is None and not problem.known.get("structured")
     if outcome.uncertain and plain and clear(own, abs(size) / m - abs(own) ** 2):
         return True
-    return clear(own - fitted, max(noise, _LEAST_NOISE))
+    # The error of x is in the residual too.
+    return clear(own - fitted, max(finding.noise, min(finding.nmse, 1), _LEAST_NOISE))
