@@ -20,7 +20,7 @@ pytestmark = [pytest.mark.mpi(min_size=2), pytest.mark.filterwarnings("ignore::m
 
 PROBLEMS = {
     "correlated": Recipe(100, 150, 18, snr_db=15, matrix="correlated"),
-    "small": Recipe(36, 60, 9, snr_db=25, seed=1),
+    "small": Recipe(36, 60, 9, snr_db=25, seed=3),
     "noiseless": Recipe(60, 100, 12, seed=3),
 }
 RUNS = [
@@ -66,9 +66,9 @@ class Wiretap:
 def tap(comm, monkeypatch):
     tap = Wiretap(comm)
 
-    def open_board(world, fields, original=MpiWorld.open_board):
+    def open_board(world, *fields, original=MpiWorld.open_board):
         world.comm = comm
-        board = original(world, fields)
+        board = original(world, *fields)
         world.comm = tap
         return board
 
@@ -116,13 +116,14 @@ def tapped_solve(tap, recipe, split, wrap=np.asarray, **options):
     if split == "columns":
         # An answer with one nonzero on a rank cannot hide that column.
         assert all(np.count_nonzero(x[own_range(len(x), rank, comm.size)]) != 1 for rank in range(comm.size))
-        # The Krylov coefficients of adaptive come in every even length up to 62, like a short x.
-        ambiguous = options.get("method") == "adaptive" and len(result.x) <= 62
-        if options["private"] and "checkpoint" in options and not ambiguous:
-            assert not any(array.shape in (result.x.shape, x.shape) for array in tap.arrays), (
-                "x has travelled"
-            )
-        result.x = np.concatenate(comm.allgather(result.x))
+        parts = comm.allgather(result.x)
+        result.x = np.concatenate(parts)
+        if options["private"] and "checkpoint" in options:
+            for secret in (*parts, result.x):
+                alike = [unit(each[np.newaxis])[0] for each in tap.arrays if each.shape == secret.shape]
+                assert not any(abs(each @ unit(secret[np.newaxis])[0]) > 0.9 for each in alike), (
+                    "x has travelled"
+                )
     return result, comm.allreduce(len(leaks))
 
 

@@ -43,6 +43,9 @@ remains."""
 _NEGLIGIBLE, _NOISE_BOUND, _FASTEST_PACE = 0.005, 4, 0.75
 """A share of the squared error that is 0.02 dB; the most times the noise's energy that an error due to noise
 can be; and the least ratio of squared steps that is believed."""
+_WORTH_STOPPING = 1 << 20
+"""Entries of A. With fewer, chance moves the error more than that from step to step, and little time is
+saved."""
 _SLOW_LEARNING = 0.06
 """Beyond this NMSE the prior is learned so slowly that small steps still add up."""
 _DOUBT = 10.0
@@ -133,10 +136,12 @@ class Amp(Iteration[T]):
     def _negligible(self, now: T) -> float:
         """A change of x that is small beside its error. 0 unless noise causes that error: where rows are
         lacking, a run can crawl for long and then find x."""
-        if (
-            self.settings.method != "auto"
-            or self.settings.tol_is_given
-            or not (len(now.statistics) and self.prior.denoiser.bayesian)
+        free = self.settings.method == "auto" and not self.settings.tol_is_given
+        if not (
+            free
+            and math.prod(self.problem.shape) >= _WORTH_STOPPING
+            and len(now.statistics)
+            and self.prior.denoiser.bayesian
         ):
             return 0.0
         error = float(now.statistics[0]) * now.mean_tau2

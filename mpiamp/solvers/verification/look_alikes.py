@@ -40,23 +40,28 @@ def ambiguous(
         near = _near_span(problem, index) if pulls is None else _hardest(pulls, 2 * columns.count(index))
         near = np.sort(problem.covered(np.union1d(index, near)))
         marks = _marks(problem.restricted(near))
-    own_marks = np.searchsorted(near, index)
-    places, wanted, size = (
-        columns.gather_product(each) for each in (index + columns.own.start, marks[own_marks], sizes[index])
+    # Which columns these are, and their entries of x, stay on their rank.
+    own_marks, place = np.searchsorted(near, index), columns.place(len(index))
+    wanted = columns.gather_product(marks[own_marks])
+    cosines, partners, itself = (
+        np.zeros(len(wanted)),
+        np.zeros(len(wanted), np.int64),
+        np.full(len(wanted), -1),
     )
-    cosines, partners = np.zeros(len(places)), np.zeros(len(places), np.int64)
-    step = max(_PAIRS_AT_A_TIME // max(len(marks), 1), 1)
-    for part in (slice(first, first + step) for first in range(0, len(places) if len(marks) else 0, step)):
+    itself[place], step = own_marks, max(_PAIRS_AT_A_TIME // max(len(marks), 1), 1)
+    for part in (slice(first, first + step) for first in range(0, len(wanted) if len(marks) else 0, step)):
         shared = np.abs(wanted[part] @ marks.conj().T)
-        local = np.searchsorted(near, places[part] - columns.own.start).clip(max=len(near) - 1)
-        shared[np.arange(len(local)), local] *= near[local] + columns.own.start != places[part]
+        rows = np.arange(len(shared))
+        shared[rows, itself[part]] *= itself[part] < 0
         best = shared.argmax(axis=1)
-        cosines[part], partners[part] = shared[np.arange(len(best)), best], near[best] + columns.own.start
-    cosines, partners = (columns.gather_product(each[np.newaxis]) for each in (cosines, partners))
-    partners, apart = partners[cosines.argmax(axis=0), np.arange(len(places))], 1 - cosines.max(axis=0) ** 2
-    unseen = movable(size, apart, noise) > 0
-    own[index] = apart[columns.place(len(index))]
-    pairs = np.sort([places, partners], axis=0).T[unseen][np.argsort(-size[unseen], kind="stable")]
+        cosines[part], partners[part] = shared[rows, best], near[best] + columns.own.start
+    cosines, partners = (columns.gather_product(each[np.newaxis])[:, place] for each in (cosines, partners))
+    partners, own[index] = (
+        partners[cosines.argmax(axis=0), np.arange(len(index))],
+        1 - cosines.max(axis=0) ** 2,
+    )
+    unseen = movable(sizes[index], own[index], noise) > 0
+    pairs = columns.gather_product(np.sort([index + columns.own.start, partners], axis=0).T[unseen])
     return tuple(dict.fromkeys(map(tuple, pairs.tolist()))), own
 
 

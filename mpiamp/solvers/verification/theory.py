@@ -57,8 +57,10 @@ def holds(problem: Problem, outcome: Outcome, settings: Settings) -> bool:
 
 
 def _twins_across_ranks(problem: Problem, index: Array, sizes: Array) -> bool:
-    largest = index[np.argsort(-sizes[index])[: max(_MARKS // problem.world.size, 2)]]
-    marks = np.sort(problem.columns.gather_product(np.abs(problem.correlation[largest])))
+    own = np.full(max(_MARKS // problem.world.size, 2), np.nan)
+    largest = index[np.argsort(-sizes[index])[: len(own)]]
+    own[: len(largest)] = np.abs(problem.correlation[largest])
+    marks = np.sort(problem.world.stack(own), axis=None)
     return bool(np.any(np.diff(marks) <= 1e-9 * marks[1:]))
 
 
