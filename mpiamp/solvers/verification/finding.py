@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpiamp.arrays import Array, energy
+from mpiamp.arrays import Array
 from mpiamp.denoisers.base import Posterior
 from mpiamp.problem.problem import Problem
 from mpiamp.settings import Settings
@@ -45,6 +45,7 @@ def relative(problem: Problem, squares: Array, x: Array, unseen: bool = True, le
     """The sum of an error's squares over the energy of the true x: that of x, and of the error if it is
     `unseen` in x, but no less than the `least`."""
     weights = user_weights(problem)
-    error, size = problem.columns.total([np.sum(squares @ weights), energy(x * np.sqrt(weights))]).tolist()
+    sums = (squares @ weights).sum(), np.vdot(x, x * weights).real
+    error, size = problem.columns.total(sums).tolist()
     size = max(size + error * (unseen or not size), least)
     return error / size if size else 1.0

@@ -18,7 +18,7 @@ from mpiamp.solvers.verification.look_alikes import ambiguous, movable
 
 FEWEST = 100
 """Rows, and columns."""
-_SKETCH_ROWS, _SKETCH_COLUMNS, _MARKS = 48, 512, 32
+_SKETCH_ROWS, _SKETCH_COLUMNS, _MARKS = 32, 256, 32
 """The entries that are looked at, and the columns that are compared across ranks."""
 _KURTOSIS, _ALIKE = 4.0, 0.5
 """Gaussian entries have 3. And a squared cosine that unlike columns of so few rows stay below."""
@@ -42,11 +42,9 @@ def holds(problem: Problem, outcome: Outcome, settings: Settings) -> bool:
     if problem.known.get("structured") or correlated(problem, problem.correlation, m):
         return False
     # A column that y points to matters even if the answer has left it out.
-    level = DETECTABLE * (outcome.noise_variance or 0)
-    sizes: Array = (np.abs(outcome.x) ** 2 > level) * np.abs(outcome.x) + (
-        np.abs(problem.correlation) ** 2 > DETECTABLE
-    )
-    index = np.flatnonzero(sizes)
+    sizes, pointed = np.abs(outcome.x), np.abs(problem.correlation) > DETECTABLE**0.5
+    index = np.flatnonzero((sizes > (DETECTABLE * (outcome.noise_variance or 0)) ** 0.5) | pointed)
+    sizes[pointed] += DETECTABLE**0.5
     if len(index) > _SKETCH_COLUMNS:
         index = index[np.argpartition(-sizes[index], _SKETCH_COLUMNS)[:_SKETCH_COLUMNS]]
     rows, columns, kurtosis, likeness = problem.block.sketch(index, _SKETCH_ROWS)
