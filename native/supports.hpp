@@ -31,6 +31,7 @@ constexpr double kFirstRidge = 0.125, kRungRatio = 8;
 constexpr double kWidest = 30;          // The largest variance, over the energy of Y, that is proposed unseen.
 constexpr double kLeastNoise = 1e-12;   // Over the energy of Y: with less, no rung would be wide enough.
 constexpr double kFarBetter = 0.5;       // Of the misfit.
+constexpr double kColdWork = 1e8;        // The sum of k N over its adds, after which a chain from nothing is lost.
 constexpr Count kSpareSlots = 6;
 constexpr Count kManyMembers = 12;  // From here on, rebuilding the fit for new rungs costs more than a sweep.
 constexpr float kNegligible = -20;  // A logarithm of odds.
@@ -71,7 +72,8 @@ void add_multiple(T* __restrict target, const T* __restrict row, T factor, Count
     for (Count i = 0; i < size; ++i) target[i] += times(factor, row[i]);
 }
 
-// A chain is unfinished if it was cut short, or if x has too many nonzeros for it. Rounding can wreck one.
+// A chain is unfinished if it was cut short, or if x has too many nonzeros for it. Rounding can wreck one,
+// and so can a start that leads nowhere.
 enum class Ending { done, unfinished, wrecked };
 
 // What the chains on one A share.
@@ -122,11 +124,14 @@ public:
         Count slots = 0, most = size();
         double least = run.total;
         bool stale = true;
+        const double patience = size() ? HUGE_VAL : kColdWork;
+        work_ = 0;
         for (Count sweep = -model_.burn_in; sweep < model_.kept; ++sweep) {
             if (stale && !rebuild()) return Ending::unfinished;
             if (!slots) draw_noise();
             if (sweep <= 0 || size() + kSpareSlots / 2 > slots) slots = std::min(size() * 5 / 4 + kSpareSlots, model_.largest);
             if (!visit_slots(slots, sweep >= 0)) return Ending::unfinished;
+            if (work_ > patience && sweep < 0) return Ending::wrecked;
             if (!(misfit_ > -1e-6 * run.total && misfit_ < 1.01 * run.total)) return Ending::wrecked;
             if (size() == model_.largest && size() < std::min(model_.rows, n_)) return Ending::unfinished;
             draw_noise();
@@ -178,6 +183,7 @@ private:
         const Count j = member.column, k = size();
         if (model_.places[j] < 0 && !model_.fetch(j)) return false;
         if (static_cast<Count>(regressions_.size()) < (k + 1) * n_) regressions_.resize((k + 1) * n_);
+        work_ += static_cast<double>(k * n_);
         const double pivot = std::max(s_[j], 0.0) + ridge(member), over = 1 / pivot;
         T* __restrict row = row_.data();
         std::copy_n(gram(j), n_, row);
@@ -414,6 +420,7 @@ private:
     std::vector<float> odds_, barred_, base_;  // The last two are added to the log odds: members are barred.
     std::vector<T> inverse_, beta_, t_, regressions_, factor_, values_;
     double misfit_ = 0, noise_ = 1, log_volume_ = 0;  // |R|^2 + the ridges' part; sigma^2; -log det(H ridges)
+    double work_ = 0;
     double flattery_ = 0;  // The nats that a score gains by taking the rungs as given.
     std::mt19937_64 random_;
     std::normal_distribution<double> normal_;

@@ -50,8 +50,8 @@ class Outcome:
     """Another x that fits y well, ..."""
     belief: Any = None
     crowded: bool = False
-    """... and the posterior over supports, or that x has too many nonzeros for one, if the method knows. They
-    serve the verification, ..."""
+    """... and the posterior over supports, or that chains from nothing do not reach it, if the method knows.
+    They serve the verification, ..."""
     nmse: float | None = None
     uncertain: bool | None = None
     doubts: list[str] = field(default_factory=list)

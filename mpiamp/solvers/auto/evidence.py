@@ -19,7 +19,7 @@ from mpiamp.settings import Settings
 from mpiamp.solvers.control import CHANCE_GAIN
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.structure import correlated, structured
-from mpiamp.solvers.supports.limits import can_shortlist, gatherable
+from mpiamp.solvers.supports.limits import QUICK_ENTRIES, can_shortlist, gatherable
 
 _FEWEST_FOR_AMP, _FEWEST_FOR_ORTHOGONAL, _FEWEST_TO_TRUST = 100, 30, 200
 """Rows and columns for the theory of AMP, and of VAMP on orthogonal rows; and rows to believe a small
@@ -106,6 +106,17 @@ class Evidence(NamedTuple):
     @property
     def small(self) -> bool:
         return min(self.rows, self.columns) < _FEWEST_FOR_AMP
+
+    @property
+    def sample_first(self) -> bool:
+        """Whether sampling supports is quicker than VAMP. Between these sizes VAMP's Gram matrix is cheap."""
+        if not self.searchable:
+            return self.shortlist
+        return (
+            self.small
+            or self.structured
+            or (self.rows * self.columns <= QUICK_ENTRIES and not self.orthogonal)
+        )
 
     @property
     def tiny(self) -> bool:

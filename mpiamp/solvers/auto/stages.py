@@ -130,10 +130,7 @@ STAGES = (
     ),
     Stage(
         "sample",
-        lambda e: (
-            (e.searchable or e.shortlist)
-            and not (e.kept or e.tuned or e.tiny or (e.samplable and e.flaw != PEAKED))
-        ),
+        lambda e: e.sample_first and not (e.kept or e.tuned or e.tiny or (e.samplable and e.flaw != PEAKED)),
         None,
         _BY_SAMPLE,
     ),

@@ -8,6 +8,8 @@ from mpiamp.problem.problem import Problem
 
 TAIL_FACTOR = 5
 """An error is at least its far tail over this factor, so that a rival explanation counts."""
+QUICK_ENTRIES = 4e5
+"""Up to this size, sampling takes no longer than VAMP or the lasso."""
 SPLIT = 0.9
 """A large entry with a lower probability may have a look-alike."""
 _ENTRIES, _PRODUCTS = 1 << 21, 1100

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mpiamp.arrays import Array
 from mpiamp.denoisers.base import Posterior
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
@@ -17,7 +18,7 @@ from mpiamp.problem.watch import Stopped
 from mpiamp.settings import Settings
 from mpiamp.solvers.control import CHANCE_GAIN
 from mpiamp.solvers.monitor import Monitor
-from mpiamp.solvers.supports.limits import SPLIT, TAIL_FACTOR, gatherable
+from mpiamp.solvers.supports.limits import QUICK_ENTRIES, SPLIT, TAIL_FACTOR, gatherable
 from mpiamp.solvers.verification import linearised, notes, theory
 from mpiamp.solvers.verification.finding import DETECTABLE, Finding, relative, user_weights
 from mpiamp.solvers.verification.look_alikes import ambiguous
@@ -29,8 +30,6 @@ if TYPE_CHECKING:
 DOUBTFUL = 0.12
 """An answer is uncertain if its NMSE may well be above this."""
 _MESSAGE_PASSING = ("mp-amp", "c-mp-amp", "async-amp", "vamp")
-_QUICK_ENTRIES = 4e5
-"""The lasso at a given penalty is so quick that only up to this size is sampling worth the wait."""
 _FAINT, _RARE = 0.1, 0.05
 """A column with this share of the usual energy may hide an entry of x. That counts from such a chance on."""
 _MEAN_OVER_TYPICAL, _CLEARLY = 3.5, 30
@@ -99,13 +98,17 @@ def _checked(monitor: Monitor, outcome: Outcome) -> tuple[Outcome, Finding | Non
 def _belief(problem: Problem, outcome: Outcome, settings: Settings) -> Belief | None:
     from mpiamp.solvers.supports.posterior import beliefs
 
+    quick = np.prod(problem.shape) <= QUICK_ENTRIES
     if (
-        outcome.crowded
-        or not gatherable(problem)
-        or (settings.states_objective and np.prod(problem.shape) > _QUICK_ENTRIES)
+        not gatherable(problem)
+        or (settings.states_objective and not quick)
+        or (outcome.crowded and problem.is_table)
     ):
         return None
-    starts = [[outcome.x], None, None if outcome.rival is None else [outcome.rival]]
+    starts: list[list[Array] | None] = [[x] for x in (outcome.x, outcome.rival) if x is not None]
+    # Chains from nothing are the dearest, and have failed before if the outcome is crowded.
+    if not outcome.crowded and (quick or outcome.method != "vamp" or outcome.status != "converged"):
+        starts += [None] * (3 - len(starts))
     return beliefs([problem], settings, starts)[0]
 
 
