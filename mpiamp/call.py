@@ -147,7 +147,8 @@ def solve(
     tol, atol : float
         The relative change of x, or duality gap of "lasso", that counts as converged; and a residual norm
         that does too. Unless tol is given, "auto" also stops a large problem once its error has all but
-        ceased to fall. max_iterations, time_limit : int, float in seconds
+        ceased to fall.
+    max_iterations, time_limit : int, float in seconds
         Stop there, with the best estimate so far and a status that says so.
     checkpoint, checkpoint_interval : file name, float in seconds
         Keep the state there so often, and go on from it if it exists.

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from mpiamp.arrays import Array
+from mpiamp.arrays import Array, energy
 from mpiamp.linalg import cg
 from mpiamp.operators.matrix_free_probes import gaussian
 from mpiamp.problem.outcome import Outcome
@@ -25,6 +25,8 @@ _PINNED, _UNSEEN = 1 / 3, 2.0
 has in the rest."""
 _DENSE_TAIL = 0.1
 """x is not sparse if that rest is this share of the error that noise causes."""
+_CANCELLING = 100
+"""An x with this many times the energy of y lies mostly where A barely measures."""
 _MISSED = 0.5
 """Of the energy in the entries that barely stand out, this share again lies in those that do not."""
 _SPARSE, _DENSE, _QUICK = (0.01, 100), (1e-7, 30), (1e-7, 15)
@@ -45,6 +47,10 @@ def of_any_answer(problem: Problem, outcome: Outcome, settings: Settings) -> Fin
     # A picture is even in its own units. A table's columns have none in common.
     even = problem if problem.is_table else problem.in_given_units()
     picture = even.from_user(problem.to_user(x))
+    if problem.columns.total(energy(picture)) > _CANCELLING * problem.norm(problem.y) ** 2:
+        return Finding(
+            x, math.nan, math.inf, math.inf, cause="Its entries nearly cancel, so that y shows little of them"
+        )
     dense = _tail(even, _sizes(picture)) > _DENSE_TAIL * noise * count
     if dense or problem.known.get("structured"):
         cause = (

@@ -25,6 +25,8 @@ _KURTOSIS, _ALIKE = 4.0, 0.5
 _STARVED, _SPREAD = 5, 1.2
 """An error this many times what all the noise could cause is one of too few rows, and varies widely.
 Otherwise its tail is this many times its mean."""
+_SURELY_RIGHT, _TWIN = 0.01, 0.1
+"""An NMSE; and the share of a column that its look-alike does not mimic."""
 _MOST_USED, _SCHEDULE = 0.7, Schedule(first_steps=8, steps=0, iterations=0)
 """Of the rows, by a sparse answer's nonzeros."""
 
@@ -93,4 +95,9 @@ def of_sparse_answer(problem: Problem, outcome: Outcome, settings: Settings) -> 
     # An operator's probes have shown that its columns are unlike.
     alike, apart = ambiguous(problem, x, tau2, pulls) if problem.explicit else ((), np.ones(len(x)))
     nmse = relative(problem, posterior.variance + movable(np.abs(x) ** 2, apart, tau2), x)
+    # Least squares on a wrong support leaves no such f, and a wrong twin's residual passes for noise.
+    if outcome.method != "lasso" and (
+        nmse > _SURELY_RIGHT or problem.columns.total(np.count_nonzero(apart < _TWIN))
+    ):
+        return None
     return Finding(x, nmse, _SPREAD * nmse, tau2, None if alike else posterior, alike)
