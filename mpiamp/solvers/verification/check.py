@@ -18,6 +18,7 @@ from mpiamp.problem.watch import Stopped
 from mpiamp.settings import Settings
 from mpiamp.solvers.control import CHANCE_GAIN
 from mpiamp.solvers.monitor import Monitor
+from mpiamp.solvers.structure import probed
 from mpiamp.solvers.supports.limits import QUICK_ENTRIES, SPLIT, TAIL_FACTOR, gatherable
 from mpiamp.solvers.verification import linearised, notes, theory
 from mpiamp.solvers.verification.finding import DETECTABLE, Finding, relative, user_weights
@@ -71,7 +72,7 @@ def _checked(monitor: Monitor, outcome: Outcome) -> tuple[Outcome, Finding | Non
         if not (outcome.belief or own) and theory.holds(problem, outcome, settings):
             if outcome.exact and (passing or outcome.method == "stoiht"):
                 return outcome, Finding(outcome.x, 0.0, 0.0, 0.0, outcome.posterior)
-            if passing:
+            if passing and not theory.interpolates(problem, outcome):
                 return outcome, theory.of_message_passing(problem, outcome)
             if not (outcome.exact or problem.watch.stop) and (
                 found := theory.of_sparse_answer(problem, outcome, settings)
@@ -88,7 +89,7 @@ def _checked(monitor: Monitor, outcome: Outcome) -> tuple[Outcome, Finding | Non
                 else outcome
             )
             return outcome, _of_belief(problem, outcome, belief)
-        if own:
+        if own and (problem.is_table or not probed(problem, settings)):
             return outcome, theory.of_message_passing(problem, outcome)
         return outcome, linearised.of_any_answer(problem, outcome, settings)
     except Stopped:
@@ -139,6 +140,8 @@ def _of_belief(problem: Problem, outcome: Outcome, belief: Belief) -> Finding:
         if belief.is_split
         else ()
     )
+    if not belief.agreed and belief.nmse > DOUBTFUL:  # Its one chain may be stuck.
+        posterior = posterior._replace(support_probability=np.minimum(posterior.support_probability, SPLIT))
     if outcome.credible_sets is not None and outcome.posterior:
         most = posterior.support_probability + _OVERSTATED
         posterior = Posterior(

@@ -27,6 +27,7 @@ _STARVED, _SPREAD = 5, 1.2
 Otherwise its tail is this many times its mean."""
 _SURELY_RIGHT, _TWIN = 0.01, 0.1
 """An NMSE; and the share of a column that its look-alike does not mimic."""
+_NO_ERROR = 1e-6
 _MOST_USED, _SCHEDULE = 0.7, Schedule(first_steps=8, steps=0, iterations=0)
 """Of the rows, by a sparse answer's nonzeros."""
 
@@ -62,6 +63,13 @@ def _twins_across_ranks(problem: Problem, index: Array, sizes: Array) -> bool:
     own[: len(largest)] = np.abs(problem.correlation[largest])
     marks = np.sort(problem.world.stack(own), axis=None)
     return bool(np.any(np.diff(marks) <= 1e-9 * marks[1:]))
+
+
+def interpolates(problem: Problem, outcome: Outcome) -> bool:
+    """Whether it is sure of more nonzeros than there are rows, as AMP can be once z has vanished."""
+    if outcome.posterior is None or (outcome.squared_error or 0) > _NO_ERROR * problem.shape[0]:
+        return False
+    return bool(problem.columns.total(outcome.posterior.support_probability.sum()) > problem.shape[0])
 
 
 def of_message_passing(problem: Problem, outcome: Outcome) -> Finding:

@@ -18,6 +18,8 @@ from mpiamp.solvers.verification.look_alikes import ambiguous
 _SOLVED, _IN_SPAN, _FREE = 1e-9, 1e-6, 1e-4
 """The slack of least squares; what is left of a column in the span of others; and the least entry, of a null
 vector with entries of about 1, that is not rounding error."""
+_TINY = 1e-3
+"""Beside y."""
 
 
 def of_exact_answer(problem: Problem, outcome: Outcome, seed: int) -> Finding:
@@ -39,7 +41,11 @@ def of_exact_answer(problem: Problem, outcome: Outcome, seed: int) -> Finding:
         free[index] = np.abs(null) > _FREE
     squares = np.abs(x) ** 2 * free
     if not (nmse := relative(problem, squares, x, unseen=False)):
-        return Finding(x, 0.0, 0.0, 0.0, outcome.posterior)
+        # Among nearly dependent columns, a tiny entry may be rounding error that they have magnified.
+        sizes = np.atleast_2d(np.abs(x)).max(axis=0)
+        free[index] = (np.abs(null) > _FREE) & (sizes[index] < _TINY * problem.shape[0] ** 0.5)
+        posterior = outcome.posterior and outcome.posterior._replace(support_probability=used / (1.0 + free))
+        return Finding(x, 0.0, 0.0, 0.0, posterior)
     posterior = outcome.posterior and Posterior(squares, np.where(free, 0.5, used))
     alike = ambiguous(problem, x * free, problem.precision**2)[0]
     cause = "Other columns explain y as well: a part of x has more nonzeros than its rows can pin down"
