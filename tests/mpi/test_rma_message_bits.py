@@ -42,9 +42,10 @@ def test_a_coded_run_resumes(world, shared_folder, method):
         {"message_bits": 4, "checkpoint": shared_folder / "state"},
     )
     solve(world, recipe, method, max_iterations=8, **options)
-    assert solve(world, recipe, method, **options).nmse == pytest.approx(
-        solve(world, recipe, method).nmse, rel=0.03
-    )
+    resumed, exact = solve(world, recipe, method, **options), solve(world, recipe, method)
+    # Where async-amp's prior comes to rest depends on the ranks' timing. That moves x by little of its error.
+    assert resumed.converged
+    assert np.sum((resumed.x - exact.x) ** 2) < 0.01 * exact.nmse * np.sum(exact.x**2)
 
 
 class Meter:
