@@ -43,7 +43,7 @@ test-install:
 	$$work/wheel/bin/pip install --quiet "$$(echo $$work/mpiamp-*.whl)[$(MPI)]"; \
 	tests/docs/try-installed $$work/wheel; \
 	$(PYTHON) -m venv $$work/git; \
-	$$work/git/bin/pip install --quiet "mpiamp[$(MPI)] @ git+file://$(CURDIR)@$$(git rev-parse HEAD)"; \
+	$$work/git/bin/pip install --quiet "mpiamp[$(MPI)] @ git+file://localhost$(CURDIR)@$$(git rev-parse HEAD)"; \
 	tests/docs/try-installed $$work/git
 
 SEEDS ?= 4
