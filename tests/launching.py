@@ -19,6 +19,15 @@ _OPEN_MPI = {
 }
 
 
+def kill_tree(process):
+    """Ends a process that is still running, and all that it started."""
+    if process.poll() is None:
+        for child in psutil.Process(process.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
+        process.kill()
+
+
 @contextmanager
 def started(*words, ranks=None, program=("-m", "mpiamp"), cwd=None, env=None):
     """A running `python -m mpiamp ...`, under mpirun if `ranks` is given. It is killed on the way out."""
@@ -31,11 +40,7 @@ def started(*words, ranks=None, program=("-m", "mpiamp"), cwd=None, env=None):
         try:
             yield process
         finally:
-            if process.poll() is None:
-                for child in psutil.Process(process.pid).children(recursive=True):
-                    with suppress(psutil.NoSuchProcess):
-                        child.kill()
-                process.kill()
+            kill_tree(process)
 
 
 def launch(*words, timeout=90, **options):

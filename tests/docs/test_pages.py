@@ -11,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 from unittest import SkipTest
 
-import psutil
 import pytest
 from generated import MANUAL, ROOT
+from launching import kill_tree
 from PIL import Image
 from sybil import Sybil
 from sybil.parsers.markdown import CodeBlockParser, PythonCodeBlockParser, SkipParser
@@ -29,11 +29,7 @@ def shell(source):
         try:
             printed = process.communicate(timeout=SECONDS)[0]
         finally:
-            if process.poll() is None:
-                for child in psutil.Process(process.pid).children(recursive=True):
-                    with suppress(psutil.NoSuchProcess):
-                        child.kill()
-                process.kill()
+            kill_tree(process)
     print(printed)
     assert process.returncode == 0, source
     return printed
