@@ -35,7 +35,7 @@ def diagonalise(matrix: Any, threads: int, cores: Collection[int], overdue: Call
     values = np.ones(len(matrix))
     words = [str(each) for each in (len(matrix), matrix.dtype, *cores)]
     limits = dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"), str(threads))
-    # In a session of its own, so that Ctrl-C reaches this process alone.
+    # Detached from the terminal, so that Ctrl-C reaches this process alone.
     with subprocess.Popen(
         [sys.executable, "-P", __file__, *words],
         env=os.environ | limits | {"PYTHONPATH": os.pathsep.join(sys.path)},

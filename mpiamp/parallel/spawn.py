@@ -64,7 +64,7 @@ def running(
         prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
         os.sched_setaffinity(0, cores)  # OpenMP may have pinned this thread to one core.
 
-    # In a session of its own, so that Ctrl-C is reported once, by this process.
+    # Detached from the terminal, so that Ctrl-C is reported once, by this process.
     with subprocess.Popen(
         command,
         env=environment,
