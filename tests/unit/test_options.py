@@ -73,6 +73,11 @@ def plain(method, noisy):
     return run(method, y if noisy else A @ x)
 
 
+def course(result):
+    """The answer and the way to it: least squares can end two different runs in the same place."""
+    return np.concatenate([result.x, [result.estimated_nmse or 0], result.history["residual_norm"]])
+
+
 def test_no_option_is_left_out():
     assert set(NAMES) == set(CHANGES) | ELSEWHERE
 
@@ -87,9 +92,8 @@ def test_an_option_takes_effect_or_is_refused(method, name):
         assert re.match(f"{method} cannot use {name}", str(error))
         assert method != "auto" or name not in ("sparsity", "noise_variance", "rate", "variance", "denoiser")
         return
-    other = plain(method, noisy)
-    told = [np.append(each.x, [each.iterations, each.estimated_nmse or 0]) for each in (result, other)]
-    assert not np.array_equal(*told)
+    ours, other = course(result), course(plain(method, noisy))
+    assert ours.shape != other.shape or not np.allclose(ours, other, rtol=1e-9, atol=1e-12)
 
 
 @pytest.mark.parametrize("method", METHODS)
