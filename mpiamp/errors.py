@@ -1,5 +1,8 @@
 """What can go wrong, and the exit code of each."""
 
+NOT_CONVERGED, INTERRUPTED = 3, 4
+"""The exit codes of a solve that has a result, but did not finish."""
+
 
 class MpiampError(Exception):
     """A failure whose message says all that the user needs, so no traceback is shown."""

@@ -14,7 +14,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, NoReturn
 
 from mpiamp import interrupts
-from mpiamp.errors import InputError, MpiampError
+from mpiamp.errors import INTERRUPTED, InputError, MpiampError
 from mpiamp.parallel import notices
 from mpiamp.parallel.launcher import abort, find_launcher, start_world
 from mpiamp.version import __version__
@@ -33,7 +33,6 @@ COMMANDS = {
     "info": "show MPI, ranks, threads and anything that looks wrong",
 }
 _FOR_ONE_PROCESS, _QUESTIONS = ("plan", "plot", "predict"), ("-h", "--help", "--version", "--srun-mpi")
-_INTERRUPTED = 4
 _OBJECTS_PER_COLLECTION = 50_000
 _LOADING_GRACE = 3
 """Seconds in which a signalled solve may still reach an iteration, and so end in order with a result."""
@@ -108,7 +107,7 @@ def _run(parser: argparse.ArgumentParser, words: list[str], world: World) -> int
             print(f"mpiamp: {error}", file=sys.stderr, flush=True)
         return error.exit_code
     except KeyboardInterrupt:
-        message, code = "interrupted", _INTERRUPTED
+        message, code = "interrupted", INTERRUPTED
     except MemoryError as error:
         message, code = f"out of memory on rank {world.rank}: {error}", InputError.exit_code
     except Exception:

@@ -15,7 +15,7 @@ from mpiamp.cli.cohort import add_cohort_arguments, for_cohort, label, open_coho
 from mpiamp.cli.display import ProgressDisplay, print_json, say, summary
 from mpiamp.cli.options import add_settings, settings_from
 from mpiamp.cli.sources import add_sources, only_target, table_options
-from mpiamp.errors import InputError
+from mpiamp.errors import INTERRUPTED, NOT_CONVERGED, InputError
 from mpiamp.methods import METHODS
 from mpiamp.parallel import notices
 from mpiamp.settings import Settings
@@ -26,8 +26,7 @@ if TYPE_CHECKING:
     from mpiamp.parallel.world import World
     from mpiamp.result import Result, Split
 
-_EXIT_CODES = {"converged": 0, "interrupted": 4}
-_NOT_CONVERGED = 3
+_EXIT_CODES = {"converged": 0, "interrupted": INTERRUPTED}
 _WORKING_VECTORS = 12
 """The fewest vectors of either length that a solve holds at once."""
 _MOST_RANKS = 100_000
@@ -248,7 +247,7 @@ def _kind_of_name(name: str | None) -> str | None:
 
 
 def exit_code(result: Result) -> int:
-    return _EXIT_CODES.get(result.status, _NOT_CONVERGED)
+    return _EXIT_CODES.get(result.status, NOT_CONVERGED)
 
 
 def _choose_split(

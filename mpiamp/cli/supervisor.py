@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mpiamp import interrupts
-from mpiamp.errors import InputError
+from mpiamp.errors import INTERRUPTED, NOT_CONVERGED, InputError
 from mpiamp.io.atomic import remove_leftovers
 from mpiamp.io.rank_names import RANK_FIELD, for_rank, is_per_rank, part_name
 from mpiamp.parallel.attempt import Attempt, Ending
@@ -23,7 +23,6 @@ from mpiamp.result import Result
 _MOST_STARTS, _MOST_FALSE_STARTS = 20, 3
 """In all, and in a row without the ranks joining up, which is more likely a fault in the set-up than a
 death."""
-_NOT_CONVERGED, _INTERRUPTED = 3, 4
 _FREE_TO_CHANGE = ("ranks", "patience", "words", "json", "threads", "delay", "time_limit", "max_iterations")
 
 
@@ -53,11 +52,11 @@ def supervise(arguments: argparse.Namespace, deliver: Callable[[list[Result], in
             else "the ranks did not start"
         )
         _say(f"mpiamp: {cause}." + f" The same command goes on from {checkpoint}." * kept)
-        return _INTERRUPTED if ending.began or interrupts.caught else InputError.exit_code
+        return INTERRUPTED if ending.began or interrupts.caught else InputError.exit_code
     record = json.loads(ending.output or "{}")
     if (
         not arguments.checkpoint
-        and ending.code in (0, _NOT_CONVERGED)
+        and ending.code in (0, NOT_CONVERGED)
         and record.get("status") != "time-limit"
     ):
         for name in _files_of(checkpoint, None, arguments.ranks):
@@ -123,7 +122,7 @@ def _salvage(checkpoint: str, lost: int, deliver: Callable[[list[Result], int], 
     if not (results := salvage(checkpoint)):
         return InputError.exit_code
     deliver(results, lost)
-    return _NOT_CONVERGED
+    return NOT_CONVERGED
 
 
 def _say(text: str) -> None:

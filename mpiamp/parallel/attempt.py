@@ -14,11 +14,11 @@ from typing import Any
 import psutil
 
 from mpiamp import interrupts
+from mpiamp.errors import MpiampError
 from mpiamp.parallel import notices
 from mpiamp.parallel.notices import Orders
 from mpiamp.parallel.spawn import end_all, runs
 
-_FAULT = 1
 _POLL_SECONDS = 0.02
 _RECOVERY_SECONDS = 5.0
 """Survivors that have not regrouped by then may be caught in a call that is not fault tolerant, and start
@@ -153,7 +153,7 @@ class Attempt:
     def _counted(self) -> Ending:
         ending, local = self._ending, {rank: each for rank, each in self._local.items() if each}
         ending.lost = max(len(self._dead), self._regrouped)
-        if ending.code == _FAULT and len(self._dead) > self._regrouped:
+        if ending.code == MpiampError.exit_code and len(self._dead) > self._regrouped:
             ending.code = None  # A survivor has tripped over the dead rank.
         if ending.code is None and not interrupts.caught:
             if self.orders.in_place:  # The launcher ends by itself, and with 0, once all are dead.

@@ -193,6 +193,7 @@ class MpiWorld(World):
         started = time.perf_counter()
         yield
         self.wait_seconds += time.perf_counter() - started
+        self.require_all_alive()  # Open MPI can end a collective that met a death with garbage, and no error.
 
 
 def _pieces(array: Array) -> Iterator[Array]:

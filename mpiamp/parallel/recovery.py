@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import gc
 import signal
+import time
 from collections.abc import Callable
 from typing import cast
 
 from mpi4py import MPI
 
-from mpiamp.errors import InputError
+from mpiamp.errors import InputError, MpiampError
 from mpiamp.parallel import notices
 from mpiamp.parallel.mpi_world import MpiWorld
 from mpiamp.parallel.world import World
+
+_NEWS_SECONDS = 1.0
+"""The news of a death reaches every rank within this time of the first one's hearing of it."""
 
 
 def survive(world: World, work: Callable[[list[int]], int]) -> int:
@@ -33,13 +37,34 @@ def survive(world: World, work: Callable[[list[int]], int]) -> int:
             size = world.size
             notices.tell("joined", size)
             return work(numbers)
-        except MPI.Exception:  # Its class varies with the call and the transport.
+        except Exception as error:
+            if not _follows_a_death(error, survivors):
+                if not isinstance(error, InputError) or world.size == first_size:
+                    raise
+                notices.tell("stuck")  # The survivors may lack the memory, where a new start would not.
+                while True:
+                    signal.pause()
             survivors.comm.Revoke()
             size = size or first_size
-        except InputError:
-            if world.size == first_size:
-                raise
-            notices.tell("stuck")  # The survivors may lack the memory, where a new start would not.
-            while True:
-                signal.pause()
         gc.collect()  # The old block goes before the new one comes.
+
+
+def _follows_a_death(error: Exception, world: MpiWorld) -> bool:
+    """A rank that has met a death can pass on garbage, which may then cause any error here.
+
+    Garbage reaches no file, since every write is followed by collectives before it takes effect.
+    """
+    if isinstance(error, MPI.Exception):  # Its class varies with the call and the transport.
+        return True
+    try:
+        if isinstance(error, MpiampError) and error.on_every_rank:
+            world.barrier()
+        else:
+            until = time.monotonic() + _NEWS_SECONDS
+            while time.monotonic() < until:
+                world.comm.Iprobe()
+                world.require_all_alive()
+                time.sleep(_NEWS_SECONDS / 100)
+    except MPI.Exception:
+        return True
+    return False

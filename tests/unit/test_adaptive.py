@@ -71,7 +71,7 @@ def test_told_the_units_a_prior_applies_in_them(method):
     A = A * np.geomspace(1, 0.01, 100)
     y = noisy(A @ x, 0.1)
     given, scaled = (mpiamp.solve(A, y, true_x=x, method=method, scale_columns=s).nmse for s in (False, True))
-    assert given < 1 < scaled
+    assert given < 0.8 * min(scaled, 1)
 
 
 def test_noiseless_spikes_are_exact():
