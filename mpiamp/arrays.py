@@ -13,6 +13,11 @@ def energy(vector: Array) -> float:
     return float(np.vdot(vector, vector).real)
 
 
+def squares(array: Array) -> Array:
+    """The squared magnitudes, of real entries in one pass."""
+    return array.real**2 + array.imag**2 if array.dtype.kind == "c" else array * array
+
+
 def as_reals(array: Array) -> Array:
     """A view in which real and imaginary parts alternate along the last axis, which must be contiguous."""
     return array.view(array.real.dtype) if array.dtype.kind == "c" else array

@@ -5,6 +5,8 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
+#include <cstring>
+
 #include "kernels.hpp"
 
 namespace nb = nanobind;
@@ -26,6 +28,29 @@ void require_size(const Array& array, Index size) {
     require(static_cast<Index>(array.size()) == size, "an array has the wrong size");
 }
 
+// Runs portable code with the chosen instruction set. All of it is inlined here, so no wider instruction
+// reaches a function that other callers share.
+#if defined(__x86_64__)
+template <class Work>
+__attribute__((target("avx2,fma"), flatten)) auto with_avx2(Work work) {
+    return work();
+}
+
+template <class Work>
+__attribute__((target("avx2,fma,avx512f,avx512dq,avx512vl"), flatten)) auto with_avx512(Work work) {
+    return work();
+}
+#endif
+
+template <class Work>
+auto vectorised(Work work) {
+#if defined(__x86_64__)
+    if (std::strcmp(kernels().name, "avx512") == 0) return with_avx512(work);
+    if (std::strcmp(kernels().name, "avx2") == 0) return with_avx2(work);
+#endif
+    return work();
+}
+
 // A float64, float32 or int8 array whose last axis is contiguous.
 Lines lines_of(const MatrixArgument& matrix);
 
@@ -41,6 +66,7 @@ void bind_loading(nb::module_& module);
 void bind_stoiht(nb::module_& module);
 void bind_checksum(nb::module_& module);
 void bind_descent(nb::module_& module);
+void bind_gram(nb::module_& module);
 void bind_sparse(nb::module_& module);
 void bind_sparse_sweeps(nb::module_& module);
 void bind_columns(nb::module_& module);

@@ -2,8 +2,6 @@
 
 #include <nanobind/stl/complex.h>
 
-#include <cstring>
-
 #include "bindings.hpp"
 
 namespace mpiamp {
@@ -11,14 +9,6 @@ namespace {
 
 template <class T>
 using Vector = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
-
-#if defined(__x86_64__)
-// Everything is inlined here, so no wider instruction reaches a function that other callers share.
-template <class T>
-__attribute__((target("avx2,fma"), flatten)) bool minimise_wide(const descent::Net<T>& net, double tolerance, Index rounds) {
-    return descent::minimise(net, tolerance, rounds);
-}
-#endif
 
 template <class T>
 bool descend(Vector<const T> gram, Input l1, double l2, bool nonnegative, Vector<T> x, Vector<T> gradient,
@@ -29,10 +19,7 @@ bool descend(Vector<const T> gram, Input l1, double l2, bool nonnegative, Vector
     require_size(gradient, size);
     nb::gil_scoped_release released;
     const descent::Net<T> net{size, gram.data(), l1.data(), l2, nonnegative, x.data(), gradient.data()};
-#if defined(__x86_64__)
-    if (std::strcmp(kernels().name, "portable") != 0) return minimise_wide(net, tolerance, rounds);
-#endif
-    return descent::minimise(net, tolerance, rounds);
+    return vectorised([&] { return descent::minimise(net, tolerance, rounds); });
 }
 
 template <class T>
@@ -46,7 +33,7 @@ void bind_for(nb::module_& module) {
 
 void bind_descent(nb::module_& module) {
     bind_for<double>(module);
-    bind_for<descent::Complex>(module);
+    bind_for<Complex>(module);
 }
 
 }  // namespace mpiamp

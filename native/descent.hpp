@@ -8,14 +8,12 @@
 #include <algorithm>
 #include <cmath>
 #include <complex>
-#include <cstddef>
 #include <type_traits>
 #include <vector>
 
-namespace mpiamp::descent {
+#include "cholesky.hpp"
 
-using Count = std::ptrdiff_t;
-using Complex = std::complex<double>;
+namespace mpiamp::descent {
 
 // Columns have norm 1 over all rows. One with less energy than this in the rows at hand is rounding error.
 constexpr double kLeastEnergy = 1e-10;
@@ -32,16 +30,10 @@ struct Net {
     T* gradient;  // c - G x, kept up to date
 };
 
-// target -= factor * conj(row). The complex form is spelt out because operator* checks for NaN.
-inline void subtract(double* __restrict target, const double* __restrict row, double factor, Count size) {
-    for (Count i = 0; i < size; ++i) target[i] -= factor * row[i];
-}
-
-inline void subtract(Complex* __restrict target, const Complex* __restrict row, Complex factor, Count size) {
-    for (Count i = 0; i < size; ++i) {
-        target[i] -= Complex(factor.real() * row[i].real() + factor.imag() * row[i].imag(),
-                             factor.imag() * row[i].real() - factor.real() * row[i].imag());
-    }
+// target -= factor * conj(row).
+template <class T>
+void subtract(T* __restrict target, const T* __restrict row, T factor, Count size) {
+    for (Count i = 0; i < size; ++i) target[i] -= times(factor, conjugate(row[i]));
 }
 
 template <class T>
@@ -99,68 +91,6 @@ double widen(const Net<T>& net) {
     return largest;
 }
 
-// R^T R = the rows and columns `index` of G + l2 I, with R upper triangular.
-class Cholesky {
-public:
-    Cholesky(const Net<double>& net, const std::vector<Count>& index)
-        : stride_(static_cast<Count>(index.size())), size_(stride_), entries_(stride_ * stride_) {
-        for (Count i = 0; i < size_; ++i) {
-            double* __restrict own = row(i);
-            for (Count j = i; j < size_; ++j) own[j] = net.gram[index[i] * net.size + index[j]];
-            Count p = 0;
-            for (; p + 4 <= i; p += 4) {
-                const double *a = row(p), *b = row(p + 1), *c = row(p + 2), *d = row(p + 3);
-                const double ai = a[i], bi = b[i], ci = c[i], di = d[i];
-                for (Count j = i; j < size_; ++j) own[j] -= (ai * a[j] + bi * b[j]) + (ci * c[j] + di * d[j]);
-            }
-            for (; p < i; ++p) subtract(own + i, row(p) + i, row(p)[i], size_ - i);
-            // The floor adds to the diagonal, which can only shorten a step.
-            own[i] = std::max(own[i] + net.l2, 1e-13);
-            const double inverse = 1 / std::sqrt(own[i]);
-            for (Count j = i; j < size_; ++j) own[j] *= inverse;
-        }
-    }
-
-    std::vector<double> solve(std::vector<double> b) {
-        for (Count i = 0; i < size_; ++i) {
-            b[i] /= row(i)[i];
-            subtract(b.data() + i + 1, row(i) + i + 1, b[i], size_ - i - 1);
-        }
-        for (Count i = size_ - 1; i >= 0; --i) {
-            const double* own = row(i);
-            double sum = 0;
-#pragma omp simd reduction(+ : sum)
-            for (Count j = i + 1; j < size_; ++j) sum += own[j] * b[j];
-            b[i] = (b[i] - sum) / own[i];
-        }
-        return b;
-    }
-
-    // Deletes a column of R, and restores the triangle by Givens rotations.
-    void remove(Count gone) {
-        for (Count i = 0; i < size_; ++i) {
-            const Count first = std::max(gone + 1, i);
-            std::copy(row(i) + first, row(i) + size_, row(i) + first - 1);
-        }
-        --size_;
-        for (Count i = gone; i < size_; ++i) {
-            double *upper = row(i), *lower = row(i + 1);
-            const double length = std::hypot(upper[i], lower[i]), c = upper[i] / length, s = lower[i] / length;
-            for (Count j = i; j < size_; ++j) {
-                const double above = upper[j];
-                upper[j] = c * above + s * lower[j];
-                lower[j] = c * lower[j] - s * above;
-            }
-        }
-    }
-
-private:
-    double* row(Count i) { return entries_.data() + i * stride_; }
-
-    Count stride_, size_;
-    std::vector<double> entries_;
-};
-
 template <class T>
 std::vector<Count> nonzeros(const Net<T>& net) {
     std::vector<Count> index;
@@ -173,7 +103,7 @@ std::vector<Count> nonzeros(const Net<T>& net) {
 // Goes to the minimum for the present signs, dropping each entry that reaches zero on the way.
 inline void solve_for_signs(const Net<double>& net) {
     std::vector<Count> index = nonzeros(net);
-    Cholesky factor(net, index);
+    Cholesky factor(net.gram, net.size, net.l2, index);
     std::vector<double> x(net.x, net.x + net.size), slope;
     for (Count j : index) slope.push_back(net.gradient[j] - net.l2 * x[j] - std::copysign(net.l1[j], x[j]));
     while (!index.empty()) {

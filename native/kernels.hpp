@@ -49,6 +49,12 @@ struct Survey {
     int threads;
 };
 
+// `count` vectors that start `between` doubles apart, and whose entries lie `within` apart.
+struct Strided {
+    const double* data;
+    Index count, between, within;
+};
+
 // A real matrix whose columns can be used one at a time.
 struct Columns {
     enum class Layout { by_columns, by_rows, packed, compressed } layout;
@@ -123,6 +129,8 @@ struct Kernels {
     // Codes for each line and their four values. False if a line has more values than that.
     bool (*pack)(const Lines&, std::uint8_t* codes, Index stride, double* values);
     void (*sample)(const Sampling&);
+    // out[i][j] = a_i . b_j. `length` is at least 1.
+    void (*inner_products)(const Strided& a, const Strided& b, Index length, double* out, int threads);
 };
 
 const Kernels& kernels();

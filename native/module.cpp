@@ -9,6 +9,7 @@ NB_MODULE(_native, module) {
     mpiamp::bind_stoiht(module);
     mpiamp::bind_checksum(module);
     mpiamp::bind_descent(module);
+    mpiamp::bind_gram(module);
     mpiamp::bind_sparse(module);
     mpiamp::bind_sparse_sweeps(module);
     mpiamp::bind_columns(module);

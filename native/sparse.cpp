@@ -103,8 +103,7 @@ struct SparseLasso {
         }
         const double unit = gram[0];
         for (double& entry : gram) entry /= unit;
-        const descent::Net<double> net{kDepth, gram.data(), nullptr, 0, false, nullptr, nullptr};
-        const auto weights = descent::Cholesky(net, {0, 1, 2, 3, 4}).solve(std::vector<double>(kDepth, 1));
+        const auto weights = Cholesky(gram.data(), kDepth, 0, {0, 1, 2, 3, 4}).solve(std::vector<double>(kDepth, 1));
         double sum = 0;
         for (double weight : weights) sum += weight;
         std::vector<double>& mixed = states[0];
@@ -171,7 +170,7 @@ void bind_survey(nb::module_& module) {
 template <class I>
 void bind_for(nb::module_& module) {
     bind_survey<double, I>(module);
-    bind_survey<descent::Complex, I>(module);
+    bind_survey<Complex, I>(module);
     module.def("descend_sparse", &descend_sparse<I>, array("starts"), array("places"), array("values"),
                array("mean"), array("l1"), nb::arg("nonnegative"), array("x"), array("r"), nb::arg("tolerance"),
                nb::arg("sweeps"), "Updates x in place, and r = y - A x up to a constant.");

@@ -2,8 +2,6 @@
 
 #include <nanobind/stl/complex.h>
 
-#include <cstring>
-
 #include "bindings.hpp"
 
 namespace mpiamp {
@@ -11,28 +9,6 @@ namespace {
 
 template <class T>
 using Values = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
-
-// Everything is inlined in these, so no wider instruction reaches a function that other callers share.
-#if defined(__x86_64__)
-template <class T>
-__attribute__((target("avx2,fma"), flatten)) supports::Ending run_avx2(supports::Chain<T>& chain, const supports::Run<T>& run) {
-    return chain.run(run);
-}
-
-template <class T>
-__attribute__((target("avx2,fma,avx512f,avx512dq,avx512vl"), flatten)) supports::Ending run_avx512(supports::Chain<T>& chain, const supports::Run<T>& run) {
-    return chain.run(run);
-}
-#endif
-
-template <class T>
-supports::Ending run_chain(supports::Chain<T>& chain, const supports::Run<T>& run) {
-#if defined(__x86_64__)
-    if (std::strcmp(kernels().name, "avx512") == 0) return run_avx512(chain, run);
-    if (std::strcmp(kernels().name, "avx2") == 0) return run_avx2(chain, run);
-#endif
-    return chain.run(run);
-}
 
 template <class T>
 void sample(Values<const T> table, Values<const Index> places, nb::object fetch, Input energies, Input units, Index rows, Index candidates,
@@ -66,7 +42,7 @@ void sample(Values<const T> table, Values<const Index> places, nb::object fetch,
                                    starts.data() + r * n, seed, members.data() + r * kept * largest,
                                    values.data() + r * kept * largest * sides, noises.data() + r * kept, scores.data() + r * kept,
                                    means.data() + r * sides * n, squares.data() + r * sides * n, probabilities.data() + r * n};
-        const supports::Ending ending = run_chain(chain, run);
+        const supports::Ending ending = vectorised([&] { return chain.run(run); });
         if (ending != supports::Ending::done) std::fill_n(run.scores, kept, ending == supports::Ending::wrecked ? -HUGE_VAL : NAN);
     };
     {
@@ -101,7 +77,7 @@ void bind_for(nb::module_& module) {
 void bind_supports(nb::module_& module) {
     module.attr("LEAST_NOISE") = supports::kLeastNoise;
     bind_for<double>(module);
-    bind_for<supports::Complex>(module);
+    bind_for<Complex>(module);
 }
 
 }  // namespace mpiamp

@@ -12,18 +12,15 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <complex>
 #include <cstdint>
-#include <cstring>
 #include <functional>
 #include <numeric>
 #include <random>
 #include <vector>
 
-namespace mpiamp::supports {
+#include "scalars.hpp"
 
-using Count = std::int64_t;
-using Complex = std::complex<double>;
+namespace mpiamp::supports {
 
 // A narrower first rung would pass for noise, and a wider last one for rounding error.
 constexpr int kRungs = 13;
@@ -35,42 +32,6 @@ constexpr double kColdWork = 1e8;        // The sum of k N over its adds, after 
 constexpr Count kSpareSlots = 6;
 constexpr Count kManyMembers = 12;  // From here on, rebuilding the fit for new rungs costs more than a sweep.
 constexpr float kNegligible = -20;  // A logarithm of odds.
-
-// Complex products are spelt out, because operator* checks for NaN.
-inline double times(double a, double b) { return a * b; }
-inline Complex times(Complex a, Complex b) {
-    return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
-}
-inline double conjugate(double a) { return a; }
-inline Complex conjugate(Complex a) { return {a.real(), -a.imag()}; }
-inline double square(double a) { return a * a; }
-inline double square(Complex a) { return a.real() * a.real() + a.imag() * a.imag(); }
-
-template <class To, class From>
-To same_bits(From from) {
-    To to;
-    std::memcpy(&to, &from, sizeof to);
-    return to;
-}
-
-// Right to 1e-3, and of a form that the compiler vectorises. So is `rough_exp`, for kNegligible <= v <= 0.
-inline float rough_log(float v) {
-    const auto bits = same_bits<std::int32_t>(v);
-    const float u = same_bits<float>((bits & 0x7fffff) | 0x3f800000) - 1;
-    return 0.69314718f * static_cast<float>((bits >> 23) - 127) + u * (0.98668f + u * (-0.40758f + u * 0.11405f));
-}
-
-inline float rough_exp(float v) {
-    const float shifted = v * 1.44269504f + 127;
-    const auto whole = static_cast<std::int32_t>(shifted);
-    const float u = shifted - static_cast<float>(whole);
-    return same_bits<float>(whole << 23) * (1 + u * (0.69583f + u * (0.22606f + u * 0.07811f)));
-}
-
-template <class T>
-void add_multiple(T* __restrict target, const T* __restrict row, T factor, Count size) {
-    for (Count i = 0; i < size; ++i) target[i] += times(factor, row[i]);
-}
 
 // A chain is unfinished if it was cut short, or if x has too many nonzeros for it. Rounding can wreck one,
 // and so can a start that leads nowhere.

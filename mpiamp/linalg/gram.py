@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.linalg import cg
+from mpiamp.linalg.products import blas_threads_for, inner_products
 from mpiamp.machine.cores import allowed_cores
 from mpiamp.machine.kernels import native
-from mpiamp.machine.threads import blas_threads
 from mpiamp.problem.masked import MaskedProblem
 from mpiamp.problem.problem import Problem
 
-_WORTH_THREADS = 5e9
-"""Multiplications that repay BLAS threads, which spin for a while afterwards against the kernels' own."""
 _PANEL_ENTRIES = 1 << 20
 _NEW_AT_A_TIME = 128
 """Columns that join a Gram matrix together: enough for BLAS, and few products among them are made twice."""
@@ -65,14 +62,13 @@ class ShortGram:
         self.problem.known.pop("gram", None)
 
     def _make(self) -> Array:
-        problem, (m, n) = self.problem, self.problem.shape
+        problem, m = self.problem, self.problem.shape[0]
         if not self.wide:
             return column_gram(problem, np.arange(problem.block.shape[1]))
         gram = np.zeros((m, m), problem.y.dtype)
-        with _threads_for(m**2 * n):
-            for piece in _pieces(problem.block.shape[1], m, problem):
-                panel = problem.rows.gather(problem.block.panel(slice(None), piece))
-                _add_gram(gram, panel[:, problem.rows.deal(panel.shape[1])].conj().T)
+        for piece in _pieces(problem.block.shape[1], m, problem):
+            panel = problem.rows.gather(problem.block.panel(slice(None), piece))
+            _add_gram(gram, panel[:, problem.rows.deal(panel.shape[1])].conj())
         return _total(problem, gram)
 
     def to_x(self, short: Array) -> Array:
@@ -149,8 +145,7 @@ class GrowingGram:
             panel = problem.columns.gather(problem.block.panel(slice(None), own).T)[:, self._share]
             self._entries[slots[piece]] = panel
             done = max(held, slots[piece][-1] + 1)
-            with _threads_for(panel.size * done):
-                rows = problem.world.sum(panel.conj() @ self._entries[:done].T)
+            rows = problem.world.sum(inner_products(panel, self._entries[:done]))
             self.matrix[slots[piece], :done], self.matrix[:done, slots[piece]] = rows, rows.conj().T
         return True
 
@@ -221,7 +216,7 @@ def eigenpairs(problem: Problem, gram: Array) -> tuple[Array, Array]:
     values = np.empty(len(gram))
     problem.watch.check()
     if problem.world.rank == 0:
-        with _threads_for(10 * len(gram) ** 3):
+        with blas_threads_for(10 * len(gram) ** 3):
             values = diagonalise(gram, native.threads(), allowed_cores(), problem.watch.overdue)
     problem.watch.check()
     values = problem.world.broadcast(values)
@@ -236,15 +231,14 @@ def _column_grams(problem: Problem, index: Array, labels: Array, count: int) -> 
     width = problem.columns.count(index)
     grams = np.zeros((count, width, width), problem.y.dtype)
     sums = np.zeros((count, width), problem.y.dtype)
-    with _threads_for(width**2 * problem.shape[0]):
-        for piece in _pieces(problem.block.shape[0], width, problem):
-            share = problem.columns.deal(piece.stop - piece.start)
-            panel = problem.columns.gather(problem.block.panel(piece, index).T).T[share]
-            own = labels[problem.rows.own][piece][share]
-            for label in range(count):
-                part = panel[own == label]
-                _add_gram(grams[label], part)
-                sums[label] += part.sum(axis=0)
+    for piece in _pieces(problem.block.shape[0], width, problem):
+        share = problem.columns.deal(piece.stop - piece.start)
+        panel = problem.columns.gather(problem.block.panel(piece, index).T).T[share]
+        own = labels[problem.rows.own][piece][share]
+        for label in range(count):
+            part = panel[own == label]
+            _add_gram(grams[label], part.T)
+            sums[label] += part.sum(axis=0)
     for gram in grams:
         _total(problem, gram)
     return grams, problem.world.sum(sums)
@@ -262,16 +256,12 @@ def _centred(problem: Problem, gram: Array, sums: Array, count: int) -> Array:
     return gram
 
 
-def _threads_for(work: float) -> AbstractContextManager[None]:
-    return blas_threads() if work > _WORTH_THREADS else nullcontext()
-
-
-def _add_gram(gram: Array, panel: Array) -> None:
+def _add_gram(gram: Array, stack: Array) -> None:
     if gram.nbytes <= _WHOLE_UPDATE_BYTES:
-        gram += panel.conj().T @ panel
+        gram += inner_products(stack, stack)
     else:
         for piece in _pieces(len(gram), len(gram)):
-            gram[piece] += panel[:, piece].conj().T @ panel
+            gram[piece] += inner_products(stack[piece], stack)
 
 
 def _total(problem: Problem, gram: Array) -> Array:

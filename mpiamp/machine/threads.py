@@ -18,7 +18,7 @@ def kernel_threads(count: int) -> Iterator[None]:
     before = native.threads()
     native.set_threads(count)
     try:
-        with _blas().limit(limits=1):
+        with _blas_limit(1):
             yield
     finally:
         native.set_threads(before)
@@ -27,12 +27,21 @@ def kernel_threads(count: int) -> Iterator[None]:
 @contextmanager
 def blas_threads() -> Iterator[None]:
     """Lend this rank's threads to BLAS, for a large product or factorisation."""
-    with _blas().limit(limits=native.threads()):
+    with _blas_limit(native.threads()):
         yield
 
 
-def _blas() -> ThreadpoolController:
-    return _find_blas("scipy.linalg" in sys.modules)
+@contextmanager
+def _blas_limit(count: int) -> Iterator[None]:
+    """The controller's own `limit` first describes each library, which a small solve would feel."""
+    before = [(each, each.num_threads) for each in _find_blas("scipy.linalg" in sys.modules).lib_controllers]
+    try:
+        for library, _ in before:
+            library.set_num_threads(count)
+        yield
+    finally:
+        for library, threads in before:
+            library.set_num_threads(threads)
 
 
 @lru_cache(maxsize=1)

@@ -68,11 +68,13 @@ class DenseBlock(Lines, Block):
         fused = y.ndim == 1 and y.dtype.kind != "c" and not pairs
         weights = np.ascontiguousarray(y) if fused else np.zeros(self.lines.shape[not self.by_rows])
         totals = np.zeros((3, as_reals(pivot).size))
-        gain, lines, peak = (np.repeat(copy[0], 1 + pairs), *copy[1:]) if copy else (None, None, None)
+        gain, lines, peak = copy or (None, None, None)
+        gain = np.repeat(gain, 2) if pairs and gain is not None else gain
         native.survey(self.lines, self.by_rows, pairs, weights, as_reals(pivot), totals, gain, lines, peak)
 
         offset = totals[0] / max(rows, 1)
-        spread = np.maximum(totals[1] - rows * offset**2, 0).reshape(columns, 1 + pairs).sum(axis=1)
+        spread = np.maximum(totals[1] - totals[0] * offset, 0)
+        spread = spread[0::2] + spread[1::2] if pairs else spread
         return Survey(pivot + offset.view(pivot.dtype), spread, totals[2] if fused else self.adjoint(y))
 
     def panel(self, rows: slice, columns: slice | Array) -> Array:

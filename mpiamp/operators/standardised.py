@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mpiamp.arrays import Array, energy
+from mpiamp.arrays import Array, energy, squares
 from mpiamp.denoisers.base import Denoiser
 from mpiamp.operators.block import Block, ColumnStep, Likeness, Products
 from mpiamp.operators.store import Store
@@ -95,6 +95,11 @@ class Standardised(Scaled):
         self._require_open()
         return self._panel(rows, columns)
 
+    def entries_and_scale(self, dtype: np.dtype) -> tuple[Array, Array]:
+        """All entries, before the factor on each column. They may be a view, which must not be changed."""
+        entries = self.given_entries()
+        return np.asarray(entries if self.shift is None else entries - self.shift, dtype), self.scale
+
     def compressed(self, index: Array) -> tuple[Any, Array] | None:
         """Those columns as a CSC array, and the constants to take from each. None unless A is sparse."""
         self._require_open()
@@ -117,20 +122,20 @@ class Standardised(Scaled):
         """The sum of |entry|^4 in each of those columns."""
         if self.shift is None and (columns := self._raw.compressed(index)) is not None:
             return np.asarray(abs(columns).power(4).sum(axis=0) * self.scale[index] ** 4)
-        squares = np.abs(self._panel(slice(None), index)) ** 2
-        return np.einsum("ij,ij->j", squares, squares)
+        sizes = squares(self._panel(slice(None), index))
+        return np.einsum("ij,ij->j", sizes, sizes)
 
     def sketch(self, index: Array, rows: int) -> tuple[int, int, float, float]:
         """Of about so many rows of those columns: the shape, the kurtosis, and the largest squared cosine."""
         entries = self._panel(slice(None, None, max(self.shape[0] // rows, 1)), index)
-        squares = np.abs(entries) ** 2
-        energies = squares.sum(axis=0)
-        if not (total := energies.sum()):
+        sizes = squares(entries)
+        energies = sizes.sum(axis=0)
+        if not (total := float(energies.sum())):
             return len(entries), len(index), (math.inf if entries.size else 0.0), 0.0
         units = entries / np.sqrt(energies + 1e-300)
-        cosines = np.abs(units.conj().T @ units)
+        cosines = units.conj().T @ units
         cosines.flat[:: len(index) + 1] = 0
-        return len(entries), len(index), entries.size * energy(squares) / total**2, cosines.max() ** 2
+        return len(entries), len(index), entries.size * energy(sizes) / total**2, squares(cosines).max()
 
     def rows(self, rows: slice) -> Scaled:
         """The matrix of just those rows."""

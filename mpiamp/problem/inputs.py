@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,7 @@ def as_covariates(covariates: Any, rows: int) -> Array:
     return np.column_stack([values]).astype(np.result_type(values, float))
 
 
+@cache
 def rounding_error(*dtypes: np.dtype) -> float:
     """The relative precision of the coarsest of these types."""
     return max(float(np.finfo(dtype if dtype.kind in "fc" else float).eps) for dtype in dtypes)

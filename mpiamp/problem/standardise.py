@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpiamp.arrays import Array, energy
+from mpiamp.arrays import Array, energy, squares
 from mpiamp.errors import InputError
 from mpiamp.operators.block import Block, Likeness, Survey
 from mpiamp.operators.compact import COPY_ERROR
@@ -85,6 +85,7 @@ def standardise(
     centred = y - y_means[:, np.newaxis]
     raw = raw.within(row_energy, watch.overdue)
     (mean, spread, correlations), copy = _first_pass(frame, raw, centred, wishes, watch)
+    in_mean = m * squares(mean)
 
     if (
         explicit
@@ -95,17 +96,17 @@ def standardise(
         # A A^H = c I implies ||A^H y||^2 = c ||y||^2, which costs nothing to test first.
         back = correlations[0] + m * y_means[0] * mean.conj()
         with np.errstate(over="ignore", invalid="ignore"):
-            size, gain = columns.total([np.sum(spread + m * np.abs(mean) ** 2), energy(back)])
+            size, gain = columns.total([(spread + in_mean).sum(), energy(back)]).tolist()
             likely = abs(gain - size * powers[0].real) < 1e-5 * gain
         row_energy = _whole_row_energy(frame, rounding) if likely else None
 
-    kept = 0.0 if wishes.intercept else 1.0 if row_energy else _share_of_mean(frame, mean, spread)
+    kept = 0.0 if wishes.intercept else 1.0 if row_energy else _share_of_mean(frame, in_mean, spread)
     if wishes.frugal and kept != 1:
         return standardise(raw, given, world, split, wishes._replace(frugal=False), watch)
-    norms = np.sqrt(spread + kept**2 * m * np.abs(mean) ** 2)
+    norms = np.sqrt(spread + kept**2 * in_mean)
     if row_energy:
         norms = np.full_like(norms, np.sqrt(row_energy * m / columns.length))
-    scale = np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)
+    scale = _over(1.0, norms)
     block = Standardised(raw, scale, None if kept == 1 else (1 - kept) * mean, private)
     total, live = columns.total([energy(norms), np.count_nonzero(norms)]).tolist()
     compact, stored_bytes = block.likeness(copy) if copy else None, sum(part.nbytes for part in parts)
@@ -235,8 +236,11 @@ def _first_pass(
         sums = add(np.vstack([raw.shape[0] * mean, correlations]))
         mean, correlations = sums[0] / m, sums[1:]
         spread = add(spread + raw.shape[0] * np.abs(survey.mean - mean) ** 2)
-    constant = spread <= m * np.abs(8 * _EPSILON * mean) ** 2
-    survey = Survey(mean, np.where(constant, 0, spread), np.where(constant, 0, correlations))
+    constant = (spread <= squares(8 * _EPSILON * math.sqrt(m) * mean)).nonzero()[0]
+    if len(constant):
+        spread = spread.copy()
+        spread[constant] = correlations[:, constant] = 0
+    survey = Survey(mean, spread, correlations)
     if copy is None or not world.sum(np.array(copy.error(survey.spread / m))) <= COPY_ERROR**2 * m * n:
         return survey, None
     return survey, copy
@@ -258,6 +262,8 @@ def _whole_row_energy(frame: Frame, rounding: float) -> float | None:
 
 def require_in_range(frame: Frame, survey: Survey) -> None:
     """Entries must be finite, and their squares must neither overflow nor underflow."""
+    if 1e-280 <= survey.spread.max(initial=0) < 1e249 and energy(survey.mean) < math.inf:
+        return
     tiny = np.flatnonzero((survey.spread < 1e-280) & (survey.mean != 0) & (np.abs(survey.mean) < 1e-140))
     if tiny.size and tiny.size == np.count_nonzero(survey.mean):
         raise InputError("the entries of A are too small to square; rescale it to above 1e-100")
@@ -276,16 +282,18 @@ def require_in_range(frame: Frame, survey: Survey) -> None:
     raise InputError(f"A holds {found} at {place} (counting from 0){remedy}")
 
 
-def _share_of_mean(frame: Frame, mean: Array, spread: Array) -> float:
+def _share_of_mean(frame: Frame, in_mean: Array, spread: Array) -> float:
     """How much of the columns' means to keep when no intercept is fitted.
 
     Means give A one huge singular value, which AMP cannot bear. Shrinking the mean of A's columns and of y
     by one factor leaves y = A x true, and turns that direction into a measurement like any other.
     """
     m = frame.shape[0]
-    varies = spread > 0
-    along_mean, live = frame.columns.total(
-        [m * np.sum(np.abs(mean[varies]) ** 2 / spread[varies]), varies.sum()]
-    )
+    along_mean, live = frame.columns.total([_over(in_mean, spread).sum(), np.count_nonzero(spread)]).tolist()
     bearable = 1 + live / m
-    return float(np.sqrt(bearable / along_mean)) if along_mean > 2 * bearable else 1.0
+    return math.sqrt(bearable / along_mean) if along_mean > 2 * bearable else 1.0
+
+
+def _over(numerator: Array | float, sizes: Array) -> Array:
+    """The quotient, or 0 where the size is."""
+    return numerator / (sizes if sizes.all() else np.where(sizes > 0, sizes, math.inf))

@@ -7,7 +7,7 @@ import math
 import pkgutil
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -31,11 +31,13 @@ from mpiamp.solvers.verification.check import verify
 _VERDICTS: tuple[Status | None, ...] = (None, "converged", "diverged")
 
 Start = Callable[[], Iteration[Any]]
+load = cache(pkgutil.resolve_name)
+"""From `module:name` to the code. Loading all methods would take longer than a small solve."""
 
 
 def solve(name: str, monitors: Sequence[Monitor]) -> list[Outcome]:
     """Runs that method of the table on right-hand sides of one block. Collective."""
-    code = pkgutil.resolve_name(METHODS[name].code)
+    code = load(METHODS[name].code)
     if isinstance(code, type):
         return verify(
             monitors, drive([(each, partial(code, each.problem, each.settings)) for each in monitors])

@@ -13,8 +13,9 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.denoisers.base import Posterior
-from mpiamp.linalg import cg, normal_equations
+from mpiamp.linalg import cg
 from mpiamp.linalg.cg import FLOOR
+from mpiamp.linalg.column_fit import ColumnFit
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
 from mpiamp.settings import Settings
@@ -92,16 +93,8 @@ def may_be_exact(settings: Settings) -> bool:
 
 def least_squares(problem: Problem, index: Array, start: Array) -> Fit:
     """The best x on those columns, from `start`, which is shaped like x."""
-    x, _, residual = _solved(problem.restricted(index), start[index], slack=1e-10)
+    x, _, residual = ColumnFit(problem, index).solve(start[index], slack=1e-10)
     return Fit(_scattered(problem, index, x), residual)
-
-
-def _solved(part: Problem, x: Array, slack: float) -> tuple[Array, Array, float]:
-    """Least squares from x, its residual and the norm of that."""
-    if found := normal_equations.least_squares(part, x, slack):
-        return found
-    x, r = cg.least_squares(part, x, part.y, slack)
-    return x, r, part.norm(r)
 
 
 def significant(problem: Problem, f: Array, tau2: float) -> Array:
@@ -120,20 +113,19 @@ def pursue(problem: Problem, index: Array, start: Array) -> Fit:
     """Alternate least squares with taking in the columns that the residual points to, while that pays."""
     m = problem.shape[0]
     index = problem.covered(index)
-    x, residual = start, math.inf
-    part, kept = problem, index
+    x, residual, fit, kept = start, math.inf, None, index
     for _ in range(_ROUNDS):
         count = problem.columns.count(index)
         if not 0 < count < m:
             break
-        if part is problem:
-            part = problem.restricted(index)
+        if fit is None:
+            fit = ColumnFit(problem, index)
         else:
-            part = problem.on(problem.block.columns_again(index, part.block, kept))
-        values, r, left = _solved(part, x[index], 0.3 * math.sqrt(count / m))
+            fit.change(kept, index)
+        values, r, left = fit.solve(x[index], 0.3 * math.sqrt(count / m))
         x, before, residual = _scattered(problem, index, values), residual, left
         if residual <= problem.precision * math.sqrt(m):
-            return _pruned(problem, part, index, values, residual)
+            return _pruned(problem, fit.part, index, values, residual)
         if not residual < _PAYS * before:
             break
         tau2 = residual**2 / (m - count)

@@ -61,20 +61,13 @@ def _probed(problem: Problem, random: np.random.Generator) -> bool:
 
 
 def _alike(axis: Axis, values: Array) -> bool:
-    lines = np.atleast_2d(values)
-    first, last = lines[:, 1:], lines[:, :-1]
-    sums = np.array(
-        [
-            lines.sum(-1),
-            first.sum(-1),
-            last.sum(-1),
-            np.vecdot(first, last),
-            np.vecdot(lines, lines),
-            np.full(len(lines), first.shape[1]),
-        ]
-    )
-    whole, later, earlier, products, squares, pairs = axis.total(sums)
-    mean = whole / axis.length
-    shared = np.sum(products - later.conj() * mean - mean.conj() * earlier + pairs * abs(mean) ** 2)
-    size = np.sum(squares - axis.length * abs(mean) ** 2)
-    return bool(abs(shared) > max(_ALIKE, _CHANCE / math.sqrt(axis.length)) * abs(size))
+    lines = values if values.ndim == 2 else values[np.newaxis]
+    first, last, sums = lines[:, 1:], lines[:, :-1], np.empty((6, len(lines)), lines.dtype)
+    sums[0], sums[1], sums[2] = lines.sum(-1), first.sum(-1), last.sum(-1)
+    sums[3], sums[4], sums[5] = np.vecdot(first, last), np.vecdot(lines, lines), first.shape[1]
+    shared = size = 0.0
+    for whole, later, earlier, products, squares, pairs in axis.total(sums).T.tolist():
+        mean = whole / axis.length
+        shared += products - later.conjugate() * mean - mean.conjugate() * earlier + pairs * abs(mean) ** 2
+        size += squares - axis.length * abs(mean) ** 2
+    return abs(shared) > max(_ALIKE, _CHANCE / math.sqrt(axis.length)) * abs(size)

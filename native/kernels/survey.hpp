@@ -90,6 +90,7 @@ void survey_rows(const Survey& job, Index first, double* sum, double* squares, d
             for (int v = 0; v < stretch_vectors; ++v)
                 scaled[v] = load<double>(rows + r * stride + j + v * lanes<double>) * load<double>(gain + j + v * lanes<double>);
             quantiser.many(scaled, copy + r * length + j);
+            __builtin_prefetch(copy + r * length + j + 128, 1);
         }
     }
     for (; j < length; ++j)

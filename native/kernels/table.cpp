@@ -15,6 +15,7 @@ namespace {
 #include "columns.hpp"
 #include "denoise.hpp"
 #include "gibbs.hpp"
+#include "inner_products.hpp"
 #include "survey.hpp"
 #include "sweep.hpp"
 #include "byte_sweep.hpp"
@@ -66,6 +67,6 @@ double stream(const void* data, Index bytes, int threads) {
 
 #define MPIAMP_TEXT(word) #word
 #define MPIAMP_NAME(word) MPIAMP_TEXT(word)
-extern const Kernels table{MPIAMP_NAME(MPIAMP_ISA), sweep, survey, denoise, stream, dots, add, pack, sample};
+extern const Kernels table{MPIAMP_NAME(MPIAMP_ISA), sweep, survey, denoise, stream, dots, add, pack, sample, inner_products};
 
 }  // namespace mpiamp::MPIAMP_ISA

@@ -56,7 +56,7 @@ class ColumnAmp(Amp[ColumnIterate]):
         fitted = gain + kept * old.fitted
         z = y - g
         centre = [energy(z), energy(y - fitted)] if world.rank == 0 else [0.0, 0.0]
-        total = world.sum(np.array([*centre, energy(estimate - old.x), tau2 / world.size, *statistics]))
+        total = world.sum(np.concatenate([centre, [energy(estimate - old.x), tau2 / world.size], statistics]))
         merit, residual, step, mean_tau2 = total[:4].tolist()
         return ColumnIterate(
             x, residual**0.5, self.doubted(step**0.5, old), merit, fitted, z, f, tau2, mean_tau2, total[4:], r

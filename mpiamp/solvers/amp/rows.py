@@ -46,8 +46,9 @@ class RowAmp(Amp[RowIterate]):
         fitted = target - z + (1 - damping) * old.fitted
 
         # Rank 0's replicated scalars ride along, so that all ranks branch on the very same bits.
-        replicated = np.array([energy(estimate - old.x), *statistics]) * (world.rank == 0)
-        view, total = self._summed(x, back, np.array([energy(z), energy(y - fitted), *replicated]), old.view)
+        scalars = np.concatenate([[energy(z), energy(y - fitted), energy(estimate - old.x)], statistics])
+        scalars[2:] *= world.rank == 0
+        view, total = self._summed(x, back, scalars, old.view)
         merit, residual, step = total[:3].tolist()
         blur, statistics = float(total[-1]) / n, total[3:-1]
         return RowIterate(

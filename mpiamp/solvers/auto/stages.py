@@ -3,7 +3,6 @@ tables."""
 
 from __future__ import annotations
 
-import pkgutil
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,14 +12,14 @@ from mpiamp.settings import Settings
 from mpiamp.solvers.amp.columns import ColumnAmp
 from mpiamp.solvers.amp.rows import RowAmp
 from mpiamp.solvers.auto.evidence import PEAKED, Evidence
+from mpiamp.solvers.driver import load
 from mpiamp.solvers.iteration import Iteration
 
 _AMP_FORMS: dict[str, Any] = {"rows": RowAmp, "columns": ColumnAmp}
 
 
 def code(name: str) -> Any:
-    """Most solves need no later stage, and loading them all takes longer than a small one."""
-    return pkgutil.resolve_name(f"mpiamp.solvers.{name}")
+    return load(f"mpiamp.solvers.{name}")
 
 
 class Rule(NamedTuple):

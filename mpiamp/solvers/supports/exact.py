@@ -15,7 +15,7 @@ import numpy as np
 from mpiamp.arrays import Array, energy
 from mpiamp.problem.problem import Problem
 from mpiamp.settings import Settings
-from mpiamp.solvers.supports.support import CANCELLED, Dictionary, squares
+from mpiamp.solvers.supports.support import CANCELLED, Dictionary, row_energies
 
 _FEWEST_ROWS, _FEWEST_SQUARE = 3, 10
 """Up to here held-out rows tell nothing, and a wide or a square system is taken at its word."""
@@ -70,7 +70,7 @@ def sparsest(
             return None
         for _ in range(2):
             values = np.linalg.lstsq(A[:, index], y)[0]
-            needed = squares(values) > (10 * precision) ** 2 * squares(values).max(initial=0)
+            needed = row_energies(values) > (10 * precision) ** 2 * row_energies(values).max(initial=0)
             index, values = index[needed], values[needed]
         x = np.zeros((A.shape[1], y.shape[1]), y.dtype)
         x[index] = values
@@ -139,7 +139,9 @@ def _reweighted(A: Array, y: Array, most: int) -> Iterator[Array]:
         whitened = np.linalg.inv(np.linalg.cholesky(covariance))
         columns = whitened @ A
         # The convex-bound update of Wipf and Nagarajan. MacKay's is faster, but prunes true columns.
-        variances = variances * np.sqrt(squares(columns.conj().T @ (whitened @ y)) / squares(columns.T))
+        variances = variances * np.sqrt(
+            row_energies(columns.conj().T @ (whitened @ y)) / row_energies(columns.T)
+        )
         if count % 10 == 0:
             yield np.sort(index[np.argsort(-variances)[:most]])
         kept = variances > 1e-12 * variances.max()

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from mpiamp.arrays import Array, energy
-from mpiamp.solvers.supports.support import Dictionary, Support, squares
+from mpiamp.solvers.supports.support import Dictionary, Support, row_energies
 
 _LARGEST, _SHARE_OF_ROWS = 200, 2 / 3
 """Bounds on a support. Beyond the second, some support fits any y closely by chance."""
@@ -154,9 +154,9 @@ class Greedy:
         if len(columns) < 2:
             return
         new = support.novelties(columns)
-        lengths = np.sqrt(squares(new.T))
+        lengths = np.sqrt(row_energies(new.T))
         new, q = new / lengths, support.q[columns] / lengths[:, np.newaxis]
-        cosines, alone = new.conj().T @ new, squares(q)
+        cosines, alone = new.conj().T @ new, row_energies(q)
         apart = 1 - np.abs(cosines) ** 2
         gains = alone[:, np.newaxis] + alone - 2 * (cosines * (q.conj() @ q.T)).real
         gains /= np.where(apart > 1e-10, apart, np.inf)

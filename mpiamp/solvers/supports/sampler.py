@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mpiamp.arrays import Array
+from mpiamp.linalg.products import inner_products
 from mpiamp.machine.kernels import native
 from mpiamp.solvers.supports.limits import TAIL_FACTOR
 
@@ -95,7 +96,7 @@ class Design:
         """Makes the whole matrix, if so many problems repay that."""
         m, n = self.A.shape
         if self._count < n == len(self.rows) and m * n * n <= _WHOLE_WORK * problems:
-            np.matmul(self.A.conj().T, self.A, out=self.rows)
+            inner_products(self.A.T, self.A.T, self.rows)
             self.places[:], self._count = np.arange(n), n
 
     def fetch(self, index: Array) -> bool:
@@ -103,7 +104,7 @@ class Design:
         index = index[self.places[index] < 0]
         first, end = self._count, self._count + len(index)
         if end <= len(self.rows):
-            np.matmul(self.A.T[index].conj(), self.A, out=self.rows[first:end])
+            inner_products(self.A.T[index], self.A.T, self.rows[first:end])
             self.places[index], self._count = np.arange(first, end), end
         return end <= len(self.rows)
 

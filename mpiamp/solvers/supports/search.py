@@ -20,7 +20,7 @@ from mpiamp.solvers.supports.gathered import Gathered
 from mpiamp.solvers.supports.greedy import Greedy, largest_support
 from mpiamp.solvers.supports.posterior import CHANCE
 from mpiamp.solvers.supports.sampler import neighbour_likeness
-from mpiamp.solvers.supports.support import Dictionary, Support, squares
+from mpiamp.solvers.supports.support import Dictionary, Support, row_energies
 
 _BEAM_WORK, _BEAM_WORK_ON_TABLE = 1e8, 3e6
 """The m^2 N up to which the beam search is quick. Tables are rarely free of noise, and get less."""
@@ -100,7 +100,7 @@ def _starts(dictionary: Dictionary, earlier: Array | None) -> Iterator[Array]:
     from scipy.optimize import nnls
 
     def ranked(x: Array) -> Array:
-        sizes = squares(x) * dictionary.energies
+        sizes = row_energies(x) * dictionary.energies
         return np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
 
     A, Y = dictionary.A, dictionary.Y

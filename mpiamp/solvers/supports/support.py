@@ -36,12 +36,12 @@ class Dictionary:
     def rounding(self, index: Array | None = None, values: Array | None = None) -> float:
         """The misfit that rounding explains, for those values on those columns."""
         size = energy(self.Y)
-        terms = 0.0 if values is None else float(self.energies[index] @ squares(values))
+        terms = 0.0 if values is None else float(self.energies[index] @ row_energies(values))
         return max(self.precision**2 * max(size, self.Y.size), min(_PER_TERM**2 * terms, CANCELLED**2 * size))
 
     @cached_property
     def energies(self) -> Array:
-        return squares(self.A.T)
+        return row_energies(self.A.T)
 
     @property
     def parts(self) -> int:
@@ -75,7 +75,7 @@ class Support:
         back, inverse = Q[: len(A)].conj().T, np.linalg.inv(triangle)
         W, z = back @ A, back @ Y
         beta, R = inverse @ z, Y - Q[: len(A)] @ z
-        s, misfit = dictionary.energies + ridge - squares(W.T), energy(R) + ridge * energy(beta)
+        s, misfit = dictionary.energies + ridge - row_energies(W.T), energy(R) + ridge * energy(beta)
         H = inverse @ inverse.conj().T
         return cls(dictionary, index, ridge, H, inverse @ W, beta, s, dictionary.adjoint(R), misfit)
 
@@ -84,7 +84,7 @@ class Support:
 
     def losses(self) -> Array:
         """How much the misfit rises if each member is dropped."""
-        return np.asarray(squares(self.beta) / self.H.diagonal().real)
+        return np.asarray(row_energies(self.beta) / self.H.diagonal().real)
 
     def prospects(self, place: int | None = None) -> tuple[Array, Array]:
         """Each column's s, and its gain if it were added, once the member at that place is dropped.
@@ -97,7 +97,7 @@ class Support:
             s, q = s + np.abs(row) ** 2 / pivot, q + np.outer(row.conj(), self.beta[place] / pivot)
             members = members[members != members[place]]
         s[s <= _DEPENDENT * self.dictionary.energies + 1e-300] = s[members] = np.inf
-        return s, squares(q) / s
+        return s, row_energies(q) / s
 
     def without(self, place: int) -> Support:
         pivot, kept = self.H[place, place].real, np.arange(len(self.index)) != place
@@ -137,6 +137,6 @@ class Support:
         return np.asarray(A[:, columns] - A[:, self.index] @ self.T[:, columns])
 
 
-def squares(rows: Array) -> Array:
+def row_energies(rows: Array) -> Array:
     """The energy of each row."""
     return np.asarray(np.einsum("...j,...j->...", rows.conj(), rows).real)

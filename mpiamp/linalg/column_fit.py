@@ -1,0 +1,81 @@
+"""Least squares on a changing set of columns. Everything is collective.
+
+A few columns are solved by their Gram matrix, which spares dozens of steps of conjugate gradients.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from mpiamp.arrays import Array, energy
+from mpiamp.linalg import cg
+from mpiamp.linalg.cg import FLOOR
+from mpiamp.linalg.products import cholesky, inner_products
+from mpiamp.problem.problem import Problem
+
+_MOST_COLUMNS = 400
+"""Real ones. The Gram matrix of so many costs what the steps' passes over them do."""
+_WORK, _WORK_PER_RANK = 1e7, 2e8
+"""The m k^2 that costs less than the steps' overhead in one process, and than their collectives in
+several."""
+_RIDGE, _REFINEMENTS = 1e-11, 3
+"""Dependent columns share their weight, as they do under conjugate gradients. Refinement undoes the rest."""
+
+
+class ColumnFit:
+    """`part` is the problem on the local columns `index`."""
+
+    def __init__(self, problem: Problem, index: Array) -> None:
+        self._problem, self.index, self.part = problem, index, problem.restricted(index)
+        self._gram: Array = np.empty((0, 0))
+        """Of the first so many columns."""
+
+    def change(self, kept: Array, index: Array) -> None:
+        """To other columns, of which the first are at the positions `kept` among the present ones."""
+        self.index = index
+        self.part = self._problem.on(self._problem.block.columns_again(index, self.part.block, kept))
+        if len(self._gram):
+            self._gram = self._gram.take(kept, 0).take(kept, 1)
+
+    def solve(self, x: Array, slack: float) -> tuple[Array, Array, float]:
+        """As `cg.least_squares` for the problem's y, with the residual's norm."""
+        if not self._gram_pays():
+            self._gram = np.empty((0, 0))
+        elif found := self._by_gram(x, slack):
+            return found
+        x, r = cg.least_squares(self.part, x, self.part.y, slack)
+        return x, r, self.part.norm(r)
+
+    def _gram_pays(self) -> bool:
+        """It is not made where entries of A would have to travel."""
+        problem, k = self._problem, len(self.index)
+        if problem.private or not problem.explicit or len(problem.columns.lengths) > 1 or problem.thin:
+            return False
+        ranks, itemsize = problem.world.size, problem.y.itemsize
+        if not 0 < k * max(problem.rows.lengths) * itemsize <= problem.workspace_bytes / 2:
+            return False
+        work = _WORK if ranks == 1 else _WORK_PER_RANK * ranks
+        return k * (itemsize // 8) ** 2 <= _MOST_COLUMNS or problem.shape[0] * k * k <= work
+
+    def _by_gram(self, x: Array, slack: float) -> tuple[Array, Array, float] | None:
+        """None if the columns are nearly dependent."""
+        part, k, known = self.part, len(x), len(self._gram)
+        entries, scale = part.block.entries_and_scale(x.dtype)
+        new = np.empty((k - known + 1, k), x.dtype)
+        inner_products(entries.T[known:], entries.T, new[:-1])
+        new[:-1] *= scale * scale[known:, np.newaxis]
+        new[-1] = part.block.row_sweep(x, part.y)[1]
+        sums, gram = part.rows.sum(new), np.empty((k, k), x.dtype)
+        gram[:known, :known], gram[known:], gradient = self._gram, sums[:-1], sums[-1]
+        gram[:known, known:] = gram[known:, :known].T.conj()
+        self._gram, solve, floor = gram, cholesky(gram, _RIDGE), FLOOR**2 * part.shape[0]
+        for _ in range(_REFINEMENTS):
+            x = x + solve(gradient)
+            r, gradient = part.block.row_sweep(x, part.y)
+            sums = part.rows.sum(np.concatenate([gradient, [energy(r)]]))
+            gradient, left = sums[:k], float(sums[k].real)
+            if part.columns.agree(energy(gradient) <= max(slack**2 * left, 0.01 * floor) or left <= floor):
+                return part.columns.agree(x), r, math.sqrt(left)
+        return None

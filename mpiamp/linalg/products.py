@@ -1,0 +1,45 @@
+"""Gram matrices and their factors, on this rank's threads. Nothing here communicates."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
+
+from mpiamp.arrays import Array, as_reals
+from mpiamp.machine.kernels import native
+from mpiamp.machine.threads import blas_threads
+
+_WORTH_THREADS = 5e9
+"""Multiplications that repay BLAS threads, which spin for a while afterwards against the kernels' own."""
+_FEWEST_PACKED = 4
+"""For fewer vectors, the kernel's copy of the others costs more than the products."""
+
+
+def inner_products(a: Array, b: Array, out: Array | None = None) -> Array:
+    """conj(a) b^T, for two stacks. With one and the same stack it is half the work."""
+    if not a.dtype == b.dtype == np.float64 or len(a) < _FEWEST_PACKED:
+        with blas_threads_for(a.size * len(b)):
+            return np.asarray(np.matmul(a.conj(), b.T, out=out))
+    out = np.empty((len(a), len(b))) if out is None else out
+    native.inner_products(a, b, out)
+    return out
+
+
+def cholesky(gram: Array, ridge: float) -> Callable[[Array], Array]:
+    """Gives the product of (gram + ridge I)^-1 with a vector. NumPy cannot reuse a factor, and SciPy takes
+    longer to load than a small solve."""
+    if gram.dtype.kind == "c":
+        gram = np.kron(gram.real, np.eye(2)) + np.kron(gram.imag, [[0, -1], [1, 0]])
+    factor = native.Cholesky(gram, ridge)
+
+    def solve(vector: Array) -> Array:
+        factor.solve(as_reals(solution := vector.copy()))
+        return solution
+
+    return solve
+
+
+def blas_threads_for(multiplications: float) -> AbstractContextManager[None]:
+    return blas_threads() if multiplications > _WORTH_THREADS else nullcontext()

@@ -1,0 +1,49 @@
+// Real and complex arithmetic in forms that the compiler vectorises.
+#pragma once
+
+#include <complex>
+#include <cstdint>
+#include <cstring>
+
+namespace mpiamp {
+
+using Count = std::int64_t;
+using Complex = std::complex<double>;
+
+// Complex products are spelt out, because operator* checks for NaN.
+inline double times(double a, double b) { return a * b; }
+inline Complex times(Complex a, Complex b) {
+    return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
+}
+inline double conjugate(double a) { return a; }
+inline Complex conjugate(Complex a) { return {a.real(), -a.imag()}; }
+inline double square(double a) { return a * a; }
+inline double square(Complex a) { return a.real() * a.real() + a.imag() * a.imag(); }
+
+template <class To, class From>
+To same_bits(From from) {
+    To to;
+    std::memcpy(&to, &from, sizeof to);
+    return to;
+}
+
+// Right to 1e-3. So is `rough_exp`, for -80 <= v <= 0.
+inline float rough_log(float v) {
+    const auto bits = same_bits<std::int32_t>(v);
+    const float u = same_bits<float>((bits & 0x7fffff) | 0x3f800000) - 1;
+    return 0.69314718f * static_cast<float>((bits >> 23) - 127) + u * (0.98668f + u * (-0.40758f + u * 0.11405f));
+}
+
+inline float rough_exp(float v) {
+    const float shifted = v * 1.44269504f + 127;
+    const auto whole = static_cast<std::int32_t>(shifted);
+    const float u = shifted - static_cast<float>(whole);
+    return same_bits<float>(whole << 23) * (1 + u * (0.69583f + u * (0.22606f + u * 0.07811f)));
+}
+
+template <class T>
+void add_multiple(T* __restrict target, const T* __restrict row, T factor, Count size) {
+    for (Count i = 0; i < size; ++i) target[i] += times(factor, row[i]);
+}
+
+}  // namespace mpiamp
