@@ -32,4 +32,4 @@ _HOMES = {
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'mpiamp' has no attribute {name!r}")
-    return getattr(import_module(f"mpiamp.{_HOMES[name]}"), name)
+    return globals().setdefault(name, getattr(import_module(f"mpiamp.{_HOMES[name]}"), name))

@@ -13,6 +13,8 @@ namespace {
 template <class T>
 using Vector = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
 
+constexpr double kLeastSpread = 0.01;  // Over the mean's energy. With less, a plain sum of squares loses digits.
+
 // Each column's mean, and its sum of |entry - mean|^2. A line is a column, or else a row.
 template <class T, class I>
 void sparse_survey(Vector<const I> starts_, Vector<const I> places_, Vector<const T> values_, bool by_columns,
@@ -51,10 +53,19 @@ void sparse_survey(Vector<const I> starts_, Vector<const I> places_, Vector<cons
                     visit(*at, values[at - places]);
             }
         };
-        std::fill(mean + begin, mean + end, T(0)), std::fill(spread + begin, spread + end, rows);
-        each_entry([&](Index j, T value) { mean[j] += value, --spread[j]; });  // It counts the zeros first.
-        for (Index j = begin; j < end; ++j) mean[j] *= share, spread[j] *= std::norm(mean[j]);
-        each_entry([&](Index j, T value) { spread[j] += std::norm(value - mean[j]); });
+        std::fill(mean + begin, mean + end, T(0)), std::fill(spread + begin, spread + end, 0);
+        each_entry([&](Index j, T value) { mean[j] += value, spread[j] += square(value); });
+        bool cancels = false;
+        for (Index j = begin; j < end; ++j) {
+            mean[j] *= share, spread[j] -= rows * square(mean[j]);
+            cancels |= spread[j] < kLeastSpread * rows * square(mean[j]);
+        }
+        if (cancels) {
+            std::fill(spread + begin, spread + end, rows);
+            each_entry([&](Index j, T) { --spread[j]; });  // It counts the zeros first.
+            for (Index j = begin; j < end; ++j) spread[j] *= square(mean[j]);
+            each_entry([&](Index j, T value) { spread[j] += square(value - mean[j]); });
+        }
     }
 }
 

@@ -1,8 +1,9 @@
 // Threaded passes over a real CSR or CSC matrix, whose lines are its rows or its columns.
+#include <nanobind/stl/tuple.h>
 #include <omp.h>
 
 #include <algorithm>
-#include <cstring>
+#include <numeric>
 #include <vector>
 
 #include "bindings.hpp"
@@ -58,39 +59,61 @@ void sparse_sweep(Vector<const I> starts_, Vector<const I> places_, Input entrie
     }
 }
 
-// Where the entries of the wanted places lie, and how many each line has.
+template <class T>
+nb::ndarray<nb::numpy, T> handed_over(std::vector<T>&& values) {
+    auto* held = new std::vector<T>(std::move(values));
+    return {held->data(), {held->size()}, nb::capsule(held, [](void* each) noexcept { delete static_cast<std::vector<T>*>(each); })};
+}
+
+// The entries at the places `wanted`, compressed along the other axis: where each lies now, its line, and where
+// those of each wanted place start. `wanted` rises.
 template <class I>
-nb::ndarray<nb::numpy, Index> sparse_pick(Vector<const I> starts_, Vector<const I> places_, Vector<const bool> wanted_, Vector<I> counts_) {
-    const Index lines = counts_.size();
-    require_size(starts_, lines + 1);
+auto sparse_pick(Vector<const I> starts_, Vector<const I> places_, Index length, Vector<const Index> wanted_) {
+    const Index lines = Index(starts_.size()) - 1, count = wanted_.size(), *wanted = wanted_.data();
     const I *starts = starts_.data(), *places = places_.data();
-    const bool* wanted = wanted_.data();
-    I* counts = counts_.data();
-    std::vector<std::vector<Index>> found(threads_for(starts[lines]));
+    require(std::is_sorted(wanted, wanted + count) && (!count || (wanted[0] >= 0 && wanted[count - 1] < length)), "an index is out of range");
+    struct Hit { I entry, line, number; };
+    std::vector<I> entries, owners, new_starts(count + 2);
     {
         nb::gil_scoped_release released;
+        // A bit for each place stays in cache, and the bits before it count up to its number.
+        std::vector<std::uint64_t> bits(length / 64 + 1);
+        std::vector<I> before(bits.size());
+        for (Index i = count - 1; i >= 0; --i) bits[wanted[i] >> 6] |= std::uint64_t{1} << (wanted[i] & 63), before[wanted[i] >> 6] = i;
+        std::vector<std::vector<Hit>> found(threads_for(starts[lines]));
 #pragma omp parallel num_threads(found.size())
         {
-            std::vector<Index> own;
-            for (auto [line, end] = own_lines(starts, lines); line < end; ++line) {
-                const std::size_t before = own.size();
-                for (Index k = starts[line], last = starts[line + 1]; k < last; ++k)
-                    if (wanted[places[k]]) own.push_back(k);
-                counts[line] = own.size() - before;
-            }
-            found[omp_get_thread_num()] = std::move(own);
+            const auto [first, end] = own_lines(starts, lines);
+            found[omp_get_thread_num()] = vectorised([&, line = first, end = end, words = bits.data()]() mutable {
+                std::vector<Hit> own;
+                for (Index k = starts[line], last = starts[end]; k < last; ++k) {
+                    const std::uint64_t place = places[k], word = words[place >> 6];
+                    if (__builtin_expect(!(word >> (place & 63) & 1), true)) continue;
+                    while (starts[line + 1] <= k) ++line;
+                    own.push_back({I(k), I(line), I(before[place >> 6] + __builtin_popcountll(word << (63 - (place & 63))) - 1)});
+                }
+                return own;
+            });
         }
+        for (const auto& own : found)
+            for (const Hit hit : own) ++new_starts[hit.number + 2];
+        std::partial_sum(new_starts.begin(), new_starts.end(), new_starts.begin());
+        entries.resize(new_starts.back()), owners.resize(new_starts.back());
+        for (const auto& own : found)
+            for (const Hit hit : own) {
+                const I at = new_starts[hit.number + 1]++;
+                entries[at] = hit.entry, owners[at] = hit.line;
+            }
+        new_starts.pop_back();
     }
-    auto* all = new std::vector<Index>;
-    for (const auto& own : found) all->insert(all->end(), own.begin(), own.end());
-    return {all->data(), {all->size()}, nb::capsule(all, [](void* held) noexcept { delete static_cast<std::vector<Index>*>(held); })};
+    return std::tuple(handed_over(std::move(entries)), handed_over(std::move(owners)), handed_over(std::move(new_starts)));
 }
 
 template <class I>
 void bind_for(nb::module_& module) {
     module.def("sparse_sweep", &sparse_sweep<I>, array("starts"), array("places"), array("entries"), nb::arg("length"),
                array("vector").none(), array("values"), array("out").none(), nb::call_guard<nb::gil_scoped_release>());
-    module.def("sparse_pick", &sparse_pick<I>, array("starts"), array("places"), array("wanted"), array("counts"));
+    module.def("sparse_pick", &sparse_pick<I>, array("starts"), array("places"), nb::arg("length"), array("wanted"));
 }
 
 }  // namespace

@@ -47,18 +47,23 @@ class SparseBlock(Block):
     def _is_native(self, vectors: Array) -> bool:
         """SciPy reads the matrix once for a whole stack."""
         return "c" not in (self.dtype.kind, vectors.dtype.kind) and (
-            vectors.ndim == 1 or len(vectors) <= _FEW
+            vectors.ndim == 1 or 0 < len(vectors) <= _FEW
         )
 
     def _on_lines(self, vectors: Array, dots: bool) -> Array:
         """The dot product of each vector with each line, or else its combination of the lines."""
         lines, length = self.shape if self._by_rows else self.shape[::-1]
-        found = np.zeros((*vectors.shape[:-1], lines)) if dots else np.empty((*vectors.shape[:-1], length))
-        for vector, out in zip(
-            np.atleast_2d(np.array(vectors, float, order="C")), np.atleast_2d(found), strict=True
-        ):
-            native.sparse_sweep(*self._parts, length, *((vector, out, None) if dots else (None, vector, out)))
-        return np.negative(found, out=found) if dots else found
+        if vectors.ndim == 2:
+            return np.array([self._on_lines(each, dots) for each in vectors])
+        if dots:  # The sweep subtracts them.
+            native.sparse_sweep(
+                *self._parts, length, np.negative(vectors, dtype=float), found := np.zeros(lines), None
+            )
+        else:
+            native.sparse_sweep(
+                *self._parts, length, None, np.array(vectors, float), found := np.empty(length)
+            )
+        return found
 
     def survey(self, y: Array) -> Survey:
         matrix = self.matrix
@@ -91,15 +96,12 @@ class SparseBlock(Block):
 
     def _picked(self, index: Array) -> Any:
         """Those columns of a CSR matrix, as a CSC array, from one threaded pass."""
-        from scipy.sparse import csr_array
+        from scipy.sparse import csc_array
 
-        (starts, places, entries), wanted = self._parts, np.zeros(self.shape[1], bool)
-        wanted[index], counts = True, np.empty(self.shape[0], starts.dtype)
-        found, distinct = native.sparse_pick(starts, places, wanted, counts), np.unique(index)
-        numbers = np.empty(self.shape[1], places.dtype)
-        numbers[distinct] = np.arange(len(distinct))
-        parts = entries[found], numbers[places[found]], np.append(0, np.cumsum(counts)).astype(places.dtype)
-        return csr_array(parts, (self.shape[0], len(distinct))).tocsc()[:, numbers[index]]
+        (starts, places, entries), (distinct, numbers) = self._parts, np.unique(index, return_inverse=True)
+        found, *structure = native.sparse_pick(starts, places, self.shape[1], distinct.astype(np.int64))
+        part = csc_array((entries[found], *structure), (self.shape[0], len(distinct)))
+        return part if np.array_equal(distinct, index) else part[:, numbers]
 
 
 def parts_of(matrix: Any) -> tuple[Array, Array, Array]:

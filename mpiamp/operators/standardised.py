@@ -33,7 +33,8 @@ class Scaled:
         return product if self.shift is None else product - self._shift_forward(scaled)
 
     def adjoint(self, z: Array) -> Array:
-        return self.scale * (self._raw.adjoint(z) - self._shift_adjoint(z))
+        back = self._raw.adjoint(z)
+        return self.scale * (back if self.shift is None else back - self._shift_adjoint(z))
 
     def row_sweep(self, x: Array, target: Array) -> tuple[Array, Array]:
         scaled = self.scale * x

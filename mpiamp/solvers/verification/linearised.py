@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from mpiamp.arrays import Array, energy
+from mpiamp.arrays import Array, energy, squares
 from mpiamp.linalg import cg
 from mpiamp.operators.matrix_free_probes import gaussian
 from mpiamp.problem.outcome import Outcome
@@ -61,11 +61,12 @@ def of_any_answer(problem: Problem, outcome: Outcome, settings: Settings) -> Fin
 
 
 def _sizes(x: Array) -> Array:
-    return np.asarray(np.mean(np.abs(np.atleast_2d(x)) ** 2, axis=0))
+    return squares(x) if x.ndim == 1 else np.asarray(squares(x).mean(axis=0))
 
 
 def _tail(problem: Problem, sizes: Array) -> float:
     """The energy of the entries that are smaller than the rows could pin down."""
+    sizes = sizes[sizes > 0]
     octaves = np.clip(4 * np.log2(sizes + 1e-30) + 400, 0, 799).astype(int)
     counts, energies = problem.columns.total([np.bincount(octaves, each, 800) for each in (None, sizes)])
     return float(energies[np.cumsum(counts[::-1])[::-1] > _PINNED * problem.shape[0]].sum())
@@ -81,7 +82,7 @@ def _of_sparse(problem: Problem, x: Array, sizes: Array, noise: float, settings:
     if not (count := problem.columns.count(index)):
         return Finding(x, 1.0, 1.0, noise)
     part, sides, y = problem.restricted(index), np.atleast_2d(x[..., index]), np.atleast_2d(problem.y)
-    ridges, squares, refit = noise / (sizes[index] + noise), np.zeros(len(sizes)), np.zeros_like(x)
+    ridges, losses, refit = noise / (sizes[index] + noise), np.zeros(len(sizes)), np.zeros_like(x)
     r = y - part.forward(sides)
     drawn, noises = _drawn(part, noise / ridges, noise, min(-(-_DRAWN // count), _MOST_DRAWS), settings.seed)
     # The same system gives the step from the answer to the refit, and the errors of the drawn x.
@@ -91,12 +92,12 @@ def _of_sparse(problem: Problem, x: Array, sizes: Array, noise: float, settings:
     # What the answer's shrinkage had left in the residual was not noise.
     left = problem.norm(r - part.forward(steps)) ** 2 / len(sides) / max(problem.shape[0] - count, count / 10)
     share = min(max(left, least_noise(problem, settings)) / noise, 1)
-    squares[index], noise, sizes = share * _sizes(errors), share * noise, _sizes(refit)
+    losses[index], noise, sizes = share * _sizes(errors), share * noise, _sizes(refit)
     pulls = np.abs(problem.adjoint(r[0])) if settings.method == "lasso" else None
     alike, apart = ambiguous(problem, refit, noise, pulls)
     used, apart = sizes[index], np.maximum(apart[index], 1e-12)
-    squares[index] += np.maximum(movable(used, apart, noise), _missed(used, noise / apart))
-    nmse = relative(problem, len(sides) * squares, refit, unseen=False)
+    losses[index] += np.maximum(movable(used, apart, noise), _missed(used, noise / apart))
+    nmse = relative(problem, len(sides) * losses, refit, unseen=False)
     return Finding(refit, (1 + min(_FEW / count, 1)) * nmse, _SPREAD * nmse, noise, None, alike)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from mpiamp.arrays import Array
+from mpiamp.arrays import Array, squares
 from mpiamp.problem.problem import Problem
 from mpiamp.solvers.verification.finding import DETECTABLE
 
@@ -27,7 +27,7 @@ def ambiguous(
 
     A lasso's residual `pulls` at a look-alike as hard as at the column itself, which saves the search.
     """
-    columns, sizes = problem.columns, np.sum(np.abs(np.atleast_2d(x)) ** 2, axis=0)
+    columns, sizes = problem.columns, squares(x) if x.ndim == 1 else squares(x).sum(axis=0)
     index, own = np.flatnonzero(sizes > DETECTABLE * noise), np.ones(len(sizes))
     index = columns.agree(index[np.argsort(-sizes[index], kind="stable")[:_MOST]])
     fewest = min(filter(None, problem.rows.lengths))
