@@ -30,7 +30,8 @@ add_link_options(-fno-fast-math)
 file(GLOB bindings CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(_native NOMINSIZE ${bindings})
 target_link_libraries(_native PRIVATE OpenMP::OpenMP_CXX)
-target_compile_options(_native PRIVATE -Wall -Wextra)
+# Nothing here traps or reads errno, and loops with a condition are not vectorised unless GCC knows that.
+target_compile_options(_native PRIVATE -fno-trapping-math -fno-math-errno -Wall -Wextra)
 
 # One source, compiled once per instruction set. No -march=native: login and compute nodes differ.
 function(add_kernels name vector_bytes)

@@ -27,6 +27,9 @@ To same_bits(From from) {
     return to;
 }
 
+// Or else 0. GCC would make a branch of the conditional operator, and leave the loop scalar.
+inline float only_if(bool holds, float v) { return same_bits<float>(same_bits<std::int32_t>(v) & -std::int32_t{holds}); }
+
 // Right to 1e-3. So is `rough_exp`, for -80 <= v <= 0.
 inline float rough_log(float v) {
     const auto bits = same_bits<std::int32_t>(v);

@@ -31,6 +31,7 @@ constexpr double kFarBetter = 0.5;       // Of the misfit.
 constexpr double kColdWork = 1e8;        // The sum of k N over its adds, after which a chain from nothing is lost.
 constexpr Count kSpareSlots = 6;
 constexpr Count kManyMembers = 12;  // From here on, rebuilding the fit for new rungs costs more than a sweep.
+constexpr Count kStride = 32;       // Columns that a draw passes over at a time.
 constexpr float kNegligible = -20;  // A logarithm of odds.
 
 // A chain is unfinished if it was cut short, or if x has too many nonzeros for it. Rounding can wreck one,
@@ -264,7 +265,8 @@ private:
 #pragma omp simd reduction(+ : sum)
         for (Count i = 0; i < n_; ++i) {
             const auto below = static_cast<float>(pulls[i] - top);
-            odds[i] = (below > kNegligible) * rough_exp(below > kNegligible ? below : kNegligible);
+            const bool counts = below > kNegligible;
+            odds[i] = only_if(counts, rough_exp(only_if(counts, below)));
             sum += odds[i];
         }
         const double all = sum + std::exp(empty - top), share = 1 / all;
@@ -274,7 +276,15 @@ private:
         if (occupied && (left -= odds[own]) < 0) return own;
         if (occupied) odds[own] = 0;
         if ((left -= std::exp(empty - top)) < 0) return -1;
-        for (Count i = 0; i < n_; ++i)
+        Count first = 0;
+        for (; first + kStride <= n_; first += kStride) {
+            float some = 0;
+#pragma omp simd reduction(+ : some)
+            for (Count i = first; i < first + kStride; ++i) some += odds[i];
+            if (some > left) break;
+            left -= some;
+        }
+        for (Count i = first; i < n_; ++i)
             if ((left -= odds[i]) < 0) return i;
         return occupied ? own : -1;
     }

@@ -15,7 +15,7 @@ from mpiamp.linalg.cg import FLOOR
 from mpiamp.linalg.products import cholesky, inner_products
 from mpiamp.problem.problem import Problem
 
-_MOST_COLUMNS = 400
+_MOST_COLUMNS = 300
 """Real ones. The Gram matrix of so many costs what the steps' passes over them do."""
 _WORK, _WORK_PER_RANK = 1e7, 2e8
 """The m k^2 that costs less than the steps' overhead in one process, and than their collectives in

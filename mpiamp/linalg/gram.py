@@ -68,7 +68,7 @@ class ShortGram:
         gram = np.zeros((m, m), problem.y.dtype)
         for piece in _pieces(problem.block.shape[1], m, problem):
             panel = problem.rows.gather(problem.block.panel(slice(None), piece))
-            _add_gram(gram, panel[:, problem.rows.deal(panel.shape[1])].conj())
+            _add_gram(gram, panel[:, problem.rows.deal(panel.shape[1])].conj(), fresh=not piece.start)
         return _total(problem, gram)
 
     def to_x(self, short: Array) -> Array:
@@ -93,7 +93,8 @@ class ShortGram:
         if not self.wide:
             index = np.arange(problem.block.shape[1])
             (part,), (sums,) = _column_grams(problem, index, mask.view(np.int8), 1)
-            return _without(problem, self.whole(), part, sums, int(mask.sum())), slice(None)
+            np.subtract(self.whole(), part, out=part)
+            return _centred(problem, part, sums, int(mask.sum())), slice(None)
         used = np.flatnonzero(mask)
         gram = self.whole()[np.ix_(used, used)]
         if problem.means is not None:
@@ -202,11 +203,14 @@ def gram_without(problem: Problem, index: Array, left_out: Array) -> Array:
     return _centred(problem, gram, sums, int(np.sum(~left_out)))
 
 
-def grams_without_each(problem: Problem, index: Array, labels: Array, count: int) -> list[Array]:
+def grams_without_each(problem: Problem, index: Array, labels: Array, count: int) -> Array:
     """As `column_gram`, without the rows of each label in turn, and last with all rows."""
-    parts, sums = _column_grams(problem, index, labels, count)
-    whole, remaining = parts.sum(axis=0), len(labels) - np.bincount(labels)
-    return [*(_without(problem, whole, *each) for each in zip(parts, sums, remaining, strict=True)), whole]
+    grams, sums = _column_grams(problem, index, labels, count, spare=1)
+    remaining = len(labels) - np.bincount(labels)
+    native.leave_out(
+        grams[:-1], grams[-1], sums * ((problem.means is not None) / np.sqrt(remaining[:, np.newaxis]))
+    )
+    return grams
 
 
 def eigenpairs(problem: Problem, gram: Array) -> tuple[Array, Array]:
@@ -226,10 +230,14 @@ def eigenpairs(problem: Problem, gram: Array) -> tuple[Array, Array]:
     return values[first:], gram[first:]
 
 
-def _column_grams(problem: Problem, index: Array, labels: Array, count: int) -> tuple[Array, Array]:
-    """For each label below `count`, A^H A and the column sums over the rows that bear it."""
+def _column_grams(
+    problem: Problem, index: Array, labels: Array, count: int, spare: int = 0
+) -> tuple[Array, Array]:
+    """For each label below `count`, A^H A and the column sums over the rows that bear it. So many `spare`
+    matrices of zeros follow."""
     width = problem.columns.count(index)
-    grams = np.zeros((count, width, width), problem.y.dtype)
+    grams = np.empty((count + spare, width, width), problem.y.dtype)
+    grams[count if problem.block.shape[0] else 0 :] = 0
     sums = np.zeros((count, width), problem.y.dtype)
     for piece in _pieces(problem.block.shape[0], width, problem):
         share = problem.columns.deal(piece.stop - piece.start)
@@ -237,16 +245,11 @@ def _column_grams(problem: Problem, index: Array, labels: Array, count: int) -> 
         own = labels[problem.rows.own][piece][share]
         for label in range(count):
             part = panel[own == label]
-            _add_gram(grams[label], part.T)
+            _add_gram(grams[label], part.T, fresh=not piece.start)
             sums[label] += part.sum(axis=0)
-    for gram in grams:
+    for gram in grams[:count]:
         _total(problem, gram)
     return grams, problem.world.sum(sums)
-
-
-def _without(problem: Problem, whole: Array, part: Array, sums: Array, remaining: int) -> Array:
-    """Turns `part`, the Gram matrix of some rows, into that of the remaining rows, centred anew."""
-    return _centred(problem, np.subtract(whole, part, out=part), sums, remaining)
 
 
 def _centred(problem: Problem, gram: Array, sums: Array, count: int) -> Array:
@@ -256,8 +259,10 @@ def _centred(problem: Problem, gram: Array, sums: Array, count: int) -> Array:
     return gram
 
 
-def _add_gram(gram: Array, stack: Array) -> None:
-    if gram.nbytes <= _WHOLE_UPDATE_BYTES:
+def _add_gram(gram: Array, stack: Array, fresh: bool) -> None:
+    if fresh:
+        inner_products(stack, stack, gram)
+    elif gram.nbytes <= _WHOLE_UPDATE_BYTES:
         gram += inner_products(stack, stack)
     else:
         for piece in _pieces(len(gram), len(gram)):

@@ -163,10 +163,10 @@ class Problem:
         """The problem with only those local columns in its block. `shape` stays that of the whole A."""
         return self.on(self.block.columns(index))
 
-    def on(self, part: Standardised) -> Problem:
+    def on(self, part: Standardised, **changes: Any) -> Problem:
         """The same, given the block of those columns. On small problems `replace` would be felt."""
         problem = object.__new__(Problem)
-        vars(problem).update(vars(self), block=part, compact=None)
+        vars(problem).update(vars(self), block=part, compact=None, **changes)
         return problem
 
     def narrowed(self, index: Array) -> Problem:
@@ -218,7 +218,7 @@ class Problem:
         removed = 1 - min(1, math.sqrt(largest / (m * self.columns.total(energy(mean * block.scale)))))
         y = self.given_y - removed * self.rows.sum(np.asarray(self.given_y.sum(-1, keepdims=True))) / m
         block = block.restandardised(block.scale, removed * mean if removed else None)
-        return replace(self, block=block, compact=None, y=y / self.y_unit, mean_kept=1 - removed)
+        return self.on(block, y=y / self.y_unit, mean_kept=1 - removed)
 
     def to_user(self, x: Array) -> Array:
         """x in the units of the user's A and y."""

@@ -36,7 +36,7 @@ def test_kernel_meets_the_optimality_conditions(kind, l2):
             A = np.hstack([A, A, 0 * A])
         l1 = np.random.default_rng(seed).uniform(0.002, 0.02, A.shape[1])
         x, gradient = np.zeros(A.shape[1], A.dtype), A.conj().T @ y
-        assert native.descend(A.conj().T @ A, l1, l2, kind == "nonnegative", x, gradient, 1e-10, 2000)
+        assert native.descend((A.conj().T @ A)[None], l1, l2, kind == "nonnegative", x, gradient, 1e-10, 2000)
         pull = A.conj().T @ (y - A @ x)
         np.testing.assert_allclose(gradient, pull, atol=1e-9)
         np.testing.assert_allclose((pull - l2 * x)[x != 0], (l1 * np.sign(x))[x != 0], atol=1e-8)

@@ -158,7 +158,7 @@ def _on_gram(point: Point, objective: Objective, gram: GrowingGram, accuracy: fl
     def fit(penalty: float, breach: float) -> tuple[Array, Array]:
         if world.rank == 0:
             terms = penalty * weights, 0.0, objective.nonnegative
-            native.descend(gram.matrix, *terms, values, g, accuracy * breach, ROUNDS)
+            native.descend(gram.matrix[np.newaxis], *terms, values, g, accuracy * breach, ROUNDS)
         agreed = world.broadcast(values)
         return gram.scatter(agreed), objective.y - gram.forward(agreed)
 

@@ -13,6 +13,7 @@ import numpy as np
 from mpiamp.arrays import Array
 from mpiamp.linalg.gram import gram_without, grams_without_each
 from mpiamp.machine.kernels import native
+from mpiamp.parallel.partition import own_range
 from mpiamp.problem.folds import Folds
 from mpiamp.problem.masked import MaskedProblem
 from mpiamp.solvers.penalised.proximal import Accelerated, Point, soft_threshold
@@ -22,6 +23,8 @@ ROUNDS, _GROWTHS, PROXIMAL_LIMIT = 40, 8, 400
 """Limits for one penalty. The next starts from its answer, and makes up for what is left."""
 _SHARED_WIDTH = 600
 """Beyond this many columns the members have few in common, and are quicker on Gram matrices of their own."""
+_ENTRIES_UNWATCHED = 1 << 22
+"""Of Gram matrices that are solved between two looks at the clock."""
 FEWEST_NEW = 100
 """A working set grows to twice its size, or by so many columns."""
 _PROXIMAL_SLACK = 10
@@ -67,7 +70,8 @@ def takes_all(folds: Folds) -> bool:
 
 
 class BySharedGrams(WorkingSet):
-    """Native coordinate descent on each member's Gram matrix of the whole set, dealt out among the ranks."""
+    """Native coordinate descent on each member's Gram matrix of the whole set, dealt out among the ranks
+    and their threads."""
 
     def __init__(self, folds: Folds, index: Array, nonnegative: bool) -> None:
         super().__init__(folds, index, nonnegative)
@@ -76,11 +80,15 @@ class BySharedGrams(WorkingSet):
     def minimise(self, x: Array, gradient: Array, l1: Array, l2: float, tolerance: float) -> Array:
         world = self.problem.world
         x, gradient, l1 = map(self._joined, (x, gradient, l1))
-        for f, gram in enumerate(self._grams):
-            if f % world.size == world.rank and not self.problem.watch.overdue():
-                native.descend(gram, l1[f], l2, self.nonnegative, x[f], gradient[f], tolerance, ROUNDS)
-            else:
-                x[f] = 0
+        own = own_range(len(x), world.rank, world.size)
+        step = max(native.threads(), _ENTRIES_UNWATCHED // max(self._grams[0].size, 1))
+        x[: own.start] = x[own.stop :] = 0
+        for first in range(own.start, own.stop, step):
+            if not self.problem.watch.overdue():
+                f = slice(first, min(first + step, own.stop))
+                native.descend(
+                    self._grams[f], l1[f], l2, self.nonnegative, x[f], gradient[f], tolerance, ROUNDS
+                )
         self.problem.watch.check()
         return world.sum(x)[:, self.problem.columns.place(len(self.index))]
 
@@ -148,7 +156,7 @@ class ByOwnGrams(ByProducts):
             gram = gram_without(self.problem, self.index[chosen[f]], self.folds.all_labels == f)
             own_x, own_gradient, own_l1 = (self._joined(stack[f, chosen[f]]) for stack in (x, gradient, l1))
             if f - members.start == world.rank:
-                task = (gram, own_l1, l2, self.nonnegative, own_x, own_gradient)
+                task = (gram[np.newaxis], own_l1, l2, self.nonnegative, own_x, own_gradient)
             else:
                 own_x[:] = 0
             solutions.append(own_x)
