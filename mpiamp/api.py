@@ -96,7 +96,7 @@ def _solve_apart(
     ]
     result = combine(results)
     result.details["bytes_sent"] = sum(one.details["bytes_sent"] for one in results)
-    result.solve_seconds = max(world.share(time.perf_counter() - watch.started))
+    result.solve_seconds = max(world.each(time.perf_counter() - watch.started))
     return result
 
 

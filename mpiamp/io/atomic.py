@@ -91,7 +91,7 @@ def replacing_together(path: str, writes: bool, world: World) -> Iterator[Path |
         with world.together(), writing(path):
             own = Replacement(path) if writes else None
         yield own.temporary if own else None
-        several = sum(world.share(writes)) > 1
+        several = sum(world.each(writes)) > 1
         with world.together(), writing(path):
             if own:
                 own.flush()

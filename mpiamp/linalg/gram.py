@@ -214,18 +214,26 @@ def grams_without_each(problem: Problem, index: Array, labels: Array, count: int
 
 
 def eigenpairs(problem: Problem, gram: Array) -> tuple[Array, Array]:
-    """Rank 0's eigenvalues above rounding error, and their vectors as rows. Spoils `gram`. Collective."""
+    """Rank 0's `own_eigenpairs`, on all ranks. Collective."""
+    problem.watch.check()
+    values = own_eigenpairs(problem, gram)[0] if problem.world.rank == 0 else np.empty(0)
+    problem.watch.check()
+    values = problem.world.concatenate(values)
+    vectors = gram[len(gram) - len(values) :]
+    for piece in _pieces(len(vectors), len(gram)):
+        vectors[piece] = problem.world.broadcast(vectors[piece])
+    return values, vectors
+
+
+def own_eigenpairs(problem: Problem, gram: Array) -> tuple[Array, Array]:
+    """The eigenvalues above rounding error, and their vectors, which become the last rows of `gram`.
+
+    Not collective. They mean nothing if time runs out, so the watch must be checked next.
+    """
     from mpiamp.linalg.eigen import diagonalise
 
-    values = np.empty(len(gram))
-    problem.watch.check()
-    if problem.world.rank == 0:
-        with blas_threads_for(10 * len(gram) ** 3):
-            values = diagonalise(gram, native.threads(), allowed_cores(), problem.watch.overdue)
-    problem.watch.check()
-    values = problem.world.broadcast(values)
-    for piece in _pieces(len(gram), len(gram)):
-        gram[piece] = problem.world.broadcast(gram[piece])
+    with blas_threads_for(10 * len(gram) ** 3):
+        values = diagonalise(gram, native.threads(), allowed_cores(), problem.watch.overdue)
     first = np.searchsorted(values, _NEGLIGIBLE * max(values[-1], 1))
     return values[first:], gram[first:]
 
@@ -281,7 +289,7 @@ def _total(problem: Problem, gram: Array) -> Array:
 def _pieces(length: int, breadth: int, watched: Problem | None = None) -> Iterator[slice]:
     """Panels of bounded size. Watching is collective, and works on ranks whose lengths differ."""
     step = max(1, _PANEL_ENTRIES // max(breadth, 1))
-    longest = max(watched.world.share(length)) if watched else length
+    longest = max(watched.world.each(length)) if watched else length
     for start in range(0, longest, step):
         if watched and start:
             watched.watch.check()

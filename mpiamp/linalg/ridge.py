@@ -113,11 +113,8 @@ class DirectStep(LinearStep):
         along = (self._vectors @ self._gram.axis.gather(short)[self._places].conj()).conj()
         return along if self._wide else along / np.sqrt(self.values)
 
-    def regress(self, along: Array, ridge: float | Array) -> Array:
-        """The ridge regression of an analysed vector, as `ShortGram.to_x` takes it; replicated.
-
-        A column of ridges gives a stack.
-        """
+    def regress(self, along: Array, ridge: float) -> Array:
+        """The ridge regression of an analysed vector, as `ShortGram.to_x` takes it; replicated."""
         return self._combine(along * (1 if self._wide else np.sqrt(self.values)) / (self.values + ridge))
 
     def correct(self, e: Array, variance: float, noise: float, learn_noise: bool) -> Correction:
@@ -151,8 +148,8 @@ class DirectStep(LinearStep):
         return np.array([0, dimension, left])
 
     def _combine(self, weights: Array) -> Array:
-        short = np.zeros((*weights.shape[:-1], min(self.problem.shape)), self.problem.y.dtype)
-        short[..., self._places] = weights @ self._vectors
+        short = np.zeros(min(self.problem.shape), self.problem.y.dtype)
+        short[self._places] = weights @ self._vectors
         return short
 
 

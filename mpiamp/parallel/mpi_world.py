@@ -84,7 +84,7 @@ class MpiWorld(World):
         return copy
 
     def concatenate(self, part: Array) -> Array:
-        ends = np.cumsum(self.stack(np.array(len(part))))
+        ends = np.cumsum(self.each(len(part)))
         whole = np.empty((ends[-1], *part.shape[1:]), part.dtype)
         parts = np.split(whole, ends[:-1])
         parts[self.rank][...] = part
@@ -111,7 +111,7 @@ class MpiWorld(World):
         return received
 
     def concatenate_at_root(self, part: Array) -> Array:
-        ends = np.cumsum(self.share(len(part)))
+        ends = np.cumsum(self.each(len(part)))
         if self.rank:
             self.sent(part.nbytes)
             for piece in _pieces(np.ascontiguousarray(part)):

@@ -31,7 +31,7 @@ def survive(world: World, work: Callable[[list[int]], int]) -> int:
         try:
             if size is not None:
                 survivors.regroup()
-            numbers = world.share(first_number)
+            numbers = world.each(first_number)
             if size == world.size:
                 raise RuntimeError("MPI has failed, though no rank has died")
             size = world.size

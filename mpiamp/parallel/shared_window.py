@@ -27,7 +27,7 @@ def whole_on_each_node(
 
     The array is read-only, and must not be touched after the block.
     """
-    ends = np.cumsum(world.share(len(own_rows)))
+    ends = np.cumsum(world.each(len(own_rows)))
     shape = (int(ends[-1]), own_rows.shape[1])
     nbytes = shape[0] * shape[1] * own_rows.itemsize
     with world.together():

@@ -84,6 +84,14 @@ class World:
         """Rank 0's small Python value."""
         return value
 
+    def settled(self, value: T) -> T:
+        """A value that all ranks have worked out from the same numbers. Rank 0's, if their bits can differ."""
+        return value if self.alike else self.agree(value)
+
+    def each(self, number: float) -> list[Any]:
+        """Every rank's number, which has one type on all. Unlike `share` it pickles nothing."""
+        return list(self.stack(np.array(number)).tolist()) if self.size > 1 else [number]
+
     def any(self, flag: Any) -> bool:
         """Whether it is true on some rank."""
         return bool(self.sum(np.array(float(bool(flag)))) if self.size > 1 else flag)

@@ -77,10 +77,10 @@ def adjust(
 
 
 def _require_alike(weights: Array, covariates: Array, world: World, split: Split) -> None:
-    if len(set(world.share((covariates.shape[1], covariates.dtype)))) > 1:
+    if len(set(world.each(covariates.shape[1] * 2 + (covariates.dtype.kind == "c")))) > 1:
         world.refuse("the ranks hold different numbers or types of covariates")
     for name, own in (("weights", weights), ("covariates", covariates)) if split == "columns" else ():
-        if not all(world.share(np.array_equal(world.broadcast(own), own))):
+        if world.any(not np.array_equal(world.broadcast(own), own)):
             world.refuse(f"split by columns, all ranks need the same {name}")
 
 
@@ -110,7 +110,7 @@ def _orthonormal(
     to_basis = to_basis[:, varies] / np.sqrt(after[varies])
     basis = given @ to_basis
     for _ in range(2):  # A Gram matrix squares the condition number, and the second round repairs that.
-        values, vectors = frame.world.agree(np.linalg.eigh(rows.total(basis.conj().T @ basis)))
+        values, vectors = frame.world.settled(np.linalg.eigh(rows.total(basis.conj().T @ basis)))
         kept = values > _DEPENDENT * values.max(initial=0)
         # Where it can be, the root is symmetric: eigenvectors alone would turn with the rounding.
         root = (
@@ -135,7 +135,7 @@ def _adjusted(frame: Frame, weighting: Weighting, basis: Array) -> tuple[Block, 
     loadings, alive = rows.sum(own), np.ones(count, bool)
     energy = whole - np.sum(loadings.conj() * (2 * own - basis.conj().T @ basis @ loadings), axis=0).real
     block = Adjusted(raw, weighting, basis, loadings, energy, alive)
-    if not all(frame.world.share(raw.explicit)):
+    if frame.world.any(not raw.explicit):
         return _by_products(block, np.result_type(raw.dtype, basis)), loadings
     before = rows.sum(whole)
     for column in frame.columns.agree(np.flatnonzero(rows.sum(energy) < _CANCELLED * before)):
@@ -160,7 +160,7 @@ def _signs(y: Array, world: World) -> Array:
         world.refuse("the loss logistic needs a real A and y")
     signs = np.empty_like(y)
     for own, out in zip(y, signs, strict=True):
-        values = np.unique(np.concatenate(world.share(np.unique(own)[:3])))
+        values = np.unique(world.concatenate(np.unique(own)[:3]))
         if len(values) == 1:
             world.refuse(
                 f"the loss logistic needs two classes, but y holds only one class: it is always {values[0]:g}"

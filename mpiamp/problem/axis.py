@@ -51,7 +51,7 @@ class Axis:
 
     def agree(self, value: T) -> T:
         """A value that depends on this rank's part alone, made the same on the ranks that hold that part."""
-        return value if self._world.alike else self._world.agree(value)
+        return self._world.settled(value)
 
     def gather(self, part: Array) -> Array:
         """The whole of an array whose first axis runs over some of this rank's places."""
@@ -108,10 +108,10 @@ class SplitAxis(Axis):
         return self._world.concatenate(part)
 
     def place(self, count: int) -> slice:
-        return _place(self._world.stack(np.array(count)).tolist(), self._world.rank)
+        return _place(self._world.each(count), self._world.rank)
 
     def subset(self, count: int) -> Axis:
-        return SplitAxis(self._world, self._world.stack(np.array(count)).tolist(), self.secret)
+        return SplitAxis(self._world, self._world.each(count), self.secret)
 
     def deal(self, count: int) -> slice:
         return own_range(count, self._world.rank, self._world.size)

@@ -75,7 +75,7 @@ def build(problem: Problem, settings: Settings) -> Denoiser:
         return NonNegativeMixture(mixture) if settings.nonnegative else mixture
 
     context = problem.block.context
-    if not (settings.has_prior or problem.explicit) and all(problem.world.share(bool(context))) and context:
+    if not (settings.has_prior or problem.explicit) and not problem.world.any(not context) and context:
         from mpiamp.denoisers.contextual import Contextual
 
         return Contextual(context, n, make)

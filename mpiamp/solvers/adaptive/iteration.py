@@ -183,7 +183,7 @@ class Adaptive(Iteration[AdaptiveIterate]):
         penalty, x = old.penalty, old.last.x
         if not penalty:
             pulls = magnitudes(problem, problem.correlation) / weights[0]
-            top = max(problem.world.share(float(pulls.max(initial=0))))
+            top = max(problem.world.each(float(pulls.max(initial=0))))
             penalty, x = min(top, _FIRST_PENALTY * math.sqrt(sides * old.guide.score)), old.guide.x
         l1, cover = _RATIO * penalty * weights, np.isin(np.arange(u.shape[-1]), problem.cover())
         shrink = soft_threshold(problem, l1, l1 * ridge, self.settings.nonnegative, cover)

@@ -68,7 +68,7 @@ def deviance(twins: Twins, s: Array, steps: int) -> float:
     ridges = singular[0] ** 2 * _RIDGES[:, np.newaxis]
     quadratic = 1 / (np.append(singular, 0) ** 2 + ridges) @ own[0] ** 2
     least = np.min(np.log(quadratic) + np.log(nodes**2 + ridges) @ probe[0] ** 2)
-    return twins.problem.world.agree(float(least))
+    return float(twins.problem.world.each(float(least))[0])
 
 
 def _subspace(twins: Twins, s: Array, z: Array, steps: int) -> _Subspace:

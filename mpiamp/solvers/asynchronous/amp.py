@@ -49,8 +49,9 @@ def solve(monitor: Monitor) -> Outcome:
         if outcome.status != "diverged":
             break
     outcome.rank_facts = {"reliability": float(np.nan_to_num(worker.reliabilities()[world.rank]))}
-    outcome.details = world.agree(details(problem, denoiser, min(world.share(worker.backoff.damping))))
-    outcome.details["torn_reads"] = sum(world.share(board.torn_reads))
+    denoiser.parameters = world.broadcast(denoiser.parameters)
+    outcome.details = details(problem, denoiser, min(world.each(float(worker.backoff.damping))))
+    outcome.details["torn_reads"] = sum(world.each(board.torn_reads))
     return outcome
 
 
@@ -85,7 +86,7 @@ class _Checker:
         problem, worker, world = self._problem, self._worker, self._problem.world
         if stop == "diverged":
             return Outcome(_METHOD, stop, problem.zeros())
-        x, tau2 = world.broadcast(worker.look()[0]), world.agree(worker.view.tau2)
+        x, tau2 = world.broadcast(worker.look()[0]), world.each(float(worker.view.tau2))[0]
         with suppress(Stopped):
             clue = Clue(tau2, x, worker.view.f, tau2)
             if stop != "interrupted" and (
@@ -105,7 +106,7 @@ class _Checker:
         step = math.sqrt(energy(worker.look()[0] - x))
         if misfit <= self._enough:
             return self._outcome("converged", x)
-        if world.agree(step <= _CHECK_SLACK * worker.allowed_step(lagging=True)):
+        if world.each(bool(step <= _CHECK_SLACK * worker.allowed_step(lagging=True)))[0]:
             return self._outcome("converged" if no_worse(math.sqrt(misfit), 1.0) else "diverged")
         if tau2 <= self._enough:
             worker.goal = worker.laggard_goal = tau2 / 4
@@ -115,9 +116,10 @@ class _Checker:
         """From rank 0's combined view, which is every rank's but for rounding."""
         problem, worker, denoiser = self._problem, self._worker, self._worker.denoiser
         f = problem.world.broadcast(worker.view.f)
-        tau2, noise, denoiser.parameters = problem.world.agree(
-            (worker.view.tau2, worker.noise_variance(), denoiser.parameters)
+        figures = problem.world.broadcast(
+            np.append([worker.view.tau2, worker.noise_variance()], denoiser.parameters)
         )
+        (tau2, noise), denoiser.parameters = figures[:2].tolist(), figures[2:]
         estimate, statistics = denoiser.apply(f, tau2)
         found = believed(
             Outcome(_METHOD, status, estimate if x is None else x),

@@ -62,7 +62,7 @@ def solve(monitor: Monitor) -> Outcome:
         "blocks": layout.block_count,
         "block_size": int(np.diff(layout.edges).max()),
         "step_size": step_size,
-        "torn_reads": sum(world.share(board.torn_reads)),
+        "torn_reads": sum(world.each(board.torn_reads)),
     }
     if outcome.status in ("diverged", "max-iterations") and layout.thin:
         monitor.notes.append(
@@ -137,18 +137,16 @@ class _Checker:
     def _best_offer(self) -> tuple[Array, Array, bool]:
         """The s-sparse x and agreed support of the rank that is furthest on, and whether it had stalled."""
         worker, world = self._worker, self._problem.world
-        claims = world.share((not worker.ready, worker.residual))
-        best = min(range(world.size), key=claims.__getitem__)
-        offer = None
+        claims = world.stack(np.array([not worker.ready, worker.residual, worker.stalled], float)).tolist()
+        best = min(range(world.size), key=lambda rank: claims[rank][:2])
+        x, support = self._problem.zeros(), np.zeros(self._layout.sparsity, np.int64)
+        kept, values = support, x[support]
         if world.rank == best:
-            kept = largest(worker.x, self._layout.sparsity)
-            offer = (kept, worker.x[kept], worker.agreed_support(), worker.stalled)
-        chosen = world.share(offer)[best]
-        assert chosen is not None
-        kept, values, support, stalled = chosen
-        x = self._problem.zeros()
-        x[kept] = values
-        return x, support, stalled
+            kept, support = largest(worker.x, self._layout.sparsity), worker.agreed_support()
+            values = worker.x[kept]
+        kept, support = world.sum(np.array([kept, support]))
+        x[kept] = world.sum(values)
+        return x, support, bool(claims[best][2])
 
     def _finish(self, x: Array, support: Array) -> Outcome:
         """Least squares on the agreed support, mended with the columns that its residual points to."""

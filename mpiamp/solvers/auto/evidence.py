@@ -295,10 +295,12 @@ def _discrete(problem: Problem) -> bool:
     """Whether the sampled columns take at most four values each, and so fit in 2 bits."""
 
     def few(index: Array) -> bool:
-        own = [np.unique(column)[:5] for column in problem.block.given_columns(index).T]
+        entries = problem.block.given_columns(index).astype(float)
         if len(problem.rows.lengths) > 1:
-            own = [np.unique(np.concatenate(each)) for each in zip(*problem.world.share(own), strict=True)]
-        return not problem.columns.total(sum(len(values) > 4 for values in own))
+            own = [np.resize(np.unique(column), 5) for column in entries.T] if len(entries) else []
+            entries = problem.rows.gather(np.reshape(own, (len(index), -1)).T)
+        changes = np.count_nonzero(np.diff(np.sort(entries, axis=0), axis=0), axis=0)
+        return not problem.columns.total(np.count_nonzero(changes >= 4))
 
     index = _sampled_columns(problem)
     return few(index[:1]) and few(index)  # One column settles it for most matrices.
@@ -318,4 +320,4 @@ def _entangled(problem: Problem, outcome: Outcome) -> bool:
         least_squares_error = (outcome.noise_variance or 0) * trace_of_inverse(problem, index)
     except Stopped:
         return True
-    return problem.world.agree(least_squares_error > _UNDERSTATEMENT * (outcome.squared_error or 0))
+    return problem.world.any(least_squares_error > _UNDERSTATEMENT * (outcome.squared_error or 0))

@@ -56,7 +56,7 @@ class Sample:
         pairs = problem.columns.gather(np.concatenate(found))
         pairs = pairs[np.lexsort(pairs.T[::-1])].astype(np.int64)
         groups = (np.sort(pairs[pairs[:, 0] == anchor, 2][:width]) for anchor in range(len(lines)))
-        return problem.world.agree(
+        return problem.world.settled(
             [group for group in groups if len(group) and group[0] // width < group[-1] // width]
         )
 

@@ -203,11 +203,11 @@ class Gibbs(Iteration[Iterate]):
         for _ in range(_MOST_STARTERS):
             products = problem.columns.gather(problem.adjoint(residual))
             products = np.divide(products, norms, np.zeros(n), where=norms > 0)
-            best = problem.world.agree(int(np.abs(products.astype(np.float32)).argmax()))
+            best = int(np.abs(products.astype(np.float32)).argmax())
             # Twice what the best of n columns gains by chance.
-            if problem.world.agree(
-                products[best] ** 2 <= 4 * math.log(n + 1) * problem.norm(residual) ** 2 / m
-            ):
+            clear = products[best] ** 2 > 4 * math.log(n + 1) * problem.norm(residual) ** 2 / m
+            best, clear = problem.world.broadcast(np.array([best, clear])).tolist()
+            if not clear:
                 break
             x[best] += products[best] / norms[best]
             residual = problem.y - design.fit(design.given_product(x), design.along(x))
@@ -220,7 +220,7 @@ class Gibbs(Iteration[Iterate]):
         anchors = np.argsort(-sizes.astype(np.float32), kind="stable")[
             : min(np.count_nonzero(sizes > 1), _MOST_ANCHORS)
         ]
-        if len(sizes) <= width or not len(anchors := self.problem.world.agree(anchors)):
+        if len(sizes) <= width or not len(anchors := self.problem.world.settled(anchors)):
             return chain
         new = [
             np.pad(group, (0, width - len(group)), constant_values=-1)

@@ -230,7 +230,7 @@ class WithinResidual(Lasso):
         return penalty * min(max(ratio, least), 1 / LONGEST_STRIDE)
 
     def _largest_weight(self) -> float:
-        return max(self.problem.world.share(float(self._objective.weights.max(initial=0)))) or 1.0
+        return max(self.problem.world.each(float(self._objective.weights.max(initial=0)))) or 1.0
 
 
 class ByGcv(Lasso):

@@ -96,7 +96,7 @@ class ByWorkingSets:
         falling = seek is not None and seek(penalty, standing.residual, 0.0, 0.0) < penalty
         index = self._chosen(point, objective, standing.used, _NEARLY * (lowest if falling else penalty))
         least = min(
-            problem.world.share(float(np.min(weights[index], where=weights[index] > 0, initial=np.inf)))
+            problem.world.each(float(np.min(weights[index], where=weights[index] > 0, initial=np.inf)))
         )
         ceiling = (
             standing.value / math.sqrt(problem.shape[0]) if standing.drift or least == math.inf else math.inf

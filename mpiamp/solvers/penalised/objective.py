@@ -95,7 +95,7 @@ class Objective:
     def judge(self, point: Point) -> Standing:
         problem, x, z, free = self.problem, point.x, self.influence(point.r), self.l1 == 0
         size, pulls = magnitudes(problem, x), self.pulls(point.g)
-        pull = problem.world.share(float(np.max(pulls / np.where(free, np.inf, self.weights), initial=0)))
+        pull = problem.world.each(float(np.max(pulls / np.where(free, np.inf, self.weights), initial=0)))
         sums = [size @ self.weights, np.count_nonzero(size), np.vdot(x, point.g).real]
         loose = np.where(size > 0, magnitudes(problem, point.g), pulls)[free] if free.any() else size[:0]
         norm, used, along, slack, reach = problem.columns.total([*sums, energy(loose), energy(x)]).tolist()

@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.linalg.gram import ShortGram
-from mpiamp.linalg.ridge import DirectStep
+from mpiamp.linalg.gram import ShortGram, own_eigenpairs
 from mpiamp.problem.folds import Folds
 from mpiamp.problem.state import LikeX
 from mpiamp.settings import DEFAULT_TOL, Settings
@@ -60,7 +59,7 @@ class NetPath:
         self._ridge_share, self._nonnegative = ridge_share, settings.nonnegative
         self._tolerance = min(max(_TOLERANCE * settings.tol / DEFAULT_TOL, 1e-10), 0.5)
         self._noise = (settings.noise_variance or 0) / problem.y_unit**2
-        self._top = max(problem.world.share(float(np.abs(problem.correlation).max(initial=0)))) or 1.0
+        self._top = max(problem.world.each(float(np.abs(problem.correlation).max(initial=0)))) or 1.0
         # Noise in a gradient grows with the root of the number of rows, and the penalty should too.
         self._fold_factor = np.sqrt(folds.sizes / problem.shape[0])[:, np.newaxis]
         nothing = np.tile(problem.zeros(), (folds.count + 1, 1))
@@ -151,14 +150,9 @@ def best_ridge(folds: Folds) -> Candidate:
     """Ridge regression at the best of a path of penalties, from each fold's eigenvectors."""
     problem, gram = folds.problem, ShortGram(folds.problem)
     ridges = 4 * problem.shape[1] * 0.5 ** np.arange(_STEPS)
-    fits = []
-    for member in range(folds.count + 1):
-        rows = folds.member(member)
-        step = DirectStep(rows)
-        fits.append(step.regress(step.analyse(rows.project(problem.y)), ridges[:, np.newaxis]))
-        del step
+    fits = _ridge_paths(folds, gram, ridges)
     stopping, best = EarlyStopping(problem.shape[0]), (math.inf, 0.0, problem.y, problem.y)
-    for ridge, stack in zip(ridges.tolist(), np.stack(fits, axis=1), strict=True):
+    for ridge, stack in zip(ridges.tolist(), fits, strict=True):
         errors = folds.held_out(folds.stack.centre(problem.y - gram.to_y(stack)))
         error = mean_square(problem, errors)
         if error < (1 - 1e-6) * best[0]:
@@ -167,3 +161,25 @@ def best_ridge(folds: Folds) -> Candidate:
             break
     _, ridge, stack, errors = best
     return Candidate.of(folds, gram.to_x(stack), errors, ridge)
+
+
+def _ridge_paths(folds: Folds, gram: ShortGram, ridges: Array) -> Array:
+    """By ridge and then by member, as `ShortGram.to_x` takes them. Each rank diagonalises for some members."""
+    problem, world, count = folds.problem, folds.problem.world, folds.count + 1
+    fits = np.zeros((len(ridges), count, gram.axis.length), problem.y.dtype)
+    for first in range(0, count, world.size):
+        task = None
+        for member in range(first, min(first + world.size, count)):
+            y = (rows := folds.member(member)).project(problem.y)
+            matrix, places = gram.on(rows)
+            short = gram.axis.gather(y if gram.wide else problem.adjoint(y))[places]
+            task = (member, matrix, places, short) if member - first == world.rank else task
+            del matrix
+        if task:
+            member, matrix, places, short = task
+            values, vectors = own_eigenpairs(problem, matrix)
+            along = (vectors @ short.conj()).conj()
+            fits[:, member, places] = along / (values + ridges[:, np.newaxis]) @ vectors
+            del matrix, vectors
+        problem.watch.check()
+    return world.sum(fits)

@@ -27,25 +27,16 @@ def sampled(folds: Folds, ridge: float, settings: Settings) -> Candidate | None:
         return None
     design, y, centre = gathered.design, gathered.sides([problem])[0, 0], problem.means is not None
 
-    def fits() -> Array | None:
-        stack = []
-        for member in range(folds.count + 1):
-            rows = np.c_[design.A, y][folds.all_labels != member]
-            rows -= centre * rows.mean(axis=0)
-            x = _fit(
-                design,
-                rows,
-                len(rows) - centre,
-                _BACKGROUND / ridge,
-                settings.seed + member,
-                problem.watch.overdue,
-            )
-            if x is None:
-                return None
-            stack.append(x)
-        return np.array(stack)
-
-    if (whole := gathered.on_rank_zero(fits)) is None:
+    world, whole = problem.world, np.zeros((folds.count + 1, design.A.shape[1]), y.dtype)
+    for member in range(world.rank, folds.count + 1, world.size):
+        rows = np.c_[design.A, y][folds.all_labels != member]
+        rows -= centre * rows.mean(axis=0)
+        seed = settings.seed + member
+        x = _fit(design, rows, len(rows) - centre, _BACKGROUND / ridge, seed, problem.watch.overdue)
+        whole[member] = np.nan if x is None else x
+        if x is None:
+            break
+    if np.isnan(whole := world.sum(whole)).any():
         return None
     x = gathered.own(whole)
     return Candidate.of(folds, x, folds.held_out(folds.stack.centre(problem.y - problem.forward(x))), 0.0)

@@ -39,7 +39,7 @@ def sample(monitors: Sequence[Monitor]) -> list[Outcome | None]:
         and all(belief and belief.noise for belief in found)
     )
     gathered = Gathered.of(monitors[0].problem) if noisy else None
-    if gathered and gathered.on_rank_zero(lambda: gathered.design.coherent):
+    if gathered and monitors[0].problem.world.settled(gathered.design.coherent):
         return [belief and belief.outcome(settled=True) for belief in found]
     return [belief and _finished(monitor, belief) for monitor, belief in zip(monitors, found, strict=True)]
 

@@ -1,4 +1,4 @@
-"""A small A as one array, on which rank 0 searches and samples. Everything is collective."""
+"""A small A as one array, on which supports are searched and sampled. Everything is collective."""
 
 from __future__ import annotations
 

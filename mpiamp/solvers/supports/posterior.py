@@ -11,6 +11,8 @@ import numpy as np
 from mpiamp.arrays import Array
 from mpiamp.denoisers.base import Posterior
 from mpiamp.machine.kernels import native
+from mpiamp.parallel.partition import own_range
+from mpiamp.parallel.world import World
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
 from mpiamp.settings import Settings
@@ -119,15 +121,20 @@ def _beliefs(
     starts = [
         None if x is None else gathered.whole(np.array([np.atleast_2d(each) for each in x])) for x in given
     ]
+    own = own_range(len(problems), problem.world.rank, problem.world.size)
     sampler = Sampler(
         gathered.design,
-        Y,
-        noises,
+        Y[own],
+        noises[own],
         settings.nonnegative,
         problem.watch.overdue,
         settings.scale_columns is not None,
     )
-    found = gathered.on_rank_zero(lambda: _sample(sampler, starts, settings, effort))
+    found = _nothing(Y, len(gathered.order))
+    if own.stop > own.start:
+        with np.errstate(all="ignore"):  # A move among dependent columns scores NaN, and is not taken.
+            found = _sample(sampler, [None if x is None else x[own] for x in starts], settings, effort)
+    found = _joined(found, problem.world)
     x, variance = (gathered.own(each).reshape(shape) for each in (found.x, found.variance))
     posteriors = map(Posterior, variance, gathered.own(found.probability))
     figures = zip(*(each.tolist() for each in found[-8:]), strict=True)
@@ -135,6 +142,24 @@ def _beliefs(
         Belief(mean, posterior, *own) if valid else None
         for valid, mean, posterior, own in zip(found.valid, x, posteriors, figures, strict=True)
     ]
+
+
+def _nothing(Y: Array, n: int) -> _Summary:
+    """For no problem."""
+    x, flags, figures = np.empty((0, Y.shape[1], n), Y.dtype), np.empty(0, bool), np.empty(0)
+    return _Summary(x, x.real, np.empty((0, n)), flags, *[figures] * 6, *[flags] * 3)
+
+
+def _joined(own: _Summary, world: World) -> _Summary:
+    """Of the problems of all ranks, from one message."""
+    if world.size == 1:
+        return own
+    fields = zip(own._fields, own, strict=True)
+    records = np.empty(len(own.x), [(name, each.dtype, each.shape[1:]) for name, each in fields])
+    for name, each in own._asdict().items():
+        records[name] = each
+    records = world.concatenate(records.view(np.uint8)).view(records.dtype)
+    return _Summary(*(records[name].copy() for name in own._fields))
 
 
 def _sample(sampler: Sampler, starts: Sequence[Array | None], settings: Settings, effort: Effort) -> _Summary:
