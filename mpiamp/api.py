@@ -16,6 +16,7 @@ from mpiamp.errors import InputError
 from mpiamp.machine import kernels
 from mpiamp.machine.threads import kernel_threads
 from mpiamp.methods import METHODS
+from mpiamp.operators.block import Block
 from mpiamp.parallel.world import World
 from mpiamp.problem import prior
 from mpiamp.problem.adjust import adjust
@@ -72,7 +73,7 @@ def _solve_apart(
     with world.together():
         block = as_block(A)
         sides, weights = (
-            np.column_stack([as_measurements(y, block.shape[0])]).T,
+            _sides(y, block),
             np.asarray(settings.weights).T,
         )
         if weights.shape != sides.shape:
@@ -136,7 +137,7 @@ def _solve_together(
         for side, (result, misfit) in enumerate(report(monitors, outcomes, truths, waited)):
             if suspect(result, misfit.kurtosis, problems[side], settings):
                 block = as_block(A)
-                own = np.column_stack([as_measurements(y, block.shape[0])])[:, side]
+                own = _sides(y, block)[side]
                 again = partial(
                     _solve_together,
                     block,
@@ -202,6 +203,11 @@ def prepare_all(
     check_lasso(problems, settings)
     check_huber(problems[0], settings)
     return problems
+
+
+def _sides(y: Any, block: Block) -> Array:
+    """The right-hand sides as a stack."""
+    return np.column_stack([as_measurements(y, block.shape[0])]).T
 
 
 def _require_same(

@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import Any, Never
 
 from mpiamp import interrupts, labels
@@ -135,7 +134,7 @@ def solve(
     finish : bool
         Try least squares on the support, for an exact answer.
     compact : bool
-        Let "auto" iterate on an 8-bit copy of A.
+        Let AMP and "stoiht" iterate on an 8-bit copy of A.
     message_bits : int from 2 to 16
         Compress the vectors that the ranks of AMP exchange to so many bits per entry.
     tally, inference : "bayes", "count" or "none"; "single-pass" or "iterated"
@@ -173,14 +172,19 @@ def solve(
     so far. With a `checkpoint`, SIGTERM and SIGUSR1 make the call return with the status "interrupted".
     """
     options = {name: value for name, value in locals().items() if name in Settings.__dataclass_fields__}
-    world = _world_of(A.base_comm if pylops_mpi.is_distributed(A) else comm)
+    distributed = pylops_mpi.is_distributed(A)
+    world = _world_of(A.base_comm if distributed else comm)
     borrowed = interrupts.unclaimed(has_checkpoint=bool(checkpoint))
     with interrupts.catching(borrowed) as signals, _all_or_none(world):
         with world.together():
             y = labels.aligned(A, y, "y")
             options |= {name: labels.aligned(A, options[name], name) for name in ("weights", "covariates")}
             settings = Settings.from_options(options | misspelt)
-        result = _solve_as_given(A, y, world, split, settings, true_x, callback)
+            flat = None if distributed else Presentation(A, y, settings, true_x)
+        if flat:
+            result = _solve_flat(flat, world, split, callback)
+        else:
+            result = _solve_distributed(A, y, world, split, settings, true_x, callback)
         result.column_names, result.covariate_names = labels.of_columns(A), labels.of_columns(covariates)
     if signal.SIGINT in signals:
         raise interrupts.Interrupted(result)
@@ -189,7 +193,11 @@ def solve(
     return result
 
 
-def _solve_as_given(
+def _solve_flat(flat: Presentation, world: World, split: Split | None, observer: Observer | None) -> Result:
+    return flat.of(solve_block(flat.block, flat.y, world, split, flat.settings, flat.truth, observer))
+
+
+def _solve_distributed(
     A: Any,
     y: Any,
     world: World,
@@ -198,22 +206,16 @@ def _solve_as_given(
     truth: Any,
     observer: Observer | None,
 ) -> Result:
-    """As `solve_block`, for operators and their vectors in the forms that their users hold."""
-    if pylops_mpi.is_distributed(A):
-        if split or settings.private:
-            world.refuse(
-                "an operator of PyLops-MPI is already distributed, and takes neither split nor private"
-            )
-        operator = pylops_mpi.Served(A, y, world)
-        y, truth = pylops_mpi.whole(y), pylops_mpi.whole(truth)
-        settings = replace(
-            settings, **{name: pylops_mpi.whole(getattr(settings, name)) for name in DATA_OPTIONS}
-        )
-        alone = partial(_solve_as_given, operator, y, World(), None, settings, truth, observer)
-        return replace(operator.run(alone), ranks=world.size)
-    with world.together():
-        flat = Presentation(A, y, settings, truth)
-    return flat.of(solve_block(flat.block, flat.y, world, split, flat.settings, flat.truth, observer))
+    """For an operator of PyLops-MPI: rank 0 solves, and the others serve its products."""
+    if split or settings.private:
+        world.refuse("an operator of PyLops-MPI is already distributed, and takes neither split nor private")
+    operator = pylops_mpi.Served(A, y, world)
+    y, truth = pylops_mpi.whole(y), pylops_mpi.whole(truth)
+    settings = replace(settings, **{name: pylops_mpi.whole(getattr(settings, name)) for name in DATA_OPTIONS})
+    result = operator.run(
+        lambda: _solve_flat(Presentation(operator, y, settings, truth), World(), None, observer)
+    )
+    return replace(result, ranks=world.size)
 
 
 def _world_of(comm: Any) -> World:

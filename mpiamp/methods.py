@@ -90,6 +90,7 @@ METHODS = {
             needs="sparsity",
             private=True,
             asynchronous=True,
+            compact=True,
         ),
         Method(
             "async-amp",
@@ -98,6 +99,7 @@ METHODS = {
             "rows",
             private=True,
             asynchronous=True,
+            compact=True,
         ),
         Method(
             "vamp", "mpiamp.solvers.vamp:Vamp", _BAYESIAN | {"scale_columns"}, private=True, orthogonal=True

@@ -13,6 +13,7 @@ import numpy as np
 
 from mpiamp.arrays import Array, energy
 from mpiamp.machine.kernels import native
+from mpiamp.methods import METHODS
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem, true_residuals
 from mpiamp.problem.standardise import SIDES_AT_A_TIME
@@ -96,7 +97,9 @@ def _result(
         method=outcome.method,
         iterations=int(per_rank["iterations"].max()),
         residual_norm=math.hypot(residual, abs(outcome.offset) * problem.y_unit * problem.shape[0] ** 0.5),
-        history=monitor.history.arrays(problem, int(per_rank["iterations"][0]), truth is not None),
+        history=monitor.history.arrays(
+            problem, int(per_rank["iterations"][0]), truth is not None, METHODS[settings.method].asynchronous
+        ),
         shape=problem.shape,
         split=problem.split,
         first_column=problem.columns.own.start,

@@ -44,6 +44,8 @@ class Products(ABC):
     """
 
     shape: tuple[int, int]
+    is_copy = False
+    """Whether it is a `Likeness`."""
 
     @abstractmethod
     def forward(self, x: Array) -> Array:
@@ -72,12 +74,21 @@ class Products(ABC):
         x, statistics = denoiser.apply(f, tau2)
         return ColumnStep(f, x, self.forward(scale * x if origin is None else scale * x - origin), statistics)
 
+    def rows(self, rows: slice) -> Products:
+        """The matrix of just those rows."""
+        return self if len(range(self.shape[0])[rows]) == self.shape[0] else RowSubset(self, rows)
+
 
 class Likeness(Products):
     """A copy of A diag(gain) that is cheaper to read, and a little wrong."""
 
+    is_copy = True
     gain: Array
     nbytes: int
+
+    @abstractmethod
+    def joined(self, join: Callable[[Array], Array]) -> Likeness:
+        """That of all ranks' rows, where `join` puts their arrays one below the other."""
 
     @abstractmethod
     def error(self, variance: Array) -> float:
@@ -148,17 +159,13 @@ class Block(Products):
         """This block, for a method that scales all columns alike. Its survey may give each one spread."""
         return self
 
-    def compacts(self, shape: tuple[int, int], neighbours: int) -> bool:
-        """Whether a likeness would pay, in an A of that shape, with so many ranks on this node."""
+    def compacts(self, neighbours: int) -> bool:
+        """Whether it has a likeness, and room for it with so many ranks on this node."""
         return False
 
     def compacted(self, y: Array, first_row: int, total: Callable[[Array], Array]) -> tuple[Survey, Likeness]:
         """`survey`, and a likeness from the same pass. `total` completes a sum over rows."""
         raise NotImplementedError
-
-    def rows(self, rows: slice) -> Products:
-        """The matrix of just those rows."""
-        return self if len(range(self.shape[0])[rows]) == self.shape[0] else RowSubset(self, rows)
 
     def columns(self, index: Array) -> Block:
         """The block of just those columns."""
@@ -176,7 +183,7 @@ class Block(Products):
 class RowSubset(Products):
     """Some rows of a block, without a copy. Each product costs as much as the whole block's."""
 
-    def __init__(self, whole: Block, rows: slice) -> None:
+    def __init__(self, whole: Products, rows: slice) -> None:
         self._whole, self._rows = whole, rows
         self.shape = (len(range(whole.shape[0])[rows]), whole.shape[1])
 

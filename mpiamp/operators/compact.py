@@ -1,22 +1,20 @@
-"""An 8-bit copy of a dense block, and sweeps on it that still converge to the exact matrix's answer."""
+"""An 8-bit copy of a dense block."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable
+from copy import copy
 
 import numpy as np
 
 from mpiamp.arrays import Array, energy
-from mpiamp.denoisers.base import Denoiser
-from mpiamp.operators.block import ColumnStep, Likeness
+from mpiamp.operators.block import Likeness, Products
 from mpiamp.operators.lines import Lines
-from mpiamp.operators.standardised import Scaled
 
 COPY_ERROR = 0.015
 """The relative error of a product with the copy: rounding, and as much clipping as is accepted."""
 _TYPICAL_LEVEL = 27.0
 """An entry of typical size becomes this, so entries up to 4.7 times that size are not clipped."""
-_IN_GOOD_TIME = 2.0
 SAMPLE_ROWS = 48
 """Enough rows to guess each column's size to about 10%."""
 LEAST_BYTES = 16e6
@@ -36,6 +34,21 @@ class Compact(Lines, Likeness):
         self._parts = 2 if self.dtype.kind == "c" else 1
         self.gain = _TYPICAL_LEVEL / np.sqrt(np.where(power > 0, power / self._parts, 1.0))
 
+    def rows(self, rows: slice) -> Products:
+        part, (first, end, _) = copy(self), rows.indices(self.shape[0])
+        part.lines = (
+            self.lines[rows] if self.by_rows else self.lines[:, self._parts * first : self._parts * end]
+        )
+        part.shape = end - first, self.shape[1]
+        return part
+
+    def joined(self, join: Callable[[Array], Array]) -> Likeness:
+        (m, n), whole = self.shape, copy(self)
+        rows = self.lines if self.by_rows else self.lines.reshape(n, m, self._parts).transpose(1, 0, 2)
+        whole.lines, whole.by_rows = join(rows.reshape(m, n * self._parts)), True
+        whole.shape = len(whole.lines), n
+        return whole
+
     def error(self, variance: Array) -> float:
         # Heavy tails get clipped, and a column that the guess overrated gets rounded too coarsely.
         levels = (self.gain**2 * variance / self._parts)[variance > 0]
@@ -43,60 +56,3 @@ class Compact(Lines, Likeness):
             return 0.0
         clipping = energy(np.maximum(self.peak - 127, 0)) / self.lines.size
         return float((clipping + 1 / 12) * np.mean(1 / levels) * self.shape[0] * self.shape[1])
-
-
-class Anchor(NamedTuple):
-    """Two vectors, and their products with the exact block."""
-
-    x: Array
-    forward: Array
-    z: Array
-    adjoint: Array
-
-
-class Anchored:
-    """Sweeps that take from the copy only the change since the anchor, the last sweep on the exact block.
-
-    Their error is COPY_ERROR times that change, so it vanishes as the iteration settles.
-    """
-
-    def __init__(self, exact: Scaled, compact: Scaled, dtype: np.dtype) -> None:
-        self._exact, self._compact = exact, compact
-        x, z = np.zeros(exact.shape[1], dtype), np.zeros(exact.shape[0], dtype)
-        self.anchor = Anchor(x, z, z, x)
-        self.drift = 0.0
-        """At least the distance of x from the anchor."""
-        self.due = False
-        """Whether the next sweep is exact."""
-
-    def anchor_at(self, x: Array, z: Array, drift: float, due: bool) -> None:
-        self.anchor = Anchor(x, self._exact.forward(x), z, self._exact.adjoint(z))
-        self.drift, self.due = drift, due
-
-    def moved(self, step: float, negligible: float) -> float:
-        """Note that x has moved by `step` in the last sweep; returns how wrong that sweep can have been.
-
-        If the run will end at a `negligible` step, one anchor serves, and is set in good time.
-        """
-        self.drift = 0.0 if self.due else self.drift + step
-        error = COPY_ERROR * self.drift
-        self.due = step < error * (_IN_GOOD_TIME if error > negligible > 0 else 1)
-        return error
-
-    def row_sweep(self, x: Array, target: Array) -> tuple[Array, Array]:
-        if self.due:
-            z, back = self._exact.row_sweep(x, target)
-            self.anchor = Anchor(x, target - z, z, back)
-            return z, back
-        anchor = self.anchor
-        z, back = self._compact.row_sweep(x - anchor.x, target - anchor.forward - anchor.z)
-        return anchor.z + z, anchor.adjoint + back
-
-    def column_sweep(self, z: Array, base: Array, denoiser: Denoiser, tau2: float) -> ColumnStep:
-        if self.due:
-            step = self._exact.column_sweep(z, base, denoiser, tau2)
-            self.anchor = Anchor(step.x, step.product, z, step.f - base)
-            return step
-        anchor = self.anchor
-        step = self._compact.column_sweep(z - anchor.z, base + anchor.adjoint, denoiser, tau2, anchor.x)
-        return step._replace(product=anchor.forward + step.product)

@@ -19,7 +19,7 @@ from mpiamp.operators.store import Store
 _SPARE_SHARE, _SPARE_BYTES = 0.17, 100e6
 """What copies may take, if a rank is to stay within 1.2 blocks and 200 MB."""
 _LEFT_FOR_COLUMNS = 20e6
-"""Of that, the compact copy leaves this much to the finish."""
+"""Of that, the finish needs this much."""
 
 
 class DenseBlock(Lines, Block):
@@ -40,16 +40,12 @@ class DenseBlock(Lines, Block):
     @property
     def spare_bytes(self) -> float:
         """What further copies may take."""
-        copy = self._copy()
-        return _SPARE_SHARE * self.nbytes + _SPARE_BYTES - (copy.nbytes if copy else 0)
+        spare, copy = _SPARE_SHARE * self.nbytes + _SPARE_BYTES, self._copy()
+        # A copy that leaves no room was made only because as much memory again was free.
+        return spare - copy.nbytes if copy and copy.nbytes <= spare - _LEFT_FOR_COLUMNS else spare
 
-    def compacts(self, shape: tuple[int, int], neighbours: int) -> bool:
-        if self.dtype == np.int8 or shape[0] < 2 * compact.SAMPLE_ROWS:
-            return False
-        if shape[0] * shape[1] * self.dtype.itemsize < compact.LEAST_BYTES:
-            return False
-        size = self.lines.size
-        return size <= self.spare_bytes - _LEFT_FOR_COLUMNS and memory.fits(2 * neighbours * size)
+    def compacts(self, neighbours: int) -> bool:
+        return self.dtype != np.int8 and memory.fits(2 * neighbours * self.lines.size)
 
     def compacted(self, y: Array, first_row: int, total: Callable[[Array], Array]) -> tuple[Survey, Likeness]:
         # The first rows of the whole A are the same however it is split, and so the copy is the same too.

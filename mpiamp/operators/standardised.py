@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import numpy as np
 
@@ -25,7 +26,7 @@ class Scaled:
 
     def __init__(self, raw: Products, scale: Array, shift: Array | None) -> None:
         self._raw, self.scale, self.shift = raw, scale, shift
-        self.shape = raw.shape
+        self.shape, self.is_copy = raw.shape, raw.is_copy
 
     def forward(self, x: Array) -> Array:
         scaled = self.scale * x
@@ -57,6 +58,9 @@ class Scaled:
         step = self._raw.column_sweep(z, base, denoiser, tau2, self.scale, scaled_origin)
         moved = step.x if origin is None else step.x - origin
         return step._replace(product=step.product - self._shift_forward(self.scale * moved))
+
+    def rows(self, rows: slice) -> Scaled:
+        return Scaled(self._raw.rows(rows), self.scale, self.shift)
 
     def _shift_forward(self, scaled: Array) -> Array | float:
         return 0.0 if self.shift is None else (scaled @ self.shift)[..., np.newaxis]
@@ -139,8 +143,7 @@ class Standardised(Scaled):
         return len(entries), len(index), entries.size * energy(sizes) / total**2, squares(cosines).max()
 
     def rows(self, rows: slice) -> Scaled:
-        """The matrix of just those rows."""
-        part = Scaled(self._raw.rows(rows), self.scale, self.shift)
+        part = super().rows(rows)
         if 0 < part.shape[0] < FEWEST_SECRET_ROWS:
             self._require_open()
         return part
@@ -160,6 +163,11 @@ class Standardised(Scaled):
     def likeness(self, copy: Likeness) -> Scaled:
         """What this would be on that copy of the block."""
         return Scaled(copy, self.scale / copy.gain, None if self.shift is None else self.shift * copy.gain)
+
+    def joined_likeness(self, own: Scaled, join: Callable[[Array], Array]) -> Scaled:
+        """From this rank's `likeness`, that of all ranks' rows."""
+        self._require_open()
+        return self.likeness(cast(Likeness, own._raw).joined(join))
 
     def _require_open(self) -> None:
         if self.sealed:

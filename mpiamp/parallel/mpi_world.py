@@ -58,9 +58,8 @@ class MpiWorld(World):
         self._crowded = False
         known: Any = comm.Get_attr(_seats_key())
         if known is None:
-            placement = Placement(self.share(Seat.here()), self.rank)
-            comm.Set_attr(_seats_key(), known := (placement, self.any(placement.core_share < 1)))
-        self.placement, self._crowded = known
+            comm.Set_attr(_seats_key(), known := Placement(self.share(Seat.here()), self.rank))
+        self.placement, self._crowded = known, known.crowded
         self.alike = len({seat.arithmetic for seat in self.placement.seats}) == 1
 
     def sum(self, array: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import zlib
 from collections import Counter
@@ -41,6 +42,8 @@ class Seat:
     """One host can be several of SLURM's nodes."""
     arithmetic: str = ""
     """What decides the last bit of a sum: the processor, and the libraries' choice of kernels."""
+    quota: float = math.inf
+    """Of processor time, in cores."""
 
     @classmethod
     def here(cls, alone: bool = False) -> Seat:
@@ -49,6 +52,7 @@ class Seat:
             allowed_cores(),
             os.environ.get("SLURMD_NODENAME", ""),
             "" if alone else _arithmetic(),
+            cpu_quota(),
         )
 
 
@@ -73,7 +77,13 @@ class Placement:
         """This rank's cores, each divided among the ranks that may run on it."""
         users = Counter(core for seat in self.neighbours for core in seat.cores)
         share = sum(1 / users[core] for core in self.seats[self.rank].cores)
-        return round(min(share, cpu_quota() / len(self.neighbours)), 6)
+        return round(min(share, self.seats[self.rank].quota / len(self.neighbours)), 6)
+
+    @cached_property
+    def crowded(self) -> bool:
+        """Whether any rank of the job has less than a core."""
+        unlike = {seat: rank for rank, seat in enumerate(self.seats)}
+        return any(Placement(self.seats, rank).core_share < 1 for rank in unlike.values())
 
     @property
     def allocated(self) -> int | None:

@@ -85,7 +85,7 @@ class World:
         return value
 
     def settled(self, value: T) -> T:
-        """A value that all ranks have worked out from the same numbers. Rank 0's, if their bits can differ."""
+        """What all ranks have worked out from the same numbers. Rank 0's, if their bits can differ."""
         return value if self.alike else self.agree(value)
 
     def each(self, number: float) -> list[Any]:

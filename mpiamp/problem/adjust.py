@@ -49,7 +49,7 @@ def adjust(
             raise InputError(
                 f"covariates hold {covariates[row, column]} at row {row}, column {column} (counting from 0)"
             )
-    frame, y, _ = lay_out(raw, given, world, split, wishes.private)
+    frame, y, _ = lay_out(raw, given, world, split, wishes._replace(compact=False))
     _require_alike(weights, covariates, world, split)
     rows, weighting = frame.rows, _weighting(weights, frame)
     basis, to_basis = _orthonormal(covariates, weighting, settings.intercept, frame)

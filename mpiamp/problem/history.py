@@ -28,10 +28,13 @@ class History:
         records[:, 2] = problem.columns.sum(records[:, 2])
         return records
 
-    def arrays(self, problem: Problem, length: int, with_errors: bool) -> dict[str, Array]:
-        """Rank 0's record of each of its `length` iterations, for `Result.history`. Collective."""
+    def arrays(self, problem: Problem, length: int, with_errors: bool, alone: bool) -> dict[str, Array]:
+        """The record of each of rank 0's `length` iterations, for `Result.history`. Collective.
+
+        Ranks that iterated in step, and not `alone`, have the same records but for their clocks.
+        """
         table = self.table(problem) if with_errors else np.array(self.records).reshape(-1, 3)
-        if length:
+        if length and alone:
             table = problem.world.broadcast(table if problem.world.rank == 0 else np.empty((length, 3)))
         history = {"residual_norm": table[:length, 0], "seconds": table[:length, 1]}
         return history | {"mse": table[:length, 2] / problem.shape[1]} if with_errors else history

@@ -10,8 +10,8 @@ import numpy as np
 
 from mpiamp.arrays import Array, energy, squares
 from mpiamp.errors import InputError
+from mpiamp.operators import compact
 from mpiamp.operators.block import Block, Likeness, Survey
-from mpiamp.operators.compact import COPY_ERROR
 from mpiamp.operators.standardised import FEWEST_SECRET_ROWS, Standardised
 from mpiamp.parallel.world import World
 from mpiamp.problem.axis import Axis, SplitAxis
@@ -54,6 +54,7 @@ class _Part(NamedTuple):
     explicit: bool
     nbytes: int
     y_peak: float
+    compacts: bool
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def standardise(
     raw: Block, given: Array, world: World, split: Split, wishes: Wishes, watch: Watch
 ) -> list[Problem]:
     """One Problem per right-hand side, all on the same block. Collective."""
-    frame, y, parts = lay_out(raw, given, world, split, wishes.private)
+    frame, y, parts = lay_out(raw, given, world, split, wishes)
     rows, columns, m, private = frame.rows, frame.columns, frame.shape[0], wishes.private and world.size > 1
     rounding, explicit = max(part.rounding for part in parts), all(part.explicit for part in parts)
     row_energy = _whole_row_energy(frame, rounding) if world.size > 1 and not explicit else raw.row_energy
@@ -84,7 +85,15 @@ def standardise(
     y_means, powers = rows.total([y.sum(axis=1), np.vecdot(y, y)]) / m
     centred = y - y_means[:, np.newaxis]
     raw = raw.within(row_energy, watch.overdue)
-    (mean, spread, correlations), copy = _first_pass(frame, raw, centred, wishes, watch)
+    stored_bytes = sum(part.nbytes for part in parts)
+    copying = (
+        stored_bytes >= compact.LEAST_BYTES
+        and m >= 2 * compact.SAMPLE_ROWS
+        and all(part.compacts for part in parts)
+    )
+    (mean, spread, correlations), copy = _first_pass(
+        frame, raw, centred, wishes._replace(compact=copying), watch
+    )
     in_mean = m * squares(mean)
 
     if (
@@ -109,7 +118,7 @@ def standardise(
     scale = _over(1.0, norms)
     block = Standardised(raw, scale, None if kept == 1 else (1 - kept) * mean, private)
     total, live = columns.total([energy(norms), np.count_nonzero(norms)]).tolist()
-    compact, stored_bytes = block.likeness(copy) if copy else None, sum(part.nbytes for part in parts)
+    likeness = block.likeness(copy) if copy else None
 
     shifted = y if kept == 1 else centred + kept * y_means[:, np.newaxis]
     sizes = np.sqrt(
@@ -129,7 +138,7 @@ def standardise(
         problems.append(
             Problem(
                 *(world, split, frame.shape, rows, columns, watch),
-                *(block, compact, explicit, stored_bytes, row_energy, kept),
+                *(block, likeness, explicit, stored_bytes, row_energy, kept),
                 y=shifted[side] * inverse,
                 correlation=(correlations[side] + kept**2 * m * y_means[side] * mean.conj())
                 * scale
@@ -147,7 +156,7 @@ def standardise(
 
 
 def lay_out(
-    raw: Block, given: Array, world: World, split: Split, private: bool
+    raw: Block, given: Array, world: World, split: Split, wishes: Wishes
 ) -> tuple[Frame, Array, list[_Part]]:
     """The block's place, and y as a stack, if the ranks' inputs make one problem. Collective."""
     is_complex, rounding = "c" in (raw.dtype.kind, given.dtype.kind), rounding_error(raw.dtype, given.dtype)
@@ -162,13 +171,14 @@ def lay_out(
             raw.explicit,
             raw.nbytes,
             peak,
+            wishes.compact and raw.compacts(len(world.placement.neighbours)),
         )
     ]
     if world.size > 1:
-        kinds = int, int, int, bool, float, float, bool, int, float
+        kinds = int, int, int, bool, float, float, bool, int, float, bool
         table = world.stack(np.array(parts[0], float)).tolist()
         parts = [_Part._make(kind(value) for kind, value in zip(kinds, row, strict=True)) for row in table]
-    rows, columns = _axes(parts, world, split, private and world.size > 1)
+    rows, columns = _axes(parts, world, split, wishes.private and world.size > 1)
     y = np.array(given.T, complex if any(part.is_complex for part in parts) else float, order="C", ndmin=2)
     replicated = split == "columns" and world.size > 1
     if replicated or not all(part.y_peak == 0 or 1e-100 < part.y_peak < 1e100 for part in parts):
@@ -215,33 +225,39 @@ def _first_pass(
 ) -> tuple[Survey, Likeness | None]:
     """The survey over all rows and, from the same read of A, a compact copy if that is worth having."""
     world, rows, (m, n) = frame.world, frame.rows, frame.shape
-    compact, add = wishes.compact and len(sides) == 1, rows.sum_roughly if wishes.frugal else rows.sum
+    add = rows.sum_roughly if wishes.frugal else rows.sum
     with np.errstate(all="ignore"):  # NaN and Inf are found from what they do to the sums.
-        if compact and not world.any(not raw.compacts(frame.shape, len(world.placement.neighbours))):
-            survey, copy = raw.compacted(sides[0], rows.own.start, rows.sum)
-        else:
-            survey, copy = raw.survey(sides[0]), None
-    with world.together():
-        require_in_range(frame, survey)
-    correlations = np.zeros((len(sides), raw.shape[1]), sides.dtype)
-    correlations[0] = survey.correlation
-    for first in range(0, len(sides), SIDES_AT_A_TIME):
-        if first and watch.poll():
-            break  # No method will start on the rest.
-        if len(group := sides[max(first, 1) : first + SIDES_AT_A_TIME]):
-            correlations[max(first, 1) : first + SIDES_AT_A_TIME] = raw.adjoint(group)
+        own, copy = (
+            raw.compacted(sides[0], rows.own.start, rows.sum)
+            if wishes.compact
+            else (raw.survey(sides[0]), None)
+        )
+        correlations = np.zeros((len(sides), raw.shape[1]), sides.dtype)
+        correlations[0] = own.correlation
+        for first in range(0, len(sides), SIDES_AT_A_TIME):
+            if first and watch.poll():
+                break  # No method will start on the rest.
+            if len(group := sides[max(first, 1) : first + SIDES_AT_A_TIME]):
+                correlations[max(first, 1) : first + SIDES_AT_A_TIME] = raw.adjoint(group)
 
-    mean, spread = survey.mean, survey.spread
-    if len(rows.lengths) > 1:
-        sums = add(np.vstack([raw.shape[0] * mean, correlations]))
-        mean, correlations = sums[0] / m, sums[1:]
-        spread = add(spread + raw.shape[0] * np.abs(survey.mean - mean) ** 2)
+        mean, spread = own.mean, own.spread
+        if len(rows.lengths) > 1:
+            sums = add(np.vstack([raw.shape[0] * mean, correlations]))
+            mean, correlations = sums[0] / m, sums[1:]
+            spread = add(spread + raw.shape[0] * squares(own.mean - mean))
+    ordinary = 1e-280 <= spread.max(initial=0) < 1e249 and energy(mean) < math.inf
+    if frame.columns.total(int(not ordinary)):
+        with world.together():
+            require_in_range(frame, own)
     constant = (spread <= squares(8 * _EPSILON * math.sqrt(m) * mean)).nonzero()[0]
     if len(constant):
         spread = spread.copy()
         spread[constant] = correlations[:, constant] = 0
     survey = Survey(mean, spread, correlations)
-    if copy is None or not world.sum(np.array(copy.error(survey.spread / m))) <= COPY_ERROR**2 * m * n:
+    if (
+        copy is None
+        or not world.sum(np.array(copy.error(survey.spread / m))) <= compact.COPY_ERROR**2 * m * n
+    ):
         return survey, None
     return survey, copy
 
@@ -262,8 +278,6 @@ def _whole_row_energy(frame: Frame, rounding: float) -> float | None:
 
 def require_in_range(frame: Frame, survey: Survey) -> None:
     """Entries must be finite, and their squares must neither overflow nor underflow."""
-    if 1e-280 <= survey.spread.max(initial=0) < 1e249 and energy(survey.mean) < math.inf:
-        return
     tiny = np.flatnonzero((survey.spread < 1e-280) & (survey.mean != 0) & (np.abs(survey.mean) < 1e-140))
     if tiny.size and tiny.size == np.count_nonzero(survey.mean):
         raise InputError("the entries of A are too small to square; rescale it to above 1e-100")

@@ -85,7 +85,8 @@ class Schedule(NamedTuple):
 class Prior:
     """A denoiser that learns. `total` completes its statistics over all of x, and may be collective.
 
-    Entries outside the mask `alive` measure nothing, so they are kept out of what is learned.
+    Entries outside the mask `alive` measure nothing, so they are kept out of what is learned. Ranks that all
+    hold the whole of x may each learn from their `share` of it.
     """
 
     def __init__(
@@ -94,7 +95,9 @@ class Prior:
         schedule: Schedule,
         total: Callable[[Array], Array],
         alive: Array | None = None,
+        share: slice = slice(None),
     ) -> None:
+        self._share = share
         self.denoiser, self.schedule, self._total, self._alive = denoiser, schedule, total, alive
         self.learning = denoiser.learns
 
@@ -110,5 +113,7 @@ class Prior:
     def learn(self, f: Array, tau2: float, steps: int, statistics: Array | None = None) -> None:
         """EM steps on f = x + noise of variance tau2, whose `statistics` may be known."""
         for _ in range(steps * self.learning):
-            self.denoiser.learn(self.denoise(f, tau2)[1] if statistics is None else statistics, tau2)
+            self.denoiser.learn(
+                self.denoise(f[self._share], tau2)[1] if statistics is None else statistics, tau2
+            )
             statistics = None

@@ -13,47 +13,50 @@ import numpy as np
 from mpiamp.arrays import Array
 from mpiamp.denoisers.base import Denoiser
 from mpiamp.operators.block import ColumnStep
-from mpiamp.operators.compact import Anchored
-from mpiamp.operators.standardised import Standardised
+from mpiamp.operators.standardised import Scaled
 
 T = TypeVar("T")
-Sweeper: TypeAlias = Standardised | Anchored
 
 
 class RowSweep(NamedTuple):
     """Asks for `block.row_sweep(x, target)`."""
 
-    block: Sweeper
+    block: Scaled
     x: Array
     target: Array
 
 
 class ColumnSweep(NamedTuple):
-    """Asks for `block.column_sweep(z, x, denoiser, tau2)`."""
+    """Asks for `block.column_sweep(z, x, denoiser, tau2, origin)`."""
 
-    block: Sweeper
+    block: Scaled
     z: Array
     x: Array
     denoiser: Denoiser
     tau2: float
+    origin: Array | None
 
 
 Run: TypeAlias = Generator[RowSweep | ColumnSweep, Any, T]
 
 
 def serve(runs: Sequence[Run[T]]) -> list[T]:
-    """Take the runs to their ends in lockstep, and return what each returns. They must share one block."""
+    """Take the runs to their ends in lockstep, and return what each returns. They must share one block and
+    its copy. A pass over the exact block is dear, so it waits until no run asks for the copy."""
     outcomes: dict[int, T] = {}
     answers: dict[int, Any] = dict.fromkeys(range(len(runs)))
-    while answers:
-        requests = {}
+    requests = {}
+    while True:
         for number, answer in answers.items():
             try:
                 requests[number] = runs[number].send(answer)
             except StopIteration as end:
                 outcomes[number] = end.value
-        answers = dict(zip(requests, _answer(list(requests.values())), strict=True)) if requests else {}
-    return [outcomes[number] for number in range(len(runs))]
+        if not requests:
+            return [outcomes[number] for number in range(len(runs))]
+        due = [number for number, each in requests.items() if each.block.is_copy]
+        due = sorted(due or requests)
+        answers = dict(zip(due, _answer([requests.pop(number) for number in due]), strict=True))
 
 
 def _answer(requests: list[Any]) -> list[Any]:
@@ -67,4 +70,5 @@ def _answer(requests: list[Any]) -> list[Any]:
     f = x + block.adjoint(np.array([request.z for request in requests]))
     denoised = [request.denoiser.apply(own, request.tau2) for request, own in zip(requests, f, strict=True)]
     estimates, statistics = zip(*denoised, strict=True)
-    return list(map(ColumnStep, f, estimates, block.forward(np.array(estimates)), statistics))
+    moved = np.array(estimates) - (0 if requests[0].origin is None else [each.origin for each in requests])
+    return list(map(ColumnStep, f, estimates, block.forward(moved), statistics))

@@ -144,7 +144,7 @@ class _Observer:
         return None
 
     def _fits(self, x: Array) -> bool:
-        if math.sqrt(energy(self._screen.block.row_sweep(x, self._screen.y)[0])) > self._atol:
+        if math.sqrt(energy(self._screen.sweep(x, self._screen.y)[0])) > self._atol:
             return False
         return math.sqrt(energy(self._problem.y - self._problem.block.forward(x))) <= self._atol
 

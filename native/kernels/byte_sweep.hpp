@@ -1,4 +1,4 @@
-// The fused sweep of one vector on the 8-bit copy, by integer multiply-adds.
+// The fused sweep on the 8-bit copy, by integer multiply-adds.
 //
 // Entries are made unsigned by adding 128, which is taken out of the sums again. A vector is scaled to 14 bits
 // and split into two digits of 7, so that no pair of products overflows 16 bits.
@@ -6,7 +6,7 @@
 
 using Ints = Vector<std::int32_t>;
 using Floats = Vector<float>;
-constexpr int byte_group = 8, digit_bits = 7, vector_bytes = MPIAMP_VECTOR_BYTES;
+constexpr int digit_bits = 7, vector_bytes = MPIAMP_VECTOR_BYTES;
 constexpr double largest_number = 63 << digit_bits;
 constexpr Index steps_without_overflow = 1 << 14;
 
@@ -63,26 +63,34 @@ struct Ahead {
     }
 };
 
-template <bool vnni>
-void byte_dots(const Group<std::int8_t, byte_group>& lines, Index whole, const std::int8_t* high, const std::int8_t* low, Ahead ahead, double* dots) {
-    for (Index first = 0; first < whole; first += steps_without_overflow * vector_bytes)
-        for (int half = 0; half < byte_group; half += 4) {  // More lines would not fit in 16 registers.
-            Ints upper[4] = {}, lower[4] = {};
-            for (Index j = first; j < smaller(whole, first + steps_without_overflow * vector_bytes); j += vector_bytes) {
-                ahead.fetch();
-                const Ints h = load_bytes(high + j), l = load_bytes(low + j);
+// Adds to dots[r][k] the product of line r with vector k, for `together` vectors. Each has `pitch` high digits,
+// and then its low ones.
+template <bool vnni, int tall, int together>
+void byte_dots(const std::int8_t* const* line, Index whole, const std::int8_t* digits, Index pitch, Ahead ahead, double* dots, int width) {
+    for (Index first = 0; first < whole; first += steps_without_overflow * vector_bytes) {
+        Ints sums[tall][2 * together] = {};
+        for (Index j = first; j < smaller(whole, first + steps_without_overflow * vector_bytes); j += vector_bytes) {
+            ahead.fetch();
+            Ints own[2 * together];
 #pragma GCC unroll 4
-                for (int r = 0; r < 4; ++r) {
-                    const Ints entries = load_unsigned(lines.line[half + r] + j);
-                    upper[r] = add_products<vnni>(upper[r], entries, h), lower[r] = add_products<vnni>(lower[r], entries, l);
-                }
-            }
-            for (int r = 0; r < 4; ++r) {
-                Index sum = 0;
-                for (int lane = 0; lane < lanes<float>; ++lane) sum += Index{upper[r][lane]} * (1 << digit_bits) + lower[r][lane];
-                dots[half + r] += sum;
+            for (int d = 0; d < 2 * together; ++d) own[d] = load_bytes(digits + d * pitch + j);
+#pragma GCC unroll 4
+            for (int r = 0; r < tall; ++r) {
+                const Ints entries = load_unsigned(line[r] + j);
+#pragma GCC unroll 4
+                for (int d = 0; d < 2 * together; ++d) sums[r][d] = add_products<vnni>(sums[r][d], entries, own[d]);
             }
         }
+#pragma GCC unroll 4
+        for (int r = 0; r < tall; ++r)
+#pragma GCC unroll 2
+            for (int k = 0; k < together; ++k) {
+                const Ints upper = sums[r][2 * k], lower = sums[r][2 * k + 1];
+                Index sum = 0;
+                for (int lane = 0; lane < lanes<float>; ++lane) sum += Index{upper[lane]} * (1 << digit_bits) + lower[lane];
+                dots[r * width + k] += sum;
+            }
+    }
 }
 
 // Four lines, so that each lane holds one entry of each. Part p has entries 4p to 4p + 3 of every 16.
@@ -95,81 +103,126 @@ MPIAMP_INLINE void interleave(const std::int8_t* const* line, Index j, Ints (&pa
     parts[2] = MPIAMP_PAIRWISE(unpacklo_epi16, ab1, cd1), parts[3] = MPIAMP_PAIRWISE(unpackhi_epi16, ab1, cd1);
 }
 
-// Adds the lines times their coefficients to `sum`, in the order of `interleave`.
-template <bool vnni>
-void byte_combine(const Group<std::int8_t, byte_group>& lines, Index whole, const double* coefficients, Ahead ahead, float* sum) {
-    std::int32_t high[2], low[2];
-    const Digits digits(coefficients, byte_group, reinterpret_cast<std::int8_t*>(high), reinterpret_cast<std::int8_t*>(low));
-    const Ints h0 = Ints{} + high[0], h1 = Ints{} + high[1], l0 = Ints{} + low[0], l1 = Ints{} + low[1];
-    const Ints start = Ints{} - static_cast<std::int32_t>(digits.offset);
-    const auto unit = static_cast<float>(digits.unit);
+// One vector's coefficients for a group of lines, four digits to a word.
+template <int height>
+struct Coefficients {
+    std::int32_t high[height / 4], low[height / 4], start;
+    float unit;
+};
+
+// Adds the lines times each vector's coefficients to its sum, in the order of `interleave`.
+template <bool vnni, int height>
+MPIAMP_INLINE void byte_combine(const std::int8_t* const* line, Index whole, const Coefficients<height>* __restrict all, int width,
+                                Ahead ahead, float* __restrict sums, Index pitch) {
     for (Index j = 0; j < whole; j += vector_bytes) {
-        Ints first[4], second[4];
-        interleave(lines.line, j, first), interleave(lines.line + 4, j, second);
-        ahead.fetch(), ahead.fetch();
+        Ints parts[height / 4][4];
+#pragma GCC unroll 8
+        for (int quad = 0; quad < height / 4; ++quad) interleave(line + 4 * quad, j, parts[quad]);
+        ahead.fetch();
+        for (int k = 0; k < width; ++k) {
+            Ints upper[4] = {}, lower[4] = {};
+#pragma GCC unroll 8
+            for (int quad = 0; quad < height / 4; ++quad)
 #pragma GCC unroll 4
-        for (int p = 0; p < 4; ++p) {
-            const Ints upper = add_products<vnni>(add_products<vnni>(Ints{}, first[p], h0), second[p], h1);
-            const Ints all = add_products<vnni>(add_products<vnni>(start + (upper << digit_bits), first[p], l0), second[p], l1);
-            float* to = sum + j + p * lanes<float>;
-            store(to, load<float>(to) + unit * __builtin_convertvector(all, Floats));
+                for (int p = 0; p < 4; ++p) {
+                    upper[p] = add_products<vnni>(upper[p], parts[quad][p], Ints{} + all[k].high[quad]);
+                    lower[p] = add_products<vnni>(lower[p], parts[quad][p], Ints{} + all[k].low[quad]);
+                }
+#pragma GCC unroll 4
+            for (int p = 0; p < 4; ++p) {
+                float* to = sums + k * pitch + j + p * lanes<float>;
+                const Ints exact = (upper[p] << digit_bits) + lower[p] + all[k].start;
+                store(to, load<float>(to) + all[k].unit * __builtin_convertvector(exact, Floats));
+            }
         }
     }
 }
 
-template <bool vnni>
+// One vector is bound by memory, and takes few lines at a time. Several share the loads and shuffles of many.
+template <bool vnni, bool several>
 void byte_sweep(const Sweep& job) {
-    const Index length = job.lines.length, whole = length / vector_bytes * vector_bytes, pitch = round_up(length, 64);
-    auto* high = static_cast<std::int8_t*>(scratch(pitch * (2 + job.threads * sizeof(float))));
-    std::int8_t* low = high + pitch;
-    float* sums = reinterpret_cast<float*>(low + pitch);
-    const Digits in(job.in, job.in ? whole : 0, high, low);
+    constexpr int height = several ? 32 : 8, together = 1 + several;
+    constexpr int tall = several && vector_bytes == 32 ? 2 : 4;  // More lines would not fit in the registers.
+    const int width = several ? job.width : 1, padded = round_up(width, together);
+    const Index length = job.lines.length, whole = length / vector_bytes * vector_bytes, pitch = round_up(length, 64) | 64;
+    const Index own_bytes = round_up(padded * (pitch * sizeof(float) + height * sizeof(double) + sizeof(Coefficients<height>)), 64);
+    auto* memory = static_cast<std::int8_t*>(scratch(job.threads * own_bytes + padded * (2 * pitch + sizeof(Digits))));
+    std::int8_t* digits = memory + job.threads * own_bytes;
+    auto* in = reinterpret_cast<Digits*>(digits + padded * 2 * pitch);
+    const auto sums_of = [&](int thread) { return reinterpret_cast<float*>(memory + thread * own_bytes); };
+    const auto convert = [&](int k) { in[k] = {job.in + k * length, whole, digits + 2 * k * pitch, digits + (2 * k + 1) * pitch}; };
+    if (job.in && !several) convert(0);
 #pragma omp parallel num_threads(job.threads)
     {
-        float* sum = sums + pitch * omp_get_thread_num();
-        if (job.out) __builtin_memset(sum, 0, length * sizeof(float));
+        float* sums = sums_of(omp_get_thread_num());
+        double* values = reinterpret_cast<double*>(sums + padded * pitch);
+        auto* coefficients = reinterpret_cast<Coefficients<height>*>(values + padded * height);
+        if (job.out) __builtin_memset(sums, 0, width * pitch * sizeof(float));
+        if (job.in && several) {
+#pragma omp for
+            for (int k = 0; k < width; ++k) convert(k);
+        }
         // Groups are the same on any number of threads, and so is the rounding of their coefficients.
-        const Share share((job.lines.count + byte_group - 1) / byte_group);
-        for (Index first = share.begin * byte_group; first < share.end * byte_group; first += byte_group) {
-            const Group<std::int8_t, byte_group> lines(job.lines, first, job.lines.count);
-            double values[byte_group] = {};
-            const bool both = job.in && job.out;
-            const Ahead ahead{lines.line[0] + byte_group * job.lines.stride, (both ? 2 : 4) * vector_bytes};
+        const Share share((job.lines.count + height - 1) / height);
+        for (Index first = share.begin * height; first < share.end * height; first += height) {
+            const Group<std::int8_t, height> lines(job.lines, first, job.lines.count);
+            const int halves = job.in && job.out ? 2 : 1;  // Each part of the work fetches its share of the next group.
+            const std::int8_t* next = lines.line[0] + height * job.lines.stride;
+            __builtin_memset(values, 0, height * padded * sizeof(double));
             if (job.in) {
-                byte_dots<vnni>(lines, whole, high, low, ahead, values);
-                for (int r = 0; r < byte_group; ++r) {
-                    values[r] = (values[r] - in.offset) * in.unit;
-                    for (Index j = whole; j < length; ++j) values[r] += lines.line[r][j] * job.in[j];
-                }
+                for (int r = 0; r < height; r += tall)
+                    for (int k = 0; k < padded; k += together)
+                        byte_dots<vnni, tall, together>(lines.line + r, whole, digits + 2 * k * pitch, pitch,
+                                                        {next + r * whole / halves, k ? 0 : tall * vector_bytes / halves},
+                                                        values + r * padded + k, padded);
+                for (int r = 0; r < height; ++r)
+                    for (int k = 0; k < width; ++k) {
+                        double dot = (values[r * padded + k] - in[k].offset) * in[k].unit;
+                        for (Index j = whole; j < length; ++j) dot += lines.line[r][j] * job.in[k * length + j];
+                        values[r * width + k] = dot;
+                    }
             }
             job.middle(job.context, omp_get_thread_num(), first, lines.count, values);
             bool any = false;
-            for (int r = 0; r < byte_group; ++r) any |= (values[r] = r < lines.count ? values[r] : 0) != 0;
-            if (!(job.out && any)) continue;
-            byte_combine<vnni>(lines, whole, values, {ahead.at + both * 4 * whole, ahead.step}, sum);
-            for (int r = 0; r < byte_group; ++r)
-                for (Index j = whole; j < length; ++j) sum[j] += lines.line[r][j] * static_cast<float>(values[r]);
+            for (int k = 0; job.out && k < width; ++k) {
+                double own[height];
+                for (int r = 0; r < height; ++r) any |= (own[r] = r < lines.count ? values[r * width + k] : 0) != 0;
+                Coefficients<height>& to = coefficients[k];
+                const Digits rounded(own, height, reinterpret_cast<std::int8_t*>(to.high), reinterpret_cast<std::int8_t*>(to.low));
+                to.start = -static_cast<std::int32_t>(rounded.offset), to.unit = static_cast<float>(rounded.unit);
+                for (int r = 0; r < lines.count; ++r)
+                    for (Index j = whole; j < length; ++j) sums[k * pitch + j] += lines.line[r][j] * static_cast<float>(own[r]);
+            }
+            const Ahead ahead{next + (halves - 1) * height * whole / 2, height * vector_bytes / halves};
+            if (any) byte_combine<vnni>(lines.line, whole, coefficients, width, ahead, sums, pitch);
         }
 #pragma omp barrier
-        const Share part(job.out ? (length + 3) / 4 : 0);
-        for (Index j = 4 * part.begin; j < 4 * part.end; j += 4) {
-            const Index within = j % vector_bytes;
-            const Index from = j < whole ? j - within + within % 16 / 4 * lanes<float> + within / 16 * 4 : j;
-            double four[4] = {};
-            for (int thread = 0; thread < omp_get_num_threads(); ++thread)
-                for (int k = 0; k < 4; ++k) four[k] += sums[pitch * thread + from + k];
-            for (int k = 0; k < smaller<Index>(4, length - j); ++k) job.out[j + k] = four[k];
-        }
+        const Share part((length + 3) / 4);
+        for (int k = 0; job.out && k < width; ++k)
+            for (Index j = 4 * part.begin; j < 4 * part.end; j += 4) {
+                const Index within = j % vector_bytes;
+                const Index from = j < whole ? j - within + within % 16 / 4 * lanes<float> + within / 16 * 4 : j;
+                double four[4] = {};
+                for (int thread = 0; thread < omp_get_num_threads(); ++thread)
+                    for (int i = 0; i < 4; ++i) four[i] += sums_of(thread)[k * pitch + from + i];
+                for (int i = 0; i < smaller<Index>(4, length - j); ++i) job.out[k * length + j + i] = four[i];
+            }
     }
+}
+
+template <bool vnni>
+void byte_sweep_of_width(const Sweep& job) {
+    if (job.width == 2) return sweep_as<std::int8_t, float>(job);  // Integers gain nothing on it.
+    job.width == 1 ? byte_sweep<vnni, false>(job) : byte_sweep<vnni, true>(job);
 }
 
 void single_sweep(const Sweep& job) {
 #if MPIAMP_VECTOR_BYTES == 64
-    if (__builtin_cpu_supports("avx512vnni")) return byte_sweep<true>(job);
+    if (__builtin_cpu_supports("avx512vnni")) return byte_sweep_of_width<true>(job);
 #endif
-    byte_sweep<false>(job);
+    byte_sweep_of_width<false>(job);
 }
 
 #else
-void single_sweep(const Sweep& job) { narrow_sweep<std::int8_t, float, 1>(job); }
+void single_sweep(const Sweep& job) { sweep_as<std::int8_t, float>(job); }
 #endif

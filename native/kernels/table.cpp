@@ -18,7 +18,6 @@ namespace {
 #include "inner_products.hpp"
 #include "survey.hpp"
 #include "sweep.hpp"
-#include "byte_sweep.hpp"
 #include "wide_sweep.hpp"
 
 template <class Stored, class Real>
@@ -28,13 +27,13 @@ void sweep_as(const Sweep& job) {
     wide_sweep<Stored>(job);
 }
 
+#include "byte_sweep.hpp"
+
 void sweep(const Sweep& job) {
     switch (job.lines.storage) {
         case Storage::float64: return sweep_as<double, double>(job);
         case Storage::float32: return sweep_as<float, double>(job);
-        case Storage::int8:
-            if (job.single && job.width == 1) return single_sweep(job);
-            return job.single ? sweep_as<std::int8_t, float>(job) : sweep_as<std::int8_t, double>(job);
+        case Storage::int8: return job.single ? single_sweep(job) : sweep_as<std::int8_t, double>(job);
     }
 }
 

@@ -60,6 +60,12 @@ def test_learning_gives_the_answer_of_one_process(comm, split, noise):
         assert np.allclose(result.intercept, alone.intercept)
 
 
+def test_ranks_that_each_learn_from_a_share_of_x_find_the_same_prior(comm, monkeypatch):
+    A, y, _ = Recipe(300, 800, rate=0.06, snr_db=20).make()
+    monkeypatch.setattr("mpiamp.solvers.amp.iteration._WORTH_SHARING", 0)
+    assert relative_error(solve(comm, "rows", A, y)[1], mpiamp.solve(A, y, method="mp-amp").x) < 1e-9
+
+
 @both_splits
 def test_the_compact_copy_is_the_same_on_any_ranks_and_resumes(comm, shared_folder, split, monkeypatch):
     monkeypatch.setattr(compact, "LEAST_BYTES", 0)

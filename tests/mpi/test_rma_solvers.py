@@ -6,6 +6,7 @@ from scipy import sparse
 
 import mpiamp
 from mpiamp.errors import ConvergenceWarning, InputError
+from mpiamp.operators import compact
 from mpiamp.parallel.mpi_world import MpiWorld
 from mpiamp.synthetic import Recipe
 
@@ -38,6 +39,20 @@ def test_meets_the_papers_criterion_on_all_rows(world, options):
     assert np.linalg.norm(world.concatenate(y - A @ result.x)) <= 1e-7
     np.testing.assert_allclose(result.x, x, atol=1e-6)
     assert {"iterations", "wait_seconds", "reliability"} <= set(result.per_rank)
+
+
+@pytest.mark.parametrize(("matrix", "order"), [("gaussian", "C"), ("complex", "F")])
+@pytest.mark.parametrize(
+    "options", [{**STOIHT, "block_size": 50}, {**STOIHT, "block_size": 50, "blocks": "all"}, AMP]
+)
+def test_the_compact_copy_leads_below_its_own_error(world, options, matrix, order, monkeypatch):
+    monkeypatch.setattr(compact, "LEAST_BYTES", 0)
+    sweeps, sweep = [], compact.Compact.row_sweep
+    monkeypatch.setattr(compact.Compact, "row_sweep", lambda *given: sweeps.append(1) or sweep(*given))
+    A, y, x = Recipe(600, 1000, 20, matrix=matrix).make(world)
+    result = solve(world, np.asarray(A, order=order), y, finish=False, atol=1e-7, **options)
+    assert result.converged and world.any(sweeps)
+    np.testing.assert_allclose(result.x, x, atol=1e-5)
 
 
 @pytest.mark.parametrize("options", [{**STOIHT, "sparsity": 8}, AMP])

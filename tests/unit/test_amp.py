@@ -178,3 +178,26 @@ def test_just_beyond_the_recovery_threshold_the_answer_is_called_uncertain(seed)
     result = mpiamp.solve(A, y, method="mp-amp", true_x=x)
     assert result.nmse > 1e-3
     assert any("uncertain" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("kind", ["gaussian", "complex"])
+def test_right_hand_sides_share_the_compact_copy_and_each_keeps_its_anchor(kind, order, monkeypatch):
+    monkeypatch.setattr(compact, "LEAST_BYTES", 0)
+    A, y, x = Recipe(500, 1500, rate=0.06, snr_db=25, matrix=kind).make()
+    shifted = [A @ np.roll(x, 1) + factor * (y - A @ x) for factor in (0, 0.1, 1, 3)]
+    A, sides = np.asarray(A, order=order), np.column_stack([y, *shifted])
+    fast, exact = (mpiamp.solve(A, sides, tol=1e-4, compact=each) for each in (True, False))
+    assert all(each["compact"] for each in fast.details["each"])
+    assert max(map(relative_error, fast.x.T, exact.x.T)) < 1e-4
+    assert relative_error(fast.x[:, 1], np.roll(x, 1)) < 1e-11
+
+
+def test_a_float32_block_gets_its_copy_whenever_memory_is_free(monkeypatch):
+    monkeypatch.setattr(compact, "LEAST_BYTES", 0)
+    monkeypatch.setattr("mpiamp.operators.dense._SPARE_BYTES", 0)
+    A, y, x = Recipe(500, 1500, 20, single=True).make()
+    result = mpiamp.solve(A, y, true_x=x)
+    assert result.details["compact"] and result.nmse < 1e-12
+    monkeypatch.setattr("mpiamp.machine.memory.fits", lambda _: False)
+    assert not mpiamp.solve(A, y).details["compact"]

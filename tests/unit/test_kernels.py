@@ -8,6 +8,7 @@ from reference import mixture_posterior, normal, relative_error
 
 from mpiamp.denoisers.mixture import Learned, Mixture
 from mpiamp.denoisers.soft import SoftThreshold
+from mpiamp.linalg.products import cholesky, inner_products
 from mpiamp.machine import kernels
 from mpiamp.machine.kernels import native
 from mpiamp.operators.compact import COPY_ERROR, Compact
@@ -113,6 +114,48 @@ def test_compact_copy(dtype, order):
     x, z = normal(stream, 341, is_complex), normal(stream, 203, is_complex)
     assert relative_error(copy.forward(x), A @ (copy.gain * x)) < COPY_ERROR
     assert relative_error(copy.adjoint(z), copy.gain * (z @ A.conj())) < COPY_ERROR
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("width", [2, 3, 4, 33])
+def test_a_stack_of_vectors_on_the_compact_copy(width, order):
+    stream = np.random.default_rng(width)
+    for shape in [(1, 1), (31, 64), (203, 341), (70, 2100)]:
+        copy = Compact(DenseBlock(np.ones(shape, order=order)), np.ones(shape[1]))
+        copy.lines[...] = stream.integers(-128, 128, copy.lines.shape)
+        A = (copy.lines if copy.by_rows else copy.lines.T).astype(float)
+        sizes = 10.0 ** stream.integers(-9, 9, (width, 1))
+        x, target = (sizes * normal(stream, (width, length), False) for length in shape[::-1])
+        z, back = copy.row_sweep(x, target)
+        for found, right in ((z, target - x @ A.T), (back, z @ A), (copy.adjoint(target), target @ A)):
+            assert max(map(relative_error, found, right)) < 1e-3
+        assert (
+            relative_error(copy.rows(slice(shape[0] // 2, None)).forward(x), x @ A[shape[0] // 2 :].T) < 1e-3
+        )
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("shape", [(4, 0), (5, 1), (24, 256), (25, 700), (200, 31), (530, 300)])
+def test_inner_products(shape, order):
+    stream = np.random.default_rng(8)
+    a, b = (np.asarray(normal(stream, (count, shape[1]), False), order=order) for count in (shape[0], 49))
+    for one, other in ((a, a), (a, b), (b[::-2], a), (a[1:], a), (a, b[:0])):
+        close(inner_products(one, other), one @ other.T)
+
+
+@pytest.mark.parametrize("is_complex", [False, True])
+def test_a_cholesky_factor_solves(is_complex):
+    stream = np.random.default_rng(9)
+    columns, vector = normal(stream, (23, 60), is_complex), normal(stream, 23, is_complex)
+    gram = inner_products(columns, columns)
+    close(cholesky(gram, 0.5)(vector), np.linalg.solve(gram + 0.5 * np.eye(23), vector))
+
+
+def test_the_spread_of_sparse_columns_with_a_huge_mean_keeps_its_digits():
+    A = np.random.default_rng(10).standard_normal((50, 4)) + np.array([0, 1e8, 3, 0])
+    assert_allclose(
+        SparseBlock(scipy.sparse.csr_array(A)).survey(A[:, 0]).spread, 50 * A.var(axis=0), rtol=1e-6
+    )
 
 
 @pytest.mark.parametrize("tau2", [1e-30, 1e-16, 1e-3, 50.0])

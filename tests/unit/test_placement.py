@@ -26,9 +26,15 @@ ALL = range(8)
 )
 def test_on_a_node_of_eight_cores(monkeypatch, masks, variables, threads, fault):
     monkeypatch.setattr("os.environ", variables)
-    monkeypatch.setattr("mpiamp.parallel.placement.cpu_quota", lambda: 99)
     seats = [Seat("here", frozenset(mask)) for mask in masks]
     placement = Placement([*seats, Seat("elsewhere", frozenset(ALL))], 0)
     assert placement.threads == threads
     faults = list(binding_faults(placement, 8, 1))
     assert [fault in each for each in faults] == ([True] if fault else [])
+
+
+def test_every_rank_knows_whether_any_is_crowded():
+    roomy, shared = Seat("here", frozenset(ALL)), Seat("there", frozenset([0]))
+    assert not Placement([roomy, roomy, shared], 0).crowded
+    assert Placement([roomy, shared, shared], 0).crowded
+    assert Placement([roomy, Seat("there", frozenset(ALL), quota=0.5)], 0).crowded

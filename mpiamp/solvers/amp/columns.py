@@ -14,7 +14,7 @@ from mpiamp.parallel.coded_sum import CodedSum
 from mpiamp.problem.state import Own
 from mpiamp.solvers.amp.iteration import Amp, AmpIterate, damped
 from mpiamp.solvers.finish import Clue
-from mpiamp.solvers.lockstep import ColumnSweep, Run
+from mpiamp.solvers.lockstep import Run
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class ColumnAmp(Amp[ColumnIterate]):
         for _ in range(schedule[min(self.count, len(schedule) - 1)]):
             z = old.z - (r - old.r)  # y - g - (r_p^t - r_p^0)
             tau2 = max(energy(z) / m, self.least_tau2)
-            f, estimate, product, statistics = yield ColumnSweep(block, z, x, self.prior.denoiser, tau2)
+            f, estimate, product, statistics = yield from block.column_sweep(z, x, self.prior.denoiser, tau2)
             x = damped(estimate, x, damping)
             r = damped(product - statistics[0] / m * z, r, damping)
             fitted_gain, kept = damped(product, fitted_gain, damping), kept * (1 - damping)

@@ -10,17 +10,16 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.denoisers.base import Denoiser
-from mpiamp.operators.compact import Anchored
 from mpiamp.problem import prior
 from mpiamp.problem.outcome import Outcome, denoised_error
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.state import LikeX, LikeY, State, unpack
 from mpiamp.result import Status
 from mpiamp.settings import Settings
+from mpiamp.solvers.anchored import Anchored
 from mpiamp.solvers.control import Damping, Prior, Schedule
 from mpiamp.solvers.finish import Trigger
 from mpiamp.solvers.iteration import Iterate, Iteration
-from mpiamp.solvers.lockstep import Sweeper
 
 DAMPING = Damping(
     first=1.0,
@@ -46,6 +45,8 @@ can be; and the least ratio of squared steps that is believed."""
 _WORTH_STOPPING = 1 << 20
 """Entries of A. With fewer, chance moves the error more than that from step to step, and little time is
 saved."""
+_WORTH_SHARING = 1 << 14
+"""Entries of x. Denoising so many takes longer than a collective does across a network."""
 _SLOW_LEARNING = 0.06
 """Beyond this NMSE the prior is learned so slowly that small steps still add up."""
 _DOUBT = 10.0
@@ -88,10 +89,14 @@ class Amp(Iteration[T]):
 
     def __init__(self, problem: Problem, settings: Settings, tentative: bool = False) -> None:
         super().__init__(problem, settings, tentative)
-        self.prior = Prior(prior.build(problem, settings), SCHEDULE, problem.columns.total)
+        denoiser, (_, n), rows = prior.build(problem, settings), problem.shape, problem.rows
+        if len(rows.lengths) > 1 and n >= _WORTH_SHARING and not denoiser.positional:
+            self.prior = Prior(denoiser, SCHEDULE, rows.total, share=rows.deal(n))
+        else:
+            self.prior = Prior(denoiser, SCHEDULE, problem.columns.total)
         self.bits = settings.message_bits if problem.world.size > 1 else None
         self.least_tau2 = least_variance(problem, settings)
-        self._anchored = problem.compact and Anchored(problem.block, problem.compact, problem.y.dtype)
+        self._anchored = Anchored(problem.block, problem.compact, problem.y.dtype)
 
     def at_zero(self) -> dict[str, Any]:
         """The fields of an `AmpIterate` at x = 0, where f = A^H y."""
@@ -111,19 +116,20 @@ class Amp(Iteration[T]):
             "statistics": np.empty(0),
         }
 
-    def prepare(self, old: T, damping: float) -> Sweeper:
+    def prepare(self, old: T, damping: float) -> Anchored:
         """Learns from the last iteration, and returns the block for the next."""
         if len(old.statistics):
             self.prior.learn(old.f, old.mean_tau2, SCHEDULE.steps, old.statistics)
         else:
             self.prior.learn(old.f, old.mean_tau2, SCHEDULE.first_steps)
         if damping < 1:
-            self._anchored = None
-        return self._anchored or self.problem.block
+            self._anchored.compact = None
+        return self._anchored
 
     def doubted(self, step: float, old: T) -> float:
         """The step, or the error that the compact copy may have made in it."""
-        return max(step, self._anchored.moved(step, self._negligible(old))) if self._anchored else step
+        block = self._anchored
+        return max(step, block.moved(step, self._negligible(old))) if block.compact else step
 
     def yardstick(self, now: T) -> float:
         return yardstick(self.problem.shape[0], now.merit / self.problem.shape[0]) / _STEPS_LEFT
@@ -149,7 +155,7 @@ class Amp(Iteration[T]):
         return math.sqrt(_NEGLIGIBLE * counted) if error < _NOISE_BOUND * (now.merit - error) else 0.0
 
     def details(self, damping: float) -> dict[str, Any]:
-        return details(self.problem, self.prior.denoiser, damping) | {"compact": bool(self._anchored)}
+        return details(self.problem, self.prior.denoiser, damping) | {"compact": bool(self._anchored.compact)}
 
     def outcome(self, now: T, status: Status) -> Outcome:
         if status == "diverged" or not len(now.statistics):
@@ -167,13 +173,13 @@ class Amp(Iteration[T]):
 
     def memory(self) -> _Anchor | None:
         block = self._anchored
-        return _Anchor(block.anchor.x, block.anchor.z, block.drift, block.due) if block else None
+        return _Anchor(block.anchor.x, block.anchor.z, block.drift, block.due) if block.compact else None
 
     def recall(self, state: State) -> None:
-        if self._anchored and (stored := unpack(_Anchor, state, "memory")):
+        if self._anchored.compact and (stored := unpack(_Anchor, state, "memory")):
             self._anchored.anchor_at(stored.x, stored.z, stored.drift, stored.due)
         else:
-            self._anchored = None
+            self._anchored.compact = None
 
 
 def damped(new: Any, old: Any, damping: float) -> Any:

@@ -16,7 +16,7 @@ from mpiamp.parallel.coded_sum import CodedSum
 from mpiamp.problem.state import LikeX
 from mpiamp.solvers.amp.iteration import Amp, AmpIterate, damped
 from mpiamp.solvers.finish import Clue
-from mpiamp.solvers.lockstep import RowSweep, Run
+from mpiamp.solvers.lockstep import Run
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class RowAmp(Amp[RowIterate]):
         x = damped(estimate, old.x, damping)
 
         target = damped(y + statistics[0] / m * old.z, old.z, damping)
-        z, back = yield RowSweep(block, damping * estimate, target)
+        z, back = yield from block.row_sweep(damping * estimate, target)
         fitted = target - z + (1 - damping) * old.fitted
 
         # Rank 0's replicated scalars ride along, so that all ranks branch on the very same bits.

@@ -35,11 +35,14 @@ _CHECK_SLACK = 2
 def solve(monitor: Monitor) -> Outcome:
     """Barrier-free AMP, under a row split. Collective at the start and at the end only."""
     problem, settings, world = monitor.problem, monitor.settings, monitor.problem.world
-    rows, state = Rows.of(problem.block, problem.y, slice(None)), monitor.begin(_METHOD, math.inf)
+    state = monitor.begin(_METHOD, math.inf)
     start = problem.correlation if state is None else state.like_x["f"]
     coding = Coding(settings.message_bits, start) if settings.message_bits else None
     for damping in _DAMPINGS if settings.damping is None else (settings.damping,):
-        denoiser = prior.build(problem, settings)
+        denoiser, rows = (
+            prior.build(problem, settings),
+            Rows.of(problem.block, problem.y, slice(None), problem.compact),
+        )
         board = world.open_board(fields(problem.zeros(), denoiser), coding)
         worker = AmpWorker(board, problem, rows, np.array(problem.rows.lengths), denoiser, settings, damping)
         if state is not None:
@@ -99,7 +102,7 @@ class _Checker:
             return self._cut_short(stop)
 
         # One iteration on all ranks at once, from the same x: do all the rows leave it where it is?
-        worker.step()
+        worker.step_exactly()
         worker.board.publish()
         worker.board.settle()
         misfit = float(problem.rows.total(len(problem.y) * worker.board.draft["misfit"])) / problem.shape[0]

@@ -139,6 +139,11 @@ class AmpWorker(Worker):
                 self.view = View(weights @ slots["view"], tau2, weights)
         return self.denoiser.apply(self.view.f, self.view.tau2)
 
+    def step_exactly(self) -> None:
+        """One iteration that does not use the compact copy."""
+        self._rows.block.due = True
+        self.step()
+
     def calls_unprompted(self) -> bool:
         # The check needs this rank, whose next iteration would keep the others waiting.
         slots, heard, rank = self.board.slots, self._heard(), self.board.rank
@@ -154,7 +159,8 @@ class AmpWorker(Worker):
         draft, slots, rank = self.board.draft, self.board.slots, self.board.rank
         x, statistics = self.look()
         self._interference = float(statistics[0]) * self.view.tau2 / self._m
-        step, self.x = math.sqrt(energy(x - self.x)) / self.backoff.damping, x
+        moved, self.x = math.sqrt(energy(x - self.x)), x
+        step = moved / self.backoff.damping
         calm = step <= self.allowed_step(self.lagging()[rank])
         # Learning rests with x, or a slow rank would find the prior moved each time it looked.
         moving = not calm and step > DEFAULT_TOL * yardstick(self._m, self.view.tau2)
@@ -163,6 +169,7 @@ class AmpWorker(Worker):
         draft["calm"], draft["prior"], draft["tau2"] = calm, self.denoiser.parameters, self.view.tau2
         if len(self._rows.y):
             self._sweep(float(statistics[0]))
+            self._rows.block.moved(moved)
 
         misfits, weights = slots["misfit"].copy(), self.view.weights * self._heard()
         misfits[rank], weights[rank] = draft["misfit"], self.view.weights[rank]
@@ -201,8 +208,8 @@ class AmpWorker(Worker):
         echo = onsager * (rows.y if self.view is self._opening else self._z)
         if self.view is self._opening and self._resumed:
             # A checkpoint has no z. At a fixed point it is the residual divided by 1 - onsager.
-            echo = rows.block.row_sweep(x, rows.y)[0] * (onsager / max(1 - onsager, 0.1))
-        z, back = rows.block.row_sweep(x, rows.y + echo)
+            echo = rows.block.exact.row_sweep(x, rows.y)[0] * (onsager / max(1 - onsager, 0.1))
+        z, back = rows.sweep(x, rows.y + echo)
         draft["misfit"] = energy(z - echo) / len(rows.y)
         view = x + (self._m / len(rows.y)) * back
         interference = np.array(self._interference)

@@ -11,7 +11,7 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
-from mpiamp.operators.standardised import FEWEST_SECRET_ROWS, Standardised
+from mpiamp.operators.standardised import FEWEST_SECRET_ROWS, Scaled, Standardised
 from mpiamp.parallel.partition import own_range
 from mpiamp.settings import Settings
 from mpiamp.solvers.asynchronous.worker import Rows
@@ -85,13 +85,15 @@ class Layout:
         """About how many rows it takes to find s of N columns by thresholding."""
         return self.sparsity * max(2.0, 2 * math.log(self.shape[1] / self.sparsity))
 
-    def blocks_of(self, rank: int, block: Standardised, y: Array, first_row: int) -> tuple[list[Rows], Array]:
+    def blocks_of(
+        self, rank: int, block: Standardised, y: Array, first_row: int, compact: Scaled | None = None
+    ) -> tuple[list[Rows], Array]:
         """That rank's blocks and their probabilities, from rows of A and y that start at `first_row`."""
         start = self.rank_rows[:rank].sum() if self.owned else 0
         first, last = self.edges.searchsorted([start, start + self.rank_rows[rank]])
         edges = (self.edges[first : last + 1] - first_row).tolist()
         chances = self.probabilities[first:last]
-        return [Rows.of(block, y, slice(*span)) for span in pairwise(edges)], chances / chances.sum()
+        return [Rows.of(block, y, slice(*span), compact) for span in pairwise(edges)], chances / chances.sum()
 
 
 def _block_sizes(rows: int, sparsity: int, block_size: int | None) -> list[int]:

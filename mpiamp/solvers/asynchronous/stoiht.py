@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -77,16 +77,21 @@ def _blocks(problem: Problem, layout: Layout) -> Iterator[tuple[list[Rows], Arra
     """The blocks that this rank draws from, and their probabilities. Collective."""
     world, block = problem.world, problem.block
     if layout.owned or world.size == 1:
-        yield layout.blocks_of(world.rank, block, problem.y, problem.rows.own.start)
+        yield layout.blocks_of(world.rank, block, problem.y, problem.rows.own.start, problem.compact)
         return
-    kinds = set(world.share((block.dense, block.dtype)))
-    if not all(dense for dense, _ in kinds):
+    if world.any(not block.dense):
         world.refuse("--blocks all needs a dense A, to share within each node: use --blocks own")
-    if len(kinds) > 1:
+    if len(set(world.each(block.dtype.num))) > 1:
         world.refuse("--blocks all needs all ranks' rows of A to be of one type")
     y = problem.rows.gather(problem.y)
-    with world.whole_on_each_node(block.given_entries()) as whole:
-        yield layout.blocks_of(world.rank, Standardised(DenseBlock(whole), block.scale, block.shift), y, 0)
+    with ExitStack() as windows:
+
+        def join(own: Array) -> Array:
+            return windows.enter_context(world.whole_on_each_node(own))
+
+        whole = Standardised(DenseBlock(join(block.given_entries())), block.scale, block.shift)
+        compact = problem.compact and block.joined_likeness(problem.compact, join)
+        yield layout.blocks_of(world.rank, whole, y, 0, compact)
 
 
 class _Checker:

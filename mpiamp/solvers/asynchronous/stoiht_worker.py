@@ -99,7 +99,8 @@ class StoihtWorker(Worker):
 
         drawn = bisect(self._cumulative, self._random.random())  # 1: randomize
         block = self._blocks[drawn]
-        z, gradient = block.block.row_sweep(x, block.y)  # 2: proxy
+        z, gradient = block.sweep(x, block.y)  # 2: proxy
+        block.block.fitted(block.y, z)
         proxy = np.ascontiguousarray(gradient, x.dtype)
         factor = boost * self.step_size / (len(self._blocks) * self._chances[drawn])
         native.ascend(as_reals(x), factor, as_reals(proxy))

@@ -16,6 +16,8 @@ from mpiamp.parallel.board import Board, Fields
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.state import State
 from mpiamp.result import Status
+from mpiamp.solvers.anchored import Anchored
+from mpiamp.solvers.lockstep import serve
 from mpiamp.solvers.monitor import Monitor
 
 COMMON_FIELDS: Fields = [("iterations", np.int64), ("calls", np.int64)]
@@ -25,6 +27,8 @@ BLOWN_UP = 1e8
 _POLL_SECONDS, _LONGEST_REST = 2e-4, 0.1
 """A resting rank looks for news this often, and iterates again after this long, so that it still sees the
 limits."""
+_FEWEST_ANCHORED = 32
+"""On fewer rows an anchor's vectors would cost as much as the compact copy saves."""
 _LINGER = 0.15
 """The share of its own iteration that a slow rank may wait for fresher replies."""
 
@@ -34,12 +38,21 @@ _PRECEDENCE: tuple[Status, ...] = ("interrupted", "diverged", "time-limit", "max
 class Rows(NamedTuple):
     """Some consecutive rows of A and of y."""
 
-    block: Scaled
+    block: Anchored
     y: Array
 
     @classmethod
-    def of(cls, block: Standardised, y: Array, rows: slice) -> Rows:
-        return cls(block.rows(rows), y[rows])
+    def of(cls, block: Standardised, y: Array, rows: slice, compact: Scaled | None = None) -> Rows:
+        copy = compact.rows(rows) if compact and len(y[rows]) >= _FEWEST_ANCHORED else None
+        return cls(Anchored(block.rows(rows), copy, y.dtype), y[rows])
+
+    def sweep(self, x: Array, target: Array) -> tuple[Array, Array]:
+        """z = target - A x, and A^H z."""
+        return (
+            serve([self.block.row_sweep(x, target)])[0]
+            if self.block.compact
+            else self.block.exact.row_sweep(x, target)
+        )
 
 
 class Worker(ABC):

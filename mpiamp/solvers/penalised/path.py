@@ -164,7 +164,7 @@ def best_ridge(folds: Folds) -> Candidate:
 
 
 def _ridge_paths(folds: Folds, gram: ShortGram, ridges: Array) -> Array:
-    """By ridge and then by member, as `ShortGram.to_x` takes them. Each rank diagonalises for some members."""
+    """By ridge and then by member, as `ShortGram.to_x` takes them. The ranks share out the members."""
     problem, world, count = folds.problem, folds.problem.world, folds.count + 1
     fits = np.zeros((len(ridges), count, gram.axis.length), problem.y.dtype)
     for first in range(0, count, world.size):
