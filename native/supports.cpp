@@ -13,13 +13,13 @@ using Values = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
 template <class T>
 void sample(Values<const T> table, Values<const Index> places, nb::object fetch, Input energies, Input units, Index rows, Index candidates,
             bool nonnegative, Index burn_in, Values<const T> correlations, Input totals, Input given_noises, Input starts,
-            std::uint64_t seed, Values<std::int32_t> members, Values<T> values, Output noises, Output scores,
+            Values<const std::uint64_t> seeds, Values<std::int32_t> members, Values<T> values, Output noises, Output scores,
             Values<T> means, Output squares, Output probabilities) {
     require(correlations.ndim() == 3 && members.ndim() == 3, "an array has the wrong shape");
     const Index runs = correlations.shape(0), sides = correlations.shape(1), n = correlations.shape(2);
     const Index kept = members.shape(1), largest = members.shape(2);
     for (const Index size : {places.size(), energies.size(), units.size(), table.shape(1)}) require(size == n, "an array has the wrong size");
-    require_size(totals, runs), require_size(given_noises, runs), require_size(starts, runs * n);
+    require_size(seeds, runs), require_size(totals, runs), require_size(given_noises, runs), require_size(starts, runs * n);
     require_size(members, runs * kept * largest), require_size(values, runs * kept * largest * sides);
     require_size(noises, runs * kept), require_size(scores, runs * kept);
     require_size(means, runs * sides * n), require_size(squares, runs * sides * n), require_size(probabilities, runs * n);
@@ -39,7 +39,7 @@ void sample(Values<const T> table, Values<const Index> places, nb::object fetch,
                                    energies.data(), units.data(), nonnegative, burn_in, kept};
     const auto work = [&](supports::Chain<T>& chain, Index r) {
         const supports::Run<T> run{correlations.data() + r * sides * n, totals.data()[r], given_noises.data()[r],
-                                   starts.data() + r * n, seed, members.data() + r * kept * largest,
+                                   starts.data() + r * n, seeds.data()[r], members.data() + r * kept * largest,
                                    values.data() + r * kept * largest * sides, noises.data() + r * kept, scores.data() + r * kept,
                                    means.data() + r * sides * n, squares.data() + r * sides * n, probabilities.data() + r * n};
         const supports::Ending ending = vectorised([&] { return chain.run(run); });
@@ -67,7 +67,7 @@ template <class T>
 void bind_for(nb::module_& module) {
     module.def("sample_supports", &sample<T>, array("table"), array("places"), nb::arg("fetch"), array("energies"),
                array("units"), nb::arg("rows"), nb::arg("candidates"), nb::arg("nonnegative"), nb::arg("burn_in"), array("correlations"),
-               array("totals"), array("given_noises"), array("starts"), nb::arg("seed"), array("members"), array("values"),
+               array("totals"), array("given_noises"), array("starts"), array("seeds"), array("members"), array("values"),
                array("noises"), array("scores"), array("means"), array("squares"), array("probabilities"),
                "Runs a chain for each first index, into zeroed arrays. One that is unfinished scores NaN, and a wreck -inf.");
 }

@@ -83,8 +83,24 @@ void survey(MatrixArgument matrix, bool lines_are_rows, bool pairs, Input y, Inp
 using Positions = nb::ndarray<const Index, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Gathered = nb::ndarray<nb::ndim<2>, nb::device::cpu>;
 
+// For a `to` whose columns are contiguous. So many lines at a time fill whole cache lines of it.
+template <int bytes>
+void gather_across(const MatrixArgument& from, const Positions& index, const Gathered& to) {
+    constexpr Index group = 16;
+    const Index count = from.shape(0), taken = index.size(), stride = from.stride(0) * bytes;
+    const Index* positions = index.data();
+#pragma omp parallel for num_threads(threads_for(8 * count * taken))
+    for (Index first = 0; first < count; first += group)
+        for (Index k = 0; k < taken; ++k) {
+            const char* source = static_cast<const char*>(from.data()) + first * stride + positions[k] * bytes;
+            char* target = static_cast<char*>(to.data()) + (k * to.stride(1) + first) * bytes;
+            for (Index line = 0; line < std::min(group, count - first); ++line) std::memcpy(target + line * bytes, source + line * stride, bytes);
+        }
+}
+
 template <int bytes>
 void gather_entries(const MatrixArgument& from, const Positions& index, const Gathered& to) {
+    if (index.size() > 1 && to.stride(1) != 1) return gather_across<bytes>(from, index, to);
     const Index count = from.shape(0), taken = index.size(), stride = from.stride(0) * bytes;
     const Index* positions = index.data();
 #pragma omp parallel for num_threads(threads_for(8 * count * taken))
@@ -102,7 +118,7 @@ void gather_entries(const MatrixArgument& from, const Positions& index, const Ga
 void gather(MatrixArgument from, Positions index, Gathered to) {
     if (to.size() == 0) return;
     require(from.dtype() == to.dtype() && (from.shape(1) == 1 || from.stride(1) == 1), "cannot gather from that");
-    require(to.shape(0) == from.shape(0) && to.shape(1) == index.size() && (index.size() == 1 || to.stride(1) == 1),
+    require(to.shape(0) == from.shape(0) && to.shape(1) == index.size() && (index.size() == 1 || to.stride(1) == 1 || to.stride(0) == 1),
             "cannot gather into that");
     const auto [lowest, highest] = std::minmax_element(index.data(), index.data() + index.size());
     require(*lowest >= 0 && *highest < Index(from.shape(1)), "an index is out of range");

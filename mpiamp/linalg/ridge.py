@@ -20,6 +20,7 @@ from mpiamp.problem.state import LikeX, LikeY
 
 _RIDGES = np.geomspace(1e-14, 1e10, 49)
 """From below rounding error to where x is all but zero, two to a decade."""
+_EIGHTHS = np.linspace(0, 1, 9)
 _TRUST = 0.1
 """The weight of the denoiser's own error estimate against the residual's, per eigenvalue."""
 
@@ -211,17 +212,18 @@ def _fit_variances(spectrum: Array, guess: float, noise: float | None) -> tuple[
     trust = _TRUST * counts[values > 0].sum()
     weight = counts.sum() + trust
 
-    def judge(ridges: Array) -> tuple[Array, Array, Array]:
-        """The variance for each ridge, the negative log-likelihood, and its slope in log ridge."""
+    def judge(ridges: Array) -> tuple[Array, Array, Array, Array]:
+        """For each ridge the variance, the slope of the negative log-likelihood in log ridge, and two of
+        its parts."""
         inverse = 1 / (values + ridges[:, np.newaxis])
         misfit = inverse @ energies + trust * guess
         variance = misfit / weight if noise is None else noise / ridges
-        cost = weight * np.log(variance) - np.log(inverse) @ counts + misfit / variance
         slope = ridges * (inverse @ counts - inverse**2 @ energies / variance) + misfit / variance - weight
-        return variance, cost, slope
+        return variance, slope, misfit, inverse
 
     # The slope's root is found, not the cost's minimum, so that the answer is exact to rounding.
-    _, cost, slope = judge(_RIDGES)
+    variances, slope, misfit, inverse = judge(_RIDGES)
+    cost = weight * np.log(variances) - np.log(inverse) @ counts + misfit / variances
     near = np.log(_RIDGES)
     best = int(np.argmax(cost <= cost.min() + 1e-9 * weight))
     low = best - 1 if slope[best] > 0 else best
@@ -229,9 +231,9 @@ def _fit_variances(spectrum: Array, guess: float, noise: float | None) -> tuple[
         root = near[best]
     else:
         for _ in range(4):
-            near = np.linspace(near[low], near[low + 1], 9)
-            slope = judge(np.exp(near))[2]
-            low = int(np.clip(np.argmax(slope > 0) - 1, 0, 7)) if slope[-1] > 0 else 7
+            near = near[low] + (near[low + 1] - near[low]) * _EIGHTHS
+            slope = judge(np.exp(near))[1]
+            low = max(int((slope > 0).argmax()) - 1, 0) if slope[-1] > 0 else 7
         root = np.interp(0, slope[low : low + 2], near[low : low + 2])
     variance = float(judge(np.exp([root]))[0][0])
     return variance, variance * float(np.exp(root))

@@ -22,6 +22,15 @@ _LEFT_FOR_COLUMNS = 20e6
 """Of that, the finish needs this much."""
 
 
+def stack_of_columns(entries: Array, index: Array) -> Array:
+    """Those columns, each contiguous, as a new stack."""
+    if entries.strides[1] != entries.itemsize:
+        return np.ascontiguousarray(entries.T[index])
+    stack = np.empty((len(index), len(entries)), entries.dtype)
+    native.gather(entries, np.ascontiguousarray(index, np.int64), stack.T)
+    return stack
+
+
 class DenseBlock(Lines, Block):
     """A float64, float32, complex or int8 array with one contiguous axis, used in place."""
 

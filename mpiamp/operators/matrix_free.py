@@ -17,6 +17,8 @@ from mpiamp.operators.real_form import RealForm
 
 _ADJOINT_TOLERANCE = 1e-3
 """Loose enough for single precision and for approximate transforms such as a non-uniform FFT."""
+_FEWEST_STACKED = 5
+"""Fewer vectors do not repay the test of whether the operator takes stacks."""
 
 
 class MatrixFreeBlock(Block):
@@ -91,7 +93,7 @@ class MatrixFreeBlock(Block):
             return out
         # Copies both ways: an operator may work in place, or return a buffer that it will use again.
         vectors = np.array(vectors, out.dtype, order="C")
-        if vectors.ndim == 2 and len(vectors) > 1 and self._takes_stacks:
+        if vectors.ndim == 2 and len(vectors) >= _FEWEST_STACKED and self._takes_stacks:
             out[:] = getattr(self._operator, name + "mat")(vectors.T).T
         else:
             for vector, row in zip(np.atleast_2d(vectors), np.atleast_2d(out), strict=True):

@@ -175,9 +175,11 @@ class Standardised(Scaled):
 
     def _panel(self, rows: slice, columns: slice | Array) -> Array:
         entries = self._raw.panel(rows, columns)
-        if self.shift is not None:
-            entries = entries - self.shift[columns]
-        return entries * self.scale[columns]
+        if self.shift is None:
+            return entries * self.scale[columns]
+        entries = entries - self.shift[columns]
+        entries *= self.scale[columns]
+        return entries
 
     def _around(self, raw: Block, index: Array) -> Standardised:
         shift = None if self.shift is None else self.shift[index]

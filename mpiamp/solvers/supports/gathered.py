@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from mpiamp.arrays import Array
+from mpiamp.operators.dense import stack_of_columns
 from mpiamp.problem.problem import Problem
 from mpiamp.solvers.supports.sampler import Design
 
@@ -19,12 +20,16 @@ class Gathered:
 
     def __init__(self, problem: Problem) -> None:
         self._problem = problem = problem.with_column_means()
-        A = problem.columns.gather(problem.rows.gather(problem.block.panel(slice(None), slice(None))).T)
-        scale = problem.columns.gather(problem.block.scale)
-        scale = scale / (scale.max() or 1)
+        entries, factors = problem.block.entries_and_scale(problem.y.dtype)
+        entries, factors = (
+            problem.columns.gather(problem.rows.gather(entries).T).T,
+            problem.columns.gather(factors),
+        )
+        scale = factors / (factors.max() or 1)
         # Of equally good columns the longest before scaling comes first, and so wins.
         self.order = np.flatnonzero(scale)[np.argsort(scale[scale > 0].astype(np.float32), kind="stable")]
-        A = np.asarray(A[self.order], problem.y.dtype, order="C").T
+        A = stack_of_columns(entries, self.order).T
+        A *= factors[self.order]
         self.design = Design(
             A,
             scale[self.order],

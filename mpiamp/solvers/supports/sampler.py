@@ -24,8 +24,8 @@ _FEW_COLUMNS = 50
 """Up to so many, a chain with all of them is cheap."""
 _SMOOTH, _SMOOTH_TABLE = 0.3, 0.8
 """Correlations of neighbouring rows. A table that is merely sorted stays below the second."""
-_WHOLE_WORK = 1e8
-"""Up to this m N^2 a problem, BLAS makes the whole Gram matrix sooner than a chain's rows one by one."""
+_WHOLE_COLUMNS = 1500
+"""Up to so many for each problem, the whole Gram matrix is made sooner than a chain's rows one by one."""
 _MOST_ENTRIES = 1 << 23
 """Of the rows that are kept."""
 _UNEVEN = 0.35
@@ -94,8 +94,8 @@ class Design:
 
     def expect(self, problems: int) -> None:
         """Makes the whole matrix, if so many problems repay that."""
-        m, n = self.A.shape
-        if self._count < n == len(self.rows) and m * n * n <= _WHOLE_WORK * problems:
+        n = self.A.shape[1]
+        if self._count < n == len(self.rows) and n <= _WHOLE_COLUMNS * problems:
             inner_products(self.A.T, self.A.T, self.rows)
             self.places[:], self._count = np.arange(n), n
 
@@ -169,7 +169,6 @@ class Sampler(NamedTuple):
             count, sides, n
         )
         totals = np.sum(np.vecdot(Y, Y).real, axis=1)
-        found: list[Chain] = []
 
         def fetch(column: int) -> bool:
             return not self.overdue() and design.fetch(np.array([column]))
@@ -187,34 +186,41 @@ class Sampler(NamedTuple):
                 *starts,
                 np.linalg.solve(gram, correlations.reshape(-1, n).T).T.reshape(count, sides, n),
             ]
-        for x in starts:
-            start = np.zeros((count, n)) if x is None else design.start(x, Y)
-            design.fetch(np.flatnonzero(start.any(axis=0)))
-            for units in design.units[: 1 if self.own_units else None]:
-                draws, sums = (count, effort.kept), (count, sides, n)
-                chain = Chain(
-                    np.full((*draws, design.largest), -1, np.int32),
-                    np.zeros((*draws, design.largest, sides), Y.dtype),
-                    *(np.zeros(draws), np.zeros(draws)),
-                    *(np.zeros(sums, Y.dtype), np.zeros(sums), np.zeros((count, n))),
+        ridges = np.concatenate([np.zeros((count, n)) if x is None else design.start(x, Y) for x in starts])
+        design.fetch(np.flatnonzero(ridges.any(axis=0)))
+        # All starts go in one call, in which the threads share them out.
+        runs = [np.concatenate([each] * len(starts)) for each in (correlations, totals, self.noises)]
+        kinds, by_units = design.units[: 1 if self.own_units else None], []
+        for kind, units in enumerate(kinds):
+            draws, sums = (len(ridges), effort.kept), (len(ridges), sides, n)
+            chain = Chain(
+                np.full((*draws, design.largest), -1, np.int32),
+                np.zeros((*draws, design.largest, sides), Y.dtype),
+                *(np.zeros(draws), np.zeros(draws)),
+                *(np.zeros(sums, Y.dtype), np.zeros(sums), np.zeros((len(ridges), n))),
+            )
+            seeds = [(seed * 1009 + place * len(kinds) + kind) % 2**64 for place in range(len(starts))]
+            if self.overdue():
+                chain.scores[:] = math.nan
+            else:
+                model = (
+                    design.rows,
+                    design.places,
+                    fetch,
+                    design.energies,
+                    units,
+                    design.degrees,
+                    design.candidates,
                 )
-                if self.overdue():
-                    chain.scores[:] = math.nan
-                else:
-                    model = (
-                        design.rows,
-                        design.places,
-                        fetch,
-                        design.energies,
-                        units,
-                        design.degrees,
-                        design.candidates,
-                    )
-                    runs = correlations, totals, self.noises, start, (seed * 1009 + len(found)) % 2**64
-                    arguments: Any = (*model, self.nonnegative, effort.burn_in, *runs, *chain)
-                    native.sample_supports(*arguments)
-                found.append(chain)
-        return found
+                each = np.repeat(np.array(seeds, np.uint64), count)
+                arguments: Any = (*model, self.nonnegative, effort.burn_in, *runs, ridges, each, *chain)
+                native.sample_supports(*arguments)
+            by_units.append(chain)
+        return [
+            Chain(*(part[first : first + count] for part in chain))
+            for first in range(0, len(ridges), count)
+            for chain in by_units
+        ]
 
 
 class Draws:

@@ -77,6 +77,9 @@ def _nearness(problem: Problem, members: Array) -> Array:
     probes = np.random.default_rng(0).standard_normal((8, problem.shape[1]))[:, problem.columns.own] * members
     probes = probes.astype(problem.y.dtype)
     return np.sum(
-        np.abs(problem.residual_and_gradient(probes, np.zeros((8, len(problem.y)), probes.dtype))[1]) ** 2,
+        np.abs(
+            problem.roughly().residual_and_gradient(probes, np.zeros((8, len(problem.y)), probes.dtype))[1]
+        )
+        ** 2,
         axis=0,
     )
