@@ -35,6 +35,27 @@ const Kernels* chosen = runnable().front();
 thread_local int thread_count = 1;
 bool forked = false;
 
+// work(0) to work(count - 1), each of which has one thread for its own kernels.
+void side_by_side(nb::callable work, int count) {
+    const int before = thread_count, threads = forked ? 1 : std::clamp(count, 1, before);
+    std::exception_ptr failure;
+    thread_count = threads > 1 ? 1 : before;
+    {
+        nb::gil_scoped_release released;
+#pragma omp parallel for schedule(dynamic) num_threads(threads)
+        for (int task = 0; task < count; ++task) {
+            nb::gil_scoped_acquire acquired;
+            try {
+                if (!failure) work(task);
+            } catch (...) {  // Nothing may be thrown out of a parallel region.
+                failure = std::current_exception();
+            }
+        }
+    }
+    thread_count = before;
+    if (failure) std::rethrow_exception(failure);
+}
+
 }  // namespace
 
 const Kernels& kernels() { return *chosen; }
@@ -66,6 +87,7 @@ void bind_runtime(nb::module_& module) {
             if (name == table->name) return void(chosen = table);
         throw nb::value_error("this processor cannot run that instruction set");
     });
+    module.def("side_by_side", side_by_side, nb::arg("work"), nb::arg("count"));
     module.def("threads", [] { return thread_count; });
     module.def("set_threads", [](int count) { thread_count = std::max(count, 1); });
 }

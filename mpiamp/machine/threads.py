@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import copy_context
 from functools import lru_cache
+from itertools import islice
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
@@ -29,6 +32,20 @@ def blas_threads() -> Iterator[None]:
     """Lend this rank's threads to BLAS, for a large product or factorisation."""
     with _blas_limit(native.threads()):
         yield
+
+
+def side_by_side(work: Callable[..., object], tasks: Iterable[tuple[Any, ...]], most: int) -> None:
+    """Calls `work` with each task's arguments, on the kernels' threads. It must not communicate.
+
+    The tasks are made on this thread, and at `most` so many exist at a time.
+    """
+    tasks, context = iter(tasks), copy_context()  # It holds NumPy's error state.
+    while batch := list(islice(tasks, max(min(most, native.threads()), 1))):
+        if len(batch) == 1:
+            work(*batch[0])
+        else:
+            native.side_by_side(lambda place: context.copy().run(work, *batch[place]), len(batch))
+        batch.clear()
 
 
 @contextmanager

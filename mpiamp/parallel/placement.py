@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,8 +33,7 @@ def _arithmetic() -> str:
     return f"{zlib.crc32(_processor().encode())} {np.__version__} {chosen}"
 
 
-@dataclass(frozen=True)
-class Seat:
+class Seat(NamedTuple):
     """Where one rank runs."""
 
     host: str
@@ -56,6 +56,12 @@ class Seat:
         )
 
 
+@cache
+def _core_share(own: Seat, neighbours: tuple[Seat, ...]) -> float:
+    users = Counter(core for seat in neighbours for core in seat.cores)
+    return round(min(sum(1 / users[core] for core in own.cores), own.quota / len(neighbours)), 6)
+
+
 @dataclass(frozen=True)
 class Placement:
     """Every rank's seat, seen from one rank."""
@@ -75,9 +81,7 @@ class Placement:
     @cached_property
     def core_share(self) -> float:
         """This rank's cores, each divided among the ranks that may run on it."""
-        users = Counter(core for seat in self.neighbours for core in seat.cores)
-        share = sum(1 / users[core] for core in self.seats[self.rank].cores)
-        return round(min(share, self.seats[self.rank].quota / len(self.neighbours)), 6)
+        return _core_share(self.seats[self.rank], tuple(self.neighbours))
 
     @cached_property
     def crowded(self) -> bool:
@@ -88,9 +92,11 @@ class Placement:
     @property
     def allocated(self) -> int | None:
         """The CPUs that SLURM gave this rank. Not every site enforces them by a mask."""
-        on_node = count_in("SLURM_CPUS_ON_NODE")
+        per_task = count_in("SLURM_CPUS_PER_TASK")
+        if per_task or not (on_node := count_in("SLURM_CPUS_ON_NODE")):
+            return per_task
         sharing = sum(seat.slurm_node == self.seats[self.rank].slurm_node for seat in self.neighbours)
-        return count_in("SLURM_CPUS_PER_TASK") or (max(1, on_node // sharing) if on_node else None)
+        return max(1, on_node // sharing)
 
     @property
     def threads(self) -> int:

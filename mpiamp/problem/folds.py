@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
 import numpy as np
 
 from mpiamp.arrays import Array
@@ -11,6 +14,8 @@ from mpiamp.problem.problem import Problem
 
 _FEW_ROWS = 300
 """So few can spare fewer, and are cheap to fit more often: they get ten folds, and more get five."""
+
+T = TypeVar("T")
 
 
 class Folds:
@@ -33,6 +38,20 @@ class Folds:
         self.sizes = problem.shape[0] - np.bincount(self.all_labels, minlength=self.count + 1)
         """The number of rows that each member uses."""
         self.stack = MaskedProblem(problem, self.labels != np.arange(self.count + 1)[:, np.newaxis])
+
+    def dealt(self, prepare: Callable[[int], T]) -> Iterator[T]:
+        """What `prepare`, which is collective, gives for this rank's share of the members. Each comes once
+        all ranks have theirs, so that none waits for another's work."""
+        world, count = self.problem.world, self.count + 1
+        for first in range(0, count, world.size):
+            self.problem.watch.check()
+            own = []
+            for member in range(first, min(first + world.size, count)):
+                own.append(prepare(member))
+                if member - first != world.rank:
+                    own.pop()
+            if own:
+                yield own.pop()
 
     def member(self, index: int) -> MaskedProblem:
         """The rows of one member of a stack."""

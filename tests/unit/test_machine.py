@@ -2,11 +2,14 @@
 
 import json
 
+import numpy as np
 import pytest
 from sklearn.datasets import make_regression
 
 from mpiamp import InputError, SparseRegressor
 from mpiamp.machine import cgroups
+from mpiamp.machine.kernels import native
+from mpiamp.machine.threads import kernel_threads, side_by_side
 from mpiamp.parallel.launcher import srun_advice
 from mpiamp.parallel.placement import Placement
 from mpiamp.parallel.spawn import new_ranks
@@ -70,3 +73,17 @@ def test_new_ranks_keep_the_users_settings_but_leave_this_job(tmp_path, monkeypa
 def test_intel_mpi_is_told_of_slurms_library():
     assert "I_MPI_PMI_LIBRARY" in srun_advice("Intel(R) MPI Library 2021.13 for Linux* OS")
     assert srun_advice("MPICH 5.0.2") == "srun --mpi=pmi2"
+
+
+def test_tasks_side_by_side_are_all_done_on_one_thread_each_and_pass_on_an_error():
+    done = {}
+
+    def work(number):
+        done[number] = native.threads(), np.geterr()["over"], 1 / (number - 7)
+
+    with kernel_threads(3), np.errstate(over="ignore"):
+        side_by_side(work, zip(range(6)), most=2)
+        assert done == {number: (1, "ignore", 1 / (number - 7)) for number in range(6)}
+        with pytest.raises(ZeroDivisionError):
+            side_by_side(work, zip(range(6, 9)), most=9)
+        assert native.threads() == 3

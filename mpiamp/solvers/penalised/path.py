@@ -9,6 +9,7 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.linalg.gram import ShortGram, own_eigenpairs
+from mpiamp.machine.threads import side_by_side
 from mpiamp.problem.folds import Folds
 from mpiamp.problem.state import LikeX
 from mpiamp.settings import DEFAULT_TOL, Settings
@@ -24,6 +25,8 @@ _GROWTHS = 12
 """The working set grows at most so often for one penalty."""
 _LIKE_RIDGE = 5
 """With so many columns in use for each row, an elastic net is a slow way to ridge regression."""
+_COPIES = 5
+"""Of a matrix, while it is diagonalised."""
 _COSTLY = 500
 """Columns in use from which a path is not followed in the mere hope of a gain."""
 
@@ -165,21 +168,19 @@ def best_ridge(folds: Folds) -> Candidate:
 
 def _ridge_paths(folds: Folds, gram: ShortGram, ridges: Array) -> Array:
     """By ridge and then by member, as `ShortGram.to_x` takes them. The ranks share out the members."""
-    problem, world, count = folds.problem, folds.problem.world, folds.count + 1
-    fits = np.zeros((len(ridges), count, gram.axis.length), problem.y.dtype)
-    for first in range(0, count, world.size):
-        task = None
-        for member in range(first, min(first + world.size, count)):
-            y = (rows := folds.member(member)).project(problem.y)
-            matrix, places = gram.on(rows)
-            short = gram.axis.gather(y if gram.wide else problem.adjoint(y))[places]
-            task = (member, matrix, places, short) if member - first == world.rank else task
-            del matrix
-        if task:
-            member, matrix, places, short = task
-            values, vectors = own_eigenpairs(problem, matrix)
-            along = (vectors @ short.conj()).conj()
-            fits[:, member, places] = along / (values + ridges[:, np.newaxis]) @ vectors
-            del matrix, vectors
-        problem.watch.check()
-    return world.sum(fits)
+    problem = folds.problem
+    fits = np.zeros((len(ridges), folds.count + 1, gram.axis.length), problem.y.dtype)
+
+    def prepare(member: int) -> tuple[int, Array, Array | slice, Array]:
+        y = (rows := folds.member(member)).project(problem.y)
+        matrix, places = gram.on(rows)
+        return member, matrix, places, gram.axis.gather(y if gram.wide else problem.adjoint(y))[places]
+
+    def fit(member: int, matrix: Array, places: Array | slice, short: Array) -> None:
+        values, vectors = own_eigenpairs(problem, matrix)
+        along = (vectors @ short.conj()).conj()
+        fits[:, member, places] = along / (values + ridges[:, np.newaxis]) @ vectors
+
+    side_by_side(fit, folds.dealt(prepare), problem.workspace_bytes // (_COPIES * gram.whole().nbytes))
+    problem.watch.check()
+    return problem.world.sum(fits)

@@ -7,6 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from mpiamp.arrays import Array
+from mpiamp.linalg.products import inner_products
+from mpiamp.machine.threads import side_by_side
 from mpiamp.problem.folds import Folds
 from mpiamp.settings import Settings
 from mpiamp.solvers.penalised.validation import Candidate
@@ -16,6 +18,8 @@ from mpiamp.solvers.supports.sampler import Design, Draws, Effort, Sampler
 _BACKGROUND = 0.05
 """Beside its few large effects, every column has a small one with this share of ridge regression's
 variance."""
+_COPIES = 4
+"""Of A, that a fold holds at once."""
 _EFFORT = Effort(burn_in=6, kept=8)
 """The folds' chains are averaged, so each can be short."""
 
@@ -28,14 +32,17 @@ def sampled(folds: Folds, ridge: float, settings: Settings) -> Candidate | None:
     design, y, centre = gathered.design, gathered.sides([problem])[0, 0], problem.means is not None
 
     world, whole = problem.world, np.zeros((folds.count + 1, design.A.shape[1]), y.dtype)
-    for member in range(world.rank, folds.count + 1, world.size):
-        rows = np.c_[design.A, y][folds.all_labels != member]
-        rows -= centre * rows.mean(axis=0)
-        seed = settings.seed + member
-        x = _fit(design, rows, len(rows) - centre, _BACKGROUND / ridge, seed, problem.watch.overdue)
-        whole[member] = np.nan if x is None else x
-        if x is None:
-            break
+
+    def fit(member: int) -> None:
+        if not np.isnan(whole[:, 0]).any():
+            rows = np.c_[design.A, y][folds.all_labels != member]
+            rows -= centre * rows.mean(axis=0)
+            seed = settings.seed + member
+            x = _fit(design, rows, len(rows) - centre, _BACKGROUND / ridge, seed, problem.watch.overdue)
+            whole[member] = np.nan if x is None else x
+
+    held = _COPIES * design.A.nbytes + design.rows.nbytes
+    side_by_side(fit, zip(range(world.rank, folds.count + 1, world.size)), problem.workspace_bytes // held)
     if np.isnan(whole := world.sum(whole)).any():
         return None
     x = gathered.own(whole)
@@ -50,7 +57,8 @@ def _fit(
 
     if len(rows) > rows.shape[1]:
         rows = np.asarray(np.linalg.qr(rows, "r"))
-    root = np.linalg.cholesky(np.eye(len(rows)) + variance * rows[:, :-1] @ rows[:, :-1].conj().T)
+    lines = rows[:, :-1].conj()
+    root = np.linalg.cholesky(np.eye(len(rows)) + variance * inner_products(lines, lines))
     rows = solve_triangular(root, rows, lower=True, check_finite=False)
     A, y = rows[:, :-1], rows[:, -1]
     norms = np.linalg.norm(A, axis=0)

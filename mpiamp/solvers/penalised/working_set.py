@@ -13,6 +13,7 @@ import numpy as np
 from mpiamp.arrays import Array
 from mpiamp.linalg.gram import gram_without, grams_without_each
 from mpiamp.machine.kernels import native
+from mpiamp.machine.threads import side_by_side
 from mpiamp.parallel.partition import own_range
 from mpiamp.problem.folds import Folds
 from mpiamp.problem.masked import MaskedProblem
@@ -118,7 +119,7 @@ class ByOwnGrams(ByProducts):
     """Coordinate descent on the columns that each member needs, while their Gram matrix fits."""
 
     def minimise(self, x: Array, gradient: Array, l1: Array, l2: float, tolerance: float) -> Array:
-        problem, world, x = self.problem, self.problem.world, x.copy()
+        problem = self.problem
         for growth in range(_GROWTHS):
             pull = (gradient.real if self.nonnegative else np.abs(gradient)) / l1
             if growth and not problem.columns.total(np.count_nonzero((x == 0) & (pull > 1.02))):
@@ -126,9 +127,7 @@ class ByOwnGrams(ByProducts):
             chosen = [self._needed(*pair) for pair in zip(x, pull, strict=True)]
             if problem.columns.total([len(each) for each in chosen]).max() > gram_capacity(self.folds, 4):
                 return super().minimise(x, gradient, l1, l2, tolerance)
-            for first in range(0, len(x), world.size):
-                members = range(first, min(first + world.size, len(x)))
-                self._descend(members, chosen, x, gradient, l1, l2, tolerance)
+            x = self._descended(chosen, x, gradient, l1, l2, tolerance)
             gradient = self._evaluate(x)[1]
         return x
 
@@ -138,30 +137,26 @@ class ByOwnGrams(ByProducts):
         count = FEWEST_NEW + int(self.problem.columns.total(used.sum()))
         return np.flatnonzero(used | strongest(self.problem, pull, ~used & (pull > 0.85), count))
 
-    def _descend(
-        self,
-        members: range,
-        chosen: list[Array],
-        x: Array,
-        gradient: Array,
-        l1: Array,
-        l2: float,
-        tolerance: float,
-    ) -> None:
-        """Updates those members of x. All ranks build each Gram matrix, and then each solves one."""
-        world, task = self.problem.world, None
-        solutions = []
-        for f in members:
-            self.problem.watch.check()
-            gram = gram_without(self.problem, self.index[chosen[f]], self.folds.all_labels == f)
-            own_x, own_gradient, own_l1 = (self._joined(stack[f, chosen[f]]) for stack in (x, gradient, l1))
-            if f - members.start == world.rank:
-                task = (gram[np.newaxis], own_l1, l2, self.nonnegative, own_x, own_gradient)
-            else:
-                own_x[:] = 0
-            solutions.append(own_x)
-            del gram
-        if task is not None:
-            native.descend(*task, tolerance, ROUNDS)
-        for f, solution in zip(members, solutions, strict=True):
-            x[f, chosen[f]] = world.sum(solution)[self.problem.columns.place(len(chosen[f]))]
+    def _descended(
+        self, chosen: list[Array], x: Array, gradient: Array, l1: Array, l2: float, tolerance: float
+    ) -> Array:
+        """All ranks build each member's Gram matrix, and one of their threads solves it."""
+        problem, ends = self.problem, np.cumsum([0, *map(self.problem.columns.count, chosen)])
+        solutions, x = np.zeros(ends[-1], x.dtype), x.copy()
+
+        def prepare(f: int) -> tuple[Array, ...]:
+            gram = gram_without(problem, self.index[chosen[f]], self.folds.all_labels == f)
+            joined = (self._joined(stack[f, chosen[f]]) for stack in (x, gradient, l1))
+            return solutions[ends[f] : ends[f + 1]], gram, *joined
+
+        def descend(solution: Array, gram: Array, start: Array, slope: Array, penalties: Array) -> None:
+            solution[:] = start
+            native.descend(
+                gram[np.newaxis], penalties, l2, self.nonnegative, solution, slope, tolerance, ROUNDS
+            )
+
+        most = (gram_capacity(self.folds, 4) / max(np.diff(ends).max(), 1)) ** 2
+        side_by_side(descend, self.folds.dealt(prepare), int(most))
+        for f, solution in enumerate(np.split(problem.world.sum(solutions), ends[1:-1])):
+            x[f, chosen[f]] = solution[problem.columns.place(len(chosen[f]))]
+        return x
