@@ -58,9 +58,9 @@ class Quantiser {
     double peak_ = 0;
 };
 
-// Adds `count` rows from `first` on to the thread's own sum, squares and correlation.
+// Adds `count` rows from `first` on, from column `begin` to `end`, to the thread's own sum, squares and correlation.
 template <int count, bool copying, class Stored>
-void survey_rows(const Survey& job, Index first, double* sum, double* squares, double* correlation) {
+void survey_rows(const Survey& job, Index first, Index begin, Index end, double* sum, double* squares, double* correlation) {
     const Index length = job.lines.length, stride = job.lines.stride;
     const Stored* rows = static_cast<const Stored*>(job.lines.data) + first * stride;
     const double *pivot = job.pivot, *gain = job.gain;
@@ -69,8 +69,8 @@ void survey_rows(const Survey& job, Index first, double* sum, double* squares, d
     for (int r = 0; r < count; ++r) y[r] = job.y[first + r];
     Quantiser quantiser;
 
-    Index j = 0;
-    for (; j + stretch <= length; j += stretch) {
+    Index j = begin;
+    for (; j + stretch <= end; j += stretch) {
         for (int r = 0; r < count; ++r)
             for (Index within = 0; within < stretch; within += 64 / sizeof(Stored))
                 __builtin_prefetch(rows + r * stride + j + within + 512 / sizeof(Stored));
@@ -93,13 +93,13 @@ void survey_rows(const Survey& job, Index first, double* sum, double* squares, d
             __builtin_prefetch(copy + r * length + j + 128, 1);
         }
     }
-    for (; j < length; ++j)
+    for (; j < end; ++j)
         for (int r = 0; r < count; ++r) {
             const double entry = rows[r * stride + j], offset = entry - pivot[j];
             sum[j] += offset, squares[j] += offset * offset, correlation[j] += entry * y[r];
             if (copying) quantiser.one(entry * gain[j], copy + r * length + j);
         }
-    if (copying) job.peak[first] = quantiser.peak();
+    if (copying) job.peak[first] = larger(job.peak[first], quantiser.peak());
 }
 
 // `count` columns. The real and imaginary parts of a complex one alternate, and count as two real columns.
@@ -154,6 +154,7 @@ void survey_columns(const Survey& job, Index first) {
 template <class Stored, bool copying>
 void survey_lines(const Survey& job) {
     constexpr int rows = 8, columns = 4;  // at a time
+    constexpr Index widest_tile = 12288;  // The five vectors of so many columns stay in the second-level cache.
     const Index length = job.lines.length, pitch = round_up(length, 32);
     double* memory = static_cast<double*>(scratch(job.lines_are_rows * 3 * pitch * job.threads * sizeof(double)));
 #pragma omp parallel num_threads(job.threads)
@@ -163,9 +164,13 @@ void survey_lines(const Survey& job) {
         if (job.lines_are_rows) {
             double* own = memory + 3 * pitch * omp_get_thread_num();
             __builtin_memset(own, 0, 3 * pitch * sizeof(double));
-            for (; line + rows <= share.end; line += rows)
-                survey_rows<rows, copying, Stored>(job, line, own, own + pitch, own + 2 * pitch);
-            for (; line < share.end; ++line) survey_rows<1, copying, Stored>(job, line, own, own + pitch, own + 2 * pitch);
+            const Index tile = round_up(length / (length / widest_tile + 1) + 1, 64);
+            for (Index begin = 0; begin < length; begin += tile) {
+                const Index end = smaller(begin + tile, length);
+                for (line = share.begin; line + rows <= share.end; line += rows)
+                    survey_rows<rows, copying, Stored>(job, line, begin, end, own, own + pitch, own + 2 * pitch);
+                for (; line < share.end; ++line) survey_rows<1, copying, Stored>(job, line, begin, end, own, own + pitch, own + 2 * pitch);
+            }
 #pragma omp barrier
             for (int thread = 0; thread < omp_get_num_threads(); ++thread)
                 for (Index j = part.begin; j < part.end; ++j) {

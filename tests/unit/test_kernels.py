@@ -248,3 +248,14 @@ def test_sparse_sweeps(shape, form, index_type):
         close(block.survey(t[0]).spread, len(A) * A.var(axis=0))
         index = stream.integers(shape[1], size=6)
         close(block.panel(slice(None), index), A[:, index])
+
+
+def test_long_rows_are_surveyed_in_tiles():
+    A = np.random.default_rng(11).standard_normal((19, 30_011))
+    A[3, 5] = 9
+    block = DenseBlock(A)
+    copy = Compact(block, np.ones(A.shape[1]))
+    mean, spread, back = block.survey(A[:, 0], (copy.gain, copy.lines, copy.peak))
+    close(np.array([mean, spread, back]), np.array([A.mean(axis=0), 19 * A.var(axis=0), A[:, 0] @ A]))
+    assert np.abs(copy.lines - np.clip(A * copy.gain, -128, 127)).max() <= 0.5 + 1e-9
+    assert copy.peak.max() == pytest.approx(9 * copy.gain[5], abs=0.5)
