@@ -55,7 +55,7 @@ def undisturbed(method: str) -> tuple[float, float]:
     """The least and the most error in dB that pass."""
     errors = [10 * np.log10(alone(method).nmse or 0)]
     if method in RANDOMISED:
-        errors += [on_ranks(method, 3 + seed % 2, seed=seed)[1] for seed in range(8)]
+        errors += [on_ranks(method, 3 + seed % 2, seed=seed)[1] for seed in range(16)]
     slack = max(0.05, np.ptp(errors))
     return min(errors) - slack, max(errors) + slack
 

@@ -2,8 +2,8 @@
 
     python jobs/benchmarks/huge.py --folder DIR [--gigabytes 12] [--ranks 2 1] [--methods mp-amp c-mp-amp]
 
-It needs that much disk, and a fifth more memory. The files are kept in DIR for reuse; without --folder they
-are temporary. With --messages it only sends over 2^31 entries through each collective, in 12 GB.
+It needs that much disk, and half as much memory again. The files are kept in DIR for reuse; without --folder
+they are temporary. With --messages it only sends over 2^31 entries through each collective, in 12 GB.
 """
 
 import argparse
@@ -62,15 +62,15 @@ def problem(folder: Path, gigabytes: float) -> Path:
     return path
 
 
-def solve(path: Path, ranks: int, method: str) -> float:
+def solve(path: Path, ranks: int, method: str, flags: list[str]) -> float:
     """Prints a line of figures, and returns the seconds of an iteration per GB."""
     output = path.with_name("result.h5")
     record = json.loads(
-        python_on(ranks, "-m", "mpiamp", "solve", path, "--method", method, "-o", output, "--json")
+        python_on(ranks, "-m", "mpiamp", "solve", path, "--method", method, "-o", output, "--json", *flags)
     )
     size = 4 * record["shape"][0] * record["shape"][1]
     pace = float(np.median(np.diff(read_result(output).history["seconds"]))) / (size / 1e9)
-    peak, bound = record["peak_rss_bytes"], 1.2 * size / ranks + 200e6
+    peak, bound = record["peak_rss_bytes"], (1.2 if "--no-compact" in flags else 1.3) * size / ranks + 200e6
     print(
         f"{method} on {ranks} x {record['threads']}, {size / 1e9:.3g} GB: "
         f"loaded in {record['load_seconds']:.1f} s, {record['iterations']} iterations at "
@@ -88,6 +88,7 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, nargs="*", default=[2, 1], help="none: only generate")
     parser.add_argument("--methods", nargs="+", default=["mp-amp", "c-mp-amp"])
     parser.add_argument("--messages", action="store_true")
+    parser.add_argument("--no-compact", dest="flags", action="append_const", const="--no-compact", default=[])
     options = parser.parse_args()
     if options.messages:
         print(python_on(2, "-c", MESSAGES), end="")
@@ -98,7 +99,9 @@ def main() -> None:
         small, large = (problem(folder, options.gigabytes * share) for share in (0.1, 1))
         for method in options.methods:
             for ranks in options.ranks:
-                ratio = solve(large, ranks, method) / solve(small, ranks, method)
+                ratio = solve(large, ranks, method, options.flags) / solve(
+                    small, ranks, method, options.flags
+                )
                 print(f"  Per byte, an iteration takes {ratio:.2f} times as long as at a tenth of the size.")
 
 

@@ -17,8 +17,6 @@ _TYPICAL_LEVEL = 27.0
 """An entry of typical size becomes this, so entries up to 4.7 times that size are not clipped."""
 SAMPLE_ROWS = 48
 """Enough rows to guess each column's size to about 10%."""
-LEAST_BYTES = 16e6
-"""A smaller A stays in cache, where a copy gains nothing."""
 
 
 class Compact(Lines, Likeness):

@@ -10,8 +10,8 @@ import numpy as np
 
 from mpiamp.arrays import Array, energy, squares
 from mpiamp.errors import InputError
-from mpiamp.operators import compact
 from mpiamp.operators.block import Block, Likeness, Survey
+from mpiamp.operators.compact import COPY_ERROR, SAMPLE_ROWS
 from mpiamp.operators.standardised import FEWEST_SECRET_ROWS, Standardised
 from mpiamp.parallel.world import World
 from mpiamp.problem.axis import Axis, SplitAxis
@@ -19,6 +19,7 @@ from mpiamp.problem.inputs import rounding_error
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.watch import Watch
 from mpiamp.result import Split
+from mpiamp.theory.cost import LEAST_COMPACTED
 
 SIDES_AT_A_TIME = 32
 """Right-hand sides that share a pass. More would gain nothing, and a time limit would wait for them."""
@@ -87,9 +88,7 @@ def standardise(
     raw = raw.within(row_energy, watch.overdue)
     stored_bytes = sum(part.nbytes for part in parts)
     copying = (
-        stored_bytes >= compact.LEAST_BYTES
-        and m >= 2 * compact.SAMPLE_ROWS
-        and all(part.compacts for part in parts)
+        stored_bytes >= LEAST_COMPACTED and m >= 2 * SAMPLE_ROWS and all(part.compacts for part in parts)
     )
     (mean, spread, correlations), copy = _first_pass(
         frame, raw, centred, wishes._replace(compact=copying), watch
@@ -254,10 +253,7 @@ def _first_pass(
         spread = spread.copy()
         spread[constant] = correlations[:, constant] = 0
     survey = Survey(mean, spread, correlations)
-    if (
-        copy is None
-        or not world.sum(np.array(copy.error(survey.spread / m))) <= compact.COPY_ERROR**2 * m * n
-    ):
+    if copy is None or not world.sum(np.array(copy.error(survey.spread / m))) <= COPY_ERROR**2 * m * n:
         return survey, None
     return survey, copy
 

@@ -9,11 +9,13 @@ from typing import NamedTuple
 _INTERPRETER_BYTES = 100e6
 _VECTORS = 30
 """About how many vectors of each length a solve holds."""
-_SECONDS_PER_ENTRY = 30e-9
+_SECONDS_PER_ENTRY = 15e-9
 """Denoising and learning, per entry of x that the rank holds."""
-_SECONDS_PER_ITERATION = 200e-6
+_SECONDS_PER_ITERATION = 150e-6
 """Python's share."""
-_SWEEP_OVER_READ = 1.3
+_SWEEP_OVER_READ, _SWEEP_OVER_READ_OF_COPY = 1.3, 1.9
+LEAST_COMPACTED = 16e6
+"""Bytes. A smaller A stays in cache, where an 8-bit copy gains nothing."""
 
 
 @dataclass(frozen=True)
@@ -54,9 +56,11 @@ def iteration_cost(
         # Two reductions and a broadcast of m numbers; the scalars of the iteration, of EM, and the flags.
         numbers, collectives, sweeps = 4 * m, 10, inner
     traffic = round((message_bits or 64) / 8 * numbers * (ranks - 1) / ranks)
-    sweep = _SWEEP_OVER_READ * block / machine.memory_bandwidth + _SECONDS_PER_ENTRY * columns
+    copy = rows * columns * (m * n * entry_bytes >= LEAST_COMPACTED and not message_bits)
+    streamed = _SWEEP_OVER_READ_OF_COPY * copy or _SWEEP_OVER_READ * block
+    sweep = streamed / machine.memory_bandwidth + _SECONDS_PER_ENTRY * columns
     network = (
         collectives * math.ceil(math.log2(ranks)) * machine.latency + traffic / machine.network_bandwidth
     )
-    memory = block + 8 * _VECTORS * (rows + columns) + _INTERPRETER_BYTES
+    memory = block + copy + 8 * _VECTORS * (rows + columns) + _INTERPRETER_BYTES
     return Cost(block, round(memory), traffic, sweeps * sweep + _SECONDS_PER_ITERATION + network)

@@ -6,7 +6,6 @@ from mpi4py import MPI
 from reference import bernoulli_gaussian, gaussian_problem, poster_amp, relative_error, serial_amp
 
 import mpiamp
-from mpiamp.operators import compact
 from mpiamp.synthetic import Recipe
 
 pytestmark = [pytest.mark.mpi, pytest.mark.filterwarnings("ignore::mpiamp.ConvergenceWarning")]
@@ -68,7 +67,7 @@ def test_ranks_that_each_learn_from_a_share_of_x_find_the_same_prior(comm, monke
 
 @both_splits
 def test_the_compact_copy_is_the_same_on_any_ranks_and_resumes(comm, shared_folder, split, monkeypatch):
-    monkeypatch.setattr(compact, "LEAST_BYTES", 0)
+    monkeypatch.setattr("mpiamp.problem.standardise.LEAST_COMPACTED", 0)
     A, y, _ = Recipe(450, 1200, rate=0.06, snr_db=25).make(split=split)
     result, fast = solve(comm, split, A, y, method="auto")
     assert result.details["compact"]

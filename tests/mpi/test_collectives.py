@@ -6,7 +6,6 @@ import pytest
 
 import mpiamp
 from mpiamp.methods import METHODS
-from mpiamp.operators import compact
 from mpiamp.parallel.mpi_world import MpiWorld
 from mpiamp.synthetic import Recipe
 
@@ -28,7 +27,7 @@ def calls(world, monkeypatch):
 
 
 def test_an_exact_solve_by_rows_takes_under_thirty(world, calls, monkeypatch):
-    monkeypatch.setattr(compact, "LEAST_BYTES", 0)
+    monkeypatch.setattr("mpiamp.problem.standardise.LEAST_COMPACTED", 0)
     A, y, x = Recipe(900, 3000, 60).make(world)
     calls.clear()
     result = mpiamp.solve(A, y, comm=world.comm, split="rows")

@@ -46,7 +46,7 @@ def test_meets_the_papers_criterion_on_all_rows(world, options):
     "options", [{**STOIHT, "block_size": 50}, {**STOIHT, "block_size": 50, "blocks": "all"}, AMP]
 )
 def test_the_compact_copy_leads_below_its_own_error(world, options, matrix, order, monkeypatch):
-    monkeypatch.setattr(compact, "LEAST_BYTES", 0)
+    monkeypatch.setattr("mpiamp.problem.standardise.LEAST_COMPACTED", 0)
     sweeps, sweep = [], compact.Compact.row_sweep
     monkeypatch.setattr(compact.Compact, "row_sweep", lambda *given: sweeps.append(1) or sweep(*given))
     A, y, x = Recipe(600, 1000, 20, matrix=matrix).make(world)

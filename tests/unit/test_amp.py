@@ -5,7 +5,6 @@ import pytest
 from reference import bernoulli_gaussian, gaussian_problem, poster_amp, relative_error, serial_amp
 
 import mpiamp
-from mpiamp.operators import compact
 from mpiamp.synthetic import Recipe
 from mpiamp.theory.soft_threshold import minimax
 from mpiamp.theory.state_evolution import mmse, noise_variance, predict_mse
@@ -124,7 +123,7 @@ def test_several_right_hand_sides_give_the_answers_of_each_alone(method):
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("kind", ["gaussian", "spread", "complex", "light tails", "heavy tails"])
 def test_the_compact_copy_does_not_change_the_answer(kind, order, monkeypatch):
-    monkeypatch.setattr(compact, "LEAST_BYTES", 0)
+    monkeypatch.setattr("mpiamp.problem.standardise.LEAST_COMPACTED", 0)
     stream = np.random.default_rng(0)
     A, y, x = Recipe(500, 1500, rate=0.06, snr_db=25, matrix="gaussian" if "tails" in kind else kind).make()
     if "tails" in kind:
@@ -183,7 +182,7 @@ def test_just_beyond_the_recovery_threshold_the_answer_is_called_uncertain(seed)
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("kind", ["gaussian", "complex"])
 def test_right_hand_sides_share_the_compact_copy_and_each_keeps_its_anchor(kind, order, monkeypatch):
-    monkeypatch.setattr(compact, "LEAST_BYTES", 0)
+    monkeypatch.setattr("mpiamp.problem.standardise.LEAST_COMPACTED", 0)
     A, y, x = Recipe(500, 1500, rate=0.06, snr_db=25, matrix=kind).make()
     shifted = [A @ np.roll(x, 1) + factor * (y - A @ x) for factor in (0, 0.1, 1, 3)]
     A, sides = np.asarray(A, order=order), np.column_stack([y, *shifted])
@@ -194,7 +193,7 @@ def test_right_hand_sides_share_the_compact_copy_and_each_keeps_its_anchor(kind,
 
 
 def test_a_float32_block_gets_its_copy_whenever_memory_is_free(monkeypatch):
-    monkeypatch.setattr(compact, "LEAST_BYTES", 0)
+    monkeypatch.setattr("mpiamp.problem.standardise.LEAST_COMPACTED", 0)
     monkeypatch.setattr("mpiamp.operators.dense._SPARE_BYTES", 0)
     A, y, x = Recipe(500, 1500, 20, single=True).make()
     result = mpiamp.solve(A, y, true_x=x)
