@@ -1,7 +1,11 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
+
+# A shell starts its background jobs with Ctrl-C ignored, and mpiamp leaves an ignored signal alone.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
