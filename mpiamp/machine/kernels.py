@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from typing import TypeAlias
 
 import numpy as np
@@ -30,6 +31,10 @@ def wanted_isa() -> str:
     if wanted not in available:
         raise SetupError(f"MPIAMP_ISA is {wanted!r}, but this processor runs only {', '.join(available)}")
     return wanted
+
+
+with suppress(SetupError):  # A solve reports it, on all ranks.
+    native.set_isa(wanted_isa())
 
 
 def denoise(kernel: DenoiserKernel, f: Array, posterior: Array | None = None) -> tuple[Array, Array]:

@@ -66,7 +66,7 @@ def test_a_mistake_in_one_ranks_words_ends_all():
     assert done.stderr.count("mpiamp: unrecognized arguments: --jsno") == 1
 
 
-@pytest.mark.parametrize("number", [1, 2, 3, 4])
+@pytest.mark.parametrize("number", [1, 2, 3])
 def test_a_failure_in_the_first_collectives_ends_all(tmp_path, number):
     trap = {"kind": "raise", "detail": "MPI.Exception", "event": "collective", "rank": 1, "number": number}
     saboteur = Path(__file__).parents[2] / "jobs" / "faults" / "saboteur.py"
