@@ -12,6 +12,7 @@ export PRTE_MCA_rmaps_default_mapping_policy = :oversubscribe
 export MPIEXEC_TIMEOUT = 600
 
 BIN := $(VENV)/bin
+WHEELS := build/$(shell $(PYTHON) -c "import sys; print(sys.implementation.cache_tag)")
 SOURCES := pyproject.toml CMakeLists.txt $(shell find native mpiamp -type f -not -name '*.pyc')
 MPI_PYTEST = $(BIN)/python -m pytest --with-mpi -q -p no:cacheprovider
 
@@ -23,7 +24,7 @@ demo: install
 install: $(VENV)/installed
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest -q tests/unit
+	$(BIN)/python -m pytest -q -n 2 tests/unit
 	for ranks in 1 2 3; do $(BIN)/mpirun -n $$ranks $(MPI_PYTEST) tests/mpi || exit; done
 	$(BIN)/python -m pytest -q tests/launch
 
@@ -92,8 +93,15 @@ clean:
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/installed: $(SOURCES) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet ".[$(MPI)]"
+# One wheel serves the environments of both MPIs.
+$(WHEELS)/built: $(SOURCES) | $(BIN)/python
+	rm -rf $(WHEELS)
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir $(WHEELS) .
+	touch $@
+
+$(VENV)/installed: $(WHEELS)/built | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-deps --force-reinstall $(WHEELS)/*.whl
+	$(BIN)/python -m pip install --quiet "$$(echo $(WHEELS)/*.whl)[$(MPI)]"
 	touch $@
 
 # The tools of one extra. Reading them from pyproject.toml spares a second build of the package.
