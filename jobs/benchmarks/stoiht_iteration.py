@@ -5,11 +5,13 @@
 
 A is 3,000 x 10,000 with 200 nonzeros, so a block has about 200 rows. The plain read draws its blocks at
 random too, so that both find as much in the cache. On one rank it also times larger jobs on the scripted
-clock, where an iteration adds up as many slots as on real ranks, but does not fetch them.
+clock, where an iteration adds up as many slots as on real ranks, but does not fetch them. Those
+read the exact block, as the real ranks do in the row called exact.
 """
 
 import argparse
 import time
+from dataclasses import replace
 
 import numpy as np
 
@@ -58,8 +60,10 @@ def main() -> None:
     A, y, _ = Recipe(3000, 10_000, SPARSITY).make(world)
     settings = Settings(method="stoiht", sparsity=SPARSITY, max_iterations=ITERATIONS, threads=threads)
     cases = {f"{world.size} real": (len(A) // SPARSITY, lambda: real_seconds(world, A, y, settings))}
+    exact = replace(settings, compact=False)
+    cases[f"{world.size} exact"] = (len(A) // SPARSITY, lambda: real_seconds(world, A, y, exact))
     for ranks in (5, 15) if world.size == 1 else ():
-        cases[f"{ranks} scripted"] = (15, lambda ranks=ranks: scripted_seconds(A, y, settings, ranks))
+        cases[f"{ranks} scripted"] = (15, lambda ranks=ranks: scripted_seconds(A, y, exact, ranks))
     for name, (blocks, iterate) in cases.items():
         with kernel_threads(threads):
             rounds = [(read_seconds(world, A, blocks), iterate()) for _ in range(ROUNDS)]

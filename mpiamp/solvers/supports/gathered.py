@@ -60,9 +60,11 @@ class Gathered:
 
     def own(self, values: Array) -> Array:
         """The inverse. Not collective."""
-        whole = np.zeros((*values.shape[:-1], self._problem.shape[1]), values.dtype)
-        whole[..., self.order] = values
-        return np.ascontiguousarray(whole[..., self._problem.columns.own])
+        places = np.full(self._problem.shape[1], -1)
+        places[self.order] = np.arange(len(self.order))
+        own: Array = values.take(places := places[self._problem.columns.own], axis=-1)
+        own[..., places < 0] = 0
+        return own
 
     def on_rank_zero(self, work: Callable[[], T]) -> T:
         """What `work` returns there."""
