@@ -36,12 +36,17 @@ class World:
     """What this rank has handed to MPI for others, or has fetched from their windows."""
     link: float | None = None
     """Bytes per second of a simulated network, for which every message waits."""
+    _owed = 0.0
+    """Seconds. A sleep overruns by longer than a short message takes, which later ones make up for."""
 
     def sent(self, nbytes: int, copies: float = 1.0) -> None:
         """Counts a message, of which so many copies cross the rank's link. Not collective."""
         self.bytes_sent += nbytes
         if self.link:
-            time.sleep(nbytes * copies / self.link)
+            started, self._owed = time.perf_counter(), self._owed + nbytes * copies / self.link
+            if self._owed > 0:
+                time.sleep(self._owed)
+                self._owed -= time.perf_counter() - started
 
     def sum(self, array: Array) -> Array:
         """The sum over ranks, on every rank."""

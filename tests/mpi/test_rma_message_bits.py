@@ -13,13 +13,13 @@ SPLITS = {"mp-amp": "rows", "c-mp-amp": "columns", "async-amp": "rows"}
 
 
 def solve(world, recipe, method, comm=None, **options):
-    A, y, x = recipe.make(world, SPLITS[method])
+    A, y, x = recipe.make(world, split := SPLITS.get(method, "rows"))
     return mpiamp.solve(
-        A, y, comm=comm or world.comm, split=SPLITS[method], method=method, true_x=x, threads=1, **options
+        A, y, comm=comm or world.comm, split=split, method=method, true_x=x, threads=1, **options
     )
 
 
-@pytest.mark.parametrize("method", SPLITS)
+@pytest.mark.parametrize("method", [*SPLITS, "auto"])
 def test_four_bits_end_where_exact_messages_do(world, method):
     recipe = Recipe(900, 3000, 300, snr_db=15)
     exact, coded = (solve(world, recipe, method, message_bits=bits) for bits in (None, 4))

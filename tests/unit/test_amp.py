@@ -200,3 +200,10 @@ def test_a_float32_block_gets_its_copy_whenever_memory_is_free(monkeypatch):
     assert result.details["compact"] and result.nmse < 1e-12
     monkeypatch.setattr("mpiamp.machine.memory.fits", lambda _: False)
     assert not mpiamp.solve(A, y).details["compact"]
+
+
+def test_the_early_stop_is_not_fooled_by_the_plateaus_of_a_middling_problem():
+    for seed in range(8):
+        A, y, x = Recipe(900, 3000, 300, snr_db=15, seed=seed).make()
+        early, settled = (mpiamp.solve(A, y, true_x=x, tol=tol) for tol in (None, 1e-4))
+        assert early.iterations < settled.iterations and 10 * np.log10(early.nmse / settled.nmse) < 0.12

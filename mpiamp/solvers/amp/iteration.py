@@ -46,9 +46,11 @@ _WORTH_STOPPING = 1 << 20
 """Entries of A. With fewer, chance moves the error more than that from step to step, and little time is
 saved."""
 _WORTH_SHARING = 1 << 14
-"""Entries of x. Denoising so many takes longer than a collective does across a network."""
-_SLOW_LEARNING = 0.06
-"""Beyond this NMSE the prior is learned so slowly that small steps still add up."""
+"""Entries of x. Denoising so many takes longer than a collective does, but for a link so slow that its
+messages are compressed."""
+_SLOW_LEARNING, _SLOW_PER_ROW = 0.06, 4e-6
+"""Beyond this NMSE the prior is learned so slowly that small steps still add up. With few rows that begins
+sooner, since chance gives a run more plateaus."""
 _DOUBT = 10.0
 """Fitting tau^2 and the prior to the same data makes the posterior too sure. Simulations with 150 to 1,500
 rows are calibrated if tau^2 is taken to be larger by this many parts in m."""
@@ -90,11 +92,11 @@ class Amp(Iteration[T]):
     def __init__(self, problem: Problem, settings: Settings, tentative: bool = False) -> None:
         super().__init__(problem, settings, tentative)
         denoiser, (_, n), rows = prior.build(problem, settings), problem.shape, problem.rows
-        if len(rows.lengths) > 1 and n >= _WORTH_SHARING and not denoiser.positional:
+        self.bits = settings.message_bits if problem.world.size > 1 else None
+        if len(rows.lengths) > 1 and n >= _WORTH_SHARING and not (denoiser.positional or self.bits):
             self.prior = Prior(denoiser, SCHEDULE, rows.total, share=rows.deal(n))
         else:
             self.prior = Prior(denoiser, SCHEDULE, problem.columns.total)
-        self.bits = settings.message_bits if problem.world.size > 1 else None
         self.least_tau2 = least_variance(problem, settings)
         self._anchored = Anchored(problem.block, problem.compact, problem.y.dtype)
 
@@ -151,7 +153,8 @@ class Amp(Iteration[T]):
         ):
             return 0.0
         error = float(now.statistics[0]) * now.mean_tau2
-        counted = min(error, _SLOW_LEARNING * self.problem.shape[0])
+        m = self.problem.shape[0]
+        counted = min(error, m * min(_SLOW_LEARNING, _SLOW_PER_ROW * m))
         return math.sqrt(_NEGLIGIBLE * counted) if error < _NOISE_BOUND * (now.merit - error) else 0.0
 
     def details(self, damping: float) -> dict[str, Any]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.linalg.gram import ShortGram, trace_of_inverse
+from mpiamp.parallel.coded_sum import CodedSum
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.watch import STOPS, Stopped
@@ -48,6 +49,8 @@ _SAMPLED_COLUMNS, _FEWEST_ENTRIES = 24, 8
 _LARGEST_SUPPORT, _UNDERSTATEMENT = 1000, 4
 """Up to that size a support is checked: least squares on it may have this many times the error that VAMP
 claims."""
+_PROBE_BITS = 6
+"""Where messages are compressed. They keep the energy of the probe's product to under 1%."""
 PEAKED = "a few entries dominate its columns"
 
 
@@ -204,7 +207,7 @@ def at_the_start(monitor: Monitor, resumed: bool) -> Evidence:
     if resumed or known.small or known.joint:  # Else that can wait until AMP has failed.
         known = known._replace(discrete=_open_to_sampling(problem, settings))
     return (
-        known._replace(flaw=_unlike_random(problem, settings.seed))
+        known._replace(flaw=_unlike_random(problem, settings))
         if resumed and known.random and not known.joint
         else known
     )
@@ -247,7 +250,7 @@ def after(stage: str, outcome: Outcome, monitor: Monitor, before: Evidence) -> E
     if stopped:
         return known._replace(empty=not problem.columns.total(np.count_nonzero(outcome.x)))
     if stage == "amp":
-        flaw = problem.once("flaw", lambda: _unlike_random(problem, monitor.settings.seed))
+        flaw = problem.once("flaw", lambda: _unlike_random(problem, monitor.settings))
         known = known._replace(discrete=_open_to_sampling(problem, monitor.settings))
         if not flaw and known.samplable and known.converged and _entangled(problem, outcome):
             flaw = "the columns in its answer resemble each other"
@@ -261,11 +264,15 @@ def after(stage: str, outcome: Outcome, monitor: Monitor, before: Evidence) -> E
     )
 
 
-def _unlike_random(problem: Problem, seed: int) -> str | None:
+def _unlike_random(problem: Problem, settings: Settings) -> str | None:
     """How A differs from a matrix of independent entries, for which AMP is the best there is. Two passes."""
     n = problem.shape[1]
-    probe = np.random.default_rng(seed).choice([-1.0, 1.0], n)[problem.columns.own] + problem.zeros()
-    z, back = problem.roughly().residual_and_gradient(probe, np.zeros_like(problem.y))
+    probe = np.random.default_rng(settings.seed).choice([-1.0, 1.0], n)[problem.columns.own] + problem.zeros()
+    if settings.message_bits and len(problem.rows.lengths) > 1:
+        z, own = problem.block.row_sweep(probe, np.zeros_like(problem.y))
+        back = CodedSum(problem.world, _PROBE_BITS, 0 * own, 0 * own)(own)
+    else:
+        z, back = problem.roughly().residual_and_gradient(probe, np.zeros_like(problem.y))
     if correlated(problem, back, problem.norm(z) ** 2):
         return "its columns are correlated"
     return PEAKED if problem.explicit and _peaked(problem) else None
