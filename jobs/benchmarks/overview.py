@@ -133,7 +133,7 @@ CASES = {
     ),
     "trait": Case("genotypes, 1,000 x 5,000", partial(genotypes, False), "LassoCV", validated, TABLE),
     "classes": Case(
-        "the same, two classes",
+        "genotypes, 1,000 x 5,000, two classes",
         partial(genotypes, True),
         "L1 logistic, CV",
         classifier,
