@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import scipy.sparse
+import sklearn
 from sklearn.datasets import load_diabetes, make_regression
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LassoCV
@@ -10,7 +11,16 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from mpiamp import SparseClassifier, SparseRegressor
 
 
-@parametrize_with_checks([SparseRegressor(), SparseClassifier(tol=1e-2)])
+def faulty_checks(estimator):
+    if not (sklearn.__version__.startswith("1.6.") and isinstance(estimator, SparseClassifier)):
+        return {}
+    reason = "scikit-learn 1.6 makes two classes from each y's first label, and so fits two different y"
+    return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
+
+
+@parametrize_with_checks(
+    [SparseRegressor(), SparseClassifier(tol=1e-2)], expected_failed_checks=faulty_checks
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
