@@ -66,9 +66,10 @@ class ShortGram:
         if not self.wide:
             return column_gram(problem, np.arange(problem.block.shape[1]))
         gram = np.zeros((m, m), problem.y.dtype)
-        for piece in _pieces(problem.block.shape[1], m, problem):
-            panel = problem.rows.gather(problem.block.panel(slice(None), piece))
-            _add_gram(gram, panel[:, problem.rows.deal(panel.shape[1])].conj(), fresh=not piece.start)
+        with blas_threads_for(m**2 * problem.shape[1]):
+            for piece in _pieces(problem.block.shape[1], m, problem):
+                panel = problem.rows.gather(problem.block.panel(slice(None), piece))
+                _add_gram(gram, panel[:, problem.rows.deal(panel.shape[1])].conj(), fresh=not piece.start)
         return _total(problem, gram)
 
     def to_x(self, short: Array) -> Array:
@@ -247,14 +248,15 @@ def _column_grams(
     grams = np.empty((count + spare, width, width), problem.y.dtype)
     grams[count if problem.block.shape[0] else 0 :] = 0
     sums = np.zeros((count, width), problem.y.dtype)
-    for piece in _pieces(problem.block.shape[0], width, problem):
-        share = problem.columns.deal(piece.stop - piece.start)
-        panel = problem.columns.gather(problem.block.panel(piece, index).T).T[share]
-        own = labels[problem.rows.own][piece][share]
-        for label in range(count):
-            part = panel[own == label]
-            _add_gram(grams[label], part.T, fresh=not piece.start)
-            sums[label] += part.sum(axis=0)
+    with blas_threads_for(width**2 * problem.shape[0]):
+        for piece in _pieces(problem.block.shape[0], width, problem):
+            share = problem.columns.deal(piece.stop - piece.start)
+            panel = problem.columns.gather(problem.block.panel(piece, index).T).T[share]
+            own = labels[problem.rows.own][piece][share]
+            for label in range(count):
+                part = panel[own == label]
+                _add_gram(grams[label], part.T, fresh=not piece.start)
+                sums[label] += part.sum(axis=0)
     for gram in grams[:count]:
         _total(problem, gram)
     return grams, problem.world.sum(sums)
