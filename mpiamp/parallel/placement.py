@@ -86,8 +86,10 @@ class Placement:
     @cached_property
     def crowded(self) -> bool:
         """Whether any rank of the job has less than a core."""
-        unlike = {seat: rank for rank, seat in enumerate(self.seats)}
-        return any(Placement(self.seats, rank).core_share < 1 for rank in unlike.values())
+        nodes: dict[str, tuple[Seat, ...]] = {}
+        for seat in self.seats:
+            nodes[seat.host] = (*nodes.get(seat.host, ()), seat)
+        return any(_core_share(seat, node) < 1 for node in nodes.values() for seat in set(node))
 
     @property
     def allocated(self) -> int | None:
