@@ -25,32 +25,31 @@ _RIDGE, _REFINEMENTS = 1e-11, 3
 
 
 class ColumnFit:
-    """`part` is the problem on the local columns `index`."""
+    """`part` is the problem on the present local columns."""
 
     def __init__(self, problem: Problem, index: Array) -> None:
-        self._problem, self.index, self.part = problem, index, problem.restricted(index)
+        self._problem, self.part = problem, problem.restricted(index)
         self._gram: Array = np.empty((0, 0))
         """Of the first so many columns."""
 
     def change(self, kept: Array, index: Array) -> None:
         """To other columns, of which the first are at the positions `kept` among the present ones."""
-        self.index = index
         self.part = self._problem.on(self._problem.block.columns_again(index, self.part.block, kept))
         if len(self._gram):
             self._gram = self._gram.take(kept, 0).take(kept, 1)
 
     def solve(self, x: Array, slack: float) -> tuple[Array, Array, float]:
         """As `cg.least_squares` for the problem's y, with the residual's norm."""
-        if not self._gram_pays():
+        if not self._gram_pays(len(x)):
             self._gram = np.empty((0, 0))
         elif found := self._by_gram(x, slack):
             return found
         x, r = cg.least_squares(self.part, x, self.part.y, slack)
         return x, r, self.part.norm(r)
 
-    def _gram_pays(self) -> bool:
+    def _gram_pays(self, k: int) -> bool:
         """It is not made where entries of A would have to travel."""
-        problem, k = self._problem, len(self.index)
+        problem = self._problem
         if problem.private or not problem.explicit or len(problem.columns.lengths) > 1 or problem.thin:
             return False
         ranks, itemsize = problem.world.size, problem.y.itemsize

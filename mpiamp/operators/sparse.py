@@ -56,13 +56,11 @@ class SparseBlock(Block):
         if vectors.ndim == 2:
             return np.array([self._on_lines(each, dots) for each in vectors])
         if dots:  # The sweep subtracts them.
-            native.sparse_sweep(
-                *self._parts, length, np.negative(vectors, dtype=float), found := np.zeros(lines), None
-            )
+            found = np.zeros(lines)
+            native.sparse_sweep(*self._parts, length, np.negative(vectors, dtype=float), found, None)
         else:
-            native.sparse_sweep(
-                *self._parts, length, None, np.array(vectors, float), found := np.empty(length)
-            )
+            found = np.empty(length)
+            native.sparse_sweep(*self._parts, length, None, np.array(vectors, float), found)
         return found
 
     def survey(self, y: Array) -> Survey:
