@@ -65,6 +65,7 @@ void bind_sweeps(nb::module_& module);
 void bind_loading(nb::module_& module);
 void bind_stoiht(nb::module_& module);
 void bind_checksum(nb::module_& module);
+void bind_codec(nb::module_& module);
 void bind_descent(nb::module_& module);
 void bind_gram(nb::module_& module);
 void bind_sparse(nb::module_& module);

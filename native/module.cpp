@@ -8,6 +8,7 @@ NB_MODULE(_native, module) {
     mpiamp::bind_loading(module);
     mpiamp::bind_stoiht(module);
     mpiamp::bind_checksum(module);
+    mpiamp::bind_codec(module);
     mpiamp::bind_descent(module);
     mpiamp::bind_gram(module);
     mpiamp::bind_sparse(module);

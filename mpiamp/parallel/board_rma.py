@@ -174,8 +174,7 @@ class CodedRmaBoard(RmaBoard):
 
     A peer reads the version number, and then the entries that it lacks. If it has fallen so far behind that
     they would outweigh the slot, it reads that. The ring is twice as long, so that they are rarely
-    overwritten
-    meanwhile.
+    overwritten meanwhile.
     """
 
     def __init__(self, world: World, comm: MPI.Intracomm, slot: np.dtype, coding: Coding) -> None:
@@ -217,10 +216,10 @@ class CodedRmaBoard(RmaBoard):
                 self.torn_reads += 1
                 return None
             words, length = self._words[rank], len(self._start)
-            change = codec.decode(entry[np.newaxis, self._head :].view(np.uint8), length, self._bits)[0]
-            words[:length].view(float)[:] = (
-                words[:length].view(float) if peer.version else self._start
-            ) + change
+            vector, packet = words[np.newaxis, :length].view(float), entry[self._head :].view(np.uint8)
+            if not peer.version:
+                vector[:] = self._start
+            codec.add_decoded(packet[np.newaxis, : self._packet_bytes], self._bits, vector)
             words[length:], peer.version = entry[BODY : self._head], peer.version + 1
         if (lacking := peer.latest - peer.version) > self._most:
             super()._ask(rank, peer)

@@ -12,8 +12,9 @@ from functools import cache
 import numpy as np
 
 from mpiamp.arrays import Array, as_reals, energy
+from mpiamp.machine.kernels import native
 
-_STEP_BYTES = 8
+packet_bytes, add_decoded = native.packet_bytes, native.add_decoded
 
 
 @cache
@@ -35,35 +36,9 @@ def quantiser(bits: int) -> tuple[float, float]:
     )
 
 
-def packet_bytes(length: int, bits: int) -> int:
-    """For so many real numbers."""
-    return _STEP_BYTES + -(-length * bits // 8)
-
-
-def encode(changes: Array, bits: int) -> Array:
-    """A packet of bytes for each row of real numbers: its step, and then its levels bit plane by bit
-    plane."""
-    steps = (
-        quantiser(bits)[0] * np.sqrt(np.vecdot(changes, changes) / max(changes.shape[1], 1))[:, np.newaxis]
-    )
-    scaled = np.floor(changes / np.where(steps > 0, steps, 1)) + 2 ** (bits - 1)
-    levels = np.fmin(np.fmax(scaled, 0), 2**bits - 1).astype(np.uint16)
-    planes = levels[:, np.newaxis] & (1 << np.arange(bits, dtype=np.uint16))[:, np.newaxis] > 0
-    return np.hstack([steps.view(np.uint8), np.packbits(planes.reshape(len(changes), -1), axis=1)])
-
-
-def decode(packets: Array, length: int, bits: int) -> Array:
-    """What `encode` was given, but for rounding."""
-    steps = packets[:, :_STEP_BYTES].copy().view(float)
-    planes = np.unpackbits(packets[:, _STEP_BYTES:], axis=1, count=length * bits).reshape(
-        len(packets), bits, length
-    )
-    levels = np.sum(planes << np.arange(bits, dtype=np.uint16)[:, np.newaxis], axis=1, dtype=np.uint16)
-    return (levels + (0.5 - 2 ** (bits - 1))) * steps
-
-
 class Sender:
-    """Keeps what the receivers have of some rows of real numbers. All start from the same `known`."""
+    """Keeps what the receivers have of some rows of real numbers. All start from the same `known`, which this
+    takes over. A receiver brings its own up to date with `add_decoded`."""
 
     def __init__(self, known: Array, bits: int) -> None:
         self.known, self._bits = known, bits
@@ -71,9 +46,10 @@ class Sender:
         """The energy of what they lack."""
 
     def packets(self, rows: Array) -> Array:
-        """Those that bring the receivers up to date."""
-        packets = encode(rows - self.known, self._bits)
-        self.known = self.known + decode(packets, rows.shape[1], self._bits)
+        """One for each row."""
+        packets = np.empty((len(rows), packet_bytes(rows.shape[1], self._bits)), np.uint8)
+        native.encode(rows - self.known, self._bits, quantiser(self._bits)[0], packets)
+        add_decoded(packets, self._bits, self.known)
         self.error = energy(rows - self.known)
         return packets
 

@@ -22,7 +22,7 @@ class CodedSum:
         self._others = np.arange(world.size) != world.rank
         own_rows, self._total = codec.in_rows(own, world.size), codec.in_rows(total, world.size)
         self._parts = codec.Sender(own_rows[self._others], bits)
-        self._from_others = self._total[world.rank] - own_rows[world.rank]
+        self._from_others = (self._total - own_rows)[[world.rank]]
         self._piece = codec.Sender(self._total[[world.rank]], bits)
 
     @property
@@ -34,7 +34,7 @@ class CodedSum:
         """Collective."""
         world, rows = self._world, codec.in_rows(own, self._world.size)
         received = world.exchange(self._parts.packets(rows[self._others]))
-        self._from_others += codec.decode(received, rows.shape[1], self._bits).sum(axis=0)
-        packet = self._piece.packets((self._from_others + rows[world.rank])[np.newaxis])
-        self._total = self._total + codec.decode(world.stack(packet[0]), rows.shape[1], self._bits)
-        return self._total.ravel()[: as_reals(self._like).size].view(self._like.dtype)
+        codec.add_decoded(received, self._bits, self._from_others)
+        packet = self._piece.packets(self._from_others + rows[world.rank])
+        codec.add_decoded(world.stack(packet[0]), self._bits, self._total)
+        return self._total.flatten()[: as_reals(self._like).size].view(self._like.dtype)
