@@ -17,6 +17,7 @@ from mpiamp.checkpoint.file import CheckpointFile, Section
 from mpiamp.checkpoint.salvage import ESTIMATE, INTERCEPT
 from mpiamp.denoisers.base import Posterior
 from mpiamp.errors import InputError
+from mpiamp.parallel import notices
 from mpiamp.problem.history import History
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
@@ -84,8 +85,12 @@ class Keeper:
         with self.problem.world.together():
             if self._failure is not None:
                 raise self._failure
-        # The last state is kept too, for a run with a tighter tolerance or a higher limit.
-        self._write(None if outcome.status in STOPS else outcome)
+        # The supervisor's own file is about to be deleted, and until then need be no fresher than usual.
+        passing = notices.orders is not None and notices.orders.checkpoint == self._path
+        if outcome.status in STOPS:
+            self._write()
+        elif not passing or self.problem.world.any(self.due):
+            self._write(outcome)  # With the last state, for a run with a tighter tolerance or a higher limit.
         if self._resumed_at:
             notes.append(f"Resumed from {self._path} after iteration {self._resumed_at}.")
         if outcome.status in STOPS:

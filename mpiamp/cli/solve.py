@@ -30,7 +30,7 @@ _EXIT_CODES = {"converged": 0, "interrupted": INTERRUPTED}
 _WORKING_VECTORS = 12
 """The fewest vectors of either length that a solve holds at once."""
 _MOST_RANKS = 100_000
-_SUPERVISED_INTERVAL = 0.5
+_SUPERVISED_INTERVAL = 1.0
 """Seconds between checkpoints under --ranks: the most work that a death can cost, where writing is quick."""
 _OWN_NAMES = ("a_source", "y_source")
 """Ranks may find the same input under different names."""

@@ -72,10 +72,10 @@ def _see_through(arguments: argparse.Namespace, starter: Starter, checkpoint: st
     numbered = any(is_per_rank(name or "") for name in (arguments.a_source, arguments.output, checkpoint))
     movable = not (numbered or arguments.private or arguments.block_probabilities)
     ranks, lost, false_starts = arguments.ranks, 0, 0
+    own = None if arguments.checkpoint else checkpoint
     for _ in range(_MOST_STARTS):
-        orders = Orders(
-            lost, bool(starter.tolerant) and movable and false_starts < 2, arguments.patience, checkpoint
-        )
+        in_place = bool(starter.tolerant) and movable and false_starts < 2
+        orders = Orders(lost, in_place, arguments.patience, own)
         with launched(starter, ranks, arguments.words, orders) as launcher:
             ending = Attempt(launcher, ranks, orders, starter.on_this_node).watch()
         lost, false_starts = lost + ending.lost, 0 if ending.began else false_starts + 1

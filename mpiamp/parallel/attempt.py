@@ -19,7 +19,8 @@ from mpiamp.parallel import notices
 from mpiamp.parallel.notices import Orders
 from mpiamp.parallel.spawn import end_all, runs
 
-_POLL_SECONDS = 0.02
+_POLL_SECONDS = 0.1
+"""Between looks at the ranks. Each look takes a core from one of them, and so holds up all."""
 _RECOVERY_SECONDS = 5.0
 """Survivors that have not regrouped by then may be caught in a call that is not fault tolerant, and start
 again."""
@@ -67,8 +68,8 @@ class Attempt:
     def watch(self) -> Ending:
         assert self.launcher.stdout is not None
         pipe, ending, passed_on = self.launcher.stdout.fileno(), self._ending, False
-        while time.monotonic() < self._give_up_at:
-            while select.select([pipe], [], [], _POLL_SECONDS)[0]:
+        while (left := self._give_up_at - time.monotonic()) > 0:
+            while select.select([pipe], [], [], min(left, _POLL_SECONDS))[0]:
                 if not (more := os.read(pipe, 1 << 16)):
                     return self._counted()
                 found, ending.launcher_said = notices.extract(ending.launcher_said + more)

@@ -30,8 +30,8 @@ class Orders(NamedTuple):
     in_place: bool
     """Whether survivors are to go on by themselves."""
     patience: float | None
-    checkpoint: str
-    """For a solve that names none."""
+    checkpoint: str | None
+    """For a solve that names none. It is deleted once that is over."""
 
     def environment(self) -> dict[str, str]:
         return {_VARIABLE: json.dumps(self)}

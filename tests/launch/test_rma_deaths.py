@@ -53,6 +53,14 @@ def test_the_same_command_goes_on_when_the_whole_job_has_ended(tmp_path, blow):
     assert "Resumed from" in second.messages and not list(tmp_path.glob(".*"))
 
 
+def test_a_named_checkpoint_gets_the_answer_and_is_kept(tmp_path):
+    words = ["problem.npz", "--ranks", 2, "--checkpoint", "state.h5"]
+    assert run(tmp_path, words).left == ["state.h5"]
+    again = run(tmp_path, words)
+    assert_unharmed(again, lost=0)
+    assert "already over" in again.messages
+
+
 def test_a_shard_that_is_lost_with_its_rank_leaves_an_uncertain_estimate(tmp_path):
     for rank in range(3):
         np.savez(tmp_path / f"shard-{rank}.npz", A=A[:, 200 * rank : 200 * (rank + 1)], y=y)
