@@ -2,6 +2,7 @@
 
 NB_MODULE(_native, module) {
     module.doc() = "Private kernels of mpiamp. They release the GIL and never call MPI.";
+    nb::set_leak_warnings(false);  // A program may well end while it holds a solve's objects.
     mpiamp::bind_runtime(module);
     mpiamp::bind_denoisers(module);
     mpiamp::bind_sweeps(module);

@@ -113,6 +113,11 @@ class Problem:
         found: T = self.known[name]
         return found
 
+    def afresh(self) -> Problem:
+        """Without what `once` has found. Whatever `once` keeps may hold only this: a cycle would keep A in
+        memory after the solve, until Python happens to look for garbage."""
+        return replace(self, known={})
+
     def zeros(self) -> Array:
         """A new x of zeros."""
         return np.zeros((*self.y.shape[:-1], self.block.shape[1]), self.y.dtype)

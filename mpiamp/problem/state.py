@@ -36,20 +36,20 @@ class State:
 def pack(**named: Any) -> State:
     """Dataclasses, with each field under `name.field`. They may hold others, or dictionaries of others."""
     state = State()
-
-    def put(key: str, value: Any, kind: str) -> None:
-        if is_dataclass(value):
-            for name, (_, own_kind) in _fields(type(value)).items():
-                put(f"{key}.{name}", getattr(value, name), own_kind)
-        elif isinstance(value, dict):
-            for name, each in value.items():
-                put(f"{key}.{name}", each, kind)
-        elif value is not None:
-            getattr(state, kind)[key] = np.asarray(value).T
-
     for key, value in named.items():
-        put(key, value, "replicated")
+        _put(state, key, value, "replicated")
     return state
+
+
+def _put(state: State, key: str, value: Any, kind: str) -> None:
+    if is_dataclass(value):
+        for name, (_, own_kind) in _fields(type(value)).items():
+            _put(state, f"{key}.{name}", getattr(value, name), own_kind)
+    elif isinstance(value, dict):
+        for name, each in value.items():
+            _put(state, f"{key}.{name}", each, kind)
+    elif value is not None:
+        getattr(state, kind)[key] = np.asarray(value).T
 
 
 def unpack(cls: type[T], state: State, key: str) -> T | None:

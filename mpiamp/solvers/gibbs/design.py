@@ -24,7 +24,7 @@ _GRAMS_AT_A_TIME = 16
 
 class Design:
     def __init__(self, problem: Problem) -> None:
-        self.problem, block, fixed = problem, problem.block, problem.fixed
+        self.problem, block, fixed = problem.afresh(), problem.block, problem.fixed
         height, (m, _) = block.shape[0], problem.shape
         if fixed is not None:
             weighting, self.basis, loadings = fixed.weighting, fixed.basis, fixed.loadings

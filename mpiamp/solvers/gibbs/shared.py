@@ -50,7 +50,7 @@ class SharedGibbs(Iteration[Iterate]):
         )
         factors = self._factors(side) if again else np.ones(len(own.correlation))
         if again:
-            own = replace(own.rescaled(problem.block.scale * factors), known={})
+            own = own.rescaled(problem.block.scale * factors).afresh()
         course = Course(Gibbs(own, self.settings, self.tentative))
         while course.verdict is None and course.iteration.count < Gibbs.limit:
             problem.watch.check()

@@ -19,7 +19,8 @@ class Gathered:
     """The columns that carry information, with their means. All right-hand sides share it."""
 
     def __init__(self, problem: Problem) -> None:
-        self._problem = problem = problem.with_column_means()
+        problem = problem.with_column_means()
+        self._problem = problem.afresh()
         entries, factors = problem.block.entries_and_scale(problem.y.dtype)
         entries, factors = (
             problem.columns.gather(problem.rows.gather(entries).T).T,
