@@ -25,9 +25,9 @@ _AS_GOOD = 1.5
 
 
 def solve(monitors: Sequence[Monitor]) -> list[Outcome]:
-    names = [stage.name for stage in STAGES]
-    first = names.index(resumed) if (resumed := monitors[0].resumed_method) in names else 0
-    choices = [_Choice(monitor, resumed=first > 0) for monitor in monitors]
+    places = [place for place, stage in enumerate(STAGES) if stage.name == monitors[0].resumed_method] or [0]
+    choices = [_Choice(monitor, resumed=places[0] > 0) for monitor in monitors]
+    first = next((place for place in places if STAGES[place].tried(choices[0].evidence)), places[0])
     for stage in STAGES[first:]:
         due = [each for each in choices if stage.tried(each.evidence)]
         if not due:
@@ -74,7 +74,9 @@ class _Choice:
     def take(self, stage: Stage, outcome: Outcome | None) -> None:
         """Judges what a stage gave."""
         if stage.name == "sample":
-            self._sampled, self._crowded = outcome.belief if outcome else None, outcome is None
+            # One from a shortlist understates its error, unless that is so small that it is kept.
+            self._sampled = outcome.belief if outcome and self.evidence.searchable else None
+            self._crowded = outcome is None
         if outcome is None:
             return
         before, self.evidence = (

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpiamp.arrays import Array
 from mpiamp.linalg.gram import ShortGram, trace_of_inverse
 from mpiamp.parallel.coded_sum import CodedSum
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.watch import STOPS, Stopped
 from mpiamp.settings import Settings
+from mpiamp.solvers.auto.columns import Likeness, discrete, likeness, peaked
 from mpiamp.solvers.control import CHANCE_GAIN
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.structure import correlated, structured
@@ -32,20 +32,25 @@ _DECISIVE_NMSE = 3e-3
 _LOST_NMSE, _PROMISING_NMSE = 0.05, 0.5
 """Below the first a method has found x, and what it leaves is noise. Below the second it may yet win on
 folds."""
+_DETERMINED_NMSE = 0.25
+"""Where the data leave more doubt about x, the prior decides. On real data a validated blend predicts better
+then."""
 _SQUARE, _VERY_TALL = 0.05, 200
 """The logarithm of m / N within which A is square, and the rows per column beyond which all fits predict
 alike."""
 _SURE_NMSE, _LITTLE_NOISE = 0.02, 0.02
 """A sample of supports leaves no method anything to gain if its error is this low, or if few columns leave
 this little of y."""
+_SURE_ON_A_LIST = 0.01
+"""The same for a shortlist. Its chains know of no rival outside it, and stand-ins may leave little of y."""
 _QUICK_SEARCH = 1e7
 """m^2 N up to which a search costs little more than AMP's own overhead."""
+_LEAST_SAMPLED = 1e-3
+"""A chain that leaves less of y unexplained may be stuck."""
 _NO_NOISE = 1e-5
 """What VAMP leaves of y, at most, when a square A lets it fit all."""
 _SEARCHED_FREEDOM = 400
 """Degrees of freedom. A fit has about twice as many as x has nonzeros."""
-_SAMPLED_COLUMNS, _FEWEST_ENTRIES = 24, 8
-"""So many columns are checked for the entries of equal size that make sums over them roughly Gaussian."""
 _LARGEST_SUPPORT, _UNDERSTATEMENT = 1000, 4
 """Up to that size a support is checked: least squares on it may have this many times the error that VAMP
 claims."""
@@ -78,6 +83,8 @@ class Evidence(NamedTuple):
     signed: bool = False
     discrete: bool = False
     """A is open to the sampler, and its columns take few values, as genotypes and indicators do."""
+    likeness: Likeness | None = None
+    """It is measured only where A is too large to search and open to the sampler, once AMP has failed."""
     resumed: bool = False
     flaw: str | None = None
     """How A differs from a random matrix. It is measured only if AMP has not found an exact answer."""
@@ -153,6 +160,15 @@ class Evidence(NamedTuple):
         return self.discrete and self.rows >= _FEWEST_TO_TRUST and not (self.orthogonal or self.thin)
 
     @property
+    def determined(self) -> bool:
+        return self.nmse < _DETERMINED_NMSE
+
+    @property
+    def noisy_enough(self) -> bool:
+        """For a chain to mix."""
+        return self.unexplained > _LEAST_SAMPLED
+
+    @property
     def lost(self) -> bool:
         return self.nmse > _LOST_NMSE
 
@@ -200,12 +216,14 @@ def at_the_start(monitor: Monitor, resumed: bool) -> Evidence:
         tuned=settings.has_prior or bool(settings.damping),
         signed=settings.nonnegative,
         flaw=problem.once("flaw", lambda: PEAKED)
-        if problem.thin and problem.once("peaked", lambda: _peaked(problem))
+        if problem.thin and problem.once("peaked", lambda: peaked(problem))
         else None,
         resumed=resumed,
     )
     if resumed or known.small or known.joint:  # Else that can wait until AMP has failed.
-        known = known._replace(discrete=_open_to_sampling(problem, settings))
+        known = known._replace(discrete=_has_few_values(problem, settings))
+    if resumed:
+        known = known._replace(likeness=_likeness(problem, settings, known))
     return (
         known._replace(flaw=_unlike_random(problem, settings))
         if resumed and known.random and not known.joint
@@ -224,9 +242,8 @@ def after(stage: str, outcome: Outcome, monitor: Monitor, before: Evidence) -> E
         return known._replace(nmse=0.0, empty=False, like_noise=False)
     if belief := outcome.belief:
         may_be_dense = known.structured or problem.is_table
-        clear = belief.nmse < _SURE_NMSE or (
-            belief.noise < _LITTLE_NOISE and belief.size < m / 4 and not may_be_dense
-        )
+        quiet = belief.noise < _LITTLE_NOISE and belief.size < m / 4 and not may_be_dense
+        clear = belief.nmse < _SURE_NMSE or quiet if known.searchable else belief.nmse < _SURE_ON_A_LIST
         sure = (
             belief.agreed
             and belief.white
@@ -251,7 +268,9 @@ def after(stage: str, outcome: Outcome, monitor: Monitor, before: Evidence) -> E
         return known._replace(empty=not problem.columns.total(np.count_nonzero(outcome.x)))
     if stage == "amp":
         flaw = problem.once("flaw", lambda: _unlike_random(problem, monitor.settings))
-        known = known._replace(discrete=_open_to_sampling(problem, monitor.settings))
+        known = known._replace(discrete=_has_few_values(problem, monitor.settings))
+        if flaw or not known.converged:
+            known = known._replace(likeness=_likeness(problem, monitor.settings, known))
         if not flaw and known.samplable and known.converged and _entangled(problem, outcome):
             flaw = "the columns in its answer resemble each other"
         return known._replace(flaw=flaw)
@@ -275,42 +294,24 @@ def _unlike_random(problem: Problem, settings: Settings) -> str | None:
         z, back = problem.roughly().residual_and_gradient(probe, np.zeros_like(problem.y))
     if correlated(problem, back, problem.norm(z) ** 2):
         return "its columns are correlated"
-    return PEAKED if problem.explicit and _peaked(problem) else None
-
-
-def _peaked(problem: Problem) -> bool:
-    index = _sampled_columns(problem)
-    peaks = problem.rows.sum(problem.block.fourth_powers(index))
-    thin, sampled = problem.columns.total([np.count_nonzero(peaks * _FEWEST_ENTRIES > 1), len(index)])
-    return bool(thin > sampled / 8)
-
-
-def _sampled_columns(problem: Problem) -> Array:
-    own, step = problem.columns.own, max(problem.shape[1] // _SAMPLED_COLUMNS, 1)
-    return np.arange(-own.start % step, own.stop - own.start, step)
+    return PEAKED if problem.explicit and peaked(problem) else None
 
 
 def _open_to_sampling(problem: Problem, settings: Settings) -> bool:
     told = settings.has_prior or settings.nonnegative or settings.damping or settings.noise_variance == 0
     told = told or settings.scale_columns is False or settings.loss == "huber"
-    if told or problem.private or not problem.explicit or problem.y.dtype.kind == "c":
-        return False
-    return problem.once("discrete", lambda: _discrete(problem))
+    return not (told or problem.private or not problem.explicit or problem.y.dtype.kind == "c")
 
 
-def _discrete(problem: Problem) -> bool:
-    """Whether the sampled columns take at most four values each, and so fit in 2 bits."""
+def _has_few_values(problem: Problem, settings: Settings) -> bool:
+    return _open_to_sampling(problem, settings) and problem.once("discrete", lambda: discrete(problem))
 
-    def few(index: Array) -> bool:
-        entries = problem.block.given_columns(index).astype(float)
-        if len(problem.rows.lengths) > 1:
-            own = [np.resize(np.unique(column), 5) for column in entries.T] if len(entries) else []
-            entries = problem.rows.gather(np.reshape(own, (len(index), -1)).T)
-        changes = np.count_nonzero(np.diff(np.sort(entries, axis=0), axis=0), axis=0)
-        return not problem.columns.total(np.count_nonzero(changes >= 4))
 
-    index = _sampled_columns(problem)
-    return few(index[:1]) and few(index)  # One column settles it for most matrices.
+def _likeness(problem: Problem, settings: Settings, known: Evidence) -> Likeness | None:
+    other = known.searchable or known.discrete or known.thin or known.orthogonal or known.joint
+    if other or known.rows < _FEWEST_TO_TRUST or not _open_to_sampling(problem, settings):
+        return None
+    return problem.once("likeness", lambda: likeness(problem))
 
 
 def _entangled(problem: Problem, outcome: Outcome) -> bool:

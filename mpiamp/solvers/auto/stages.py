@@ -75,12 +75,13 @@ _BY_SAMPLE = (
     Rule(lambda e: e.exact, "{why}; a sparse x explains y to rounding"),
     Rule(lambda e: e.sure, "{why}; {verdict}"),
 )
+_WEIGHED = "{why}; y is noisy, so sampling weighs the columns that could stand in for each other"
 _BY_GIBBS = (
-    Rule(
-        # Effects that help only together are out of a sweep's reach, but not of a search's.
-        lambda e: e.stopped or (e.converged and not (e.like_noise and e.searchable)),
-        "{why}; y is noisy, so sampling weighs the columns that could stand in for each other",
-    ),
+    # Effects that help only together are out of a sweep's reach, but not of a search's.
+    Rule(lambda e: e.stopped or (e.converged and not (e.like_noise and e.searchable)), _WEIGHED),
+)
+_BY_GIBBS_AT_LAST = (
+    Rule(lambda e: e.stopped or (e.converged and e.determined and e.noisy_enough), _WEIGHED),
 )
 _BY_VAMP = (
     Rule(lambda e: e.exact, "{why}; a sparse x explains y to rounding"),
@@ -89,6 +90,10 @@ _BY_VAMP = (
     Rule(lambda e: e.converged and e.flat, "{why}; VAMP is at its best without correlations", True),
     Rule(lambda e: e.converged and e.random, "{why}; A behaves like a random matrix, which suits VAMP", True),
     Rule(lambda e: e.converged and e.told_prior, "{why}; VAMP converged with the given prior"),
+    Rule(
+        lambda e: e.converged and e.credible and e.determined and e.likeness == "none",
+        "{why}; no column has a look-alike, which suits VAMP",
+    ),
     Rule(
         lambda e: e.converged and e.credible and e.operator and not e.lost,
         "{why}; VAMP converged with a small estimated error",
@@ -149,6 +154,12 @@ STAGES = (
             problem, settings, tentative=not (e.told_prior or e.random)
         ),
         _BY_VAMP,
+    ),
+    Stage(
+        "gibbs",
+        lambda e: e.generic and e.likeness == "local" and (e.determined or not e.converged),
+        lambda problem, settings, e, _: code("gibbs.sampler:Gibbs")(problem, settings),
+        _BY_GIBBS_AT_LAST,
     ),
     Stage(
         "adaptive",

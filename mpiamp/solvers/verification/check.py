@@ -90,7 +90,12 @@ def _checked(monitor: Monitor, outcome: Outcome) -> tuple[Outcome, Finding | Non
             )
             return outcome, _of_belief(problem, outcome, belief)
         if own and (problem.is_table or not probed(problem, settings)):
-            return outcome, theory.of_message_passing(problem, outcome)
+            found = theory.of_message_passing(problem, outcome)
+            if problem.known.get("likeness") == "local":
+                # The sampler takes the entries for independent. In clusters they can cancel unseen.
+                rough = linearised.of_any_answer(problem, outcome, settings).nmse
+                found = found._replace(tail=float(np.maximum(found.tail, rough)))
+            return outcome, found
         return outcome, linearised.of_any_answer(problem, outcome, settings)
     except Stopped:
         return outcome, None
