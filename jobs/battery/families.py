@@ -1,4 +1,4 @@
-"""Families of small problems with a known x: a kind of A, a kind of x and a kind of noise."""
+"""Families of problems with a known x: a kind of A, a kind of x and a kind of noise."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -171,11 +171,14 @@ HELD_OUT = {
 FAMILIES = DESIGN | HELD_OUT
 
 
-def problem(name: str, seed: int) -> tuple[Array, Array, Array]:
-    """A, y and x, with 40 to 300 rows, 3 to 30 nonzeros for 100 rows, and from 10 dB to no noise."""
+def problem(name: str, seed: int, large: bool = False) -> tuple[Array, Array, Array]:
+    """A, y and x, with 40 to 300 rows, 3 to 30 nonzeros for 100 rows, and from 10 dB to no noise.
+
+    A `large` one is too large to search whole, unless its family sets its own number of columns.
+    """
     random, family = np.random.default_rng([seed, *name.encode()]), FAMILIES[name]
-    rows = int(random.choice([40, 80, 150, 300]))
-    A = family.matrix(random, rows, int(rows * random.choice([0.5, 1.5, 2, 3])))
+    rows = int(random.choice([600, 900] if large else [40, 80, 150, 300]))
+    A = family.matrix(random, rows, int(rows * random.choice([6] if large else [0.5, 1.5, 2, 3])))
     m, n = A.shape
     x = family.signal(random, n, max(round(min(m, n) * 10 ** random.uniform(-1.5, -0.5)), 2))
     noise = NOISES[family.noise](random, m)

@@ -1,6 +1,6 @@
-"""Estimated against true errors, on families of small problems.
+"""Estimated against true errors, on families of problems.
 
-    python jobs/battery/run.py [--method NAME ...] [--seeds 32] [--by-family] [--plot FILE]
+    python jobs/battery/run.py [--method NAME ...] [--seeds 32] [--large] [--by-family] [--plot FILE]
 
 It exits with 1 if clearly over 1% of the results under white noise are overconfident.
 """
@@ -11,6 +11,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -40,10 +41,10 @@ class Trial(NamedTuple):
         )
 
 
-def trial(case: tuple[str, str, int]) -> Trial | None:
+def trial(case: tuple[str, str, int], large: bool) -> Trial | None:
     """None if the method does not take the problem."""
     method, family, seed = case
-    A, y, x = problem(family, seed)
+    A, y, x = problem(family, seed, large)
     told = {"sparsity": min(np.count_nonzero(x), len(y) // 3)} if method == "stoiht" else {}
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -107,6 +108,7 @@ def main() -> int:
     parser.add_argument("--family", nargs="+", default=list(FAMILIES), choices=list(FAMILIES))
     parser.add_argument("--seeds", type=int, default=32, help="problems of each family")
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--large", action="store_true", help="600 x 3,600 and 900 x 5,400")
     parser.add_argument("--by-family", action="store_true")
     parser.add_argument("--plot", metavar="FILE", help="of the first method")
     given, failed = parser.parse_args(), False
@@ -114,7 +116,9 @@ def main() -> int:
     for method in given.method:
         cases = product([method], given.family, range(given.first_seed, given.first_seed + given.seeds))
         with ProcessPoolExecutor() as pool:
-            trials = [each for each in pool.map(trial, cases, chunksize=4) if each]
+            trials = [
+                each for each in pool.map(partial(trial, large=given.large), cases, chunksize=4) if each
+            ]
         white = [t for t in trials if FAMILIES[t.family].noise == "white"]
         show(f"{method}, white noise", white)
         show("  of those, held-out families", [t for t in white if t.family in HELD_OUT])

@@ -22,6 +22,8 @@ def matrix(kind, random):
         return np.linalg.qr(entries[:, :M])[0] * np.geomspace(1, 1e-3, M) @ random.standard_normal((M, N))
     if kind == "factors":
         return random.standard_normal((M, 5)) @ random.standard_normal((5, N)) + 0.5 * entries
+    if kind == "cosines":
+        return np.cos(np.pi * np.outer(np.arange(M) + 0.5, np.arange(N)) / N)
     return lfilter([1], [1, -kind], entries)
 
 
@@ -69,7 +71,8 @@ def test_a_wrong_answer_is_uncertain(kind, count, run, seed):
 
 
 @pytest.mark.parametrize(
-    ("kind", "expected"), [(0.2, "none"), ("ill-conditioned", "none"), (0.9, "local"), ("factors", "broad")]
+    ("kind", "expected"),
+    [(0.2, "none"), ("ill-conditioned", "none"), (0.9, "local"), ("factors", "broad"), ("cosines", "broad")],
 )
 def test_likeness_under_either_split_and_in_any_order(kind, expected):
     A, y, _ = problem(kind, 5, 20)

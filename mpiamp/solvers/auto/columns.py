@@ -7,10 +7,13 @@ from typing import Literal
 import numpy as np
 
 from mpiamp.arrays import Array
+from mpiamp.linalg.gram import column_gram
 from mpiamp.problem.problem import Problem
+from mpiamp.solvers.selection import strongest
 
 Likeness = Literal["none", "local", "broad"]
-"""Whether a typical column has no look-alike, has a few that stand out, or resembles most columns."""
+"""Whether a typical column has no look-alike, or has a few that stand out. Else it resembles most columns,
+or is a mere blend of some, as in a finely spaced dictionary."""
 _SAMPLED, _COMPARED = 24, 12
 """Columns that are read, and that are multiplied with all the others."""
 _FEWEST_ENTRIES = 8
@@ -18,6 +21,8 @@ _FEWEST_ENTRIES = 8
 _CLOSE, _STANDS_OUT = 0.5, 5.0
 """A look-alike has such a correlation with a column. It stands out at so many times the usual one, which the
 best of a million does not reach by chance."""
+_NEAREST, _OWN = 4, 0.01
+"""If so many columns imitate one but for this share, a chain does not move between them and it."""
 
 
 def peaked(problem: Problem) -> bool:
@@ -56,7 +61,20 @@ def likeness(problem: Problem) -> Likeness | None:
     largest = columns.gather(squares.max(axis=1, initial=0)[np.newaxis]).max(axis=0)
     mean = columns.total(squares.sum(axis=1)) / problem.shape[1]
     nearest, usual = problem.world.settled(np.sqrt(np.median([largest, mean], axis=1)))
-    return "none" if nearest < _CLOSE else "local" if nearest > _STANDS_OUT * usual else "broad"
+    if nearest < _CLOSE:
+        return "none"
+    return (
+        "local" if nearest > _STANDS_OUT * usual and _own_share(problem, index, squares) > _OWN else "broad"
+    )
+
+
+def _own_share(problem: Problem, index: Array, squares: Array) -> float:
+    """Of the energy of a typical one of those columns, what no blend of their nearest ones has."""
+    sampled = np.isin(np.arange(squares.shape[1]), index)
+    near = np.any([sampled, *(strongest(problem, each, each > 0, _NEAREST) for each in squares)], axis=0)
+    gram = column_gram(problem, np.flatnonzero(near))
+    shares = 1 / np.diag(np.linalg.inv(gram + 1e-9 * np.eye(len(gram))))
+    return problem.world.settled(float(np.median(shares[problem.columns.gather(sampled[near])])))
 
 
 def _sample(problem: Problem, count: int) -> Array:

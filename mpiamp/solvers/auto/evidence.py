@@ -311,7 +311,7 @@ def _likeness(problem: Problem, settings: Settings, known: Evidence) -> Likeness
     other = known.searchable or known.discrete or known.thin or known.orthogonal or known.joint
     if other or known.rows < _FEWEST_TO_TRUST or not _open_to_sampling(problem, settings):
         return None
-    return problem.once("likeness", lambda: likeness(problem))
+    return problem.once("likeness", lambda: None if peaked(problem) else likeness(problem))
 
 
 def _entangled(problem: Problem, outcome: Outcome) -> bool:
