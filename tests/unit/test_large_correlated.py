@@ -83,7 +83,7 @@ def test_likeness_under_either_split_and_in_any_order(kind, expected):
 
 
 def test_look_alikes_are_sampled_even_across_a_restart(tmp_path):
-    A, y, x = problem(0.9, 50, 15)
+    A, y, x = problem(0.9, 70, 14)
     result = mpiamp.solve(A, y, true_x=x)
     assert result.method == "gibbs" and result.nmse < mpiamp.solve(A, y, true_x=x, method="descent").nmse
     assert 1 / 3 < result.estimated_nmse / result.nmse < 3

@@ -42,7 +42,8 @@ _SURE_NMSE, _LITTLE_NOISE = 0.02, 0.02
 """A sample of supports leaves no method anything to gain if its error is this low, or if few columns leave
 this little of y."""
 _SURE_ON_A_LIST = 0.01
-"""The same for a shortlist. Its chains know of no rival outside it, and stand-ins may leave little of y."""
+"""The same for a shortlist, unless each column has only a few rivals, which the list then holds. Stand-ins
+can leave as little of y as x does."""
 _QUICK_SEARCH = 1e7
 """m^2 N up to which a search costs little more than AMP's own overhead."""
 _LEAST_SAMPLED = 1e-3
@@ -243,7 +244,8 @@ def after(stage: str, outcome: Outcome, monitor: Monitor, before: Evidence) -> E
     if belief := outcome.belief:
         may_be_dense = known.structured or problem.is_table
         quiet = belief.noise < _LITTLE_NOISE and belief.size < m / 4 and not may_be_dense
-        clear = belief.nmse < _SURE_NMSE or quiet if known.searchable else belief.nmse < _SURE_ON_A_LIST
+        bar = _SURE_NMSE if known.searchable or known.likeness == "local" else _SURE_ON_A_LIST
+        clear = belief.nmse < bar or (quiet and known.searchable)
         sure = (
             belief.agreed
             and belief.white
