@@ -84,14 +84,16 @@ def main() -> int:
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     list(map(undisturbed, METHODS))
+    before = set(Path("/dev/shm").iterdir())
     with ThreadPoolExecutor(arguments.at_a_time) as pool:
         right = list(
             pool.map(
                 partial(job, deaths=arguments.deaths), range(arguments.seed, arguments.seed + arguments.jobs)
             )
         )
-    print(f"{sum(right)} passed, {right.count(False)} failed")
-    return not all(right)
+    left = sorted(map(str, set(Path("/dev/shm").iterdir()) - before))
+    print(f"{sum(right)} passed, {right.count(False)} failed; left in shared memory: {left or 'nothing'}")
+    return bool(left) or not all(right)
 
 
 if __name__ == "__main__":

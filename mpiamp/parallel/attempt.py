@@ -60,6 +60,8 @@ class Attempt:
     _left: set[int] = field(default_factory=set)
     """Ranks that have exited by themselves."""
     _dead: set[int] = field(default_factory=set)
+    _witnessed: int = 0
+    """Those of them that their shells reported."""
     _regrouped: int = 0
     """Deaths that the survivors have got over."""
     _first_start: float = float("inf")
@@ -102,6 +104,7 @@ class Attempt:
             if self._regrouped >= len(self._dead):
                 self._give_up_at = float("inf")
         elif kind == "died" and rank not in self._left:
+            self._witnessed += 1
             self._died(rank)
         elif kind == "loaded":
             ending.loaded = True
@@ -161,10 +164,15 @@ class Attempt:
                 self._dead |= {rank for rank in local.keys() - self._left if not runs(local[rank])}
             if self._launcher_was_killed():
                 self._dead = set(range(self.ranks))
-            ending.lost = max(ending.lost, len(self._dead), 1) if ending.began else 1
+            ending.lost = max(ending.lost, len(self._dead), 1) if ending.began else self._lost_at_the_start()
         if self.on_this_node:  # A launcher that has failed may leave its ranks.
             end_all([psutil.Process(self.launcher.pid), *local.values(), *self._descendants()])
         return ending
+
+    def _lost_at_the_start(self) -> int:
+        """A rank may die before it has spoken. Tolerant ones then wait for it, and so can be counted."""
+        waiting = self._running() if self.orders.in_place and self.on_this_node else 0
+        return max(self._witnessed, waiting and self.ranks - waiting - len(self._left), 1)
 
     def _launcher_was_killed(self) -> bool:
         found = os.waitid(os.P_PID, self.launcher.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)

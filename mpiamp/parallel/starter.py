@@ -21,7 +21,7 @@ from mpiamp.parallel.notices import DEATH, Orders
 
 _FAULT_TOLERANCE = "--with-ft ulfm --mca async_mpi_finalize 1 --mca pml ob1 --mca osc ^ucx --mca btl"
 """ULFM does not work over UCX, and without the second flag MPI_Finalize can hang after a death."""
-_SHARED_MEMORY = re.compile(r"mpich_sh|(sm|vader)_segment\.|osc_(sm|rdma)\.")
+_SHARED_MEMORY = re.compile(r"mpich_sh|ucx_shm_posix_|(sm|vader)_segment\.|osc_(sm|rdma)\.")
 
 
 class Starter(NamedTuple):

@@ -4,7 +4,7 @@ import signal
 
 import numpy as np
 import pytest
-from killing import after_iteration, run, sending
+from killing import after_iteration, after_seconds, run, sending
 from launching import launch
 
 import mpiamp
@@ -30,6 +30,11 @@ def assert_unharmed(after, lost):
 def test_one_death(tmp_path, method, victim):
     blow = after_iteration(8), sending(signal.SIGKILL, victim)
     assert_unharmed(run(tmp_path, ["problem.npz", "--method", method, *SLOW], blow), lost=1)
+
+
+def test_deaths_before_the_ranks_have_met(tmp_path):
+    after = run(tmp_path, ["problem.npz", "--ranks", 3], (after_seconds(0, 3), sending(signal.SIGKILL, 0, 2)))
+    assert_unharmed(after, lost=2)
 
 
 def test_a_stopped_rank_and_then_a_death(tmp_path):
