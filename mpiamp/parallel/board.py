@@ -7,8 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from mpiamp.arrays import Array
-from mpiamp.parallel import codec
+from mpiamp.arrays import Array, as_reals
 
 Fields: TypeAlias = Sequence[tuple[Any, ...]]
 """The layout of a slot, as NumPy's structured types take it."""
@@ -46,14 +45,19 @@ class Board:
         """The latest whole copy of each rank's slot, all zeros until it has been heard. Read-only."""
         self.draft: Array = np.zeros((), slots.dtype)
         """This rank's next slot. It keeps its contents when published."""
-        self._sender = codec.Sender(codec.in_rows(coding.start, 1), coding.bits) if coding else None
+        self._sender = None
+        if coding:
+            # A World must load without the native module, so that it can report the lack of one.
+            from mpiamp.parallel import codec
+
+            self._sender = codec.Sender(codec.in_rows(coding.start, 1), coding.bits)
 
     def publish(self) -> None:
         """Show the draft to all ranks."""
         self.slots[self.rank] = self.draft
         if self._sender:
             own, vector = self.slots[self.rank], self.draft["view"]
-            self._packet = self._sender.packets(codec.in_rows(vector, 1))[0]
+            self._packet = self._sender.packets(as_reals(vector)[np.newaxis])[0]
             own["view"], own["blur"] = (
                 self._sender.known[0].view(vector.dtype),
                 self._sender.error / len(vector),
