@@ -216,9 +216,7 @@ def at_the_start(monitor: Monitor, resumed: bool) -> Evidence:
         told_prior=settings.has_prior,
         tuned=settings.has_prior or bool(settings.damping),
         signed=settings.nonnegative,
-        flaw=problem.once("flaw", lambda: PEAKED)
-        if problem.thin and problem.once("peaked", lambda: peaked(problem))
-        else None,
+        flaw=problem.once("flaw", lambda: PEAKED) if problem.thin and _is_peaked(problem) else None,
         resumed=resumed,
     )
     if resumed or known.small or known.joint:  # Else that can wait until AMP has failed.
@@ -296,7 +294,11 @@ def _unlike_random(problem: Problem, settings: Settings) -> str | None:
         z, back = problem.roughly().residual_and_gradient(probe, np.zeros_like(problem.y))
     if correlated(problem, back, problem.norm(z) ** 2):
         return "its columns are correlated"
-    return PEAKED if problem.explicit and peaked(problem) else None
+    return PEAKED if problem.explicit and _is_peaked(problem) else None
+
+
+def _is_peaked(problem: Problem) -> bool:
+    return problem.once("peaked", lambda: peaked(problem))
 
 
 def _open_to_sampling(problem: Problem, settings: Settings) -> bool:
@@ -313,7 +315,7 @@ def _likeness(problem: Problem, settings: Settings, known: Evidence) -> Likeness
     other = known.searchable or known.discrete or known.thin or known.orthogonal or known.joint
     if other or known.rows < _FEWEST_TO_TRUST or not _open_to_sampling(problem, settings):
         return None
-    return problem.once("likeness", lambda: None if peaked(problem) else likeness(problem))
+    return problem.once("likeness", lambda: None if _is_peaked(problem) else likeness(problem))
 
 
 def _entangled(problem: Problem, outcome: Outcome) -> bool:

@@ -49,7 +49,7 @@ def shortlisted(problem: Problem, settings: Settings) -> Belief | None:
         complete = not found.noise or (found.noise >= _GAIN * noise and not taken > found.nmse * size)
         tries += last
         if last and complete and (found.agreed or not found.noise or tries >= _TRIES):
-            return None if _diffuse(whole, found) else found
+            return None if found.noise and _diffuse(whole, found) else found
         # A column that is close to a member pulls little, however much better it would fit.
         pulls, apart = _beside(whole, members)
         offered = strongest(problem, pulls / apart, ~members, _NEW // 4)
