@@ -12,7 +12,7 @@ import numpy as np
 from mpiamp.arrays import Array, energy
 from mpiamp.linalg import cg
 from mpiamp.linalg.cg import FLOOR
-from mpiamp.linalg.products import cholesky, inner_products
+from mpiamp.linalg.products import cholesky
 from mpiamp.problem.problem import Problem
 
 _MOST_COLUMNS = 300
@@ -61,10 +61,8 @@ class ColumnFit:
     def _by_gram(self, x: Array, slack: float) -> tuple[Array, Array, float] | None:
         """None if the columns are nearly dependent."""
         part, k, known = self.part, len(x), len(self._gram)
-        entries, scale = part.block.entries_and_scale(x.dtype)
         new = np.empty((k - known + 1, k), x.dtype)
-        inner_products(entries.T[known:], entries.T, new[:-1])
-        new[:-1] *= scale * scale[known:, np.newaxis]
+        new[:-1] = part.block.gram(slice(known, None), slice(None) if known else None)
         new[-1] = part.block.row_sweep(x, part.y)[1]
         sums, gram = part.rows.sum(new), np.empty((k, k), x.dtype)
         gram[:known, :known], gram[known:], gradient = self._gram, sums[:-1], sums[-1]

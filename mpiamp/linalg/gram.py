@@ -12,10 +12,13 @@ from mpiamp.linalg import cg
 from mpiamp.linalg.products import blas_threads_for, inner_products
 from mpiamp.machine.cores import allowed_cores
 from mpiamp.machine.kernels import native
+from mpiamp.problem.axis import Axis
 from mpiamp.problem.masked import MaskedProblem
 from mpiamp.problem.problem import Problem
 
 _PANEL_ENTRIES = 1 << 20
+_MOST_FROM_DEVICE = 1 << 21
+"""The entries of a larger A stay on their device, so products among different ranks' entries are not made."""
 _NEW_AT_A_TIME = 128
 """Columns that join a Gram matrix together: enough for BLAS, and few products among them are made twice."""
 _WHOLE_UPDATE_BYTES = 32 << 20
@@ -50,6 +53,8 @@ class ShortGram:
         short, long = sorted(problem.shape)
         if problem.private or (short if problem.explicit else long) > _LONGEST_SIDE:
             return False
+        if problem.on_device and len(self.axis.lengths) > 1 and short * long > _MOST_FROM_DEVICE:
+            return False
         quick = short**2 * (long + 10 * short) <= max(_ALWAYS_CHEAP, _WORK_PER_BYTE * stored)
         return quick and copies * short**2 * problem.y.itemsize <= _room(problem)
 
@@ -65,6 +70,8 @@ class ShortGram:
         problem, m = self.problem, self.problem.shape[0]
         if not self.wide:
             return column_gram(problem, np.arange(problem.block.shape[1]))
+        if _in_place(problem, problem.rows):
+            return _total(problem, np.asarray(problem.block.row_gram(), problem.y.dtype))
         gram = np.zeros((m, m), problem.y.dtype)
         with blas_threads_for(m**2 * problem.shape[1]):
             for piece in _pieces(problem.block.shape[1], m, problem):
@@ -107,7 +114,8 @@ class ShortGram:
 class GrowingGram:
     """The Gram matrix of a changing set of columns, of which only the new ones are read. All is collective.
 
-    A column keeps its slot until another needs it. The ranks share out the rows of the columns that are held.
+    A column keeps its slot until another needs it. The ranks share out the rows of the columns that are held,
+    unless those can stay on their device.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -116,7 +124,8 @@ class GrowingGram:
         """By slot; replicated."""
         self._places = np.zeros(0, np.int64)
         self._share = problem.columns.deal(problem.block.shape[0])
-        self._entries = np.zeros((0, self._share.stop - self._share.start), dtype)
+        self._in_place = _in_place(problem, problem.columns)
+        self._entries = np.zeros((0, 0 if self._in_place else self._share.stop - self._share.start), dtype)
         rows, room = -(-problem.shape[0] // problem.world.size), _room(problem) / dtype.itemsize
         # The columns, the matrix, and two more of its size for coordinate descent.
         self._capacity = min(int((math.sqrt(rows**2 + 12 * room) - rows) / 6), problem.shape[1])
@@ -140,14 +149,16 @@ class GrowingGram:
             self.matrix = np.empty((held + more,) * 2, before.dtype)
             self.matrix[:held, :held] = before
         self._places[slots] = new
-        for piece in _pieces(
-            len(new), max(problem.shape[0] // problem.world.size, _PANEL_ENTRIES // _NEW_AT_A_TIME), problem
-        ):
-            own = lacking[np.isin(lacking + first, new[piece])]
-            panel = problem.columns.gather(problem.block.panel(slice(None), own).T)[:, self._share]
-            self._entries[slots[piece]] = panel
-            done = max(held, slots[piece][-1] + 1)
-            rows = problem.world.sum(inner_products(panel, self._entries[:done]))
+        height = max(problem.shape[0] // problem.world.size, _PANEL_ENTRIES // _NEW_AT_A_TIME)
+        for piece in _pieces(len(new), len(self._places) if self._in_place else height, problem):
+            own, done = lacking[np.isin(lacking + first, new[piece])], max(held, slots[piece][-1] + 1)
+            if self._in_place:
+                rows = np.asarray(problem.block.gram(own, self._places[:done]), self.matrix.dtype)
+            else:
+                panel = problem.columns.gather(problem.block.panel(slice(None), own).T)[:, self._share]
+                self._entries[slots[piece]] = panel
+                rows = inner_products(panel, self._entries[:done])
+            rows = problem.world.sum(rows)
             self.matrix[slots[piece], :done], self.matrix[:done, slots[piece]] = rows, rows.conj().T
         return True
 
@@ -166,12 +177,22 @@ class GrowingGram:
 
     def forward(self, values: Array) -> Array:
         """A x, for x by slot."""
+        if self._in_place:
+            return self.problem.forward(self.scatter(values))
         return self.problem.columns.gather(values @ self._entries[: len(values)])
 
     def _own(self) -> tuple[Array, Array]:
         local = self._places - self.problem.columns.own.start
         own = (local >= 0) & (local < self.problem.block.shape[1])
         return own, local[own]
+
+
+def _in_place(problem: Problem, axis: Axis) -> bool:
+    """Whether the blocks make the Gram matrix along that axis themselves, so that no entry leaves a device.
+
+    On the host, panels are cheaper: one serves all labels, and time can be checked between them.
+    """
+    return problem.on_device and len(axis.lengths) == 1
 
 
 def _room(problem: Problem) -> float:
@@ -248,15 +269,21 @@ def _column_grams(
     grams = np.empty((count + spare, width, width), problem.y.dtype)
     grams[count if problem.block.shape[0] else 0 :] = 0
     sums = np.zeros((count, width), problem.y.dtype)
-    with blas_threads_for(width**2 * problem.shape[0]):
-        for piece in _pieces(problem.block.shape[0], width, problem):
-            share = problem.columns.deal(piece.stop - piece.start)
-            panel = problem.columns.gather(problem.block.panel(piece, index).T).T[share]
-            own = labels[problem.rows.own][piece][share]
-            for label in range(count):
-                part = panel[own == label]
-                _add_gram(grams[label], part.T, fresh=not piece.start)
-                sums[label] += part.sum(axis=0)
+    if _in_place(problem, problem.columns):
+        masks = np.asarray(labels[problem.rows.own] == np.arange(count)[:, np.newaxis], float)
+        sums[:] = problem.block.adjoint(masks)[:, index].conj()
+        for label, mask in enumerate(masks):
+            grams[label] = problem.block.gram(index, weights=mask)
+    else:
+        with blas_threads_for(width**2 * problem.shape[0]):
+            for piece in _pieces(problem.block.shape[0], width, problem):
+                share = problem.columns.deal(piece.stop - piece.start)
+                panel = problem.columns.gather(problem.block.panel(piece, index).T).T[share]
+                own = labels[problem.rows.own][piece][share]
+                for label in range(count):
+                    part = panel[own == label]
+                    _add_gram(grams[label], part.T, fresh=not piece.start)
+                    sums[label] += part.sum(axis=0)
     for gram in grams[:count]:
         _total(problem, gram)
     return grams, problem.world.sum(sums)

@@ -8,6 +8,7 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.operators.block import Block, Survey
+from mpiamp.operators.gram import Offset
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Adjusted(Block):
         self._energy, self._alive = energy, alive
         self.shape, self.dtype = (len(basis), raw.shape[1]), raw.dtype
         self.nbytes, self.explicit, self.groups = raw.nbytes, raw.explicit, raw.groups
-        self.paired, self.context = raw.paired, raw.context
+        self.paired, self.context, self.on_device = raw.paired, raw.context, raw.on_device
 
     def forward(self, x: Array) -> Array:
         x = x * self._alive
@@ -75,6 +76,35 @@ class Adjusted(Block):
         entries = self._raw.panel(slice(first, last + 1), columns)[index - first]
         weighted = entries * self._weighting.factor[rows, np.newaxis]
         return (weighted - self._basis[rows] @ self._loadings[:, columns]) * self._alive[columns]
+
+    def gram(
+        self,
+        index: slice | Array,
+        other: slice | Array | None = None,
+        weights: Array | None = None,
+        offset: Offset | None = None,
+    ) -> Array:
+        factor = self._weighting.factor
+        given = self._weighting.adjoint(factor if weights is None else factor * weights)
+        gram = self._raw.gram(index, other, given, self._on_given_rows(offset))
+        gram[~self._alive[index]] = gram[:, ~self._alive[index if other is None else other]] = 0
+        return gram
+
+    def row_gram(self, rows: Array, weights: Array, offset: Offset | None = None) -> Array:
+        index, factor = self._weighting.index[rows], self._weighting.factor[rows]
+        gram = self._raw.row_gram(index, weights * self._alive, self._on_given_rows(offset))
+        gram *= factor
+        gram *= factor[:, np.newaxis]
+        return gram
+
+    def _on_given_rows(self, offset: Offset | None) -> Offset | None:
+        """The matrix C with R (A - C) = R A - U S - offset. It exists since copies of a row are alike."""
+        basis, loadings = self._basis, self._loadings
+        if offset is not None:
+            basis, loadings = np.hstack([basis, offset.basis]), np.vstack([loadings, offset.loadings])
+        given = np.zeros((self._raw.shape[0], len(loadings)), basis.dtype)
+        given[self._weighting.index] = basis / self._weighting.factor[:, np.newaxis]
+        return Offset(given, loadings) if len(loadings) else None
 
     def columns(self, index: Array) -> Block:
         own = (each[..., index] for each in (self._loadings, self._energy, self._alive))

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import reduce
+from operator import iadd
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.denoisers.base import Denoiser
+from mpiamp.operators.gram import Offset, cross_products, pieces
 from mpiamp.operators.store import Store
 from mpiamp.result import Split
 
 _PIECE_ENTRIES = 1 << 17
 """So many stay in cache."""
+_GRAM_ENTRIES = 1 << 20
+"""The entries that join a Gram matrix at a time: enough to keep all threads busy."""
 
 
 class Survey(NamedTuple):
@@ -106,6 +111,8 @@ class Block(Products):
     """False for an operator whose entries cost a product per column."""
     dense: bool = False
     """Whether `panel` gives a view of the entries, at no cost."""
+    on_device: bool = False
+    """Whether the entries lie outside the host's memory, so that `panel` is for a few of them only."""
     natural_split: Split = "rows"
     """The split whose sweep is the faster."""
     row_energy: float | None = None
@@ -140,6 +147,48 @@ class Block(Products):
                 ColumnSubset(self, np.arange(first, min(first + step, n))), weights
             )
         return total
+
+    def gram(
+        self,
+        index: slice | Array,
+        other: slice | Array | None = None,
+        weights: Array | None = None,
+        offset: Offset | None = None,
+    ) -> Array:
+        """B[:, index]^H diag(weights) B[:, other] for B = A - offset, as a new array in double precision.
+
+        `other` is by default `index`. No weight is negative, and rows of weight 0 cost no arithmetic.
+        """
+
+        def factor(rows: slice, columns: slice | Array) -> Array:
+            used = slice(None) if weights is None or weights[rows].all() else np.flatnonzero(weights[rows])
+            entries = np.asarray(self.panel(rows, columns)[used], np.result_type(self.dtype, float))
+            if offset is not None:
+                entries = entries - np.dot(offset.basis[rows][used], offset.loadings[:, columns])
+            return entries if weights is None else entries * np.sqrt(weights[rows][used, np.newaxis])
+
+        def term(rows: slice) -> Array:
+            left = factor(rows, index)
+            return cross_products(left, left if other is None else factor(rows, other))
+
+        width = self.width(index) + (0 if other is None else self.width(other))
+        return reduce(iadd, map(term, pieces(self.shape[0], width, _GRAM_ENTRIES)))
+
+    def row_gram(self, rows: Array, weights: Array, offset: Offset | None = None) -> Array:
+        """B[rows] diag(weights) B[rows]^H, likewise."""
+
+        def term(columns: slice) -> Array:
+            entries = self.panel(slice(None), columns)[rows]
+            if offset is not None:
+                entries = entries - np.dot(offset.basis[rows], offset.loadings[:, columns])
+            factor = (entries * np.sqrt(weights[columns])).conj().T
+            return cross_products(factor, factor)
+
+        return reduce(iadd, map(term, pieces(self.shape[1], self.shape[0], _GRAM_ENTRIES)))
+
+    def width(self, columns: slice | Array) -> int:
+        """The number of those columns."""
+        return len(range(self.shape[1])[columns] if isinstance(columns, slice) else columns)
 
     def unadjusted(self) -> Block:
         """The block as it was before any weights and covariates."""
@@ -200,7 +249,7 @@ class ColumnSubset(Block):
     def __init__(self, whole: Block, index: Array) -> None:
         self._whole, self._index = whole, index
         self.shape = (whole.shape[0], len(index))
-        self.dtype, self.explicit = whole.dtype, whole.explicit
+        self.dtype, self.explicit, self.on_device = whole.dtype, whole.explicit, whole.on_device
 
     def forward(self, x: Array) -> Array:
         return self._whole.forward(_padded(x, self._index, self._whole.shape[1]))
@@ -213,6 +262,25 @@ class ColumnSubset(Block):
 
     def panel(self, rows: slice, columns: slice | Array) -> Array:
         return self._whole.panel(rows, self._index[columns])
+
+    def gram(
+        self,
+        index: slice | Array,
+        other: slice | Array | None = None,
+        weights: Array | None = None,
+        offset: Offset | None = None,
+    ) -> Array:
+        others = None if other is None else self._index[other]
+        return self._whole.gram(self._index[index], others, weights, self._widened(offset))
+
+    def row_gram(self, rows: Array, weights: Array, offset: Offset | None = None) -> Array:
+        if not self.on_device:
+            return super().row_gram(rows, weights, offset)
+        padded = _padded(weights, self._index, self._whole.shape[1])
+        return self._whole.row_gram(rows, padded, self._widened(offset))
+
+    def _widened(self, offset: Offset | None) -> Offset | None:
+        return offset and Offset(offset.basis, _padded(offset.loadings, self._index, self._whole.shape[1]))
 
 
 def _padded(values: Array, places: slice | Array, length: int) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 from mpiamp.arrays import Array, energy, squares
 from mpiamp.denoisers.base import Denoiser
 from mpiamp.operators.block import Block, ColumnStep, Likeness, Products
+from mpiamp.operators.gram import Offset
 from mpiamp.operators.store import Store
 
 FEWEST_SECRET_ROWS = 3
@@ -100,6 +101,23 @@ class Standardised(Scaled):
         self._require_open()
         return self._panel(rows, columns)
 
+    def gram(
+        self, index: slice | Array, other: slice | Array | None = None, weights: Array | None = None
+    ) -> Array:
+        """A[:, index]^H diag(weights) A[:, other] over this rank's rows, as `Block.gram` defines it.
+
+        It is real if the block is. A sealed block gives it too, since it involves no other rank's entries.
+        """
+        gram = self._raw.gram(index, other, weights, self._offset())
+        gram *= self.scale[index, np.newaxis]
+        gram *= self.scale[index if other is None else other]
+        return gram
+
+    def row_gram(self) -> Array:
+        """A A^H for this rank's rows, over its columns."""
+        self._require_open()
+        return self._raw.row_gram(np.arange(self.shape[0]), self.scale**2, self._offset())
+
     def entries_and_scale(self, dtype: np.dtype) -> tuple[Array, Array]:
         """All entries, before the factor on each column. They may be a view, which must not be changed."""
         entries = self.given_entries()
@@ -172,6 +190,9 @@ class Standardised(Scaled):
     def _require_open(self) -> None:
         if self.sealed:
             raise LeakError("this would give away entries of A, which is private")
+
+    def _offset(self) -> Offset | None:
+        return None if self.shift is None else Offset(np.ones((self.shape[0], 1)), self.shift[np.newaxis])
 
     def _panel(self, rows: slice, columns: slice | Array) -> Array:
         entries = self._raw.panel(rows, columns)

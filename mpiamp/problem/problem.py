@@ -79,6 +79,8 @@ class Problem:
     fixed: Fixed | None = None
     """Set if there are weights, covariates or classes. "The user's" A and y above are then the adjusted
     ones."""
+    on_device: bool = False
+    """Whether any rank's entries lie outside the host's memory."""
     workspace_bytes: int = 128 << 20
     """What Gram matrices and their factors may take on a rank, whatever the size of its block."""
     known: dict[str, Any] = field(default_factory=dict)

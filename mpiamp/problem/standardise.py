@@ -56,6 +56,7 @@ class _Part(NamedTuple):
     nbytes: int
     y_peak: float
     compacts: bool
+    on_device: bool
 
 
 @dataclass(frozen=True)
@@ -148,6 +149,7 @@ def standardise(
                 means=(mean, y_means[side]) if wishes.intercept else None,
                 column_means=mean,
                 precision=max(1e-12, 8 * blur * inverse),
+                on_device=any(part.on_device for part in parts),
                 known=problems[0].known if problems else {},
             )
         )
@@ -171,10 +173,11 @@ def lay_out(
             raw.nbytes,
             peak,
             wishes.compact and raw.compacts(len(world.placement.neighbours)),
+            raw.on_device,
         )
     ]
     if world.size > 1:
-        kinds = int, int, int, bool, float, float, bool, int, float, bool
+        kinds = int, int, int, bool, float, float, bool, int, float, bool, bool
         table = world.stack(np.array(parts[0], float)).tolist()
         parts = [_Part._make(kind(value) for kind, value in zip(kinds, row, strict=True)) for row in table]
     rows, columns = _axes(parts, world, split, wishes.private and world.size > 1)

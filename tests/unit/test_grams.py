@@ -1,0 +1,88 @@
+"""Gram matrices of blocks, against those of the written-out matrix."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.sparse.linalg import aslinearoperator
+
+from mpiamp.api import prepare
+from mpiamp.operators.block import ColumnSubset
+from mpiamp.operators.standardised import LeakError, Standardised
+from mpiamp.parallel.world import World
+from mpiamp.problem.inputs import as_block
+from mpiamp.settings import Settings
+
+KINDS = {
+    "rows": np.asarray,
+    "columns": np.asfortranarray,
+    "single": lambda A: A.astype(np.complex64 if np.iscomplexobj(A) else np.float32),
+    "sparse": sparse.csr_array,
+    "operator": aslinearoperator,
+}
+M, N = 300, 280
+INDEX, OTHER = np.array([7, 3, 250, 11, 12, 100]), np.array([3, 0, 279])
+
+
+@pytest.fixture(autouse=True)
+def in_pieces(monkeypatch):
+    monkeypatch.setattr("mpiamp.operators.block._GRAM_ENTRIES", 1)
+
+
+def entries(is_complex, seed=0):
+    random = np.random.default_rng(seed)
+    parts = random.integers(-9, 12, (2, M, N)) / 4
+    return parts[0] + 1j * parts[1] if is_complex else parts[0]
+
+
+def check(block, B):
+    weights = np.random.default_rng(1).integers(0, 3, len(B)) / 2
+    for index, other, w in [
+        (INDEX, None, None),
+        (INDEX, OTHER, weights),
+        (slice(5, 20), None, weights),
+        (INDEX[:0], slice(None), None),
+    ]:
+        right = B[:, index if other is None else other] * (1 if w is None else w[:, None])
+        np.testing.assert_allclose(block.gram(index, other, w), B[:, index].conj().T @ right, atol=1e-10)
+
+
+@pytest.mark.parametrize("is_complex", [False, True])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_block_and_some_of_its_columns(kind, is_complex):
+    A = entries(is_complex)
+    block, order = as_block(KINDS[kind](A)), np.random.default_rng(2).permutation(N)
+    check(block, A)
+    scale, shift = np.linspace(0, 1, N), A.mean(axis=0)
+    check(Standardised(ColumnSubset(block, order), scale, shift), (A[:, order] - shift) * scale)
+
+
+@pytest.mark.parametrize("is_complex", [False, True])
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("adjusted", ["", "weights", "covariates", "weights covariates"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_what_solvers_see(kind, adjusted, intercept, is_complex):
+    A, random = entries(is_complex), np.random.default_rng(3)
+    # A stored column that the covariates explain is set to zero.
+    covariates = A[:, [3, 40]] + (kind == "operator") * random.standard_normal((M, 2))
+    options = {"weights": random.integers(0, 4, M) / (1 + intercept), "covariates": covariates}
+    settings = Settings(intercept=intercept, **{name: options[name] for name in adjusted.split()})
+    block = prepare(KINDS[kind](A), random.standard_normal(M), World(), None, settings).block
+    B = block.forward(np.eye(N)).T
+    check(block, B)
+    np.testing.assert_allclose(block.row_gram(), B @ B.conj().T, atol=1e-10)
+
+
+@pytest.mark.parametrize("weights", [None, np.linspace(0.5, 2, M)])
+def test_a_large_mean_costs_no_more_digits_than_it_takes_from_the_entries(weights):
+    def gram(A):
+        settings = Settings(intercept=True, weights=weights)
+        return prepare(A, entries(False, 1)[:, 0], World(), None, settings).block.gram(INDEX)
+
+    np.testing.assert_allclose(gram(entries(False) + 1e8), gram(entries(False)), atol=1e-6)
+
+
+def test_a_sealed_block_gives_the_products_of_its_own_columns_only():
+    block = Standardised(as_block(entries(False)), np.ones(N), None, sealed=True)
+    check(block, entries(False))
+    with pytest.raises(LeakError):
+        block.row_gram()
