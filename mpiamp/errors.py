@@ -24,6 +24,10 @@ class SetupError(MpiampError, RuntimeError):
     exit_code = 2
 
 
+class LeakError(RuntimeError):
+    """A method has asked for what `private` withholds. That is a fault in the method."""
+
+
 class FileWarning(UserWarning):
     """`read` left something out of a file, or filled something in."""
 

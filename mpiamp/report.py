@@ -14,6 +14,7 @@ import numpy as np
 from mpiamp.arrays import Array, energy
 from mpiamp.machine.kernels import native
 from mpiamp.methods import METHODS
+from mpiamp.parallel.guard import unguarded
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem, true_residuals
 from mpiamp.problem.standardise import SIDES_AT_A_TIME
@@ -47,7 +48,7 @@ def report(
     problems = [monitor.problem for monitor in monitors]
     wait = problems[0].world.wait_seconds - waited
     seconds = {"work_seconds": time.perf_counter() - problems[0].watch.started - wait, "wait_seconds": wait}
-    world, first = problems[0].world, monitors[0]
+    world, first = unguarded(problems[0].world), monitors[0]
     facts = [
         {"iterations": each.iterations, **seconds, **own.rank_facts}
         for each, own in zip(monitors, outcomes, strict=True)

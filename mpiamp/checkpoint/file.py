@@ -25,6 +25,7 @@ from mpiamp.io.hdf5_output import as_json, editing
 from mpiamp.io.output import check_file
 from mpiamp.io.rank_names import for_rank, is_per_rank, part_name
 from mpiamp.io.stamp import STAMP, check_version
+from mpiamp.parallel.guard import unguarded
 from mpiamp.parallel.world import World
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.state import State
@@ -79,7 +80,7 @@ class CheckpointFile:
     """Constructing one is collective, and so are its methods."""
 
     def __init__(self, path: str, problem: Problem) -> None:
-        world, rows, columns = problem.world, problem.rows.own, problem.columns.own
+        world, rows, columns = unguarded(problem.world), problem.rows.own, problem.columns.own
         check_path(path, world, problem.private)
         self._world, self._main = world, for_rank(path, 0)
         self._name, self._own = path, _own_path(path, world.rank, problem.private)

@@ -126,7 +126,7 @@ class DirectStep(LinearStep):
         )
         least = self.caution * variance
         fit = _fit_variances(spectrum, variance, None if learn_noise else noise)
-        variance, noise = self.problem.world.broadcast(np.array(fit)).tolist()
+        variance, noise = self.problem.world.settled(np.array(fit)).tolist()
         variance = max(variance, least)
         gain = self.values / (self.values + noise / variance)
         d = self._gram.to_x(self.regress(along, noise / variance))

@@ -10,16 +10,13 @@ import numpy as np
 
 from mpiamp.arrays import Array, energy, squares
 from mpiamp.denoisers.base import Denoiser
+from mpiamp.errors import LeakError
 from mpiamp.operators.block import Block, ColumnStep, Likeness, Products
 from mpiamp.operators.gram import Offset
 from mpiamp.operators.store import Store
 
 FEWEST_SECRET_ROWS = 3
 """The products with one row are multiples of it, and two rows follow from their columns' means and norms."""
-
-
-class LeakError(RuntimeError):
-    """A method has asked for what `private` withholds. That is a fault in the method."""
 
 
 class Scaled:

@@ -6,6 +6,7 @@ import numpy as np
 
 from mpiamp.arrays import Array, as_reals
 from mpiamp.parallel import codec
+from mpiamp.parallel.guard import unguarded
 from mpiamp.parallel.world import World
 
 
@@ -18,7 +19,7 @@ class CodedSum:
     """
 
     def __init__(self, world: World, bits: int, own: Array, total: Array) -> None:
-        self._world, self._bits, self._like = world, bits, total
+        self._world, self._bits, self._like = unguarded(world), bits, total
         self._others = np.arange(world.size) != world.rank
         own_rows, self._total = codec.in_rows(own, world.size), codec.in_rows(total, world.size)
         self._parts = codec.Sender(own_rows[self._others], bits)

@@ -95,7 +95,7 @@ class World:
 
     def each(self, number: float) -> list[Any]:
         """Every rank's number, which has one type on all. Unlike `share` it pickles nothing."""
-        return list(self.stack(np.array(number)).tolist()) if self.size > 1 else [number]
+        return list(self.stack(np.reshape(number, ())).tolist()) if self.size > 1 else [number]
 
     def any(self, flag: Any) -> bool:
         """Whether it is true on some rank."""

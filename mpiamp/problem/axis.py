@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.operators.standardised import LeakError
+from mpiamp.errors import LeakError
 from mpiamp.parallel.partition import own_range
 from mpiamp.parallel.world import World
 
 T = TypeVar("T")
 _SINGLE_RANGE = 1e30
+_SIGN = 1 << 63
+_LEADING_BITS = 16
+"""A cut has at least the sign, the exponent and four bits of an entry, and so is within 7% of it."""
 
 
 class Axis:
@@ -58,8 +62,24 @@ class Axis:
         return part
 
     def gather_product(self, part: Array) -> Array:
-        """As `gather`, for what comes from a product with A, and so may leave a private rank."""
+        """As `gather`, but private columns allow it for what comes from A^H z. Private rows do not."""
         return self.agree(part)
+
+    def first(self, whole: Array) -> Array:
+        """Rank 0's version of an array that each rank has its own of. Not for a split axis."""
+        return self._world.broadcast(whole)
+
+    def cut(self, values: Array, count: int) -> float:
+        """The roundest number that just the `count` largest of all ranks' real values reach, with their ties.
+
+        It lies between two of the values, and is the same however they are split.
+        """
+        return self.agree(_cut_of(values, count))
+
+    def median(self, values: Array) -> float:
+        """The cut that half of all ranks' real values reach, or 0 if there are none."""
+        count = self.count(values)
+        return self.cut(values, (count + 1) // 2) if count else 0.0
 
     def place(self, count: int) -> slice:
         """Where this rank's `count` items lie in what `gather` gives."""
@@ -101,11 +121,22 @@ class SplitAxis(Axis):
 
     def gather(self, part: Array) -> Array:
         if self.secret:
-            raise LeakError("only products with A may be gathered, since A is private")
+            raise LeakError("the parts of a private axis cannot be gathered")
         return self._world.concatenate(part)
 
     def gather_product(self, part: Array) -> Array:
         return self._world.concatenate(part)
+
+    def first(self, whole: Array) -> Array:
+        raise LeakError("no rank has the whole of a split axis")
+
+    def cut(self, values: Array, count: int) -> float:
+        if not self.secret:
+            return _cut_of(self.gather(np.sort(values)[-count - 1 :]), count)
+        keys = _keys(values)
+        if not (count := min(count, self.count(keys))):
+            return math.inf
+        return _bisected(lambda key: int(self.total(np.count_nonzero(keys >= key))), count)
 
     def place(self, count: int) -> slice:
         return _place(self._world.each(count), self._world.rank)
@@ -119,3 +150,36 @@ class SplitAxis(Axis):
 
 def _place(lengths: Sequence[int], rank: int) -> slice:
     return slice(sum(lengths[:rank]), sum(lengths[: rank + 1]))
+
+
+def _bisected(reaching: Callable[[int], int], count: int) -> float:
+    """A cut, bit by bit, from how many values reach each trial key. So the ranks exchange only counts."""
+    key, reached = 0, math.inf
+    for known, bit in enumerate(reversed(range(64)), 1):
+        if (found := reaching(key | 1 << bit)) >= count:
+            key, reached = key | 1 << bit, found
+        if reached == count and known >= _LEADING_BITS:
+            break
+    return _value(key)
+
+
+def _cut_of(values: Array, count: int) -> float:
+    """What `_bisected` finds, for values that are at hand."""
+    if not len(values):
+        return math.inf
+    tops = _keys(np.sort(values)[-count - 1 :][:2]).tolist()
+    below, least = tops if count < len(values) else (0, tops[0])
+    dropped = min(max((least ^ below).bit_length() - 1, 0), 64 - _LEADING_BITS)
+    return _value(least >> dropped << dropped)
+
+
+def _keys(values: Array) -> Array:
+    """Whole numbers in the order of the values."""
+    bits = np.add(values, 0.0, dtype=float).view(np.uint64)  # The sum turns -0 into 0.
+    return np.where(bits >= _SIGN, ~bits, bits | _SIGN)
+
+
+def _value(key: int) -> float:
+    bits = key - _SIGN if key >= _SIGN else 2 * _SIGN - 1 - key
+    value = float(np.uint64(bits).view(float))
+    return -math.inf if math.isnan(value) else value  # Keys below that of -inf give NaN.

@@ -12,6 +12,7 @@ import numpy as np
 from mpiamp.arrays import Array
 from mpiamp.denoisers.grouped import Grouping
 from mpiamp.errors import InputError
+from mpiamp.parallel.guard import unguarded
 from mpiamp.problem.problem import Problem
 
 MOST_GROUPS = 100_000
@@ -25,7 +26,7 @@ def from_labels(problem: Problem, given: Any) -> Grouping | None:
         return None
     with world.together():
         own, which = _numbered([] if given is None and not count else given, count)
-    shared = world.share((own, zlib.crc32(which.tobytes())))
+    shared = unguarded(world).share((own, zlib.crc32(which.tobytes())))
     with world.together():
         if problem.split == "rows" and any(each != shared[0] for each in shared):
             raise InputError("split by rows, all ranks need the same groups")

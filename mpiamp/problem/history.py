@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mpiamp.arrays import Array
+from mpiamp.parallel.guard import unguarded
 from mpiamp.problem.problem import Problem
 
 
@@ -35,6 +36,7 @@ class History:
         """
         table = self.table(problem) if with_errors else np.array(self.records).reshape(-1, 3)
         if length and alone:
-            table = problem.world.broadcast(table if problem.world.rank == 0 else np.empty((length, 3)))
+            world = unguarded(problem.world)
+            table = world.broadcast(table if world.rank == 0 else np.empty((length, 3)))
         history = {"residual_norm": table[:length, 0], "seconds": table[:length, 1]}
         return history | {"mse": table[:length, 2] / problem.shape[1]} if with_errors else history

@@ -10,6 +10,7 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
+from mpiamp.parallel.guard import unguarded
 from mpiamp.problem.inputs import as_numbers
 from mpiamp.problem.problem import Problem
 from mpiamp.settings import Settings
@@ -37,7 +38,7 @@ def check_lasso(problems: list[Problem], settings: Settings) -> None:
             if start.dtype.kind == "c" and problem.y.dtype.kind != "c":
                 raise InputError("start is complex, but A and y are real")
     if marks and problem.split == "rows":
-        sums = world.share([zlib.crc32(np.asarray(each, complex).tobytes()) for each in marks])
+        sums = unguarded(world).share([zlib.crc32(np.asarray(each, complex).tobytes()) for each in marks])
         if any(each != sums[0] for each in sums):
             world.refuse("split by rows, all ranks need the same penalty_weights and start")
 

@@ -9,6 +9,7 @@ from mpiamp.denoisers.grouped import Grouped, Grouping
 from mpiamp.denoisers.mixture import Learned, Mixture
 from mpiamp.denoisers.nonnegative import NonNegativeMixture, NonNegativeSoftThreshold
 from mpiamp.denoisers.soft import SoftThreshold
+from mpiamp.parallel.guard import unguarded
 from mpiamp.problem import grouping
 from mpiamp.problem.problem import Problem
 from mpiamp.settings import Settings
@@ -43,7 +44,7 @@ def check(problem: Problem, settings: Settings) -> None:
 
         with problem.world.together():
             curve = Custom(settings.denoiser, np.empty(0), problem.x_unit).curve
-        if not all(np.allclose(curve, other) for other in problem.world.share(curve)):
+        if not all(np.allclose(curve, other) for other in unguarded(problem.world).share(curve)):
             refuse("all ranks must pass the same denoiser, but their functions give different values")
 
 

@@ -38,6 +38,7 @@ class Problem:
     """
 
     world: World
+    """Guarded if the rows are private."""
     split: Split
     shape: tuple[int, int]
     """(m, N) of the whole A."""

@@ -13,6 +13,7 @@ from mpiamp.errors import InputError
 from mpiamp.operators.block import Block, Likeness, Survey
 from mpiamp.operators.compact import COPY_ERROR, SAMPLE_ROWS
 from mpiamp.operators.standardised import FEWEST_SECRET_ROWS, Standardised
+from mpiamp.parallel.guard import guarded
 from mpiamp.parallel.world import World
 from mpiamp.problem.axis import Axis, SplitAxis
 from mpiamp.problem.inputs import rounding_error
@@ -54,7 +55,7 @@ class _Part(NamedTuple):
     y_rounding: float
     explicit: bool
     nbytes: int
-    y_peak: float
+    y_in_range: bool
     compacts: bool
     on_device: bool
 
@@ -137,7 +138,7 @@ def standardise(
         blur = max(y_rounding * given_size, rounding * min(given_size, with_means * unit)) if unit else 0.0
         problems.append(
             Problem(
-                *(world, split, frame.shape, rows, columns, watch),
+                *(guarded(world) if rows.secret else world, split, frame.shape, rows, columns, watch),
                 *(block, likeness, explicit, stored_bytes, row_energy, kept),
                 y=shifted[side] * inverse,
                 correlation=(correlations[side] + kept**2 * m * y_means[side] * mean.conj())
@@ -171,19 +172,19 @@ def lay_out(
             rounding_error(given.dtype),
             raw.explicit,
             raw.nbytes,
-            peak,
+            peak == 0 or 1e-100 < peak < 1e100,
             wishes.compact and raw.compacts(len(world.placement.neighbours)),
             raw.on_device,
         )
     ]
     if world.size > 1:
-        kinds = int, int, int, bool, float, float, bool, int, float, bool, bool
+        kinds = int, int, int, bool, float, float, bool, int, bool, bool, bool
         table = world.stack(np.array(parts[0], float)).tolist()
         parts = [_Part._make(kind(value) for kind, value in zip(kinds, row, strict=True)) for row in table]
     rows, columns = _axes(parts, world, split, wishes.private and world.size > 1)
     y = np.array(given.T, complex if any(part.is_complex for part in parts) else float, order="C", ndmin=2)
     replicated = split == "columns" and world.size > 1
-    if replicated or not all(part.y_peak == 0 or 1e-100 < part.y_peak < 1e100 for part in parts):
+    if replicated or not all(part.y_in_range for part in parts):
         _check_measurements(y, rows, world, replicated)
     return Frame(raw, world, rows, columns, y.dtype), y, parts
 
@@ -197,7 +198,8 @@ def _axes(parts: list[_Part], world: World, split: Split, private: bool) -> tupl
         world.refuse(f"split by {split}, all blocks need equally many {other}, but they have {list(across)}")
     if len({part.sides for part in parts}) > 1:
         world.refuse("the ranks hold different numbers of right-hand sides")
-    divided, whole = SplitAxis(world, lengths, private), Axis(world, across[0])
+    divided = SplitAxis(guarded(world) if private and by_rows else world, lengths, private)
+    whole = Axis(world, across[0])
     rows, columns = (divided, whole) if by_rows else (whole, divided)
     if not rows.length * columns.length:
         world.refuse(f"A is empty: its shape is {rows.length, columns.length}")

@@ -20,10 +20,10 @@ _MEDIAN_SIZE = {"f": 0.6745, "c": math.sqrt(math.log(2))}
 
 def robust_deviation(problem: Problem, r: Array, centred: bool) -> float:
     """The standard deviation of the bulk of r, from its median size. Rows that fit exactly have no say."""
-    r = problem.rows.gather_product(r)
-    sizes = np.abs(r - np.median(r) if centred else r)
-    median = float(np.median(sizes[sizes > 0])) if sizes.any() else 0.0
-    return max(median / _MEDIAN_SIZE[r.dtype.kind], problem.precision)
+    rows = problem.rows
+    if centred:
+        r = r - rows.median(r.real) - (1j * rows.median(r.imag) if r.dtype.kind == "c" else 0)
+    return max(rows.median(np.abs(r[r != 0])) / _MEDIAN_SIZE[r.dtype.kind], problem.precision)
 
 
 def winsorised(r: Array, threshold: float) -> Array:

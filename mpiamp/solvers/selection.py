@@ -12,5 +12,4 @@ def strongest(problem: Problem, pull: Array, eligible: Array, count: int) -> Arr
     """Marks the `count` eligible columns, over all ranks, whose pull is largest. Collective."""
     # Single precision makes the pulls of equal columns equal, on any number of ranks.
     pull = pull.astype(np.float32)
-    tops = np.sort(problem.columns.gather_product(np.sort(pull[eligible])[-count:]))[-count:]
-    return problem.columns.agree(eligible & (pull >= tops.min(initial=np.inf)))
+    return problem.columns.agree(eligible & (pull >= np.float64(problem.columns.cut(pull[eligible], count))))

@@ -124,7 +124,7 @@ class Vamp(Iteration[VampIterate]):
         f = old.f + weight * (r + linear.d / b - old.f)
         f_fitted = old.f_fitted + weight * (r_fitted + linear.fitted / b - old.f_fitted)
         tau = weight * math.sqrt(linear.variance * (1 - b) / b) + (1 - weight) * math.sqrt(old.tau2)
-        tau2 = max(float(problem.world.broadcast(np.array(tau * tau))), _SMALLEST_VARIANCE)
+        tau2 = max(problem.world.settled(tau * tau), _SMALLEST_VARIANCE)
 
         self.prior.learn(
             f, tau2, _SCHEDULE.steps * (1 + self._step.flat) if self.count else _SCHEDULE.first_steps

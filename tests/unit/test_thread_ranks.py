@@ -7,8 +7,8 @@ import pytest
 
 import mpiamp
 from mpiamp.api import prepare, solve_block
+from mpiamp.errors import LeakError
 from mpiamp.methods import METHODS
-from mpiamp.operators.standardised import LeakError
 from mpiamp.parallel.partition import own_range
 from mpiamp.parallel.thread_world import on_threads
 from mpiamp.settings import Settings

@@ -52,7 +52,7 @@ def ridge_fit(twins: Twins, s: Array, steps: int) -> Array:
     scores = np.array(
         [twins.score(square, spare, doubt) for square, spare in np.c_[squares, spares] / twins.count]
     )
-    chosen = twins.problem.world.broadcast(z[np.argmax(scores <= _TIE * scores.min())].copy())
+    chosen = twins.problem.world.settled(z[np.argmax(scores <= _TIE * scores.min())])
     x: Array = (chosen[:, np.newaxis] @ V).reshape(twins.zeros().shape)
     return s * x
 

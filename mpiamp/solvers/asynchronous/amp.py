@@ -52,7 +52,7 @@ def solve(monitor: Monitor) -> Outcome:
         if outcome.status != "diverged":
             break
     outcome.rank_facts = {"reliability": float(np.nan_to_num(worker.reliabilities()[world.rank]))}
-    denoiser.parameters = world.broadcast(denoiser.parameters)
+    denoiser.parameters = problem.columns.first(denoiser.parameters)
     outcome.details = details(problem, denoiser, min(world.each(float(worker.backoff.damping))))
     outcome.details["torn_reads"] = sum(world.each(board.torn_reads))
     return outcome
@@ -89,7 +89,7 @@ class _Checker:
         problem, worker, world = self._problem, self._worker, self._problem.world
         if stop == "diverged":
             return Outcome(_METHOD, stop, problem.zeros())
-        x, tau2 = world.broadcast(worker.look()[0]), world.each(float(worker.view.tau2))[0]
+        x, tau2 = problem.columns.first(worker.look()[0]), world.each(float(worker.view.tau2))[0]
         with suppress(Stopped):
             clue = Clue(tau2, x, worker.view.f, tau2)
             if stop != "interrupted" and (
@@ -118,8 +118,8 @@ class _Checker:
     def _outcome(self, status: Status, x: Array | None = None) -> Outcome:
         """From rank 0's combined view, which is every rank's but for rounding."""
         problem, worker, denoiser = self._problem, self._worker, self._worker.denoiser
-        f = problem.world.broadcast(worker.view.f)
-        figures = problem.world.broadcast(
+        f = problem.columns.first(worker.view.f)
+        figures = problem.columns.first(
             np.append([worker.view.tau2, worker.noise_variance()], denoiser.parameters)
         )
         (tau2, noise), denoiser.parameters = figures[:2].tolist(), figures[2:]

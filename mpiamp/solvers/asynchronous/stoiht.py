@@ -142,7 +142,8 @@ class _Checker:
     def _best_offer(self) -> tuple[Array, Array, bool]:
         """The s-sparse x and agreed support of the rank that is furthest on, and whether it had stalled."""
         worker, world = self._worker, self._problem.world
-        claims = world.stack(np.array([not worker.ready, worker.residual, worker.stalled], float)).tolist()
+        own = not worker.ready, worker.residual, worker.stalled
+        claims = list(zip(*(world.each(float(claim)) for claim in own), strict=True))
         best = min(range(world.size), key=lambda rank: claims[rank][:2])
         x, support = self._problem.zeros(), np.zeros(self._layout.sparsity, np.int64)
         kept, values = support, x[support]
@@ -186,7 +187,7 @@ class _Checker:
         problem = self._problem
         best, support, proxy = finish.Fit(x, math.inf), np.empty(0, np.int64), x
         for _ in range(_PURSUIT_ROUNDS):
-            support, before = problem.world.broadcast(largest(proxy, self._layout.sparsity)), support
+            support, before = problem.columns.first(largest(proxy, self._layout.sparsity)), support
             if np.array_equal(support, before):
                 break
             fit = finish.least_squares(problem, support, proxy)

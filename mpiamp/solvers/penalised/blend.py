@@ -101,7 +101,7 @@ def _stacked(problem: Problem, errors: Mapping[str, Array], names: list[str]) ->
             weights /= weights.sum()
             if weights[subset].min() >= _LEAST_WEIGHT and weights @ cost @ weights < least:
                 best, least = weights, float(weights @ cost @ weights)
-    agreed = problem.world.broadcast(best).tolist()
+    agreed = problem.world.settled(best).tolist()
     return {name: weight for name, weight in zip(names, agreed, strict=True) if weight}
 
 
