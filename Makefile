@@ -16,7 +16,7 @@ WHEELS := build/$(shell $(PYTHON) -c "import sys; print(sys.implementation.cache
 SOURCES := pyproject.toml CMakeLists.txt $(shell find native mpiamp -type f -not -name '*.pyc')
 MPI_PYTEST = $(BIN)/python -m pytest --with-mpi -q -p no:cacheprovider
 
-.PHONY: demo install docs test test-docs test-install test-errors test-faults test-rma test-openmpi test-oldest test-slurm lint benchmark clean
+.PHONY: demo install docs test test-docs test-install test-accuracy test-faults test-rma test-openmpi test-oldest test-slurm lint benchmark clean
 
 demo: install
 	mpirun -n 2 python -m mpiamp
@@ -47,9 +47,9 @@ test-install:
 	$$work/git/bin/pip install --quiet "mpiamp[$(MPI)] @ git+file://localhost$(CURDIR)@$$(git rev-parse HEAD)"; \
 	tests/docs/try-installed $$work/git
 
-SEEDS ?= 4
-test-errors: install
-	OMP_NUM_THREADS=1 $(BIN)/python jobs/battery/run.py --seeds $(SEEDS) --method auto vamp lasso
+test-accuracy: install
+	$(BIN)/python jobs/gate/run.py --short
+	$(BIN)/python jobs/gate/run.py --short --suite small --method vamp lasso --summary
 
 FAULTS ?= 7
 test-faults: install
