@@ -19,6 +19,7 @@ from mpiamp.arrays import Array
 from mpiamp.errors import InputError
 from mpiamp.io.atomic import replacing, replacing_together, writing
 from mpiamp.io.csv_output import write_csv
+from mpiamp.io.formats.plink import HAPLOID, chromosome_code
 from mpiamp.io.formats.stored import reading
 from mpiamp.io.kinds import NPY_HEADER_BYTES, kind_of, unmarked_length
 from mpiamp.io.output import HDF5_SUFFIXES, check_target, suffix_among
@@ -262,8 +263,13 @@ def _write_scores(path: Path, result: Result) -> None:
 
 
 def _unscorable(result: Result) -> list[str]:
-    names = result.column_names or []
-    repeats = len(names) - len(set(names))
-    return [
-        f"{repeats:,} variant ids repeat, and PLINK scores by id. `predict` can match them by position."
-    ] * bool(repeats)
+    """How PLINK's scores will differ from the predictions."""
+    assert result.variants is not None
+    names, chromosomes = result.variants["id"], map(chromosome_code, result.variants["chromosome"])
+    counts = {
+        "repeat an id, and PLINK scores by id": len(names) - len(set(names)),
+        "are on X, Y or MT, where PLINK may count one copy": sum(each in HAPLOID for each in chromosomes),
+        "have a negative position, and PLINK drops them": np.sum(result.variants["position"] < 0),
+    }
+    advice = "Its scores will differ from those of `predict`, which applies the effects as they were fitted."
+    return [f"{count:,} variants {cause}. {advice}" for cause, count in counts.items() if count]

@@ -1,5 +1,6 @@
 """Users' files through the command line."""
 
+import h5py
 import numpy as np
 import pytest
 from launching import launch, launch_json
@@ -24,3 +25,15 @@ def test_a_table_is_converted_and_solved_with_its_names(tmp_path):
     launch_json("solve", tmp_path / "p.h5", "-o", tmp_path / "x.csv", ranks=2)
     assert read(tmp_path / "x.csv", "x")[[5, 6, 70]] == pytest.approx([2, 0, -1], abs=1e-8)
     assert (tmp_path / "x.csv").read_text().splitlines()[6].startswith('"g5",')
+
+
+@pytest.mark.parametrize(("output", "code"), [("x.npy", 0), ("part.h5", 2)])
+def test_the_command_ends_in_order_after_reading_a_virtual_data_set(tmp_path, output, code):
+    A = np.random.default_rng(0).standard_normal((40, 30))
+    layout = h5py.VirtualLayout(A.shape, float)
+    with h5py.File(tmp_path / "part.h5", "w") as file:
+        layout[:] = h5py.VirtualSource(file.create_dataset("A", data=A))
+    with h5py.File(tmp_path / "p.h5", "w") as file:
+        file.create_virtual_dataset("A", layout)
+        file["y"] = A[:, 3]
+    assert launch("solve", "p.h5", "-o", output, cwd=tmp_path).returncode == code

@@ -12,7 +12,9 @@ from cohorts import linked_genotypes, write_bed
 import mpiamp
 from mpiamp.cli import main
 from mpiamp.io.results import read_result
+from mpiamp.io.sources.alignment import genetic_values
 from mpiamp.io.sources.cohort import Cohort, CohortFiles
+from mpiamp.io.sources.genotypes import Genotypes
 from mpiamp.parallel.thread_world import on_threads
 
 random = np.random.default_rng(0)
@@ -158,6 +160,51 @@ def test_predictions_survive_shuffling_swapping_flipping_and_renaming(capsys):
     assert "only 10 of the fit's 260" in refusal(capsys, "predict", "r.h5", "other.bed", "-o", "p.npy")
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_any_subset_repetition_and_order_of_the_variants_predicts_as_numpy_does(seed):
+    random, fam = np.random.default_rng(seed), Path("c.fam").read_text().splitlines()
+    # Neighbours share a position and an id, and differ in their alleles. Some ids are unknown.
+    bim = [f"1 {f'rs{j // 2}' if j % 12 > 1 else '.'} 0 {1 + j // 2} A {'CG'[j % 2]}" for j in range(24)]
+    write_bed("c", G[:, :24], fam, bim)
+    x, means = random.standard_normal((30, 2)), FILLED.mean(axis=0)
+    old = random.integers(24, size=30)
+    fitted = {name: each[old] for name, each in Genotypes("c.bed").variants.items()} | {"mean": means[old]}
+    fitted["id"][::7] = [f"other{k}" for k in range(5)]
+    for new in (old, np.sort(old), np.arange(24), np.r_[:24, :24][random.permutation(48)[:36]]):
+        write_bed("new", G[:, new], fam, [bim[j] for j in new], by_variant=bool(seed % 3))
+        wanted = np.where(np.isin(old, new), FILLED[:, old], means[old]) @ x
+        assert genetic_values(x, fitted, Genotypes("new.bed"))[0] == pytest.approx(wanted)
+
+
+def test_variants_that_differ_only_in_the_order_of_their_alleles_or_not_at_all_are_told_apart():
+    bim = ["1 rs0 0 100 A C", "1 rs0 0 100 C A", *["1 rs1 0 200 A C"] * 3, *["0 . 0 0 A C"] * 2]
+    write_bed("c", G[:, 4:11], Path("c.fam").read_text().splitlines(), bim)
+    assert solved("c.bed").predict(FILLED[:, 4:11]) == pytest.approx(predictions("c.bed"), abs=1e-12)
+
+
+def test_chromosomes_are_matched_in_any_spelling_and_a_bim_may_have_five_columns():
+    fam = Path("c.fam").read_text().splitlines()
+    write_bed("c", G[:, 7:12], fam, [f"{name} . 0 9 A C" for name in ("25", "X", "2", "chrM", "10")])
+    write_bed("new", G[:, 7:12], fam, [f"{name} . 9 A C" for name in ("PAR1", "0X", "02", "26", "chr10")])
+    assert solved("c.bed").predict(FILLED[:, 7:12]) == pytest.approx(predictions("new.bed"), abs=1e-12)
+
+
+@pytest.mark.parametrize("samples", [209, 211])
+def test_a_last_sample_that_resembles_padding_is_read(samples):
+    counts = np.tile(G[:samples], 4)
+    counts[-1] = np.where(np.arange(1040) == 2, 1, 2)
+    write_bed("c", counts, Path("c.fam").read_text().splitlines()[:samples], VARIANTS * 4)
+    np.testing.assert_array_equal(mpiamp.read("c.bed"), counts)
+
+
+def test_scores_that_plink_will_count_otherwise_are_announced(capsys):
+    bim = [f"{name} rs{j} 0 {j - 1} A C" for j, name in enumerate(["1", "X", "chrY", "MT", "PAR1"])]
+    write_bed("c", G[:, 7:12], Path("c.fam").read_text().splitlines(), bim)
+    assert main(["solve", "c.bed", *QUICK, "-o", "r.score"]) == 0
+    said = capsys.readouterr().err
+    assert "3 variants are on X, Y or MT" in said and "1 variants have a negative position" in said
+
+
 def test_ambiguous_variants_are_left_out_only_if_the_strands_differ():
     fam, bim = Path("c.fam").read_text().splitlines(), [*VARIANTS[:-1], "2 rs259 0 359 A T"]
     write_bed("c", G, fam, bim)
@@ -203,6 +250,7 @@ def test_predict_matches_a_tables_columns_by_name(capsys):
     [
         ("c.bed", lambda text: text[:-5], "truncated"),
         ("c.bed", lambda text: b"abc" + text[3:], "no PLINK 1 .bed"),
+        ("c.bim", lambda text: text.replace(b"rs2 ", b"r\0002 "), "c.bim, line 3, has a NUL"),
         ("c.bim", lambda text: text.split(b"\n", 1)[1], "c.bim has the wrong length"),
         ("c.fam", lambda text: text.split(b"\n", 1)[1], "c.fam has the wrong length"),
         ("c.fam", lambda text: text.split(b"\n", 9)[9], "c.fam has the wrong length"),

@@ -19,11 +19,16 @@ SIGNATURE = b"\x6c\x1b"
 MISSING = 1
 COUNTS = np.array([2, np.nan, 1, 0])
 """Copies of the first allele, for each code."""
+HAPLOID = ("23", "24", "26")
+"""The chromosomes of which some samples have one copy: X, Y and MT."""
 
+_NUMBERED = {"X": "23", "Y": "24", "XY": "25", "PAR1": "25", "PAR2": "25", "M": "26", "MT": "26"}
 _HEADER_BYTES = 3
 _SHIFTS = np.array([0, 2, 4, 6], np.uint8)
 _PADDINGS_SEEN = 256
-"""Lines whose last byte is checked. Real genotypes do not stay the same for so many."""
+"""Lines whose last bytes are checked. Real genotypes seldom stay the same for so many."""
+_VARIED = 0.25
+"""Share of calls that differ from padding, above which no sample equals padding throughout by chance."""
 _SKIP_FROM = 2048
 """Bytes of other ranks' samples in a line, from which a read for each line beats reading across them."""
 
@@ -32,6 +37,9 @@ def read_fields(path: str, fewest: int, separator: str | None = None) -> list[li
     """The lines of a text file that are not blank, which must have equally many fields."""
     with reading(path), open_unpacked(path) as stream:
         text = stream.read().decode("utf-8-sig", "replace")
+    if "\0" in text:
+        number = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(f"{path}, line {number}, has a NUL byte: the file is damaged, or is not in UTF-8")
     lines = [
         (number, line.split(separator)) for number, line in enumerate(text.splitlines(), 1) if line.strip()
     ]
@@ -42,6 +50,12 @@ def read_fields(path: str, fewest: int, separator: str | None = None) -> list[li
         if len(fields) != width:
             raise InputError(f"{path}, line {number}, has {len(fields)} fields, and needs {width}")
     return [fields for _, fields in lines]
+
+
+def chromosome_code(name: str) -> str:
+    """One spelling for each chromosome: its number, where PLINK gives it one."""
+    name = name.upper().removeprefix("CHR").lstrip("0")
+    return _NUMBERED.get(name, name)
 
 
 def require_distinct(ids: list[Any], path: str) -> None:
@@ -66,7 +80,9 @@ class Fileset:
         self.people = read_fields(self.fam, 6)
         self.samples = [(fields[0], fields[1]) for fields in self.people]
         require_distinct(self.samples, self.fam)
-        chromosome, names, _, position, first, second = list(zip(*read_fields(self.bim, 6), strict=True))[:6]
+        # The third of the six columns, the position in centimorgans, may be absent.
+        chromosome, names, *rest = list(zip(*read_fields(self.bim, 5), strict=True))[:6]
+        position, first, second = rest[-3:]
         texts = {"id": names, "chromosome": chromosome, "allele1": first, "allele2": second}
         self.variants = {name: np.array(each, object) for name, each in texts.items()}
         with reading(self.bim):
@@ -78,8 +94,7 @@ class Fileset:
         self._check_padding()
 
     def read(self, samples: Array, variants: Array, out: Array) -> None:
-        """Fills a line of `out` with each variant's packed codes for those samples. `variants` must
-        ascend."""
+        """Fills a line of `out` with each variant's packed codes for those samples."""
         if not out.size:
             return
         with reading(self.path), open(self.path, "rb", buffering=0) as file:
@@ -101,7 +116,7 @@ class Fileset:
         first, last, whole = places.min() // 4, places.max() // 4 + 1, self._line_bytes
         for part in cut(slice(0, len(lines)), max(PIECE_BYTES // whole, 1)):
             own = lines[part]
-            if whole - (last - first) < _SKIP_FROM and own[-1] - own[0] == len(own) - 1:
+            if whole - (last - first) < _SKIP_FROM and (np.diff(own) == 1).all():
                 found, skipped = os.pread(file, len(own) * whole, _HEADER_BYTES + own[0] * whole), 0
             else:
                 offsets = (_HEADER_BYTES + own * whole + first).tolist()
@@ -132,26 +147,27 @@ class Fileset:
 
     def _check_padding(self) -> None:
         """Lines are padded to whole bytes, so the size alone lets a few lines too many or too few pass."""
-        lines = np.unique(np.linspace(0, self._lines - 1, _PADDINGS_SEEN).astype(np.int64))
         places = np.arange(max(4 * self._line_bytes - 8, 0), 4 * self._line_bytes)
-        ends, listed = np.empty((len(lines), len(places) // 4), np.uint8), places < self._length
-        with reading(self.path), open(self.path, "rb", buffering=0) as file:
-            self._select(file.fileno(), lines, places, ends)
-        codes, text = _unpacked(ends), self.fam if self._by_variant else self.bim
-        if np.any(codes[:, ~listed] != codes[:1, ~listed]):
-            raise InputError(
-                f"{text} has the wrong length: {self.path} holds genotypes beyond its {self._length:,} lines"
-            )
+        codes = self._codes(np.unique(np.linspace(0, self._lines - 1, _PADDINGS_SEEN).astype(int)), places)
+        listed, padding = np.split(codes, [self._length - places[0]], axis=1)
+        wrong = f"{self.fam if self._by_variant else self.bim} has the wrong length"
+        if np.any(padding != padding[:1]):
+            raise InputError(f"{wrong}: {self.path} holds genotypes beyond its {self._length:,} lines")
+        # A last byte that holds one sample is needed, whatever its value.
+        may_be_padding = self._by_variant and self._length % 4 != 1 and not listed[:, -1].any()
         if (
-            self._by_variant
-            and len(lines) == _PADDINGS_SEEN
-            and not codes[:, listed][:, -1].any()
-            and codes.any()
+            may_be_padding
+            and len(codes) == _PADDINGS_SEEN
+            and np.mean(listed != 0) > _VARIED
+            and not self._codes(np.arange(self._lines), np.array([self._length - 1])).any()
         ):
-            raise InputError(
-                f"{text} has the wrong length: where its last line's genotypes would be, {self.path} has "
-                "padding"
-            )
+            raise InputError(f"{wrong}: where its last line's genotypes would be, {self.path} has padding")
+
+    def _codes(self, lines: Array, places: Array) -> Array:
+        packed = np.empty((len(lines), -(-len(places) // 4)), np.uint8)
+        with reading(self.path), open(self.path, "rb", buffering=0) as file:
+            self._select(file.fileno(), lines, places, packed)
+        return _unpacked(packed)[:, : len(places)]
 
 
 def _unpacked(lines: Array) -> Array:

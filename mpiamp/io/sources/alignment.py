@@ -10,7 +10,7 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
-from mpiamp.io.formats.plink import COUNTS, MISSING
+from mpiamp.io.formats.plink import COUNTS, MISSING, chromosome_code
 from mpiamp.io.formats.stored import PIECE_BYTES, cut
 from mpiamp.io.sources.genotypes import Genotypes
 
@@ -21,7 +21,6 @@ _LEAST_MATCH = 0.3
 _OTHER_STRAND = str.maketrans("ACGT", "TGCA")
 _UNSEEN = ("0", ".")
 """What PLINK writes for an allele that no sample has."""
-_NUMBERED = {"X": "23", "Y": "24", "XY": "25", "M": "26", "MT": "26"}
 
 
 class _Variant(NamedTuple):
@@ -64,9 +63,8 @@ def _listed(variants: Variants) -> list[_Variant]:
     listed = []
     columns = (variants[name].tolist() for name in ("id", "chromosome", "position", "allele1", "allele2"))
     for name, chromosome, position, first, second in zip(*columns, strict=True):
-        chromosome = chromosome.upper().removeprefix("CHR")
         listed.append(
-            _Variant(name, (_NUMBERED.get(chromosome, chromosome), position), (first.upper(), second.upper()))
+            _Variant(name, (chromosome_code(chromosome), position), (first.upper(), second.upper()))
         )
     return listed
 
@@ -80,6 +78,7 @@ def _matched(fitted: list[_Variant], new: list[_Variant]) -> tuple[Array, Array,
     for column, each in enumerate(new):
         by_locus.setdefault(each.locus, []).append(column)
     place, (swapped, flipped) = np.full(len(fitted), -1), np.zeros((2, len(fitted)), bool)
+    copies, earlier = Counter(fitted), Counter[_Variant]()
     for column, own in enumerate(fitted):
         # A position below 1 is unknown, and says nothing of which variant it is.
         near = [each for each in by_locus.get(own.locus, ()) if own.locus[1] > 0 or new[each].id == own.id]
@@ -93,24 +92,21 @@ def _matched(fitted: list[_Variant], new: list[_Variant]) -> tuple[Array, Array,
             fits = [
                 (each, swap) for each in near if (swap := _swapped(alleles, new[each].alleles)) is not None
             ]
-            if len(fits) == 1:
-                (place[column], swapped[column]), flipped[column] = fits[0], flip
+            fits = [fit for fit in fits if not fit[1]] or fits
+            # Copies are paired in order. With neither id nor position, that needs all of them.
+            if fits and (own.id != "." or own.locus[1] > 0 or len(fits) == copies[own]):
+                (place[column], swapped[column]), flipped[column] = fits[: earlier[own] + 1][-1], flip
             if fits:
                 break
+        earlier[own] += 1
     if not flipped.any():
         return place, swapped, []
     ambiguous = (place >= 0) & [own.alleles[0].translate(_OTHER_STRAND) == own.alleles[1] for own in fitted]
     place[ambiguous] = -1
     note = f"{flipped.sum():,} variants are on the other strand, and are flipped."
-    return (
-        place,
-        swapped,
-        [
-            note
-            + f" So {ambiguous.sum():,} A/T and C/G variants, whose strand cannot be told, are left out."
-            * bool(ambiguous.any())
-        ],
-    )
+    if ambiguous.any():
+        note += f" So {ambiguous.sum():,} A/T and C/G variants, whose strand cannot be told, are left out."
+    return place, swapped, [note]
 
 
 def _swapped(alleles: tuple[str, ...], new: tuple[str, str]) -> bool | None:

@@ -46,7 +46,7 @@ class Genotypes:
         self.paths = [path for each in self.filesets for path in each.paths]
 
     def block(self, samples: Array, variants: Array) -> PackedBlock:
-        """Their codes, to be `recoded`. `variants` must ascend."""
+        """Their codes, to be `recoded`. `variants` must be sorted, and may repeat."""
         codes, first = np.empty((len(variants), -(-len(samples) // 4)), np.uint8), 0
         for fileset, places in zip(self.filesets, self._places, strict=True):
             own = slice(*np.searchsorted(variants, [first, first + fileset.shape[1]]))

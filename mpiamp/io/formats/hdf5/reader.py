@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 import h5py
@@ -75,6 +76,9 @@ def _child(contents: Contents, name: str, group: h5py.Group, key: str) -> Any:
     contents.paths += backing.paths
     if child is None:
         contents.others[name] = f"a broken link: it {backing.faults[0]}"
+    elif isinstance(child, h5py.Dataset):
+        # HDF5 2.0 crashes at exit if the property list that h5py caches for a virtual data set is still open.
+        weakref.finalize(contents, vars(child).pop, "_dcpl", None)
     return child
 
 
