@@ -1,0 +1,52 @@
+"""The problems, results and checkpoints of release 0.2.0 open whole."""
+
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse
+from stored_files import METHODS, PROBLEMS, SOLVES, as_json
+
+import mpiamp
+from mpiamp.io.results import read_result
+
+ARCHIVE = Path(__file__).parents[1] / "stored" / "0.2.0.zip"
+
+
+@pytest.fixture
+def unpack(tmp_path):
+    with zipfile.ZipFile(ARCHIVE) as archive:
+        yield lambda name: Path(archive.extract(name, tmp_path))
+
+
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_a_problem_opens_whole(unpack, name):
+    path = unpack(f"{name}.problem.h5")
+    for array, written in zip(("A", "y", "x"), PROBLEMS[name], strict=True):
+        found = mpiamp.read(path, array)
+        assert scipy.sparse.issparse(found) == scipy.sparse.issparse(written)
+        assert found.shape == written.shape
+        assert abs(found - written).max() < 1e-12
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_result_opens_whole(unpack, method):
+    written = json.loads(unpack(f"{method}.result.json").read_text())
+    found = json.loads(as_json(read_result(unpack(f"{method}.result.h5"))))
+    np.testing.assert_equal({field: found[field] for field in written}, written)
+
+
+@pytest.mark.parametrize("name", SOLVES)
+def test_a_checkpoint_resumes_and_ends_about_as_well_as_a_fresh_solve(unpack, name):
+    (A, y, x), options, stopped_in, after = SOLVES[name]
+    seen = []
+    path = unpack(f"{name}.checkpoint")
+    resumed = mpiamp.solve(A, y, true_x=x, checkpoint=path, callback=seen.append, **options)
+    assert resumed.converged
+    assert resumed.nmse < 1.5 * mpiamp.solve(A, y, true_x=x, **options).nmse
+    assert any(str(path) in note for note in resumed.notes)
+    if stopped_in:  # The stored iterations are kept, and not done again.
+        assert len(resumed.history["residual_norm"]) >= after
+        assert all(progress.iteration > after for progress in seen)
