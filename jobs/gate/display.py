@@ -23,7 +23,7 @@ def _error(trial: Trial, decibels: float) -> str:
 
 
 def _change(trial: Trial, decibels: float) -> str:
-    return f"{10 ** (decibels / 10) - 1:+.1%}" if trial.predicts else f"{decibels:+.2f}"
+    return f"{10 ** (decibels / 10) - 1:+z.1%}" if trial.predicts else f"{decibels:+z.2f}"
 
 
 def _errors_row(label: str, trials: Sequence[Trial], old: Mapping[Case, Trial]) -> None:

@@ -135,6 +135,8 @@ def main() -> int:
         if given.plot and method == given.method[0]:
             display.plot(done, given.plot)
         print(f"\n{len(old)} of the {len(done)} problems had a result to compare with.")
+        if suspects := ", ".join(verdict.suspects(done, old)):
+            print(f"Medians worse by over 0.5 dB, or 1% on test rows, perhaps by chance: {suspects}.")
         failures += [f"FAILED: {method} on {failure}" for failure in verdict.failures(done, old)]
     print("\n".join(failures) or "Passed.")
     return int(bool(failures))

@@ -114,7 +114,7 @@ OPERATORS = {
     "blurred-stars": _operator(matrix_free.blurred_stars, held_out=True),
     "short-trace": _operator(partial(matrix_free.seismic_trace, samples=400)),
     "long-trace": _operator(partial(matrix_free.seismic_trace, samples=5000)),
-    "tomography": _operator(matrix_free.tomography),
+    "tomography": _operator(matrix_free.tomography, short=False),
     "dictionary": _operator(matrix_free.dictionary, held_out=True),
 }
 TABLES = {
@@ -132,7 +132,7 @@ TABLES = {
 COHORTS = {
     "few-effects": Family(partial(cohort, (600, 2000), 8, 0.4)),
     "many-effects": Family(partial(cohort, (1000, 3000), 200, 0.6), short=False),
-    "strong-effects": Family(partial(cohort, (1500, 4000), 30, 0.9), short=False),
+    "strong-effects": Family(partial(cohort, (1500, 4000), 30, 0.9)),
     "tall": Family(partial(cohort, (3000, 1000), 40, 0.3), held_out=True, short=False),
     "two-classes": Family(partial(cohort, (800, 1500), 10, 0.6, prevalence=0.5)),
     "rare-class": Family(partial(cohort, (1500, 1500), 20, 0.7, prevalence=0.1), held_out=True, short=False),
@@ -145,7 +145,7 @@ PRIVATE = {
     for split in ("rows", "columns")
 }
 BATCHES = {
-    "gaussian-100": _batch("gaussian", (64, 128), 8, 100),
+    "gaussian-100": _batch("gaussian", (64, 128), 8, 100, short=False),
     "ar-0.95-12": _batch("ar-0.95", (64, 192), 8, 12),
     "ar-0.95-40": _batch("ar-0.95", (64, 192), 8, 40),
     "wavelet-40": _batch("wavelet", (128, 128), 6, 40, held_out=True),
@@ -159,12 +159,12 @@ SPARSE = {
 }
 SUITES = {
     "small": Suite(_battery(medium=False), seeds=12, short_seeds=4),
-    "operators": Suite(OPERATORS, seeds=3, short_seeds=1),
+    "operators": Suite(OPERATORS, seeds=3, short_seeds=3),
     "tables": Suite(TABLES, seeds=FOLDS, short_seeds=FOLDS),
-    "private": Suite(PRIVATE, seeds=2, short_seeds=1),
-    "batches": Suite(BATCHES, seeds=3, short_seeds=1),
-    "sparse": Suite(SPARSE, seeds=3, short_seeds=1),
-    "cohorts": Suite(COHORTS, seeds=2, short_seeds=1),
+    "private": Suite(PRIVATE, seeds=2, short_seeds=2),
+    "batches": Suite(BATCHES, seeds=3, short_seeds=3),
+    "sparse": Suite(SPARSE, seeds=3, short_seeds=3),
+    "cohorts": Suite(COHORTS, seeds=2, short_seeds=2),
     "medium": Suite(_battery(medium=True), seeds=2, short_seeds=0),
     "large": Suite(_large(), seeds=1, short_seeds=0),
     "invariance": Suite(_invariance(), seeds=3, short_seeds=0),

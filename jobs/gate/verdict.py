@@ -15,13 +15,15 @@ MEDIAN_LIMIT_DB = 0.5
 ENOUGH_SEEDS = 12
 """With fewer, the limit on a median widens as its standard error does."""
 TEST_ERROR_LIMIT_DB = 10 * math.log10(1.01)
-"""A suite's mean error on test rows may be 1% worse."""
+"""Errors on test rows may be 1% worse."""
 NEGLIGIBLE_DB = 0.01
-"""A change of a mean that is no loss, however consistent it is."""
+"""A change that is neither a loss nor a gain, however consistent it is."""
 OVERCONFIDENT_SHARE = 0.01
 """The share of results that may be overconfident."""
 SIGNIFICANCE = 0.005
 """The probability that one test of a mean or a share fails by chance. A run makes about twenty."""
+SIGN_TEST_LEVEL = 0.13
+"""A worse median counts only if so many problems lose that chance would rarely do it: 3 of 3, or 9 of 12."""
 
 
 class Pair(NamedTuple):
@@ -67,6 +69,22 @@ def _changes(trials: Iterable[Trial], old: Mapping[Case, Trial]) -> list[float]:
     return [pair.change_db for pair in paired(trials, old) if not pair.cut_short]
 
 
+def _mostly_losses(changes: Sequence[float]) -> bool:
+    """A sign test. One or two problems are too few for it, and must all be losses."""
+    losses = sum(change > NEGLIGIBLE_DB for change in changes)
+    gains = sum(change < -NEGLIGIBLE_DB for change in changes)
+    return losses == len(changes) or stats.binom.sf(losses - 1, losses + gains, 0.5) < SIGN_TEST_LEVEL
+
+
+def suspects(trials: Sequence[Trial], old: Mapping[Case, Trial]) -> Iterator[str]:
+    """The families whose median is over its limit, with no allowance for chance."""
+    for suite, members in grouped(trials, "suite").items():
+        for family, own in grouped(members, "family").items():
+            limit = TEST_ERROR_LIMIT_DB if own[0].predicts else MEDIAN_LIMIT_DB
+            if "/" not in family and np.median(_changes(own, old) or [0]) > limit:
+                yield f"{suite} {family}"
+
+
 def failures(trials: Sequence[Trial], old: Mapping[Case, Trial]) -> Iterator[str]:
     """A sentence for each rule that the trials of one method break."""
     for suite, members in grouped(trials, "suite").items():
@@ -88,20 +106,21 @@ def _family_faults(trials: Sequence[Trial], old: Mapping[Case, Trial]) -> Iterat
         if restated and abs(median) > TOLERANCE_DB:
             yield f"the restatement changes the median error by {median:+.1f} dB."
         limit = MEDIAN_LIMIT_DB * math.sqrt(max(ENOUGH_SEEDS / len(changes), 1))
-        if not restated and median > limit:
+        if not restated and median > limit and _mostly_losses(changes):
             yield f"the median error is {median:.2f} dB worse, where {limit:.2f} dB is allowed."
 
 
 def _suite_faults(trials: Sequence[Trial], old: Mapping[Case, Trial]) -> Iterator[str]:
     changes = _changes(trials, old)
-    mean = np.mean(changes) if changes else 0.0
-    if any(trial.predicts for trial in trials):
-        if mean > TEST_ERROR_LIMIT_DB:
-            yield f"the error on test rows is {10 ** (mean / 10) - 1:.1%} worse on average."
-    elif len(changes) > 1:
+    predicts = any(trial.predicts for trial in trials)
+    if len(changes) > 1:
+        mean, median = np.mean(changes), np.median(changes)
         chance = stats.t.isf(SIGNIFICANCE, len(changes) - 1) * stats.sem(changes)
-        if mean > max(chance, NEGLIGIBLE_DB):
+        if mean > max(chance, TEST_ERROR_LIMIT_DB if predicts else NEGLIGIBLE_DB):
             yield f"the mean error is {mean:.2f} dB worse, of which chance explains {chance:.2f} dB."
+        # A table of forty rows moves the mean by several per cent from one solver's seed to the next.
+        if predicts and median > TEST_ERROR_LIMIT_DB and _mostly_losses(changes):
+            yield f"the median error on test rows is {10 ** (median / 10) - 1:.1%} worse."
     judged = [trial for trial in trials if not math.isnan(trial.nmse) and trial.status != "time-limit"]
     count = sum(trial.overconfident for trial in judged)
     if stats.binom.sf(count - 1, len(judged), OVERCONFIDENT_SHARE) < SIGNIFICANCE:

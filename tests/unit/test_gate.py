@@ -62,6 +62,7 @@ def test_a_loss_of_accuracy_fails(suite, family, change, complaint):
         ("small", None, lambda trial: replace(trial, nmse=max(trial.nmse, trials.FLOOR))),
         ("operators", "mri", worse(0.6)),
         ("tables", None, worse(0.03)),
+        ("small", "compressible", lambda trial: worse(1 if trial.seed < 7 else -1)(trial)),
     ],
 )
 def test_time_gains_and_chance_do_not(suite, family, change):
