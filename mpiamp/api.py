@@ -16,12 +16,14 @@ from mpiamp.errors import InputError
 from mpiamp.machine import kernels
 from mpiamp.machine.threads import kernel_threads
 from mpiamp.methods import METHODS
+from mpiamp.operators.adjusted import Weighted
 from mpiamp.operators.block import Block
 from mpiamp.parallel.world import World
 from mpiamp.problem import prior
 from mpiamp.problem.adjust import adjust
-from mpiamp.problem.inputs import as_block, as_measurements
+from mpiamp.problem.inputs import as_block, as_measurements, as_weights
 from mpiamp.problem.lasso_options import check_lasso, for_side
+from mpiamp.problem.observations import Observations, observe
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.standardise import Wishes, standardise
@@ -113,7 +115,11 @@ def _solve_together(
 ) -> Result:
     waited, sent = world.wait_seconds, world.bytes_sent
     with kernel_threads(settings.threads or world.placement.threads):
-        problems = prepare_all(A, y, world, split, settings, watch)
+        observed, split = _observe(A, y, world, split, settings)
+        if observed.sides_differ and not settings.joint:
+            weights = np.transpose([as_weights(settings.weights, np.shape(y)[0])] * np.shape(y)[1])
+            return _solve_apart(A, y, world, split, replace(settings, weights=weights), truth, observer, None)
+        problems, settings = prepare_all(observed, world, split, watch), observed.settings
         truths, keeper = _truths(truth, problems), None
         if settings.checkpoint:
             from mpiamp.checkpoint.keeper import Keeper
@@ -136,8 +142,8 @@ def _solve_together(
         results = []
         for side, (result, misfit) in enumerate(report(monitors, outcomes, truths, waited)):
             if suspect(result, misfit.kurtosis, problems[side], settings):
-                block = as_block(A)
-                own = _sides(y, block)[side]
+                block, problem = observed.block, problems[side].on_observed_rows()
+                own = _sides(observed.y, block)[side]
                 again = partial(
                     _solve_together,
                     block,
@@ -147,9 +153,9 @@ def _solve_together(
                     observer=observer,
                     watch=watch,
                 )
-                result = Refitter(problems[side], settings, own, block.forward, again).improved(result)
+                result = Refitter(problem, settings, own, block.forward, again).improved(result)
             results.append(result)
-    result = combine(results)
+    result = observed.restored(combine(results))
     seconds, counts = world.stack(
         np.array([time.perf_counter() - watch.started, world.bytes_sent - sent])
     ).T.tolist()
@@ -160,23 +166,18 @@ def _solve_together(
 def prepare(A: Any, y: Any, world: World, split: Split | None, settings: Settings) -> Problem:
     """The standardised problem, for one right-hand side. Collective."""
     _require_same(world, split, settings, False, False)
-    return prepare_all(A, y, world, split, settings, Watch(world, settings.time_limit))[0]
+    observed, split = _observe(A, y, world, split, settings)
+    return prepare_all(observed, world, split, Watch(world, settings.time_limit))[0]
 
 
-def prepare_all(
-    A: Any,
-    y: Any,
-    world: World,
-    split: Split | None,
-    settings: Settings,
-    watch: Watch,
-) -> list[Problem]:
-    """One standardised problem per right-hand side. Collective."""
+def _observe(
+    A: Any, y: Any, world: World, split: Split | None, settings: Settings
+) -> tuple[Observations, Split]:
+    """The checked input on its observed rows, and the split. Collective."""
     with world.together():
         kernels.native.set_isa(kernels.wanted_isa())
         block = as_block(A)
         # The lasso's steps gain nothing from the probes for an operator's column norms.
-        unscaled = settings.scale_columns is False and settings.method != "lasso"
         if settings.method == "lasso" and not (settings.scale_columns or block.explicit):
             block = block.without_norms()
         measurements = as_measurements(y, block.shape[0])
@@ -186,13 +187,21 @@ def prepare_all(
         if isinstance(settings.penalty, list) and measurements.ndim == 2:
             raise InputError("a path of penalties takes one right-hand side: solve the columns of y in turn")
         _require_one_side(settings, math.prod(measurements.shape[1:]))
+    return observe(block, measurements, world, split, settings), split
+
+
+def prepare_all(observed: Observations, world: World, split: Split, watch: Watch) -> list[Problem]:
+    """One standardised problem per right-hand side. Collective."""
+    block, measurements, settings = observed.block, observed.y, observed.settings
+    unscaled = settings.scale_columns is False and settings.method != "lasso"
     # With the copy the prior is learned along a slightly different path, which a tight tol would expose.
     method = METHODS[settings.method]
     compact = (
         settings.compact and method.compact and settings.tol >= DEFAULT_TOL and not settings.message_bits
     )
     wishes = Wishes(settings.intercept, settings.private, compact, method.orthogonal)
-    if settings.weights is None and settings.covariates is None and settings.loss != "logistic":
+    plain = settings.weights is None and settings.covariates is None and not isinstance(block, Weighted)
+    if plain and settings.loss != "logistic":
         frugal = bool(settings.message_bits) and not settings.intercept
         problems = standardise(block, measurements, world, split, wishes._replace(frugal=frugal), watch)
     else:

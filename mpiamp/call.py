@@ -20,7 +20,7 @@ from mpiamp.problem import pylops_mpi
 from mpiamp.problem.presentation import Presentation
 from mpiamp.report import explanation
 from mpiamp.result import Observer, Result, Split
-from mpiamp.settings import DATA_OPTIONS, DEFAULT_TOL, Function, Settings
+from mpiamp.settings import DATA_OPTIONS, DEFAULT_TOL, ROW_OPTIONS, Function, Settings
 
 
 def solve(
@@ -36,6 +36,7 @@ def solve(
     intercept: bool | None = False,
     private: bool | None = False,
     weights: Any = None,
+    counts: Any = None,
     covariates: Any = None,
     denoiser: str | Function | None = "mixture",
     sparsity: int | None = None,
@@ -102,7 +103,9 @@ def solve(
     private : bool
         Only products with A or its adjoint, and scalars, leave a rank.
     weights : array of shape (m,), or (m, K) to give each right-hand side its own
-        A row of weight 2 counts twice, and one of weight 0 is left out. Split like y.
+        Relative precisions: each row counts once as evidence, and 0 leaves it out. Split like y.
+    counts : array of shape (m,)
+        How many times each row was observed. The fit is that of the repeated rows. Split like y.
     covariates : array of shape (m, k)
         Further columns that are fitted without a penalty. Split like y.
     denoiser : "mixture", "bernoulli-gaussian", "soft", or a function (f, tau2) -> (x, dx/df)
@@ -172,24 +175,38 @@ def solve(
     so far. With a `checkpoint`, SIGTERM and SIGUSR1 make the call return with the status "interrupted".
     """
     options = {name: value for name, value in locals().items() if name in Settings.__dataclass_fields__}
+    result = solve_quietly(A, y, options | misspelt, comm, split, true_x, callback)
+    if not result.converged:
+        warnings.warn(explanation(result), ConvergenceWarning, stacklevel=2)
+    return result
+
+
+def solve_quietly(
+    A: Any,
+    y: Any,
+    options: Mapping[str, Any],
+    comm: Any = None,
+    split: Split | None = None,
+    true_x: Any = None,
+    callback: Observer | None = None,
+) -> Result:
+    """As `solve`, for a caller that looks at the status itself."""
     distributed = pylops_mpi.is_distributed(A)
     world = _world_of(A.base_comm if distributed else comm)
-    borrowed = interrupts.unclaimed(has_checkpoint=bool(checkpoint))
+    borrowed = interrupts.unclaimed(has_checkpoint=bool(options.get("checkpoint")))
     with interrupts.catching(borrowed) as signals, _all_or_none(world):
         with world.together():
             y = labels.aligned(A, y, "y")
-            options |= {name: labels.aligned(A, options[name], name) for name in ("weights", "covariates")}
-            settings = Settings.from_options(options | misspelt)
+            by_row = {name: labels.aligned(A, options.get(name), name) for name in ROW_OPTIONS}
+            settings = Settings.from_options({**options, **by_row})
             flat = None if distributed else Presentation(A, y, settings, true_x)
         if flat:
             result = _solve_flat(flat, world, split, callback)
         else:
             result = _solve_distributed(A, y, world, split, settings, true_x, callback)
-        result.column_names, result.covariate_names = labels.of_columns(A), labels.of_columns(covariates)
+        result.column_names, result.covariate_names = map(labels.of_columns, (A, settings.covariates))
     if signal.SIGINT in signals:
         raise interrupts.Interrupted(result)
-    if not result.converged:
-        warnings.warn(explanation(result), ConvergenceWarning, stacklevel=2)
     return result
 
 

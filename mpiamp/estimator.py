@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, check_scalar, validate_dat
 
 from mpiamp import errors
 from mpiamp.arrays import Array
-from mpiamp.call import solve
+from mpiamp.call import solve_quietly
 from mpiamp.parallel.world import World
 from mpiamp.problem.inputs import as_weights
 from mpiamp.report import explanation
@@ -34,20 +34,16 @@ class _SparseModel(BaseEstimator):
             options["weights"] = (
                 np.full(len(y), weights) if weights.ndim == 0 else as_weights(weights, len(y))
             )
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", errors.ConvergenceWarning)  # Users filter scikit-learn's.
-            result = solve(
-                X,
-                y,
-                intercept=self.fit_intercept,
-                tol=self.tol,
-                max_iterations=self.max_iter,
-                time_limit=self.time_limit,
-                threads=_threads(self.n_jobs),
-                seed=seed.randint(1 << 31) if isinstance(seed, np.random.RandomState) else seed,
-                **options,
-            )
-        if not result.converged:
+        options |= {
+            "intercept": self.fit_intercept,
+            "tol": self.tol,
+            "max_iterations": self.max_iter,
+            "time_limit": self.time_limit,
+            "threads": _threads(self.n_jobs),
+            "seed": seed.randint(1 << 31) if isinstance(seed, np.random.RandomState) else seed,
+        }
+        result = solve_quietly(X, y, options)
+        if not result.converged:  # Users filter scikit-learn's warning, not mpiamp's.
             warnings.warn(explanation(result), ConvergenceWarning, stacklevel=3)
         self.result_, self.n_iter_ = result, max(result.iterations, 1)
         return result
@@ -121,7 +117,10 @@ class SparseRegressor(MultiOutputMixin, RegressorMixin, _SparseModel):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> SparseRegressor:
-        """Fit to X, of shape (n_samples, n_features) and dense or sparse, and to one or more targets."""
+        """Fit to X, of shape (n_samples, n_features) and dense or sparse, and to one or more targets.
+
+        `sample_weight` holds relative precisions, as `weights` does for `mpiamp.solve`.
+        """
         X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **_AS_GIVEN)
         passed_on = ("method", "denoiser", "sparsity", "noise_variance", "groups")
         options = {name: getattr(self, name) for name in passed_on}
@@ -168,7 +167,10 @@ class SparseClassifier(ClassifierMixin, _SparseModel):
         self.time_limit, self.n_jobs, self.random_state = time_limit, n_jobs, random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> SparseClassifier:
-        """Fit to X, of shape (n_samples, n_features) and dense or sparse, and to labels of two kinds."""
+        """Fit to X, of shape (n_samples, n_features) and dense or sparse, and to labels of two kinds.
+
+        `sample_weight` is as `weights` is for `mpiamp.solve`, so its scale does not matter.
+        """
         X, y = validate_data(self, X, y, **_AS_GIVEN)
         check_classification_targets(y)
         self.classes_, numbered = np.unique(y, return_inverse=True)

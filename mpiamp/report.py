@@ -114,7 +114,6 @@ def _result(
         notes=notes + _straggler(per_rank),
     )
     if problem.fixed is not None:
-        result.shape = (int(problem.rows.total(problem.fixed.weighting.given_rows)), problem.shape[1])
         effects = problem.fixed_effects(outcome.x, outcome.coordinates)
         result.intercept = effects[0].item() + outcome.offset * problem.y_unit
         result.covariate_effects = None if settings.covariates is None else effects[1:]
@@ -222,6 +221,8 @@ def _misfits(problems: list[Problem], outcomes: list[Outcome]) -> list[Misfit]:
 
     def measure(side: int, r: Array) -> None:
         problem = problems[side]
+        if problem.fixed and problem.fixed.reduction:
+            r = problem.fixed.reduction.expand(r)  # An outlier stands out only among the observed rows.
         squares = np.abs(r / (problem.y_unit or 1)) ** 2
         second, fourth = problem.rows.total([squares.sum(), energy(squares)]).tolist()
         kurtosis = 0.0 if outcomes[side].exact or not fourth else problem.shape[0] * fourth / second / second

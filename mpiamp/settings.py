@@ -37,7 +37,8 @@ CHOICES: dict[str, Iterable[str]] = {
     "blocks": ("own", "all"),
 }
 PRIOR_OPTIONS = ("sparsity", "rate", "variance", "groups")
-DATA_OPTIONS = ("groups", "penalty_weights", "start", "weights", "covariates")
+ROW_OPTIONS = ("weights", "counts", "covariates")
+DATA_OPTIONS = ("groups", "penalty_weights", "start", *ROW_OPTIONS)
 """Arrays as long as a side of A. Each rank has its own part, so they are checked against the problem."""
 DEFAULT_TOL = 1e-4
 MATRIX_KINDS = {
@@ -94,6 +95,7 @@ class Settings:
     private: Flag = False
     message_bits: Bits | None = None
     weights: Any = None
+    counts: Any = None
     covariates: Any = None
 
     penalty: Penalties | None = None

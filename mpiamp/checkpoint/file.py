@@ -87,6 +87,8 @@ class CheckpointFile:
         self._in_parts = world.size > 1 and (problem.private or is_per_rank(path))
         self._divided = "like_y" if problem.split == "rows" else "like_x"
         self._blocks = world.share([rows.start, rows.stop, columns.start, columns.stop])
+        self._observed_rows = world.share(problem.fixed.rows.own) if problem.fixed else []
+        """A method may keep its state on these, of which covariates leave the problem fewer."""
         self._tags: dict[str, str | None] = {}
         """Of each section that the main file is known to have."""
 
@@ -173,6 +175,7 @@ class CheckpointFile:
         world, (kind, *rest) = self._world, key.split("/")
         if kind == self._divided:
             spans = [slice(*(block[:2] if kind == "like_y" else block[2:])) for block in self._blocks]
+            spans = spans if spans[-1].stop == shape[0] else self._observed_rows
         elif kind == "private":
             spans = [
                 slice(0, shape[0] * (same_blocks and rank == int(rest[0]))) for rank in range(world.size)

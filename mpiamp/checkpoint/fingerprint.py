@@ -35,7 +35,8 @@ def arrays(problem: Problem, settings: Settings) -> State:
     weights = 0.5 + (index * 0.6180339887498949) % 1
     probe = problem.rows.sum(problem.block.given_adjoint(weights.astype(problem.y.dtype)))
     y = weights * problem.given_y
-    if problem.fixed is not None:  # Under the logistic loss the covariates leave y as it is.
+    # Under the logistic loss the covariates leave y as it is.
+    if problem.fixed is not None and problem.fixed.reduction is None:
         y = y + weights * np.sum(np.abs(problem.fixed.basis) ** 2, axis=1)
     sums = [[part.sum()] for part in (y.real, y.imag, np.abs(y))]
     like_x = {"probe": probe, "scale": problem.block.scale, "groups": _numbered(settings.groups, len(probe))}

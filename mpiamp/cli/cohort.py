@@ -40,7 +40,7 @@ def open_cohort(arguments: argparse.Namespace, world: World) -> Cohort | None:
 
         files = CohortFiles(
             *(arguments.a_source, arguments.y_source, arguments.target or []),
-            *(arguments.covariates, arguments.weights, arguments.keep, arguments.extract),
+            *(arguments.covariates, arguments.weights, arguments.counts, arguments.keep, arguments.extract),
         )
         cohort = Cohort(files, arguments.loss not in (None, "logistic"), world)
     return cohort
@@ -55,7 +55,8 @@ def for_cohort(
     alike = len(set(losses)) == 1 and (weights == weights[:, :1]).all()
     own = weights[rows] if not alike else None if (weights == 1).all() else weights[rows, 0]
     covariates = None if cohort.covariates is None else cohort.covariates[rows]
-    settings = replace(settings, intercept=True, weights=own, covariates=covariates)
+    counts = None if cohort.counts is None else cohort.counts[rows]
+    settings = replace(settings, intercept=True, weights=own, counts=counts, covariates=covariates)
     try:
         each = [replace(settings, loss=loss) for loss in losses]
     except InputError as error:

@@ -28,7 +28,8 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
         choices=CHOICES["loss"],
         help="logistic is for two classes (default: squared, without any outliers in y)",
     )
-    add("--weights", metavar="SOURCE", help="one per row; 2 counts as that row twice")
+    add("--weights", metavar="SOURCE", help="each row's relative precision; 0 leaves it out")
+    add("--counts", metavar="SOURCE", help="how many times each row was observed")
     add("--covariates", metavar="SOURCE", help="further columns, fitted without a penalty")
     add("--intercept", action="store_true", help="also fit an unpenalised constant")
     add(

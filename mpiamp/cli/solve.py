@@ -18,7 +18,7 @@ from mpiamp.cli.sources import add_sources, only_target, table_options
 from mpiamp.errors import INTERRUPTED, NOT_CONVERGED, InputError
 from mpiamp.methods import METHODS
 from mpiamp.parallel import notices
-from mpiamp.settings import Settings
+from mpiamp.settings import ROW_OPTIONS, Settings
 
 if TYPE_CHECKING:
     from mpiamp.io.sources.cohort import Cohort
@@ -108,7 +108,7 @@ def _solve(arguments: argparse.Namespace, world: World, first_numbers: list[int]
         source = open_problem(
             arguments.a_source, arguments.y_source, target, world, options=table_options(arguments, world)
         )
-        source.read_beside(arguments.weights, arguments.covariates)
+        source.read_beside(arguments.weights, arguments.counts, arguments.covariates)
     if arguments.output:
         check_output(arguments.output, source.paths, world, source.shape[1])
     if notices.orders and source.y is not None:
@@ -127,7 +127,7 @@ def _solve(arguments: argparse.Namespace, world: World, first_numbers: list[int]
         with world.together():
             y, settings, losses = for_cohort(cohort, y, split, settings)
     else:
-        settings, losses = replace(settings, weights=source.weights, covariates=source.covariates), None
+        settings, losses = replace(settings, **{name: getattr(source, name) for name in ROW_OPTIONS}), None
     settings = _with_column_arrays(settings, A.shape[1], split, world)
     load_seconds = time.perf_counter() - started
     notices.tell("loaded")

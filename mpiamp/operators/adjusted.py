@@ -1,8 +1,9 @@
-"""A block with its rows weighted and covariates projected out, without a second copy of A."""
+"""A block with its rows chosen and weighted, and covariates projected out, without a second copy of A."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,11 +11,17 @@ from mpiamp.arrays import Array
 from mpiamp.operators.block import Block, Survey
 from mpiamp.operators.gram import Offset
 
+CANCELLED = 1e-6
+"""A sum of squares that is below this share of the terms whose difference it is has lost too many digits,
+and is computed from the entries."""
+_PANEL_ENTRIES = 1 << 20
+"""Entries that are written out at a time."""
+
 
 @dataclass(frozen=True)
 class Weighting:
     """The matrix R whose row i is factor[i] times row index[i] of the identity, so that R^T R holds the
-    weights."""
+    weights. The index never falls."""
 
     given_rows: int
     index: Array
@@ -22,7 +29,11 @@ class Weighting:
 
     @classmethod
     def none(cls, rows: int) -> Weighting:
-        return cls(rows, np.arange(rows), np.ones(rows))
+        return cls.selecting(rows, np.arange(rows))
+
+    @classmethod
+    def selecting(cls, given_rows: int, index: Array) -> Weighting:
+        return cls(given_rows, index, np.ones(len(index)))
 
     @property
     def weights(self) -> Array:
@@ -40,42 +51,59 @@ class Weighting:
         return np.asarray(np.bincount(self.index, z * self.factor, self.given_rows), float)
 
 
-class Adjusted(Block):
-    """R A - U S, where U has orthonormal columns over all ranks' rows, and S = U^H R A.
+class _Derived(Block):
+    """A block whose rows are linear combinations of those of another."""
 
-    `basis` is this rank's rows of U, and `loadings` its columns of S. `energy` is each column's sum of
-    |entry|^2 over this rank's rows. Columns that are not `alive` lie in the span of U, and are exactly 0.
-    """
+    def __init__(self, raw: Block, rows: int) -> None:
+        self.raw, self.shape, self.dtype = raw, (rows, raw.shape[1]), raw.dtype
+        self.nbytes, self.explicit, self.natural_split = raw.nbytes, raw.explicit, raw.natural_split
+        self.groups, self.paired, self.context = raw.groups, raw.paired, raw.context
+        self.on_device = raw.on_device
 
-    def __init__(
-        self, raw: Block, weighting: Weighting, basis: Array, loadings: Array, energy: Array, alive: Array
-    ) -> None:
-        self._raw, self._weighting, self._basis, self._loadings = raw, weighting, basis, loadings
-        self._energy, self._alive = energy, alive
-        self.shape, self.dtype = (len(basis), raw.shape[1]), raw.dtype
-        self.nbytes, self.explicit, self.groups = raw.nbytes, raw.explicit, raw.groups
-        self.paired, self.context, self.on_device = raw.paired, raw.context, raw.on_device
+    def unadjusted(self) -> Block:
+        return self.raw.unadjusted()
 
-    def forward(self, x: Array) -> Array:
-        x = x * self._alive
-        return self._weighting.forward(self._raw.forward(x)) - x @ self._loadings.T @ self._basis.T
-
-    def adjoint(self, z: Array) -> Array:
-        along = z @ self._basis.conj() @ self._loadings.conj()
-        return (self._raw.adjoint(self._weighting.adjoint(z)) - along) * self._alive
-
-    def survey(self, y: Array) -> Survey:
+    def _survey(self, y: Array, energy: Array) -> Survey:
         rows = self.shape[0]
         mean = self.adjoint(np.ones(rows, y.dtype)).conj() / max(rows, 1)
-        spread = np.maximum(self._energy - rows * np.abs(mean) ** 2, 0) * self._alive
+        spread = energy - rows * np.abs(mean) ** 2
+        cancelled = np.flatnonzero(spread < CANCELLED * energy)
+        spread[cancelled] = power_sums(self, cancelled, 2, mean)
         return Survey(mean, spread, self.adjoint(y))
 
+
+class Weighted(_Derived):
+    """R A. A block that is itself `Weighted` is replaced by its own `raw`."""
+
+    def __init__(self, raw: Block, weighting: Weighting) -> None:
+        if isinstance(raw, Weighted):
+            inner, index = raw.weighting, weighting.index
+            weighting = Weighting(inner.given_rows, inner.index[index], weighting.forward(inner.factor))
+            raw = raw.raw
+        super().__init__(raw, len(weighting.index))
+        self.weighting: Weighting = weighting
+        # Methods are chosen by the size of A, which is to be that of a matrix with these rows. The rows
+        # that a sparse A loses may have held nothing.
+        growth = self.shape[0] / max(raw.shape[0], 1)
+        self.nbytes = round(raw.nbytes * (growth if raw.dense else max(growth, 1)))
+
+    def forward(self, x: Array) -> Array:
+        return self.weighting.forward(self.raw.forward(x))
+
+    def adjoint(self, z: Array) -> Array:
+        return self.raw.adjoint(self.weighting.adjoint(z))
+
+    def survey(self, y: Array) -> Survey:
+        return self._survey(y, self.energies(np.ones(self.shape[0])))
+
+    def energies(self, weights: Array) -> Array:
+        return self.raw.energies(self.weighting.adjoint(weights * self.weighting.factor))
+
     def panel(self, rows: slice, columns: slice | Array) -> Array:
-        index = self._weighting.index[rows]
-        first, last = index.min(initial=self._raw.shape[0]), index.max(initial=-1)
-        entries = self._raw.panel(slice(first, last + 1), columns)[index - first]
-        weighted = entries * self._weighting.factor[rows, np.newaxis]
-        return (weighted - self._basis[rows] @ self._loadings[:, columns]) * self._alive[columns]
+        index = self.weighting.index[rows]
+        first, last = index.min(initial=self.raw.shape[0]), index.max(initial=-1)
+        entries = self.raw.panel(slice(first, last + 1), columns)[index - first]
+        return entries * self.weighting.factor[rows, np.newaxis]
 
     def gram(
         self,
@@ -84,31 +112,105 @@ class Adjusted(Block):
         weights: Array | None = None,
         offset: Offset | None = None,
     ) -> Array:
-        factor = self._weighting.factor
-        given = self._weighting.adjoint(factor if weights is None else factor * weights)
-        gram = self._raw.gram(index, other, given, self._on_given_rows(offset))
-        gram[~self._alive[index]] = gram[:, ~self._alive[index if other is None else other]] = 0
-        return gram
+        if not self._alike_in_copies(offset):
+            return super().gram(index, other, weights, offset)
+        factor = self.weighting.factor
+        given = self.weighting.adjoint(factor if weights is None else factor * weights)
+        return self.raw.gram(index, other, given, self._on_given_rows(offset))
 
     def row_gram(self, rows: Array, weights: Array, offset: Offset | None = None) -> Array:
-        index, factor = self._weighting.index[rows], self._weighting.factor[rows]
-        gram = self._raw.row_gram(index, weights * self._alive, self._on_given_rows(offset))
+        if not self._alike_in_copies(offset):
+            return super().row_gram(rows, weights, offset)
+        index, factor = self.weighting.index[rows], self.weighting.factor[rows]
+        gram = self.raw.row_gram(index, weights, self._on_given_rows(offset))
         gram *= factor
         gram *= factor[:, np.newaxis]
         return gram
 
+    def columns(self, index: Array) -> Block:
+        return Weighted(self.raw.columns(index), self.weighting)
+
+    def compressed(self, index: Array) -> Any:
+        if (columns := self.raw.compressed(index)) is None:
+            return None
+        columns = columns[self.weighting.index].tocsc()
+        columns.data *= self.weighting.factor[columns.indices]
+        return columns
+
+    def _alike_in_copies(self, offset: Offset | None) -> bool:
+        copies = np.flatnonzero(np.diff(self.weighting.index) == 0)
+        return offset is None or np.allclose(offset.basis[copies], offset.basis[copies + 1], 1e-10, 1e-14)
+
     def _on_given_rows(self, offset: Offset | None) -> Offset | None:
-        """The matrix C with R (A - C) = R A - U S - offset. It exists since copies of a row are alike."""
-        basis, loadings = self._basis, self._loadings
-        if offset is not None:
-            basis, loadings = np.hstack([basis, offset.basis]), np.vstack([loadings, offset.loadings])
-        given = np.zeros((self._raw.shape[0], len(loadings)), basis.dtype)
-        given[self._weighting.index] = basis / self._weighting.factor[:, np.newaxis]
-        return Offset(given, loadings) if len(loadings) else None
+        """The matrix C with R (A - C) = R A - offset."""
+        if offset is None:
+            return None
+        given = np.zeros((self.raw.shape[0], len(offset.loadings)), offset.basis.dtype)
+        given[self.weighting.index] = offset.basis / self.weighting.factor[:, np.newaxis]
+        return Offset(given, offset.loadings)
+
+
+class Adjusted(_Derived):
+    """A - U S, for a U of few columns.
+
+    `basis` is this rank's rows of U, and `loadings` its columns of S. Columns that are not `alive` are
+    exactly 0. `energy` is each column's sum of |entry|^2 over this rank's rows, if that is known.
+    """
+
+    def __init__(
+        self, raw: Block, basis: Array, loadings: Array, alive: Array, energy: Array | None = None
+    ) -> None:
+        super().__init__(raw, raw.shape[0])
+        self._basis, self._loadings, self._alive, self._energy = basis, loadings, alive, energy
+
+    def forward(self, x: Array) -> Array:
+        x = x * self._alive
+        return self.raw.forward(x) - x @ self._loadings.T @ self._basis.T
+
+    def adjoint(self, z: Array) -> Array:
+        along = z @ self._basis.conj() @ self._loadings.conj()
+        return (self.raw.adjoint(z) - along) * self._alive
+
+    def survey(self, y: Array) -> Survey:
+        energy = self.energies(np.ones(self.shape[0])) if self._energy is None else self._energy
+        return self._survey(y, energy * self._alive)
+
+    def panel(self, rows: slice, columns: slice | Array) -> Array:
+        along = self._basis[rows] @ self._loadings[:, columns]
+        return (self.raw.panel(rows, columns) - along) * self._alive[columns]
+
+    def gram(
+        self,
+        index: slice | Array,
+        other: slice | Array | None = None,
+        weights: Array | None = None,
+        offset: Offset | None = None,
+    ) -> Array:
+        gram = self.raw.gram(index, other, weights, self._joined(offset))
+        gram[~self._alive[index]] = gram[:, ~self._alive[index if other is None else other]] = 0
+        return gram
+
+    def row_gram(self, rows: Array, weights: Array, offset: Offset | None = None) -> Array:
+        return self.raw.row_gram(rows, weights * self._alive, self._joined(offset))
 
     def columns(self, index: Array) -> Block:
-        own = (each[..., index] for each in (self._loadings, self._energy, self._alive))
-        return Adjusted(self._raw.columns(index), self._weighting, self._basis, *own)
+        return Adjusted(self.raw.columns(index), self._basis, self._loadings[:, index], self._alive[index])
 
-    def unadjusted(self) -> Block:
-        return self._raw
+    def compressed(self, index: Array) -> Any:
+        return None if len(self._loadings) or not self._alive.all() else self.raw.compressed(index)
+
+    def _joined(self, offset: Offset | None) -> Offset | None:
+        """U S + offset."""
+        if offset is None:
+            return Offset(self._basis, self._loadings) if len(self._loadings) else None
+        return Offset(np.hstack([self._basis, offset.basis]), np.vstack([self._loadings, offset.loadings]))
+
+
+def power_sums(block: Block, index: Array, power: int, centre: Array | None = None) -> Array:
+    """The sum of |entry - centre|^power in each of those columns. `centre` has an entry for every column."""
+    sums, step = np.zeros(len(index)), max(_PANEL_ENTRIES // max(block.shape[0], 1), 1)
+    for first in range(0, len(index), step):
+        some = index[first : first + step]
+        entries = block.panel(slice(None), some) - (0.0 if centre is None else centre[some])
+        sums[first : first + step] = np.sum(np.abs(entries) ** power, axis=0)
+    return sums

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -9,99 +10,93 @@ from typing import Any
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.errors import InputError
-from mpiamp.operators.adjusted import Adjusted, Weighting
+from mpiamp.operators.adjusted import CANCELLED, Adjusted, Weighted, Weighting, power_sums
 from mpiamp.operators.block import Block
 from mpiamp.parallel.world import World
 from mpiamp.problem.fixed import Fixed
-from mpiamp.problem.inputs import as_covariates, as_weights, rounding_error
-from mpiamp.problem.problem import Problem
+from mpiamp.problem.inputs import as_covariates, rounding_error
+from mpiamp.problem.problem import LARGE_FROM, Problem
+from mpiamp.problem.reduction import Reduction, products_with
 from mpiamp.problem.standardise import Frame, Wishes, lay_out, require_in_range, standardise
 from mpiamp.problem.watch import Watch
+from mpiamp.problem.weights import exponents, precisions, require_hidden
 from mpiamp.result import Split
 from mpiamp.settings import Settings
 
-_MOST_COPIES = 16
-"""Whole weights repeat their rows while that makes, on average, no more copies of each than this."""
 _DEPENDENT = 1e-12
 """An eigenvalue of the covariates' correlations, over the largest, that is rounding error."""
-_CANCELLED, _IN_SPAN = 1e-6, 1e-22
-"""Shares of a column's energy that the covariates leave: below the first it is found from the entries, and
-not as a difference; below the second it is rounding error."""
+_IN_SPAN = 1e-22
+"""A share of a vector's energy that the covariates leave, below which it is rounding error."""
+FAINT = 1e-6
+"""A share of a column's energy that a mask leaves, below which the column may count as unobserved."""
+_TAIL_SHARE = 0.2
+"""The tail of a peak has its energy in effectively less than this share of the rows. A Gaussian column has it
+in a third of them."""
 
 
 def adjust(
-    raw: Block, given: Array, world: World, split: Split, settings: Settings, wishes: Wishes, watch: Watch
+    observed: Block,
+    given: Array,
+    world: World,
+    split: Split,
+    settings: Settings,
+    wishes: Wishes,
+    watch: Watch,
 ) -> list[Problem]:
-    """As `standardise`, for settings with weights, covariates or a logistic loss. Collective.
+    """As `standardise`, for what `observe` gives if there are chosen rows, weights, covariates or classes.
+    `Fixed` describes the outcome. Collective.
 
-    Under that loss y is left as -1 and 1, since it is not linear in the covariates.
+    Under the logistic loss y is left as -1 and 1, since it is not linear in the covariates.
     """
-    with world.together():
-        weights, covariates = (
-            as_weights(settings.weights, len(given)),
-            as_covariates(settings.covariates, len(given)),
-        )
-        used = weights > 0
-        given, covariates = (np.where(used, each.T, 0).T for each in (given, covariates))
-        if not np.isfinite(covariates).all():
-            row, column = np.argwhere(~np.isfinite(covariates))[0]
-            raise InputError(
-                f"covariates hold {covariates[row, column]} at row {row}, column {column} (counting from 0)"
-            )
-    frame, y, _ = lay_out(raw, given, world, split, wishes._replace(compact=False))
-    _require_alike(weights, covariates, world, split)
-    rows, weighting = frame.rows, _weighting(weights, frame)
-    basis, to_basis = _orthonormal(covariates, weighting, settings.intercept, frame)
-    block, loadings = _adjusted(frame, weighting, basis)
+    frame, y, parts = lay_out(observed, given, world, split, wishes._replace(compact=False))
+    rows, logistic = frame.rows, settings.loss == "logistic"
+    y = _signs(y, world) if logistic else y
+    weights, log_odds = _weights(y, frame, settings)
+    factor, covariates = np.sqrt(weights), as_covariates(settings.covariates, len(given))
+    weighted = Weighted(observed, Weighting(len(given), np.arange(len(given)), factor))
+    basis, to_basis = _orthonormal(covariates, factor, settings.intercept, frame)
+    if rows.secret:
+        require_hidden(weighted.weighting, basis, world)
+    coordinates, left = _projected(factor * y, basis, frame)
+    if basis.shape[1] > settings.intercept:
+        _require_evidence(y, left, covariates, factor, settings.intercept, basis.shape[1], frame)
 
-    weighted = weighting.forward(y)
-    coordinates = rows.total(weighted @ basis.conj())
-    if logistic := settings.loss == "logistic":
-        left = _signs(y[:, weighting.index], world)
-    else:
-        left = weighted - coordinates @ basis.T
-        after, before = rows.total([np.vecdot(left, left).real, np.vecdot(weighted, weighted).real])
-        left[after <= _IN_SPAN * before] = 0
-        left = left.astype(given.dtype) if given.dtype == np.float32 and left.dtype.kind == "f" else left
-    centred = settings.intercept and not logistic and not rows.total(np.count_nonzero(weighting.factor != 1))
-    if settings.loss == "huber" and basis.shape[1] > centred:
-        world.refuse(
-            "the loss huber cannot be used with covariates, nor with an intercept under fractional weights"
-        )
+    constant = int(settings.intercept and settings.weights is None and not logistic)
+    reduction = None
+    if settings.loss == "huber" and basis.shape[1] > constant:
+        world.refuse("the loss huber cannot be used with covariates, nor with an intercept under weights")
+    if settings.loss in (None, "squared") and constant < basis.shape[1] < rows.length:
+        reduction = Reduction.without(basis, rows, world)
+        left = reduction.reduce(left)
+    explicit = all(part.explicit for part in parts)
+    block, projected, loadings = _blocks(weighted, basis, reduction, frame, explicit, settings)
+
+    left = y if logistic else left
+    left = left.astype(given.dtype) if given.dtype == np.float32 and left.dtype.kind == "f" else left
+    centred = bool(constant) and reduction is None
     problems = standardise(block, left.T, world, split, wishes._replace(intercept=centred), watch)
+    shared = weighted.weighting, rows, projected, reduction, basis, loadings, to_basis
     return [
-        replace(problem, fixed=Fixed(weighting, basis, loadings, to_basis, own))
+        replace(problem, fixed=Fixed(*shared, own, log_odds))
         for problem, own in zip(problems, coordinates, strict=True)
     ]
 
 
-def _require_alike(weights: Array, covariates: Array, world: World, split: Split) -> None:
-    if len(set(world.each(covariates.shape[1] * 2 + (covariates.dtype.kind == "c")))) > 1:
-        world.refuse("the ranks hold different numbers or types of covariates")
-    for name, own in (("weights", weights), ("covariates", covariates)) if split == "columns" else ():
-        if world.any(not np.array_equal(world.broadcast(own), own)):
-            world.refuse(f"split by columns, all ranks need the same {name}")
+def _weights(y: Array, frame: Frame, settings: Settings) -> tuple[Array, float]:
+    """Those that the methods use, and `Fixed.log_odds`."""
+    if settings.weights is None:
+        return np.ones(y.shape[1]), 0.0
+    if settings.method == "lasso":
+        return settings.weights, 0.0
+    if settings.loss == "logistic":
+        return exponents(settings.weights, y[0], settings.intercept, frame.rows, frame.world)
+    return precisions(settings.weights, frame.rows, frame.world), 0.0
 
 
-def _weighting(weights: Array, frame: Frame) -> Weighting:
-    """Whole weights repeat their rows, so that every method counts them as it would those rows."""
-    used = np.flatnonzero(weights)
-    count, total, fractions = frame.rows.total([len(used), weights.sum(), np.count_nonzero(weights % 1)])
-    if not count:
-        frame.world.refuse("the weights are all zero, so no row is left")
-    if fractions or total > _MOST_COPIES * count:
-        return Weighting(len(weights), used, np.sqrt(weights[used]))
-    index = np.repeat(np.arange(len(weights)), weights.astype(np.int64))
-    return Weighting(len(weights), index, np.ones(len(index)))
-
-
-def _orthonormal(
-    covariates: Array, weighting: Weighting, intercept: bool, frame: Frame
-) -> tuple[Array, Array]:
+def _orthonormal(covariates: Array, factor: Array, intercept: bool, frame: Frame) -> tuple[Array, Array]:
     """U and T of `Fixed`. Covariates that depend on each other share their effect."""
-    rows, weights = frame.rows, weighting.weights
-    given = weighting.forward(np.column_stack([np.full(len(covariates), float(intercept)), covariates]).T).T
+    rows, weights = frame.rows, factor**2
+    given = factor[:, np.newaxis] * np.column_stack([np.full(len(factor), float(intercept)), covariates])
     to_basis = np.eye(given.shape[1], dtype=given.dtype)
     if intercept:
         to_basis[0, 1:] = -rows.total(weights @ covariates) / rows.total(weights.sum())
@@ -122,36 +117,116 @@ def _orthonormal(
     return basis, to_basis
 
 
-def _adjusted(frame: Frame, weighting: Weighting, basis: Array) -> tuple[Block, Array]:
-    """The block, and S."""
-    raw, rows, (_, count) = frame.raw, frame.rows, frame.raw.shape
+def _projected(sides: Array, basis: Array, frame: Frame) -> tuple[Array, Array]:
+    """The coordinates of a stack in the basis, and what is left of it."""
+    coordinates = frame.rows.total(sides @ basis.conj())
+    left = sides - coordinates @ basis.T
+    after, before = frame.rows.total([np.vecdot(left, left).real, np.vecdot(sides, sides).real])
+    left[after <= _IN_SPAN * before] = 0
+    return coordinates, left
+
+
+def _require_evidence(
+    y: Array, left: Array, covariates: Array, factor: Array, intercept: bool, k: int, frame: Frame
+) -> None:
+    """Refuses covariates, of rank k with the intercept, that leave nothing from which to learn x."""
+
+    def explains(some: Array, side: Array) -> bool:
+        rest = _projected(factor * side[np.newaxis], _orthonormal(some, factor, intercept, frame)[0], frame)[
+            1
+        ]
+        return not frame.rows.total(np.count_nonzero(rest))
+
+    if k >= frame.rows.length:
+        frame.world.refuse(
+            f"the covariates{' and the intercept' * intercept} have as many independent columns as there are "
+            f"rows, {k:,}, so they leave none for x. Does one of them hold a name or a code for each row?"
+        )
+    for side in np.flatnonzero(frame.rows.total(np.count_nonzero(left, axis=1)) == 0):
+        if explains(covariates[:, :0], y[side]):
+            continue  # y is constant, and x = 0 is right whatever the covariates.
+        alone = (j for j in range(covariates.shape[1]) if explains(covariates[:, [j]], y[side]))
+        column = next(alone, None)
+        who = "the covariates explain" if column is None else f"covariate {column} (counting from 0) explains"
+        what = "y" if len(y) == 1 else f"column {side} of y"
+        frame.world.refuse(f"{who} {what} wholly, so nothing is left for x. Is y among the covariates?")
+
+
+def _blocks(
+    weighted: Weighted,
+    basis: Array,
+    reduction: Reduction | None,
+    frame: Frame,
+    explicit: bool,
+    settings: Settings,
+) -> tuple[Block, Block, Array]:
+    """The Problem's block, R A - U S, and S."""
+    raw, rows, count = weighted.raw, frame.rows, weighted.shape[1]
+    # An operator's energies cost as much as writing it out. Only the faint columns of a table need them.
+    measured = explicit or (basis.shape[1] > 0 and math.prod(frame.shape) <= LARGE_FROM)
     with np.errstate(all="ignore"):
-        vectors = weighting.adjoint(basis.T).astype(np.result_type(basis, frame.dtype))
-        own = raw.adjoint(vectors).conj() if len(vectors) else np.zeros((0, count))
-        whole = raw.energies(weighting.weights) if raw.explicit else np.zeros(count)
+        along = products_with(weighted, basis)
+        energy = weighted.energies(np.ones(len(basis))) if measured else np.zeros(count)
+        first_row = rows.place(raw.shape[0]).start
         with frame.world.together():
-            if not (np.isfinite(own).all() and np.isfinite(whole).all()):
-                require_in_range(frame, raw.survey(np.zeros(raw.shape[0])))
-    loadings, alive = rows.sum(own), np.ones(count, bool)
-    energy = whole - np.sum(loadings.conj() * (2 * own - basis.conj().T @ basis @ loadings), axis=0).real
-    block = Adjusted(raw, weighting, basis, loadings, energy, alive)
-    if frame.world.any(not raw.explicit):
-        return _by_products(block, np.result_type(raw.dtype, basis)), loadings
-    before = rows.sum(whole)
-    for column in frame.columns.agree(np.flatnonzero(rows.sum(energy) < _CANCELLED * before)):
-        energy[column] = np.sum(np.abs(block.panel(slice(None), np.array([column]))) ** 2)
-    noise = max(_IN_SPAN, rounding_error(raw.dtype) ** 2)
-    alive[:] = frame.columns.agree(rows.sum(energy) > noise * before)
-    return block, loadings
+            if not (np.isfinite(along).all() and np.isfinite(energy).all()):
+                survey = raw.survey(np.zeros(raw.shape[0]))
+                require_in_range(raw, survey, first_row, frame.columns.own.start)
+    loadings, before, alive = rows.sum(along), rows.sum(energy), np.ones(count, bool)
+    if measured and basis.shape[1] and settings.method != "lasso":
+        alive = ~_faint(weighted, before, frame)
+
+    inner, vectors, terms, along, energy = (
+        reduction.terms(weighted, along, energy) if reduction else (weighted, basis, loadings, along, energy)
+    )
+    if explicit:
+        energy = energy - np.sum(terms.conj() * (2 * along - vectors.conj().T @ vectors @ terms), axis=0).real
+        cancelled = frame.columns.agree(np.flatnonzero(rows.sum(energy) < CANCELLED * before))
+        energy[cancelled] = power_sums(Adjusted(inner, vectors, terms, alive), cancelled, 2)
+        noise = max(_IN_SPAN, rounding_error(raw.dtype) ** 2)
+        alive = frame.columns.agree(alive & ((rows.sum(energy) > noise * before) | (before == 0)))
+    block: Block = Adjusted(inner, vectors, terms, alive, np.maximum(energy, 0))
+    if not explicit:
+        block = _by_products(block, np.result_type(raw.dtype, basis) if basis.shape[1] else raw.dtype)
+        block = block.without_norms() if settings.method == "lasso" and not settings.scale_columns else block
+    return block, Adjusted(weighted, basis, loadings, alive), loadings
 
 
-def _by_products(block: Adjusted, dtype: np.dtype) -> Block:
+def _faint(weighted: Weighted, energy: Array, frame: Frame) -> Array:
+    """The columns of which the weights leave only the far tail, given the energy that they leave.
+
+    A table's columns are scaled to one norm, and noise would give these huge effects. A column in small units
+    that holds a code for "missing" in a masked row also loses most of its energy. So a faint one must be
+    faint beside the intact columns too, and be concentrated in few rows.
+    """
+    rows, columns, raw = frame.rows, frame.columns, weighted.raw
+    faint = np.zeros(len(energy), bool)
+    largest = max(frame.world.each(float(energy.max(initial=0))))
+    masked = frame.world.any((weighted.weighting.weights < FAINT).any())
+    if not (masked and frame.world.any((energy < FAINT * largest).any())):
+        return faint
+    lost = energy < FAINT * rows.sum(raw.energies(np.ones(raw.shape[0])))
+    logs = np.log(energy[~lost & (energy > 0)])
+    total, count = columns.total([logs.sum(), len(logs)]).tolist()
+    typical = math.exp(total / count) if count else 0.0
+    index = columns.agree(np.flatnonzero(lost & (energy < FAINT * typical)))
+    fourth = rows.sum(power_sums(weighted, index, 4))
+    underflown = fourth == 0
+    faint[index] = underflown | (energy[index] ** 2 <= max(_TAIL_SHARE * rows.length, 2) * fourth)
+    return columns.agree(faint)
+
+
+def _by_products(block: Block, dtype: np.dtype) -> Block:
     """An operator's column norms can only be estimated, which its own kind of block does."""
     from mpiamp.operators.matrix_free import MatrixFreeBlock
 
-    products: Any = SimpleNamespace(shape=block.shape, dtype=dtype, groups=block.groups)
+    products: Any = SimpleNamespace(
+        shape=block.shape, dtype=dtype, groups=block.groups, context=block.context
+    )
     products.matvec, products.rmatvec = block.forward, block.adjoint
-    return MatrixFreeBlock(products)
+    operator = MatrixFreeBlock(products)
+    operator.paired = block.paired
+    return operator
 
 
 def _signs(y: Array, world: World) -> Array:

@@ -49,19 +49,30 @@ def as_measurements(y: Any, rows: int) -> Array:
     return values
 
 
-def as_weights(weights: Any, rows: int) -> Array:
+def as_weights(weights: Any, rows: int, name: str = "weights") -> Array:
     """One for each row. None is all 1."""
-    values = np.ones(rows) if weights is None else as_numbers(weights, "weights")
+    values = np.ones(rows) if weights is None else as_numbers(weights, name)
     if values.shape != (rows,) or values.dtype.kind == "c":
         raise InputError(
-            f"weights must be one real number for each of A's {rows} rows, but have shape {values.shape}"
+            f"{name} must be one real number for each of A's {rows} rows, but have shape {values.shape}"
         )
+    values = values.astype(float)
     if (bad := np.flatnonzero(~((values >= 0) & (values < 1e100)))).size:
         raise InputError(
-            f"weights must be finite and not negative, but row {bad[0]} (counting from 0) has "
-            f"{values[bad[0]]}"
+            f"{name} must be finite and not negative, but row {bad[0]} (counting from 0) has {values[bad[0]]}"
         )
-    return values.astype(float)
+    return values
+
+
+def as_counts(counts: Any, rows: int) -> Array:
+    """A whole number for each row, as a float. None is all 1."""
+    values = as_weights(counts, rows, "counts")
+    if (bad := np.flatnonzero(values % 1)).size:
+        raise InputError(
+            f"counts must be whole numbers, but row {bad[0]} (counting from 0) has {values[bad[0]]}. "
+            "Precisions are given as weights"
+        )
+    return values
 
 
 def as_covariates(covariates: Any, rows: int) -> Array:

@@ -35,7 +35,7 @@ class Presentation:
         self._shape = dims if _is_shaped(y, dimsd) or _is_shaped(settings.start, dims) else ()
         self.y, self.truth = _flat(y, dimsd), _flat(truth, dims)
         self._change(lambda values: _flat(values, dims), "start", "penalty_weights", "groups")
-        self._change(lambda values: _flat(values, dimsd), "weights")
+        self._change(lambda values: _flat(values, dimsd), "weights", "counts")
         if self.block.paired or self.block.paired_rows:
             self._in_real_form(m)
 
@@ -62,7 +62,7 @@ class Presentation:
         if block.paired_rows:
             self._refuse("a complex y", "intercept", "covariates")
             self._change(lambda variance: variance / 2, "noise_variance")
-            self._change(_twice, "weights")
+            self._change(_twice, "weights", "counts")
         elif np.imag(y).any():
             raise InputError("the products of A are real, but y is complex")
         self.y = real_parts(y.T, block.paired_rows).T

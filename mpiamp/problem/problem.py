@@ -23,7 +23,7 @@ _LARGEST_MEAN = 1e9
 """The energy of the column means up to which a Gram matrix still resolves everything else."""
 _THIN_FROM = 1 << 22
 """Entries below which dense work is quick, however sparse A is."""
-_LARGE_FROM = 1 << 20
+LARGE_FROM = 1 << 20
 """Entries above which an operator is not worth writing out."""
 _COVER = 8
 """Enough columns that several are in use even if a sign constraint silences half of them."""
@@ -78,8 +78,8 @@ class Problem:
     """The relative residual that rounding of the user's A and y can explain."""
 
     fixed: Fixed | None = None
-    """Set if there are weights, covariates or classes. "The user's" A and y above are then the adjusted
-    ones."""
+    """Set if there are absent or repeated rows, weights, covariates or classes. "The user's" A and y above
+    are then the adjusted ones, and `shape[0]` is the number of rows that the covariates leave."""
     on_device: bool = False
     """Whether any rank's entries lie outside the host's memory."""
     workspace_bytes: int = 128 << 20
@@ -107,7 +107,7 @@ class Problem:
     @property
     def large_operator(self) -> bool:
         """Whether A is known by its products, and too large to write out."""
-        return not self.explicit and math.prod(self.shape) > _LARGE_FROM
+        return not self.explicit and math.prod(self.shape) > LARGE_FROM
 
     def once(self, name: str, find: Callable[[], T]) -> T:
         """What `find` returns, which may be collective and must not depend on y."""
@@ -228,6 +228,28 @@ class Problem:
         block = block.restandardised(block.scale, removed * mean if removed else None)
         return self.on(block, y=y / self.y_unit, mean_kept=1 - removed)
 
+    def on_observed_rows(self) -> Problem:
+        """The problem on the m observed rows, where this one has the m - k that the covariates leave.
+        Collective.
+
+        Its block is R A - U S in the terms of `Fixed`, and its y is orthogonal to U. The units of x and y
+        stay, and so does the norm of every residual. Its rows hold the evidence of only m - k.
+        """
+        if (fixed := self.fixed) is None or fixed.reduction is None:
+            return self
+        y = fixed.reduction.expand(self.given_y)
+        return replace(
+            self,
+            shape=(fixed.rows.length, self.shape[1]),
+            rows=fixed.rows,
+            block=Standardised(fixed.projected, self.block.scale, None, self.private),
+            mean_kept=1.0,
+            y=y / (self.y_unit or 1),
+            given_y=y,
+            fixed=replace(fixed, reduction=None),
+            known=self.once("on observed rows", dict),
+        )
+
     def to_user(self, x: Array) -> Array:
         """x in the units of the user's A and y."""
         return x * (self.block.scale * self.y_unit)
@@ -249,9 +271,11 @@ class Problem:
         has found their coordinates. Collective."""
         assert self.fixed is not None
         along = self.columns.total(self.fixed.loadings @ self.to_user(x))
-        return self.fixed.to_basis @ (
+        effects: Array = self.fixed.to_basis @ (
             (self.fixed.coordinates if coordinates is None else coordinates) - along
         )
+        effects[0] += self.fixed.log_odds
+        return effects
 
     def true_residual(self, x: Array) -> float:
         """||y - A x - intercept|| for the user's own A and y. Collective."""

@@ -252,7 +252,7 @@ def _first_pass(
     ordinary = 1e-280 <= spread.max(initial=0) < 1e249 and energy(mean) < math.inf
     if frame.columns.total(int(not ordinary)):
         with world.together():
-            require_in_range(frame, own)
+            require_in_range(frame.raw, own, rows.own.start, frame.columns.own.start)
     constant = (spread <= squares(8 * _EPSILON * math.sqrt(m) * mean)).nonzero()[0]
     if len(constant):
         spread = spread.copy()
@@ -277,7 +277,7 @@ def _whole_row_energy(frame: Frame, rounding: float) -> float | None:
     )
 
 
-def require_in_range(frame: Frame, survey: Survey) -> None:
+def require_in_range(raw: Block, survey: Survey, first_row: int, first_column: int) -> None:
     """Entries must be finite, and their squares must neither overflow nor underflow."""
     tiny = np.flatnonzero((survey.spread < 1e-280) & (survey.mean != 0) & (np.abs(survey.mean) < 1e-140))
     if tiny.size and tiny.size == np.count_nonzero(survey.mean):
@@ -285,11 +285,11 @@ def require_in_range(frame: Frame, survey: Survey) -> None:
     suspects = np.flatnonzero(~(survey.spread + np.abs(survey.mean) < 1e250))
     if not suspects.size:
         return
-    if not frame.raw.explicit:
+    if not raw.explicit:
         raise InputError("the operator A returns NaN or Inf")
-    entries = frame.raw.panel(slice(None), suspects[:1])[:, 0]
+    entries = raw.panel(slice(None), suspects[:1])[:, 0]
     row = int(np.argmax(np.where(np.isfinite(entries), np.abs(entries), np.inf)))
-    place = f"row {frame.rows.own.start + row}, column {frame.columns.own.start + suspects[0]}"
+    place = f"row {first_row + row}, column {first_column + suspects[0]}"
     # The message goes to every rank, so it does not hold a finite entry.
     found, remedy = (
         ("a huge entry", "; rescale it to below 1e100") if np.isfinite(entries[row]) else (entries[row], "")

@@ -1,20 +1,20 @@
+import warnings
+
 import numpy as np
 import pytest
 import scipy.sparse
-import sklearn
 from sklearn.datasets import load_diabetes, make_regression
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LassoCV
 from sklearn.model_selection import cross_val_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+import mpiamp.call
 from mpiamp import SparseClassifier, SparseRegressor
 
 
 def faulty_checks(estimator):
-    if not (sklearn.__version__.startswith("1.6.") and isinstance(estimator, SparseClassifier)):
-        return {}
-    reason = "scikit-learn 1.6 makes two classes from each y's first label, and so fits two different y"
+    reason = "weights are precisions, and each row counts once"
     return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
 
 
@@ -52,3 +52,16 @@ def test_positive():
 def test_warns_as_scikit_learn_does():
     with pytest.warns(ConvergenceWarning):
         SparseRegressor(max_iter=2).fit(*load_diabetes(return_X_y=True))
+
+
+def test_a_fit_never_swaps_the_warning_filters_that_all_threads_share(monkeypatch):
+    filters, seen = warnings.filters, []
+    solve_block = mpiamp.call.solve_block
+
+    def watched(*arguments):
+        seen.append(warnings.filters is filters)
+        return solve_block(*arguments)
+
+    monkeypatch.setattr(mpiamp.call, "solve_block", watched)
+    SparseRegressor().fit(*make_regression(60, 5, noise=1, random_state=0))
+    assert seen == [True]

@@ -28,7 +28,7 @@ CHANGES = {
         "nonnegative": True,
     },
     **{"noise_variance": 0.03, "groups": np.arange(150) // 75, "inner": 3, "damping": 0.5, "finish": False},
-    **{"weights": np.arange(110) % 3, "covariates": np.cos(np.arange(110))},
+    **{"weights": np.arange(110) % 3, "counts": np.arange(110) % 2, "covariates": np.cos(np.arange(110))},
     **{"tally": "count", "inference": "iterated", "block_size": 55, "block_probabilities": range(1, 19)},
     **{
         "step_size": 0.3,

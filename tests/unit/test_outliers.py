@@ -72,4 +72,4 @@ def test_what_is_no_outlier_stays(kind):
 
 def test_huber_under_auto_takes_no_weights():
     with pytest.raises(mpiamp.InputError, match="neither weights nor private rows"):
-        mpiamp.solve(A, y, loss="huber", weights=np.ones(200))
+        mpiamp.solve(A, y, loss="huber", weights=np.linspace(1, 2, 200))

@@ -78,7 +78,7 @@ def test_ranks_load_their_shares_of_kept_samples_and_variants_from_several_files
     write_bed("chr2", G[:, :130], fam, VARIANTS[:130])
     write_bed("chr10", G[order, 130:], [fam[row] for row in order], VARIANTS[130:])
     Path("some").write_text("\n".join(f"rs{column}" for column in columns[::-1]))
-    files = CohortFiles("chr*.bed", None, [], None, None, table("keep", "", rows=[*rows, 1]), "some")
+    files = CohortFiles("chr*.bed", None, [], None, None, None, table("keep", "", rows=[*rows, 1]), "some")
     parts = on_threads(
         3, lambda world: Cohort(files, False, world).load(split)[0].panel(slice(None), slice(None))
     )

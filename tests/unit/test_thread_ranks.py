@@ -37,7 +37,7 @@ OTHER_VALUES = {
     **{"damping": 0.5, "finish": False, "compact": False, "tally": "count", "inference": "iterated"},
     **{"blocks": "all", "block_size": 9, "block_probabilities": [1, 2], "step_size": 0.5, "tol": 0.1},
     **{"atol": 0.1, "max_iterations": 3, "time_limit": 9, "checkpoint": "state.h5", "checkpoint_interval": 1},
-    **{"weights": np.ones(40), "covariates": np.arange(40)},
+    **{"weights": np.ones(40), "counts": np.ones(40), "covariates": np.arange(40)},
     **{"delay": {0: 1}, "threads": 1, "seed": 1, "message_bits": 4},
     **{"penalty": 1, "sigma": 1, "penalty_weights": np.ones(200), "start": x, "huber_threshold": 1},
     **{"joint": True, "scale_columns": True},

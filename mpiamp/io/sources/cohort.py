@@ -27,6 +27,7 @@ class CohortFiles(NamedTuple):
     targets: list[str]
     covariates: str | None
     weights: str | None
+    counts: str | None
     keep: str | None
     extract: str | None
 
@@ -56,15 +57,8 @@ class Cohort:
         traits = self._traits(files, as_values)
         self._drop(np.logical_and.reduce([np.isnan(trait.values) for trait in traits]), "have no trait")
 
-        weights = np.ones(len(samples))
-        if files.weights:
-            table = self._table(files.weights, "WEIGHT")
-            if len(table.cells) != 1:
-                raise InputError(
-                    f"{table.path} has {len(table.cells)} columns: name that of the weights as FILE:NAME"
-                )
-            weights = table.numbers(next(iter(table.cells)))
-            self._drop(np.isnan(weights) | (weights == 0), "have no weight")
+        weights = self._per_sample(files.weights, "weight") if files.weights else np.ones(len(samples))
+        counts = self._per_sample(files.counts, "count") if files.counts else None
         self.levels: Levels = {}
         self.covariate_names: list[str] | None = None
         self.covariates: Array | None = None
@@ -81,6 +75,7 @@ class Cohort:
         self.y = np.column_stack([trait.values for trait in self.traits])
         self.weights = np.where(np.isnan(self.y), 0, weights[self._used, np.newaxis])
         """For each trait, which has its own samples."""
+        self.counts = None if counts is None else counts[self._used]
         self.variants = {name: each[self._columns] for name, each in self._genotypes.variants.items()}
         self.column_names: list[str] = self.variants["id"].tolist()
         self.shape = (len(self.y), len(self._columns))
@@ -139,6 +134,17 @@ class Cohort:
             raise InputError(f"{path} has no variant ids in common with the .bim, whose first is {names[0]}")
         self.notes.append(f"{path} keeps {len(columns):,} variants.")
         return columns
+
+    def _per_sample(self, source: str, what: str) -> Array:
+        """A weight or a count for each sample. Those that have none, or 0, are dropped."""
+        table = self._table(source, what.upper())
+        if len(table.cells) != 1:
+            raise InputError(
+                f"{table.path} has {len(table.cells)} columns: name that of the {what}s as FILE:NAME"
+            )
+        values = table.numbers(next(iter(table.cells)))
+        self._drop(np.isnan(values) | (values == 0), f"have no {what}")
+        return values
 
     def _drop(self, unfit: Array, reason: str) -> None:
         if count := np.count_nonzero(unfit & self._used):

@@ -32,8 +32,9 @@ class ProblemSource:
     """Set by shards."""
     column_names: list[str] | None
     weights: Array | None = None
+    counts: Array | None = None
     covariates: Array | None = None
-    """Like y, these two are cut to this rank's rows by `load`."""
+    """Like y, these three are cut to this rank's rows by `load`."""
     covariate_names: list[str] | None = None
 
     def __init__(self, selection: Selection, sharded: bool, world: World, needs_y: bool) -> None:
@@ -74,13 +75,13 @@ class ProblemSource:
             others = world.share([] if world.rank == 0 else A.inspect())
             self.notes = self.notes + [note for some in others for note in some]
 
-    def read_beside(self, weights: str | None, covariates: str | None) -> None:
+    def read_beside(self, weights: str | None, counts: str | None, covariates: str | None) -> None:
         """From sources that have all rows or, with {rank} in their name, those of a shard. Collective."""
         world, A = self._world, self.selection.A
         paths: list[str] = []
         first = sum(world.share(A.shape[0])[: world.rank]) if self.forced_split == "rows" else 0
         with world.together():
-            for name, source in (("weights", weights), ("covariates", covariates)):
+            for name, source in (("weights", weights), ("counts", counts), ("covariates", covariates)):
                 if source is None:
                     continue
                 values, stored, notes = read_beside(for_rank(source, world.rank), A)
@@ -143,8 +144,8 @@ class ProblemSource:
         rows, columns = self.place(split)
         if self.forced_split is None:
             y, x = y[rows], None if x is None else x[columns]
-            self.weights, self.covariates = (
-                None if each is None else each[rows] for each in (self.weights, self.covariates)
+            self.weights, self.counts, self.covariates = (
+                None if each is None else each[rows] for each in (self.weights, self.counts, self.covariates)
             )
         with self.selection:
             self._check_room(length(rows) * length(columns) / max(1, A.shape[0] * A.shape[1]))

@@ -17,9 +17,6 @@ from mpiamp.solvers.gibbs.design import Design
 
 _LEAST_NOISE = 1e-14
 """Below it the rounding of products with A would pass for signal."""
-_FREE_COVARIATES = 0.05
-"""Up to this share of the rows, covariates leave the fit exactly that of a problem from which they were
-projected beforehand. More would bias the noise, and so count against the rows."""
 _WIDE_PRIOR = 5.0
 """The deviation, in probits, of each unpenalised term. It matters only if that term separates the classes."""
 _PACE = 0.15
@@ -63,8 +60,7 @@ class Gaussian:
         given, m = settings.noise_variance, problem.shape[0]
         self._given = None if given is None else max(given / problem.y_unit**2, _LEAST_NOISE)
         self.y_norm = problem.norm(problem.y)
-        spent = max(design.basis.shape[1] - 1 - _FREE_COVARIATES * m, 0)
-        self._dof = max(m - (problem.means is not None) - spent - 2, 1)
+        self._dof = max(m - design.basis.shape[1] - 2, 1)
         self.first = Target(problem.y, self._given or 0.5, np.zeros(0), np.zeros((1, len(problem.y))))
 
     def target(self, last: Target, fit: Array, random: np.random.Generator) -> Target:

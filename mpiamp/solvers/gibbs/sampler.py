@@ -82,7 +82,7 @@ class Gibbs(Iteration[Iterate]):
     def __init__(self, problem: Problem, settings: Settings, tentative: bool = False) -> None:
         if flaw := _unfit(problem):
             problem.world.refuse(flaw)
-        super().__init__(problem := problem.with_column_means(), settings, tentative)
+        super().__init__(problem := problem.on_observed_rows().with_column_means(), settings, tentative)
         self._design = design = problem.once("design", lambda: Design(problem))
         self._panels, order = problem.once("panels", lambda: Panels(design)), row_order(problem)
         self._sample, self._live = Sample(design, order), int(np.count_nonzero(self._panels.energies))
