@@ -181,7 +181,7 @@ class CheckpointFile:
                 slice(0, shape[0] * (same_blocks and rank == int(rest[0]))) for rank in range(world.size)
             ]
         else:
-            return {key: world.broadcast(np.empty(shape, dtype) if whole is None else whole)}
+            return {key: world.broadcast(np.zeros(shape, dtype) if whole is None else whole)}
         span = spans[world.rank]
         own = np.empty((span.stop - span.start, *shape[1:]), dtype)
         world.scatter(None if whole is None else [whole[each] for each in spans], own)

@@ -37,6 +37,6 @@ class History:
         table = self.table(problem) if with_errors else np.array(self.records).reshape(-1, 3)
         if length and alone:
             world = unguarded(problem.world)
-            table = world.broadcast(table if world.rank == 0 else np.empty((length, 3)))
+            table = world.broadcast(table if world.rank == 0 else np.zeros((length, 3)))
         history = {"residual_norm": table[:length, 0], "seconds": table[:length, 1]}
         return history | {"mse": table[:length, 2] / problem.shape[1]} if with_errors else history

@@ -134,10 +134,11 @@ class Problem:
         return live[:: max(len(live) // _COVER, 1)][:_COVER]
 
     def covered(self, index: Array) -> Array:
-        """Local columns to fit: alike on the ranks that share them, and never just one of a private
+        """Local columns to fit: alike on the ranks that share them, and never just one or two of a private
         rank's."""
         index = self.columns.agree(np.asarray(index, np.int64))
-        return np.concatenate([index, np.setdiff1d(self.cover(), index)]) if len(index) == 1 else index
+        few = self.columns.secret and len(index) in (1, 2)
+        return np.concatenate([index, np.setdiff1d(self.cover(), index)]) if few else index
 
     def forward(self, x: Array) -> Array:
         """A x. Collective."""

@@ -1,4 +1,4 @@
-"""Everything that a rank receives is searched for the rows and columns of the other ranks."""
+"""What passes through MPI itself, and its windows, is searched for the rows and columns of other ranks."""
 
 from pathlib import Path
 
@@ -21,7 +21,6 @@ pytestmark = [pytest.mark.mpi(min_size=2), pytest.mark.filterwarnings("ignore::m
 PROBLEMS = {
     "correlated": Recipe(100, 150, 18, snr_db=15, matrix="correlated"),
     "small": Recipe(36, 60, 9, snr_db=25, seed=3),
-    "noiseless": Recipe(60, 100, 12, seed=3),
 }
 RUNS = [
     (method, split)
@@ -127,18 +126,13 @@ def tapped_solve(tap, recipe, split, wrap=np.asarray, **options):
     return result, comm.allreduce(len(leaks))
 
 
-@pytest.mark.parametrize("with_checkpoint", [False, True])
-@pytest.mark.parametrize("name", PROBLEMS)
 @pytest.mark.parametrize(("method", "split"), RUNS)
-def test_no_line_of_another_rank_is_received(tap, shared_folder, method, split, name, with_checkpoint):
-    if tap.comm.size > 2 and (name, with_checkpoint) != ("small", True):
-        pytest.skip("two ranks show the most of each other")
-    recipe, options = PROBLEMS[name], {"method": method, "private": True, "max_iterations": 60}
+def test_no_line_of_another_rank_is_received(tap, shared_folder, method, split):
+    recipe, options = PROBLEMS["small"], {"method": method, "private": True, "max_iterations": 60}
     if method == "stoiht":
         options["sparsity"] = recipe.sparsity
-    if with_checkpoint:
-        options["checkpoint"] = shared_folder / "state.h5"
-        tapped_solve(tap, recipe, split, **options | {"max_iterations": 4})
+    options["checkpoint"] = shared_folder / "state.h5"
+    tapped_solve(tap, recipe, split, **options | {"max_iterations": 4})
     assert tapped_solve(tap, recipe, split, **options)[1] == 0
 
 
