@@ -90,7 +90,7 @@ def _weights(y: Array, frame: Frame, settings: Settings) -> tuple[Array, float]:
         return settings.weights, 0.0
     if settings.loss == "logistic":
         return exponents(settings.weights, y[0], settings.intercept, frame.rows, frame.world)
-    return precisions(settings.weights, frame.rows, frame.world), 0.0
+    return precisions(settings.weights, frame.rows), 0.0
 
 
 def _orthonormal(covariates: Array, factor: Array, intercept: bool, frame: Frame) -> tuple[Array, Array]:

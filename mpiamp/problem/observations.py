@@ -105,7 +105,7 @@ def observe(block: Block, y: Array, world: World, split: Split, settings: Settin
 
     index = np.repeat(np.flatnonzero(used), counts[used].astype(np.int64))
     # The lasso's objective is stated in the units of the weights.
-    unit = 1.0 if settings.method == "lasso" else max(world.each(float(weights[used].max(initial=0))))
+    unit = 1.0 if settings.method == "lasso" else rows.cut(weights[used], 1)
     uneven = bool(rows.total(np.count_nonzero(weights[used] != unit)))
     differ |= uneven and settings.loss == "logistic" and len(sides) > 1
     observed = replace(

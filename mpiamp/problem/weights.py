@@ -17,9 +17,9 @@ _DEPENDENT = 1e-10
 """A singular value of unit columns that is rounding error."""
 
 
-def precisions(weights: Array, rows: Axis, world: World) -> Array:
+def precisions(weights: Array, rows: Axis) -> Array:
     """The weights with a mean of 1, so that each row counts once."""
-    relative = weights / max(world.each(float(weights.max(initial=0))))
+    relative = weights / rows.cut(weights, 1)
     return relative * (rows.length / rows.total(relative.sum()))
 
 
