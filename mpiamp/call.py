@@ -97,7 +97,8 @@ def solve(
         "auto", "mp-amp", "c-mp-amp", "stoiht", "async-amp", "vamp", "descent", "adaptive", "lasso", "gibbs".
     loss : "squared", "huber" or "logistic"
         By default squared, but "auto" leaves out rows that it finds to be outliers.
-        Under "logistic" y takes two values, and x is in log odds of the larger.
+        Under "logistic" y takes two values, and x is in log odds of the larger. They may be words: a note
+        then says which is the case.
     intercept : bool
         Also fit an unpenalised constant.
     private : bool
@@ -197,6 +198,10 @@ def solve_quietly(
     with interrupts.catching(borrowed) as signals, _all_or_none(world):
         with world.together():
             y = labels.aligned(A, y, "y")
+            words = labels.words_of(y) if options.get("loss") == "logistic" and not distributed else []
+        classes = _classes(words, world)
+        with world.together():
+            y = labels.coded(words, classes) if classes else y
             by_row = {name: labels.aligned(A, options.get(name), name) for name in ROW_OPTIONS}
             settings = Settings.from_options({**options, **by_row})
             flat = None if distributed else Presentation(A, y, settings, true_x)
@@ -205,9 +210,24 @@ def solve_quietly(
         else:
             result = _solve_distributed(A, y, world, split, settings, true_x, callback)
         result.column_names, result.covariate_names = map(labels.of_columns, (A, settings.covariates))
+        if classes:
+            result.details["classes"] = {"y": list(classes)}
+            result.notes.append(f"In y, {labels.coding(classes)}")
     if signal.SIGINT in signals:
         raise interrupts.Interrupted(result)
     return result
+
+
+def _classes(words: list[str], world: World) -> tuple[str, str] | None:
+    """The control and the case, if y is in words. A rank may hold only one of them. Collective."""
+    own = list({word.strip().casefold(): word for word in words}.values())
+    with world.together():
+        if len(own) > 2 and world.size > 1:  # They may be private, and are neither sent nor quoted.
+            raise InputError(f"y must hold numbers or two classes, but has {len(own):,}")
+    every = [word for some in world.share(own) for word in some]
+    with world.together():
+        classes = labels.two_classes(every, "y") if every else None
+    return classes
 
 
 def _solve_flat(flat: Presentation, world: World, split: Split | None, observer: Observer | None) -> Result:

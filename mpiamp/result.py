@@ -115,12 +115,12 @@ class Result:
     def predict(self, A: Any, covariates: Any = None) -> Array:
         """A x + intercept + the covariates' part, for new rows: log odds, under the loss logistic.
 
-        The columns of a data frame are matched by name. Not collective: under a column split, pass this
-        rank's columns and add up the ranks' answers. All but A x is counted with the first column.
+        The columns of a data frame or Arrow table, and the entries of a series, are matched by name. Not
+        collective: under a column split, pass this rank's columns and add up the ranks' answers. All but A x
+        is counted with the first column.
         """
-        covariates = labels.in_order(
-            labels.aligned(A, covariates, "covariates"), self.covariate_names, "covariates"
-        )
+        covariates, one_row = labels.aligned(A, covariates, "covariates"), len(getattr(A, "shape", ())) == 1
+        covariates = labels.in_order(covariates, self.covariate_names, "covariates", one_row)
         A = labels.in_order(A, self.column_names, "the new A")
         if not hasattr(A, "shape"):
             A = np.asarray(A)
@@ -133,7 +133,7 @@ class Result:
         return np.asarray(A @ self.x) + (fixed if holds_first else 0.0)
 
     def predict_proba(self, A: Any, covariates: Any = None) -> Array:
-        """The probability of the larger class for new rows, under the loss logistic."""
+        """The probability of the case, or the larger class, for new rows, under the loss logistic."""
         from scipy.special import expit
 
         if not self.two_classes.all():

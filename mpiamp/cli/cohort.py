@@ -28,7 +28,7 @@ def open_cohort(arguments: argparse.Namespace, world: World) -> Cohort | None:
 
     with world.together():
         found = is_cohort(arguments.a_source)
-        for name in ("drop", "header", "encoding") if found else ("keep", "extract"):
+        for name in ("drop", "header") if found else ("keep", "extract"):
             if getattr(arguments, name) not in (None, []):
                 raise InputError(
                     f"--{name} is {'not ' * found}for a cohort, and {arguments.a_source} is "
@@ -41,6 +41,7 @@ def open_cohort(arguments: argparse.Namespace, world: World) -> Cohort | None:
         files = CohortFiles(
             *(arguments.a_source, arguments.y_source, arguments.target or []),
             *(arguments.covariates, arguments.weights, arguments.counts, arguments.keep, arguments.extract),
+            arguments.encoding,
         )
         cohort = Cohort(files, arguments.loss not in (None, "logistic"), world)
     return cohort

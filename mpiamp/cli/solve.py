@@ -105,10 +105,10 @@ def _solve(arguments: argparse.Namespace, world: World, first_numbers: list[int]
                 raise InputError(
                     f"{arguments.output} would hold variants and alleles, which only a .bed file has"
                 )
-        source = open_problem(
-            arguments.a_source, arguments.y_source, target, world, options=table_options(arguments, world)
-        )
-        source.read_beside(arguments.weights, arguments.counts, arguments.covariates)
+        beside = {name: each for name in ROW_OPTIONS if (each := getattr(arguments, name)) is not None}
+        options = table_options(arguments, world)
+        source = open_problem(arguments.a_source, arguments.y_source, target, world, True, options, beside)
+        source.read_beside(beside)
     if arguments.output:
         check_output(arguments.output, source.paths, world, source.shape[1])
     if notices.orders and source.y is not None:
@@ -134,6 +134,8 @@ def _solve(arguments: argparse.Namespace, world: World, first_numbers: list[int]
 
     result = solve_aloud(A, y, truth, world, split, settings, losses)
     result.covariate_names = source.covariate_names
+    if source.classes:
+        result.details["classes"] = {name: list(each) for name, each in source.classes.items()}
     if cohort:
         label(result, cohort)
     result.settings |= {

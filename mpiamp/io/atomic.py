@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import glob
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -20,9 +19,11 @@ class Replacement:
     """An empty hidden file, in the folder that `path` really lies in, that is to take its place.
 
     A link at `path` keeps pointing to the new file. Closing removes whatever hidden file is left.
+    The file gets no permission beyond `most`.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], most: int = 0o777) -> None:
+        self._most = most
         self._final = final = Path(os.path.realpath(path))
         if final.exists() and not final.is_file():
             raise InputError(
@@ -34,14 +35,14 @@ class Replacement:
         )
         self._is_new, self._committed = not final.exists(), False
         # What replaces a private file must not be readable by others even while it is being written.
-        self.temporary.touch(0o666 if self._is_new else 0o600, exist_ok=False)
+        self.temporary.touch(0o666 & most if self._is_new else 0o600, exist_ok=False)
 
     def flush(self) -> None:
         """The last step at which a full disk can show."""
         _sync(self.temporary, os.O_RDWR)
         # There may be no earlier file, and some file systems have no modes.
         with suppress(OSError):
-            shutil.copymode(self._final, self.temporary)
+            self.temporary.chmod(self._final.stat().st_mode & self._most)
 
     def keep_earlier(self) -> None:
         """Lets `undo` bring the earlier file back, on file systems that have hard links."""
@@ -81,7 +82,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 @contextmanager
-def replacing_together(path: str, writes: bool, world: World) -> Iterator[Path | None]:
+def replacing_together(path: str, writes: bool, world: World, most: int = 0o777) -> Iterator[Path | None]:
     """`replacing` on the ranks that write, so that either all their files are replaced or none. Collective.
 
     The body may communicate, and must raise its InputErrors on every rank.
@@ -89,7 +90,7 @@ def replacing_together(path: str, writes: bool, world: World) -> Iterator[Path |
     own = None
     try:
         with world.together(), writing(path):
-            own = Replacement(path) if writes else None
+            own = Replacement(path, most) if writes else None
         yield own.temporary if own else None
         several = sum(world.each(writes)) > 1
         with world.together(), writing(path):

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
+from functools import reduce
+from operator import and_
 from typing import Any
 
 from mpiamp.arrays import Array
@@ -36,12 +39,14 @@ def convert(
             y = world.concatenate(y)
         if source.forced_split == "columns" and x is not None:
             x = world.concatenate(x)
-        names = source.column_names
+        # The copy is open to nobody to whom one of its inputs is closed.
+        modes = world.share([os.stat(each).st_mode for each in source.paths if os.path.exists(each)])
+        names, most = source.column_names, reduce(and_, (mode for some in modes for mode in some)) | 0o700
         if source.sparse:
-            write_whole(path, _sparse_at_root(source, world), (y, x), world, {}, names)
+            write_whole(path, _sparse_at_root(source, world), (y, x), world, {}, names, most)
         else:
             tiles = _tiles(source, _origin(source, world))
-            write_tiles(path, source.shape, source.dtype, tiles, lambda: (y, x), world, {}, names)
+            write_tiles(path, source.shape, source.dtype, tiles, lambda: (y, x), world, {}, names, most)
     return source
 
 

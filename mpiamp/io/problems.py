@@ -66,6 +66,7 @@ def write_tiles(
     world: World,
     attributes: Mapping[str, Any],
     column_names: list[str] | None = None,
+    most: int = 0o777,
 ) -> None:
     """As `write_problem`, for HDF5, from (first row, first column, values). Collective.
 
@@ -75,8 +76,8 @@ def write_tiles(
 
     if shape[0] * shape[1] * dtype.itemsize <= MOST_CHECKED_BYTES:
         A = _assembled(shape, dtype, tiles, world)
-        return write_whole(path, A, vectors(), world, attributes, column_names)
-    with replacing_together(path, world.rank == 0, world) as own:
+        return write_whole(path, A, vectors(), world, attributes, column_names, most)
+    with replacing_together(path, world.rank == 0, world, most) as own:
         with world.together(), writing(path):
             needed = shape[0] * shape[1] * dtype.itemsize
             if own is not None and needed > (free := shutil.disk_usage(own).free):
@@ -112,11 +113,12 @@ def write_whole(
     world: World,
     attributes: Mapping[str, Any],
     column_names: list[str] | None,
+    most: int,
 ) -> None:
     """Writes rank 0's A as HDF5: a dense array, or CSR or CSC in the layout of AnnData. Collective."""
     from mpiamp.io.hdf5_output import editing, put_arrays
 
-    with replacing_together(path, world.rank == 0, world) as own, world.together(), writing(path):
+    with replacing_together(path, world.rank == 0, world, most) as own, world.together(), writing(path):
         if own is not None:
             with editing(own, "w") as file:
                 if isinstance(A, np.ndarray):

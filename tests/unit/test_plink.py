@@ -138,7 +138,7 @@ def test_both_codings_of_cases_give_one_fit_and_squared_takes_them_as_numbers():
     traits = table("traits", "", np.where(absent < 2, "NA", case), coded)
     one, other = (solved("c.bed", traits, "--target", name) for name in ("PHENO1", "2"))
     assert one.two_classes and np.array_equal(one.x, other.x)
-    assert solved("c.bed", traits, "--target", "2", "--loss", "squared").shape[0] == np.sum(absent != 1)
+    assert solved("c.bed", traits, "--target", "2", "--loss", "squared").shape[0] == np.sum(absent > 1)
 
 
 def test_predictions_survive_shuffling_swapping_flipping_and_renaming(capsys):

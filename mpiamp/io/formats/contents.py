@@ -8,7 +8,7 @@ from typing import TypeVar
 from mpiamp.errors import InputError
 from mpiamp.io.formats.naming import MOST_LISTED, matching
 from mpiamp.io.formats.stored import Stored, describe, reading
-from mpiamp.io.formats.tables.table import NoTable, Sheets, Table, TableOptions
+from mpiamp.io.formats.tables.table import Hidden, NoTable, Sheets, Table, TableOptions
 
 T = TypeVar("T")
 
@@ -76,19 +76,22 @@ class Contents(ExitStack):
         return None, name
 
     def table(self, sheet: str | None, options: TableOptions) -> Table:
-        """That sheet or, with none named, the only one that has rows of numbers."""
+        """That sheet or, with none named, the only one that has rows of data. Hidden ones come last."""
+        found: list[Table] = []
         with reading(self.path):
             if sheet is not None or len(self.tables) == 1:
                 return self.tables[sheet or next(iter(self.tables))](options)
-            found = []
-            for opened in self.tables.values():
-                with suppress(NoTable):
-                    found.append(opened(options))
-        if len(found) != 1:
-            cause = "several sheets have numbers. Name one as FILE:SHEET" if found else "no sheet has numbers"
-            raise InputError(f"{self.path}: {cause}. Its sheets are {', '.join(self.tables)}")
+            for hidden in (False, True):
+                for opened in () if found else self.tables.values():
+                    with suppress(NoTable):
+                        found += [opened(options)] if isinstance(opened, Hidden) == hidden else []
+        sheets = f"Its sheets are {', '.join(self.tables)}"
+        if not found:
+            raise NoTable(f"{self.path}: no sheet has numbers. {sheets}")
+        if len(found) > 1:
+            raise InputError(f"{self.path}: several sheets have data. Name one as FILE:SHEET. {sheets}")
         others = ", ".join(name for name in self.tables if name != found[0].sheet)
-        found[0].remarks.append(f"the sheets without numbers are left out ({others})")
+        found[0].remarks.append(f"the sheets that are hidden or have no data are left out ({others})")
         return found[0]
 
     def not_numeric(self, name: str) -> InputError:

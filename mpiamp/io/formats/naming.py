@@ -28,5 +28,10 @@ def leaf(name: str) -> str:
     return folded(name).rpartition("/")[2]
 
 
+def naturally(name: str) -> list[int | str]:
+    """A key by which chr2 is sorted before chr10."""
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+
+
 def _as_path(name: str) -> str:
     return re.sub(r"[./{}]+", "/", folded(name)).strip("/")

@@ -72,17 +72,17 @@ def files_behind(source: str) -> list[str]:
     """The file of "FILE:NAME", and every other that it draws on."""
     path = split_source(source)[0]
     with reading(path):
-        if not _is_hdf5(path):
+        if os.path.isdir(path) or not _is_hdf5(path):
             return [path]
     with open_file(path) as contents:
         return contents.paths
 
 
 def _reader(path: str) -> str:
+    if os.path.isdir(path):
+        return "tables.parquet.read_parquet"
     if os.path.exists(path) and not os.path.isfile(path):
-        raise InputError(
-            f"cannot read {path}: it is {'a folder' if os.path.isdir(path) else 'no ordinary file'}"
-        )
+        raise InputError(f"cannot read {path}: it is no ordinary file")
     # MATLAB's own header cannot be trusted: some v7.3 files call themselves 7.0.
     if _is_hdf5(path):
         return "hdf5.reader.read_hdf5"

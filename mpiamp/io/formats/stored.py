@@ -47,6 +47,8 @@ class Stored:
     """False where the file does not tell whether its writer stored rows or columns."""
     column_names: list[str] | None = None
     row_names: list[str] | None = None
+    classes: tuple[str, str] | None = None
+    """The words that its 0 and 1 stand for."""
     notes: Sequence[str] = ()
     """What its reader left out or guessed."""
     has_gaps = False

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from itertools import filterfalse
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +14,9 @@ from mpiamp.io.formats.plink import COUNTS, MISSING
 from mpiamp.io.formats.stored import reading
 from mpiamp.io.formats.text import open_unpacked
 from mpiamp.io.sources.genotypes import Genotypes
-from mpiamp.io.sources.sample_tables import Levels, SampleTable, Trait, listed
+from mpiamp.io.sources.phenotypes import Levels, Phenotypes, Trait
+from mpiamp.io.sources.row_names import check_not_y
+from mpiamp.io.sources.samples import BySample, open_by_id
 from mpiamp.operators.packed import PackedBlock
 from mpiamp.parallel.partition import own_range
 from mpiamp.parallel.world import World
@@ -30,12 +34,13 @@ class CohortFiles(NamedTuple):
     counts: str | None
     keep: str | None
     extract: str | None
+    encoding: str | None = None
 
 
 class Cohort:
     """Its rows are the samples that have some trait and all covariates. Constructing one is not collective.
 
-    With `as_values`, no trait is taken for cases and controls.
+    With `as_values`, cases and controls keep their codes, and are fitted as numbers.
     """
 
     forced_split, own_bytes, dtype = None, 0, np.dtype(np.uint8)
@@ -43,9 +48,9 @@ class Cohort:
     """Under which `gibbs` shares out its work, and not only its memory."""
 
     def __init__(self, files: CohortFiles, as_values: bool, world: World) -> None:
-        self._world, self._genotypes = world, Genotypes(files.genotypes)
+        self._world, self._genotypes, self._encoding = world, Genotypes(files.genotypes), files.encoding
         samples = self._genotypes.samples
-        self.paths = [*self._genotypes.paths, *filter(None, (files.keep, files.extract))]
+        self.paths = [*self._genotypes.paths, *filter(None, [files.extract])]
         self.notes = [
             f"{files.genotypes} has {len(samples):,} samples and {len(self._genotypes.variants['id']):,} "
             "variants."
@@ -53,25 +58,25 @@ class Cohort:
         self._columns = self._extracted(files.extract)
         self._used = np.ones(len(samples), bool)
         if files.keep:
-            self._drop(~listed(files.keep, samples), f"are not in {files.keep}")
-        traits = self._traits(files, as_values)
+            listed = open_by_id(files.keep, samples, files.encoding)[0]
+            self.paths.append(listed.path)
+            self._drop(~BySample(listed, listed.records(), samples, None).present, f"are not in {files.keep}")
+        sources = {"WEIGHT": files.weights, "COUNT": files.counts, "COVAR": files.covariates}
+        beside = {stem: self._table(source, stem) for stem, source in sources.items() if source}
+        traits = self._traits(files, as_values, list(beside.values()))
         self._drop(np.logical_and.reduce([np.isnan(trait.values) for trait in traits]), "have no trait")
 
-        weights = self._per_sample(files.weights, "weight") if files.weights else np.ones(len(samples))
-        counts = self._per_sample(files.counts, "count") if files.counts else None
+        weights = self._per_sample(beside["WEIGHT"], "weight") if files.weights else np.ones(len(samples))
+        counts = self._per_sample(beside["COUNT"], "count") if files.counts else None
         self.levels: Levels = {}
         self.covariate_names: list[str] | None = None
         self.covariates: Array | None = None
         if files.covariates:
-            table = self._table(files.covariates, "COVAR")
-            _, found = table.covariates(table.levels(self._used), self._used)
-            self._drop(np.isnan(found).any(axis=1) | ~table.present, "lack a covariate")
-            self.levels = table.levels(self._used)  # A category may have gone with those samples.
-            self.covariate_names, found = table.covariates(self.levels, self._used)
-            self.covariates = found[self._used]
+            self._take_covariates(beside["COVAR"], traits)
 
         self.traits = [trait._replace(values=trait.values[self._used]) for trait in traits]
         self.notes += map(_described, self.traits)
+        self.classes = {trait.name: trait.words for trait in traits if trait.words}
         self.y = np.column_stack([trait.values for trait in self.traits])
         self.weights = np.where(np.isnan(self.y), 0, weights[self._used, np.newaxis])
         """For each trait, which has its own samples."""
@@ -102,27 +107,42 @@ class Cohort:
     def own_rows(self, split: Split) -> slice:
         return own_range(len(self.y), self._world.rank, self._world.size) if split == "rows" else slice(None)
 
-    def _table(self, source: str, stem: str) -> SampleTable:
-        table = SampleTable.open(source, self._genotypes.samples, stem)
+    def _table(self, source: str, stem: str) -> Phenotypes:
+        table = Phenotypes.open(source, self._genotypes.samples, stem, self._encoding)
         self.paths.append(table.path)
-        self.notes.append(table.summary)
+        self.notes += {table.summary()}.difference(self.notes)
         return table
 
-    def _traits(self, files: CohortFiles, as_values: bool) -> list[Trait]:
-        table = (
-            self._table(files.traits, "PHENO")
-            if files.traits
-            else SampleTable.of_fam(self._genotypes.filesets[0])
+    def _traits(self, files: CohortFiles, as_values: bool, beside: list[Phenotypes]) -> list[Trait]:
+        fam = self._genotypes.filesets[0]
+        table = self._table(files.traits, "PHENO") if files.traits else Phenotypes.of_fam(fam)
+        columns = table.picked
+        for other in beside:
+            if os.path.samefile(other.path, table.path) and other.sheet == table.sheet:
+                columns = [column for column in columns if column not in other.picked] or columns
+        columns = (
+            list(map(table.index, files.targets))
+            or list(filterfalse(table.holds_remarks, columns))
+            or columns
         )
-        names = [table.find(name) for name in files.targets] or list(table.cells)
-        if not names:
-            raise InputError(f"{table.path} has no trait, but only ids")
-        if not (files.targets or files.traits) and len(names) > 1:
-            self.notes.append(
-                f"{table.path} has the traits {', '.join(names)}. --target picks others than the first."
-            )
-            names = names[:1]
-        return [table.trait(name, as_values) for name in names]
+        if not columns:
+            raise InputError(f"{table.label} has no trait, but only ids")
+        if not (files.targets or files.traits) and len(columns) > 1:
+            names = ", ".join(map(table.name, columns))
+            self.notes.append(f"{table.label} has the traits {names}. --target picks others than the first.")
+            columns = columns[:1]
+        return [table.trait(column, as_values) for column in columns]
+
+    def _take_covariates(self, table: Phenotypes, traits: list[Trait]) -> None:
+        _, found = table.covariates(table.levels(self._used & table.present), self._used)
+        self._drop(np.isnan(found).any(axis=1) | ~table.present, "lack a covariate")
+        self.levels = table.levels(self._used)  # A category may have gone with those samples.
+        self.covariate_names, found = table.covariates(self.levels, self._used)
+        self.covariates = found[self._used]
+        for trait in traits:
+            check_not_y(self.covariates, self.covariate_names, trait.values[self._used], table.label)
+        for name, own in self.levels.items():
+            self.notes += [f"The covariate {name} is categorical, with {len(own):,} levels."] * bool(own)
 
     def _extracted(self, path: str | None) -> Array:
         names = self._genotypes.variants["id"]
@@ -135,14 +155,13 @@ class Cohort:
         self.notes.append(f"{path} keeps {len(columns):,} variants.")
         return columns
 
-    def _per_sample(self, source: str, what: str) -> Array:
+    def _per_sample(self, table: Phenotypes, what: str) -> Array:
         """A weight or a count for each sample. Those that have none, or 0, are dropped."""
-        table = self._table(source, what.upper())
-        if len(table.cells) != 1:
+        if len(table.picked) != 1:
             raise InputError(
-                f"{table.path} has {len(table.cells)} columns: name that of the {what}s as FILE:NAME"
+                f"{table.label} has {len(table.picked)} columns: name that of the {what}s as FILE:NAME"
             )
-        values = table.numbers(next(iter(table.cells)))
+        values = table.numbers(table.picked[0])
         self._drop(np.isnan(values) | (values == 0), f"have no {what}")
         return values
 
@@ -159,9 +178,9 @@ def _described(trait: Trait) -> str:
     if not count:
         raise InputError(f"none of the samples in use has the trait {trait.name}")
     if not trait.two_classes:
-        return f"{trait.name} is quantitative, with {count:,} samples."
+        return f"{trait.name} is quantitative, with {count:,} samples. {trait.coding}".rstrip()
     if cases in (0, count):
         raise InputError(
             f"{trait.name} has only one class among its {count:,} samples, and a fit needs cases and controls"
         )
-    return f"{trait.name} has {cases:,} cases and {count - cases:,} controls."
+    return f"{trait.name} has {cases:,} cases and {count - cases:,} controls. {trait.coding}".rstrip()

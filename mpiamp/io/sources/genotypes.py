@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import glob
 import os
-import re
 from contextlib import suppress
 
 import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
+from mpiamp.io.formats.naming import naturally
 from mpiamp.io.formats.plink import SIGNATURE, Fileset
 from mpiamp.operators.packed import PackedBlock
 
@@ -28,7 +28,7 @@ class Genotypes:
     """`source` is a .bed file, or a pattern such as chr*.bed. Samples are in the order of the first .fam."""
 
     def __init__(self, source: str) -> None:
-        paths = [source] if os.path.exists(source) else sorted(glob.glob(source), key=_naturally) or [source]
+        paths = [source] if os.path.exists(source) else sorted(glob.glob(source), key=naturally) or [source]
         self.filesets = [Fileset(path) for path in paths]
         first = self.filesets[0]
         self.samples, self._places = first.samples, []
@@ -53,8 +53,3 @@ class Genotypes:
             fileset.read(places[samples], variants[own] - first, codes[own])
             first += fileset.shape[1]
         return PackedBlock(codes, np.zeros((len(variants), 4)), len(samples))
-
-
-def _naturally(path: str) -> list[int | str]:
-    """chr2 comes before chr10."""
-    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", path)]

@@ -17,7 +17,7 @@ from mpiamp.io.sources import names
 from mpiamp.io.sources.alignment import genetic_values
 from mpiamp.io.sources.genotypes import Genotypes, is_cohort
 from mpiamp.io.sources.one_array import read_beside, table_in
-from mpiamp.io.sources.sample_tables import SampleTable
+from mpiamp.io.sources.phenotypes import Phenotypes
 from mpiamp.result import Result
 
 
@@ -38,8 +38,8 @@ def predicted(result: Result, source: str, covariates: str | None, options: Tabl
             else "the fit had covariates: give the new rows' with --covariates"
         )
     if is_cohort(source):
-        options.check_use([])
-        return _of_cohort(result, Genotypes(source), covariates)
+        replace(options, encoding=None).check_use([])
+        return _of_cohort(result, Genotypes(source), covariates, options.encoding)
     path, name = split_source(source)
     with open_file(path) as contents:
         table, rest = table_in(contents, name, options)
@@ -77,15 +77,15 @@ def _in_order(matrix: Any, stored: Stored, wanted: list[str] | None) -> tuple[An
     return matrix[:, labels.places(wanted, stored.column_names, stored.label)], []
 
 
-def _of_cohort(result: Result, genotypes: Genotypes, source: str | None) -> Predicted:
+def _of_cohort(result: Result, genotypes: Genotypes, source: str | None, encoding: str | None) -> Predicted:
     if result.variants is None:
         raise InputError("the result is not from a .bed file, so it has no alleles to align this cohort's to")
     values, notes = genetic_values(np.column_stack([result.x]), result.variants, genotypes)
     covariates, paths, everyone = None, genotypes.paths, np.ones(len(values), bool)
     if source is not None:
-        table = SampleTable.open(source, genotypes.samples, "COVAR")
+        table = Phenotypes.open(source, genotypes.samples, "COVAR", encoding)
         _, covariates = table.covariates(result.settings["covariate_levels"], everyone)
-        notes, paths = [*notes, table.summary], [*paths, table.path]
+        notes, paths = [*notes, table.summary()], [*paths, table.path]
         if lacking := np.isnan(covariates).any(axis=1).sum():
             notes.append(f"{lacking:,} samples lack a covariate, and their predictions are NaN.")
     summed = replace(result, x=np.eye(values.shape[1]).reshape(-1, *result.x.shape[1:]))

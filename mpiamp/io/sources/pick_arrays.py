@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 import numpy as np
 
+from mpiamp import labels
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
 from mpiamp.io.formats.contents import Contents
@@ -21,16 +23,24 @@ from mpiamp.machine import memory
 
 
 class Selection(ExitStack):
-    """A, and y unless the files lack it. Leaving it closes the files."""
+    """A, and y unless the files lack it. Leaving it closes the files.
+
+    `beside` are the sources of weights and the like, by role. The columns that they name leave A and y.
+    """
 
     def __init__(
-        self, a_source: str, y_source: str | None, target: str | None, options: TableOptions
+        self,
+        a_source: str,
+        y_source: str | None,
+        target: str | None,
+        options: TableOptions,
+        beside: Mapping[str, str],
     ) -> None:
         super().__init__()
         self.files: list[Contents] = []
         self.notes: list[str] = []
         self.y: Stored | None = None
-        self._options = options
+        self._options, self._beside = options, beside
         self._tables: list[Table] = []
         self._to_drop = list(options.drop)
         """Names that no table has had so far."""
@@ -73,6 +83,7 @@ class Selection(ExitStack):
         if self.y is not None:
             self.notes += [] if y_file.tables else self.y.inspect()
             self.notes += check_row_names(self.A, self.y)
+            self.notes += [f"In {self.y.label}, {labels.coding(self.y.classes)}"] if self.y.classes else []
 
     def _a_table(self, contents: Contents, sheet: str | None, name: str | None) -> Table:
         table = contents.table(sheet, self._options)
@@ -81,7 +92,16 @@ class Selection(ExitStack):
         self._tables.append(table)
         self._to_drop = table.drop(self._to_drop)
         self._a_columns = Transposed(table) if name else table
+        self._set_aside(contents, table)
         return self._a_columns
+
+    def _set_aside(self, contents: Contents, table: Table) -> None:
+        for role, source in self._beside.items():
+            path, name = split_source(source)
+            if name and os.path.exists(path) and os.path.samefile(path, contents.path):
+                sheet, columns = contents.sheet(name)
+                if columns and sheet in (None, table.sheet):
+                    table.set_aside(columns, role)
 
     def _y(self, contents: Contents, name: str | None) -> Stored | None:
         y = names.find_measurements(contents, self.A) if name is None else contents.named(name)
@@ -95,13 +115,22 @@ class Selection(ExitStack):
         def read(options: TableOptions) -> tuple[Table, Stored]:
             table = contents.table(sheet, options)
             table.drop(each for each in options.drop if each in self._to_drop or table.has(each))
-            return table, table.named(table.usual_target() if name is None else name)
+            self._set_aside(contents, table)
+            return table, table.measurements(table.usual_target() if name is None else name)
 
         found = None
         if self._tables and self._options.header is not None:
             with suppress(InputError):
                 found = read(replace(self._options, header=None))
-        table, y = found if found and self.A.shape[0] in found[1].shape else read(self._options)
+        try:
+            table, y = found if found and self.A.shape[0] in found[1].shape else read(self._options)
+        except InputError as error:
+            # Classes in words may be all that the table holds, and its rows are then told by them.
+            with suppress(InputError):
+                found = read(replace(self._options, keys=frozenset()))
+            if not (found and found[1].classes):
+                raise error
+            table, y = found
         check_unnamed_ids(y)
         self._tables.append(table)
         self._to_drop = table.drop(self._to_drop)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
 
@@ -17,6 +18,7 @@ from mpiamp.io.rank_names import for_rank, is_per_rank
 from mpiamp.io.sources import shards
 from mpiamp.io.sources.one_array import read_beside
 from mpiamp.io.sources.pick_arrays import Selection, floating, read_vectors
+from mpiamp.io.sources.row_names import check_not_y
 from mpiamp.machine import memory
 from mpiamp.parallel.partition import own_range
 from mpiamp.parallel.world import World
@@ -58,8 +60,13 @@ class ProblemSource:
                 self._own_dtype(A, sharded),
                 A.sparse,
                 [path for each in selection.files for path in each.paths],
+                selection.y and selection.y.classes,
             )
-        dtypes, kinds, paths = zip(*world.share(facts), strict=True)
+        dtypes, kinds, paths, classes = zip(*world.share(facts), strict=True)
+        if len({str(each).casefold() for each in classes}) > 1 and self.forced_split == "rows":
+            world.refuse("the shards do not have the same two words for the classes of y")
+        self.classes: dict[str, tuple[str, str]] = {"y": classes[0]} if classes[0] else {}
+        """The control and the case, if y is in words."""
         self.dtype: np.dtype[Any] = np.result_type(*dtypes)
         """As A will be held."""
         self.sparse: bool = any(kinds)
@@ -75,15 +82,13 @@ class ProblemSource:
             others = world.share([] if world.rank == 0 else A.inspect())
             self.notes = self.notes + [note for some in others for note in some]
 
-    def read_beside(self, weights: str | None, counts: str | None, covariates: str | None) -> None:
-        """From sources that have all rows or, with {rank} in their name, those of a shard. Collective."""
+    def read_beside(self, sources: Mapping[str, str]) -> None:
+        """Weights and the like, for all rows or, with {rank} in their source, a shard's. Collective."""
         world, A = self._world, self.selection.A
         paths: list[str] = []
         first = sum(world.share(A.shape[0])[: world.rank]) if self.forced_split == "rows" else 0
         with world.together():
-            for name, source in (("weights", weights), ("counts", counts), ("covariates", covariates)):
-                if source is None:
-                    continue
+            for name, source in sources.items():
                 values, stored, notes = read_beside(for_rank(source, world.rank), A)
                 rows = A.shape[0] if is_per_rank(source) else self.shape[0]
                 if values.shape[:1] != (rows,):
@@ -92,9 +97,19 @@ class ProblemSource:
                         f"({stored.label})"
                     )
                 setattr(self, name, values if is_per_rank(source) else values[first : first + A.shape[0]])
-                self.covariate_names = stored.column_names if name == "covariates" else None
+                if name == "covariates":
+                    self.covariate_names = stored.column_names
+                    self._check_covariates(stored)
                 self.notes, paths = self.notes + notes, paths + files_behind(stored.path)
         self.paths += [path for some in world.share(paths) for path in some]
+
+    def _check_covariates(self, stored: Stored) -> None:
+        """A shard's few rows could agree with y by chance, so shards of rows are left to the solver."""
+        assert self.y is not None and self.covariates is not None
+        covariates = np.column_stack([self.covariates]).astype(np.result_type(self.covariates, float))
+        names = stored.column_names or [f"in column {each + 1}" for each in range(covariates.shape[1])]
+        for side in np.column_stack([self.y]).T if self.forced_split != "rows" else ():
+            check_not_y(covariates, names, side, stored.label)
 
     def _take_whole(self, needs_y: bool) -> None:
         selection = self.selection
@@ -196,8 +211,12 @@ def open_problem(
     world: World,
     needs_y: bool = True,
     options: TableOptions | None = None,
+    beside: Mapping[str, str] | None = None,
 ) -> ProblemSource:
-    """Finds A, y and the true x. Collective, and cheap for formats that can be read by block."""
+    """Finds A, y and the true x. Collective, and cheap for formats that can be read by block.
+
+    The columns of their tables that the sources `beside` name, by role, are no part of them.
+    """
     sharded = is_per_rank(a_source)
     typed = (
         target,
@@ -214,6 +233,7 @@ def open_problem(
             y_source and for_rank(y_source, world.rank),
             target,
             options or TableOptions(),
+            {role: for_rank(source, world.rank) for role, source in (beside or {}).items()},
         )
     try:
         return ProblemSource(selection, sharded and world.size > 1, world, needs_y)

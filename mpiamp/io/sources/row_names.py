@@ -1,11 +1,16 @@
-"""Rows of A and of y are paired by position, so their names must not say otherwise."""
+"""Checks on what lies beside A: its rows are paired by position, so their names must not say otherwise."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from mpiamp.arrays import Array
 from mpiamp.errors import InputError
 from mpiamp.io.formats.stored import Stored
+from mpiamp.io.formats.tables.cells import is_row_count
+
+_SAME = 1 - 1e-10
+"""A correlation that only rounding keeps from 1."""
 
 
 def check_row_names(A: Stored, y: Stored) -> list[str]:
@@ -13,8 +18,6 @@ def check_row_names(A: Stored, y: Stored) -> list[str]:
     ours, theirs = A.row_names, y.row_names
     if not theirs or ours == theirs:
         return []
-    from mpiamp.io.formats.tables.cells import is_row_count
-
     if ours and sorted(ours) == sorted(theirs):
         raise InputError(f"{A.label} and {y.label} name the same rows in different orders. Sort them alike")
     if is_row_count(theirs) and (not ours or is_row_count(ours)):
@@ -41,3 +44,15 @@ def check_unnamed_ids(y: Stored) -> None:
                 f"{y.label}: its first two columns look like identifiers, not right-hand sides. Pick y "
                 "with --target 3, or add a header line such as FID IID trait"
             )
+
+
+def check_not_y(covariates: Array, names: list[str], y: Array, label: str) -> None:
+    """Refuses a covariate that is y in other units or codes. NaN in y is missing."""
+    rows = ~np.isnan(y)
+    covariates, y = (each[rows] - each[rows].mean(axis=0) for each in (covariates, y))
+    sizes = np.linalg.norm(covariates, axis=0) * np.linalg.norm(y)
+    for column in np.flatnonzero(abs(y.conj() @ covariates) > _SAME * sizes) if len(y) > 2 else ():
+        raise InputError(
+            f"{label}: the covariate {names[column]} is the y to be fitted, and would leave nothing to "
+            "explain. Name the covariates as FILE:NAME,NAME"
+        )

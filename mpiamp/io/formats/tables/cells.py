@@ -10,6 +10,8 @@ from typing import Literal
 Mark = Literal[".", ","]
 
 MISSING = {"", "na", "n/a", "#n/a", "<na>", "null", "none", "?", "."}
+SHEET_ERROR = re.compile(r"#N/A|#NV|#[^\W\d][\w/]*[!?]|Err:\d{3}")
+"""What a spreadsheet shows for a formula that has no value."""
 TRUTH = {"true": 1.0, "false": 0.0}
 SPACE = "[ '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}]"
 GROUPED = {
@@ -59,7 +61,12 @@ def is_number(cell: str) -> bool:
 
 
 def is_missing(cell: str) -> bool:
-    return cell.strip().lower() in MISSING
+    return cell.strip().lower() in MISSING or SHEET_ERROR.fullmatch(cell.strip()) is not None
+
+
+def is_gap(cell: str) -> bool:
+    """As `is_missing`, among categories, where "none" is one of them. PLINK 2 writes NONE for a gap."""
+    return cell.lower() == "nan" or (is_missing(cell) and cell not in ("none", "None"))
 
 
 def is_word(cell: str) -> bool:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import csv
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
@@ -14,9 +15,10 @@ from mpiamp.arrays import Array
 from mpiamp.errors import InputError
 from mpiamp.io.formats.naming import folded
 from mpiamp.io.formats.tables.cells import Mark, decimal_mark, is_missing, is_word, value
-from mpiamp.io.formats.tables.lines import Row, find_separator, is_comment, lines_of, rows_of
+from mpiamp.io.formats.tables.keyed import find_keyed_shape
+from mpiamp.io.formats.tables.lines import SEPARATORS, Row, find_separator, is_comment, lines_of, rows_of
 from mpiamp.io.formats.tables.shape import SAMPLE_COLUMNS, find_shape
-from mpiamp.io.formats.tables.table import Sheets, Table, TableOptions, Texts
+from mpiamp.io.formats.tables.table import Record, Sheets, Table, TableOptions, Texts
 from mpiamp.io.formats.text import decoded
 
 TOTALS = {"total", "totals", "grand total", "sum", "mean", "average"}
@@ -41,7 +43,7 @@ def _open(path: str, options: TableOptions) -> Table:
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     with _cutting(path):
-        table = TextTable(path, "", text, find_separator(text, path), options.header)
+        table = TextTable(path, "", text, None, options)
     if not encoding.startswith("utf") and options.encoding is None:
         table.remarks.append(f"the text is taken as {encoding} (--encoding names another code)")
     return table
@@ -64,9 +66,16 @@ class TextTable(Table):
     line = "line"
     """What the user's program calls one."""
 
-    def __init__(self, path: str, sheet: str, text: str, separator: str, above_data: int | None) -> None:
-        self._text, self._separator = text, separator
-        self._shape = shape = find_shape(text, separator, f"{path}:{sheet}" if sheet else path, above_data)
+    def __init__(
+        self, path: str, sheet: str, text: str, separator: str | None, options: TableOptions
+    ) -> None:
+        label = f"{path}:{sheet}" if sheet else path
+        if options.keys is None:
+            separator = separator or find_separator(text, path)
+            shape = find_shape(text, separator, label, options.header)
+        else:
+            separator, shape = find_keyed_shape(text, separator or SEPARATORS, label, options.keys)
+        self._text, self._separator, self._shape = text, separator, shape
         super().__init__(path, sheet, shape.width, shape.headers, shape.labels)
         self._start = sum(map(len, islice(lines_of(text), shape.first_line - 1)))
         self._stop = self._end_of_data()
@@ -91,11 +100,13 @@ class TextTable(Table):
         """Where the last row of data ends, above empty rows and totals."""
         text, stop, end = self._text, len(self._text), None
         below: list[tuple[int, bool]] = []
+        labels = Counter(folded(row[at]) for row in self._shape.sample for at in self.labels if at < len(row))
         while (start := text.rfind("\n", 0, stop - 1) + 1) > self._start:
             for _, cells in rows_of([text[start:stop]], self._separator):
                 end = end or stop
                 names = {folded(cells[at]).rstrip(":") for at in {0, *self.labels} if at < len(cells)}
-                if not names & (TOTALS | STATISTICS):
+                # A class may be called "average" too.
+                if not {name for name in names if labels[name] < 2} & (TOTALS | STATISTICS):
                     return self._above_totals(below, end)
                 below.append((start, bool(names & TOTALS)))
             stop = start
@@ -130,7 +141,7 @@ class TextTable(Table):
             found = read_plain(data, part, self._separator, mark, self.width, numeric, text)
         if found is None:
             with _cutting(self.label):
-                mark = self._mark(numeric)
+                mark = self.mark_of(cells[column] for _, cells in self._rows() for column in numeric)
                 found = self._row_by_row(numeric, text, mark)
         if comments:
             self.remarks.append(f"lines that start with # or % are left out ({comments} among the data)")
@@ -140,6 +151,15 @@ class TextTable(Table):
 
     def _lines(self) -> Iterator[str]:
         return ("\n" if is_comment(line) else line for line in lines_of(self._text, self._start, self._stop))
+
+    def records(self) -> Iterator[Record]:
+        with _cutting(self.label):
+            for count, cells in rows_of(self._lines(), self._separator):
+                if is_comment("".join(cells[self.width :])):
+                    del cells[self.width :]
+                # Between spaces, an empty cell leaves no trace of its place.
+                padding = [""] * (self.width - len(cells)) * (self._separator != " ")
+                yield self._at(self._shape.first_line - 1 + count), [*map(str.strip, cells), *padding]
 
     def _rows(self) -> Iterator[Row]:
         """With one cell for each column."""
@@ -160,19 +180,19 @@ class TextTable(Table):
             rows.append(self._convert(number, numeric, [cells[column] for column in numeric], mark))
         return np.array(rows), texts
 
-    def _mark(self, numeric: list[int]) -> Mark:
+    def mark_of(self, cells: Iterable[str], others: Iterable[str] = ()) -> Mark:
         if self._text.find(",", self._start) < 0 and self._usual_mark == ".":
             return "."
         if self._separator == "," and '"' not in self._text:
             return "."
-        mark, doubtful = decimal_mark(cells[column] for _, cells in self._rows() for column in numeric)
-        if mark is not None or doubtful is None:
+        mark, doubtful = decimal_mark(cells)
+        if doubtful is None or (mark := decimal_mark(others)[0]):
             return mark or "."
         if self._usual_mark in doubtful:
             return self._usual_mark
-        number = next(number for number, cells in self._rows() if doubtful in cells)
+        place = next(place for place, row in self.records() if doubtful.strip() in row)
         raise InputError(
-            f"{self._at(number)}: {doubtful!r} could have a decimal mark or a thousands separator. "
+            f"{place}: {doubtful!r} could have a decimal mark or a thousands separator. "
             "Save the table without thousands separators, or with another number of decimals"
         )
 

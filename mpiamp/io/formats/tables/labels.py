@@ -12,17 +12,21 @@ PROGRAMS_NAME = re.compile(r"|unnamed: ?\d+(\.\d+)*|\.\.\.\d+|__index_level_\d+_
 """What R, pandas and the tidyverse call a column of row names."""
 
 PLINK_NAMES = ("fid", "iid", "pat", "mat")
-ID_NAME = re.compile(r"(.*[ _.]|sample|subject|patient|e)?id")
-COUNTER_NAME = re.compile(r"index|row(.?names?)?|n[or]\.|#|name|sample|subject")
-DOUBTFUL_NAME = re.compile(r"n[or]|obs")
-"""Also nitric oxide or an observed value, so the cells must count the rows one by one."""
+NUMBER = r"[ _.-]*(?:number|num|n[or]\.?|#|index)"
+SAMPLE = r"(?:sample|subject|patient|participant|specimen|animal|record|obs|observation|row|serial)"
+SAMPLE_NAME = re.compile(rf"{SAMPLE}(?:{NUMBER}|[ _.-]*id)")
+"""Whole numbers under such a name are labels even if they repeat, as those of replicates do."""
+ID_NAME = re.compile(rf"(.*[ _.]|e)?id|{SAMPLE_NAME.pattern}")
+COUNTER_NAME = re.compile(r"index|row(.?names?)?|n[or]\.|#|name|sample|subject|patient|participant")
+DOUBTFUL_NAME = re.compile(rf"(?!atomic).*{NUMBER}|{SAMPLE}|case|s/n")
+"""Also nitric oxide, an observed value or a Mach number, so the cells must count the rows one by one."""
 
 DRESSED_NUMBER = re.compile(r"\W*\d+([.,]\d{3})*([.,]\d+)?(\W*|\s+[^\W\d]{1,3}\W*)")
 """Like 12%, $3.50 or 5 kg: a column of these is data that we cannot read, and no names of rows."""
 
 
 def is_label_name(name: str) -> bool:
-    name = _bare(name)
+    name = bare(name)
     return name in PLINK_NAMES[:2] or any(
         each.fullmatch(name) for each in (PROGRAMS_NAME, ID_NAME, COUNTER_NAME)
     )
@@ -30,15 +34,17 @@ def is_label_name(name: str) -> bool:
 
 def named_labels(names: list[str], cells_of: Callable[[int], list[str]], first: int = 0) -> list[int]:
     """The columns that name the rows although they hold numbers. The table starts at column `first`."""
-    names = list(map(_bare, names))
+    names = list(map(bare, names))
     plink = "iid" in names[: first + 3]
 
     def names_rows(column: int, name: str) -> bool:
         leads = column == first
         if (plink and name in PLINK_NAMES) or (leads and PROGRAMS_NAME.fullmatch(name)):
             return True
-        if leads and DOUBTFUL_NAME.fullmatch(name):
-            return is_row_count(cells_of(column))
+        if SAMPLE_NAME.fullmatch(name) and all(cell.isdecimal() for cell in cells_of(column) if cell):
+            return True
+        if leads and DOUBTFUL_NAME.fullmatch(name) and is_row_count(cells_of(column)):
+            return True
         if (
             ID_NAME.fullmatch(name)
             or PROGRAMS_NAME.fullmatch(name)
@@ -57,7 +63,7 @@ def named_labels(names: list[str], cells_of: Callable[[int], list[str]], first: 
 def fault_in_labels(name: str | None, cells: list[str]) -> str | None:
     """Names, dates and remarks may be left out, but a measured column may not. It goes on from the column."""
     cells = [cell for cell in cells if cell]
-    if name is not None and (is_label_name(name) or _bare(name) in PLINK_NAMES):
+    if name is not None and (is_label_name(name) or bare(name) in PLINK_NAMES):
         return None
     if not cells:
         return ": every value is missing. Fill it" if name else None
@@ -79,7 +85,7 @@ def fault_in_labels(name: str | None, cells: list[str]) -> str | None:
 def row_names(names: list[str] | None, texts: Mapping[int, list[str]]) -> list[str] | None:
     """PLINK's IID, else the first labels that do more than count the rows, else the first."""
     filled = {column: cells for column, cells in texts.items() if all(cells)}
-    named = {_bare(names[column]): cells for column, cells in filled.items()} if names else {}
+    named = {bare(names[column]): cells for column, cells in filled.items()} if names else {}
     if "iid" in named:
         if "fid" in named and len(set(named["iid"])) < len(named["iid"]):
             return [" ".join(pair) for pair in zip(named["fid"], named["iid"], strict=True)]
@@ -90,6 +96,6 @@ def row_names(names: list[str] | None, texts: Mapping[int, list[str]]) -> list[s
     return next(distinct, None) or next(iter(filled.values()), None)
 
 
-def _bare(name: str) -> str:
+def bare(name: str) -> str:
     """PLINK 2 starts its header with #."""
     return folded(name).lstrip("#") or folded(name)

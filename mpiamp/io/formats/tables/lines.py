@@ -63,6 +63,10 @@ def find_separator(text: str, path: str) -> str:
     # Spaces also cut a name such as "sample 7", which finds one more number but no fewer words.
     if " " in scores and any(count <= words[" "] for each, count in words.items() if each != " "):
         del scores[" "]
+    # Decimal commas also cut a line into numbers, but leave its real separator inside a cell.
+    for separator in scores.keys() & {"\t", ";"}:
+        if all(re.search(rf"[^,\s]{separator}[-+]?\d+,\d", line) for line in sample):
+            scores.pop(",", None)
     single = sum(is_number(line.strip('"\r\n;\t')) and " " not in line.strip() for line in sample)
     if not scores or single > max(scores.values()):
         return next(

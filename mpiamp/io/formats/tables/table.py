@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from mpiamp import labels
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
 from mpiamp.io.formats.naming import MOST_LISTED, folded
 from mpiamp.io.formats.stored import Loaded, Stored, reading
+from mpiamp.io.formats.tables.cells import Mark, decimal_mark, is_gap, is_number
+from mpiamp.io.formats.tables.labels import fault_in_labels, row_names
 
 Texts = dict[int, list[str]]
 """The cells of some columns, by the column's index."""
+Record = tuple[str, list[str]]
+"""A row's place, as a message names it, and its cells."""
 
 
 class NoTable(InputError):
@@ -29,6 +35,8 @@ class TableOptions:
     header: int | None = None
     """How many lines lie above the data."""
     encoding: str | None = None
+    keys: frozenset[str] | None = None
+    """Cells that mark the rows of data, which then need no numbers. An empty set is any cell that repeats."""
 
     def __post_init__(self) -> None:
         if self.header is not None and (type(self.header) is not int or self.header < 0):
@@ -51,6 +59,8 @@ class Table:
 
     heeds: tuple[str, ...] = ("drop",)
     """The options that bear on it."""
+    _implicit_index: int | None = None
+    """A column that the file describes but does not store, so that nobody misses it."""
 
     def __init__(
         self, path: str, sheet: str, width: int, headers: list[list[str]], labels: list[int]
@@ -59,9 +69,10 @@ class Table:
         self.path, self.sheet, self.width, self.labels = path, sheet, width, labels
         self.label = f"{path}:{sheet}" if sheet else path
         self.names = headers[0] if headers else None
-        self._headers = headers
+        self.headers = headers
         self._numeric = [column for column in range(width) if column not in labels]
-        self._dropped: set[int] = set()
+        self._dropped: dict[int, str] = {}
+        """What has become of each column that is no part of A."""
         self.facts: list[str] = []
         """How the table was understood."""
         self.remarks: list[str] = []
@@ -72,46 +83,66 @@ class Table:
         """A matrix of the first columns, in that order, and the cells of the others."""
         raise NotImplementedError
 
+    def records(self) -> Iterator[Record]:
+        """The rows of data as text. One whose number of cells is not the table's is left to the caller."""
+        raise NotImplementedError
+
+    def mark_of(self, cells: Iterable[str], others: Iterable[str] = ()) -> Mark:
+        """The decimal mark of those cells. The `others` are asked if they leave it in doubt."""
+        return decimal_mark(cells)[0] or "."
+
     def drop(self, names: Iterable[str]) -> list[str]:
         """Leaves out the columns of those names, and returns the names that it does not have."""
         found = {name: self._find(name) for name in names}
-        self._dropped.update(*found.values())
+        self._dropped |= {column: "dropped" for columns in found.values() for column in columns}
         return [name for name, columns in found.items() if not columns]
+
+    def set_aside(self, names: str, role: str) -> None:
+        """Leaves out the columns NAME,NAME, which are the weights or the like."""
+        columns = [column for name in self._names(names) for column in self._find(name)]
+        self._dropped |= dict.fromkeys(columns, f"taken as {role}")
 
     def has(self, name: str) -> bool:
         return bool(self._named(name))
 
     def usual_target(self) -> str | None:
         """A column named y, or b unless the columns are simply lettered."""
-        names = {folded(row[column]) for row in self._headers for column in self._kept()}
+        columns = [column for column in range(self.width) if self._dropped.get(column) != "dropped"]
+        names = {folded(row[column]) for row in self.headers for column in columns}
         if "y" in names:
             return "y"
         return "b" if "b" in names and not {"a", "c"} & names else None
 
     def matrix(self) -> Stored:
-        return self._load(self._kept(), None)[0]
+        return self._load(self.kept(), None)[0]
 
     def split(self, target: str) -> tuple[Stored, Stored]:
         """The table without that column, and the column."""
-        index = self._index(target)
-        return self._load([column for column in self._kept() if column != index], index)
+        index = self.index(target)
+        return self._load([column for column in self.kept() if column != index], index)
 
-    def column(self, name: str) -> Stored:
-        """What the other columns hold does not matter."""
-        return self._load(None, self._index(name))[1]
+    def measurements(self, name: str | None) -> Stored:
+        """As `named`, for y, which may be two classes in words. What other columns hold does not matter."""
+        if name is None and not self.kept():
+            return self._load(None, self.width - 1)[1]
+        return self._load(None, self.index(name))[1] if name and self.has(name) else self.named(name)
 
     def named(self, name: str | None) -> Stored:
-        """The whole table, its transpose by the name .T, or one column."""
-        if name is None:
-            return self.matrix()
+        """The whole table, its transpose by the name .T, one column, or several as NAME,NAME."""
+        if name is None or name == ".T":
+            return self.matrix().transposed() if name else self.matrix()
+        columns = self.indices(name if self.has(name) else name.removesuffix(".T"))
         return (
-            self.matrix().transposed()
-            if name == ".T"
-            else self.column(name.removesuffix(".T" * (not self.has(name))))
+            self._load(None, columns[0], False)[1]
+            if len(columns) == 1
+            else self._load(columns, None, False)[0]
         )
 
+    def indices(self, names: str) -> list[int]:
+        return [self.index(name) for name in self._names(names)]
+
     def summary(self) -> str:
-        dropped = [f"{self.describe(column)} is dropped" for column in sorted(self._dropped)]
+        dropped = [f"{self.describe(column)} is {fate}" for column, fate in sorted(self._dropped.items())]
         return f"In {self.label}, {'; '.join([*self.facts, *self.remarks, *self._left_out, *dropped])}."
 
     def describe(self, column: int) -> str:
@@ -130,11 +161,14 @@ class Table:
             names = [*names[: MOST_LISTED // 2], "...", *names[-MOST_LISTED // 2 :]]
         return f"Its columns are {', '.join(names)}"
 
-    def _kept(self) -> list[int]:
+    def kept(self) -> list[int]:
         return [column for column in self._numeric if column not in self._dropped]
 
+    def _names(self, names: str) -> list[str]:
+        return [names] if self.has(names) else names.split(",")
+
     def _named(self, name: str) -> list[int]:
-        for row in self._headers:
+        for row in self.headers:
             for form in (str, folded, _words):
                 wanted = form(name)
                 if found := [column for column, each in enumerate(row) if form(each) == wanted]:
@@ -149,7 +183,7 @@ class Table:
             return [self._numeric[number - (number > 0)]]
         return []
 
-    def _index(self, name: str) -> int:
+    def index(self, name: str) -> int:
         found = self._find(name)
         found = [column for column in found if column not in self.labels] or found[:1]
         if not found:
@@ -158,43 +192,63 @@ class Table:
             numbers = " and ".join(str(self._numeric.index(column) + 1) for column in found[:MOST_LISTED])
             raise InputError(f"{self.label}: columns {numbers} are both named {name!r}. Give the number")
         if found[0] in self._dropped:
-            raise InputError(f"{self.label}: {self.describe(found[0])} is both asked for and dropped")
+            raise InputError(
+                f"{self.label}: {self.describe(found[0])} is both asked for and {self._dropped[found[0]]}"
+            )
         return found[0]
 
-    def _load(self, columns: list[int] | None, target: int | None) -> tuple[Stored, Stored]:
-        """The matrix of those columns and the target's vector, from one reading. Either may be left empty."""
-        from mpiamp.io.formats.tables.labels import fault_in_labels, row_names
+    def _load(
+        self, columns: list[int] | None, target: int | None, of_problem: bool = True
+    ) -> tuple[Stored, Stored]:
+        """The matrix of those columns and the target's vector, from one reading. Either may be left empty.
 
-        labels = [column for column in self.labels if column not in self._dropped and column != target]
-        whole, count = columns is not None, len(columns or ())
+        Only A and y are `of_problem`: then no measured column may be left out, and the target may be words.
+        """
+        whole, count = of_problem and columns is not None, len(columns or ())
         if whole and not count:
             raise InputError(f"{self.label} has no column of numbers left")
+        text = [column for column in self.labels if column not in self._dropped]
+        numeric, in_words = [*(columns or ()), *([] if target is None else [target])], False
         with reading(self.label):
-            values, texts = self._read([*(columns or ()), *([] if target is None else [target])], labels)
+            if of_problem and target in text:
+                in_words = not is_number(next(self.records())[1][target])
+            values, texts = self._read(numeric[:-1] if in_words else numeric, text)
+        words = texts.pop(target, []) if target is not None else []
         for column, cells in texts.items() if whole else ():
             if fault := fault_in_labels(self.names[column] if self.names else None, cells):
                 advice = ", or leave it out with --drop" if self.names and self.names[column] else ""
                 raise InputError(f"{self.label}, {self.describe(column)}{fault}{advice}")
-            if any(cells):
+            if any(cells) and column != self._implicit_index:
                 self._left_out.append(f"{self.describe(column)} holds labels and is left out")
         matrix = Loaded.of(self.path, self.sheet, values[:, :count])
-        name = (
-            ""
-            if target is None
-            else self.names[target]
-            if self.names
-            else str(self._numeric.index(target) + 1)
-        )
-        vector = Loaded.of(self.path, f"{self.sheet}/{name}".lstrip("/"), values[:, count:].flatten())
+        vector = self._vector(target, values[:, count:].flatten(), words if in_words else None)
         matrix.column_names = self.names and [self.names[column] for column in columns or ()]
         matrix.row_names = vector.row_names = row_names(self.names, texts)
         if remarks := self.remarks + self._left_out:
             matrix.notes = vector.notes = [f"In {self.label}, {'; '.join(remarks)}."]
         return matrix, vector
 
+    def _vector(self, column: int | None, values: Array, words: list[str] | None) -> Stored:
+        classes, name = None, ""
+        if column is not None:
+            name = self.names[column] if self.names else str(sum(each <= column for each in self._numeric))
+        if column is not None and words:
+            for place, cells in self.records() if any(map(is_gap, words)) else ():
+                if is_gap(cells[column]):
+                    raise InputError(f"{place}, {self.describe(column)}: the value is missing")
+            classes = labels.two_classes(words, f"{self.label}, {self.describe(column)},")
+            values = labels.coded(words, classes)
+        vector = Loaded.of(self.path, f"{self.sheet}/{name}".lstrip("/"), values)
+        vector.classes = classes
+        return vector
+
 
 Sheets = dict[str, Callable[[TableOptions], Table]]
 """What opens each table of a file, by the name of its sheet, which is empty outside workbooks."""
+
+
+class Hidden(partial[Table]):
+    """Opens a sheet that its workbook does not show."""
 
 
 class Transposed(Table):
@@ -211,8 +265,10 @@ class Transposed(Table):
     def _read(self, numeric: list[int], text: list[int]) -> tuple[Array, Texts]:
         return np.take(self._stored.whole(), numeric, axis=1), {}
 
-    def _load(self, columns: list[int] | None, target: int | None) -> tuple[Stored, Stored]:
-        loaded = super()._load(columns, target)
+    def _load(
+        self, columns: list[int] | None, target: int | None, of_problem: bool = True
+    ) -> tuple[Stored, Stored]:
+        loaded = super()._load(columns, target, of_problem)
         for each in loaded:
             each.row_names, each.notes = self._stored.row_names, self._stored.notes
         return loaded
