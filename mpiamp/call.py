@@ -260,9 +260,9 @@ def _world_of(comm: Any) -> World:
         raise InputError(f"comm must be an mpi4py communicator, not {type(comm).__name__}")
     if comm is None or comm.Get_size() == 1:
         return World()
-    from mpiamp.parallel.mpi_world import MpiWorld
+    from mpiamp.parallel.mpi_world import MpiWorld, duplicate
 
-    return MpiWorld(comm)
+    return MpiWorld(duplicate(comm))
 
 
 @contextmanager

@@ -23,14 +23,27 @@ T = TypeVar("T")
 
 MESSAGE_BYTES = 1 << 30
 """Longer arrays travel in pieces, because MPI libraries before version 4 count in 32 bits."""
-_TAG = 0x616D
-"""Of messages between two ranks. The communicator is the user's, whose own tags are likely to be small."""
 
 
 @cache
 def _seats_key() -> int:
     """Under this a communicator keeps where its ranks run, for later solves."""
     return MPI.Comm.Create_keyval()
+
+
+@cache
+def _duplicate_key() -> int:
+    return MPI.Comm.Create_keyval(delete_fn=lambda _comm, _key, own: own.Free())
+
+
+def duplicate(comm: MPI.Intracomm) -> MPI.Intracomm:
+    """A communicator on which no message can meet the caller's. Collective the first time.
+
+    It is kept for later solves, and freed with `comm`.
+    """
+    if (own := comm.Get_attr(_duplicate_key())) is None:
+        comm.Set_attr(_duplicate_key(), own := comm.Dup())
+    return cast(MPI.Intracomm, own)
 
 
 class MpiWorld(World):
@@ -114,25 +127,25 @@ class MpiWorld(World):
         if self.rank:
             self.sent(part.nbytes)
             for piece in _pieces(np.ascontiguousarray(part)):
-                self._call(self.comm.Send, self.comm.Isend, piece, 0, _TAG)
+                self._call(self.comm.Send, self.comm.Isend, piece, 0)
             return part
         whole = np.empty((ends[-1], *part.shape[1:]), part.dtype)
         whole[: len(part)] = part
         for rank, place in enumerate(np.split(whole, ends[:-1])[1:], 1):
             for piece in _pieces(place):
-                self._call(self.comm.Recv, self.comm.Irecv, piece, rank, _TAG)
+                self._call(self.comm.Recv, self.comm.Irecv, piece, rank)
         return whole
 
     def scatter(self, parts: Sequence[Array] | None, own: Array) -> None:
         if parts is None:
             for piece in _pieces(own):
-                self._call(self.comm.Recv, self.comm.Irecv, piece, 0, _TAG)
+                self._call(self.comm.Recv, self.comm.Irecv, piece, 0)
             return
         own[...] = parts[0]
         for rank, part in enumerate(parts[1:], 1):
             self.sent(part.nbytes)
             for piece in _pieces(np.ascontiguousarray(part)):
-                self._call(self.comm.Send, self.comm.Isend, piece, rank, _TAG)
+                self._call(self.comm.Send, self.comm.Isend, piece, rank)
 
     def share(self, value: T) -> list[T]:
         self._meet_if_crowded()

@@ -40,6 +40,12 @@ def comm():
 
 
 @pytest.fixture
+def no_duplicate(monkeypatch):
+    """Makes `solve` talk through the very communicator that it is given, so that a test can listen in."""
+    monkeypatch.setattr("mpiamp.parallel.mpi_world.duplicate", lambda comm: comm)
+
+
+@pytest.fixture
 def world(comm):
     return MpiWorld(comm)
 

@@ -147,7 +147,7 @@ class Wiretap:
 
 
 @pytest.mark.parametrize("noise", [0, 0.01])
-def test_only_length_m_vectors_and_scalars_leave_a_rank(comm, noise):
+def test_only_length_m_vectors_and_scalars_leave_a_rank(comm, no_duplicate, noise):
     rows, few = 211, 40
     A, y, x = gaussian_problem(rows, 1000, 10, noise=noise)
     tap = Wiretap(comm)

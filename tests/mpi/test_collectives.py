@@ -1,12 +1,14 @@
-"""How often the ranks meet."""
+"""How often the ranks meet, and on which communicator."""
 
 from collections import Counter
 
+import numpy as np
 import pytest
+from mpi4py import MPI
 
 import mpiamp
 from mpiamp.methods import METHODS
-from mpiamp.parallel.mpi_world import MpiWorld
+from mpiamp.parallel.mpi_world import MpiWorld, duplicate
 from mpiamp.synthetic import Recipe
 
 pytestmark = [pytest.mark.mpi(min_size=2), pytest.mark.filterwarnings("ignore::mpiamp.ConvergenceWarning")]
@@ -16,6 +18,7 @@ pytestmark = [pytest.mark.mpi(min_size=2), pytest.mark.filterwarnings("ignore::m
 def calls(world, monkeypatch):
     """The collectives on buffers are under `_call`, and the others pickle."""
     counts = Counter()
+    MpiWorld(duplicate(world.comm))  # Only a communicator's first solve shares where the ranks run.
     for name in ("_call", "share", "agree"):
 
         def counted(*given, name=name, run=getattr(MpiWorld, name)):  # noqa: B008
@@ -41,3 +44,23 @@ def test_no_method_pickles_on_a_random_matrix(world, calls, name):
     calls.clear()
     mpiamp.solve(A, y, comm=world.comm, split=split, method=name, threads=1, **needs)
     assert set(calls) == {"_call"}
+
+
+def test_a_receive_that_the_caller_has_posted_gets_none_of_our_messages(comm, shared_folder):
+    A, y, x = Recipe(60, 100, 5).make(MpiWorld(comm))
+    inbox = np.zeros(1000)
+    request = comm.Irecv(inbox, MPI.ANY_SOURCE, MPI.ANY_TAG)
+    result = mpiamp.solve(A, y, comm=comm, split="rows", method="mp-amp", checkpoint=shared_folder / "state")
+    assert not request.Test() and abs(result.x - x).max() < 1e-8
+    comm.Barrier()
+    comm.Send(np.ones(1), (comm.rank + 1) % comm.size)
+    request.Wait()
+    assert inbox.sum() == 1
+
+
+def test_a_communicator_is_duplicated_once_and_frees_its_duplicate(comm):
+    callers = comm.Dup()
+    own = duplicate(callers)
+    assert duplicate(callers) is own and own.Compare(callers) == MPI.CONGRUENT
+    callers.Free()
+    assert own == MPI.COMM_NULL

@@ -62,7 +62,7 @@ class Wiretap:
 
 
 @pytest.fixture
-def tap(comm, monkeypatch):
+def tap(comm, no_duplicate, monkeypatch):
     tap = Wiretap(comm)
 
     def open_board(world, *fields, original=MpiWorld.open_board):

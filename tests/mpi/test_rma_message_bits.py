@@ -73,7 +73,7 @@ class Meter:
 
 @pytest.mark.parametrize("bits", [None, 4])
 @pytest.mark.parametrize("method", ["mp-amp", "c-mp-amp"])
-def test_bytes_sent_are_those_that_mpi_was_handed(world, method, bits):
+def test_bytes_sent_are_those_that_mpi_was_handed(world, no_duplicate, method, bits):
     meter = Meter(world.comm)
     result = solve(world, Recipe(900, 1500, 200, snr_db=15), method, meter, message_bits=bits)
     assert result.details["bytes_sent"] == pytest.approx(world.comm.allreduce(meter.nbytes), rel=0.03)
