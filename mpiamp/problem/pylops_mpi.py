@@ -28,6 +28,20 @@ def whole(values: Any) -> Any:
     return values.asarray() if hasattr(values, "local_array") else values
 
 
+def _local_shapes(operator: Any, rows: bool) -> Any:
+    """Each rank's part of the rows or of the columns, if the operator or its outermost factor states them.
+
+    Such an operator can take entries only from a neighbouring rank, and so fails on a very different layout.
+    """
+    if shapes := getattr(operator, "local_shapes_n" if rows else "local_shapes_m", None):
+        return shapes
+    kind, parts = type(operator).__name__, getattr(operator, "args", None) or [getattr(operator, "A", None)]
+    if kind == "_ProductLinearOperator":
+        parts = parts[:1] if rows else parts[1:]
+    rows ^= kind in ("_AdjointLinearOperator", "_TransposedLinearOperator")
+    return next(filter(None, (_local_shapes(part, rows) for part in parts if is_distributed(part))), None)
+
+
 class Served:
     """Making one is collective. It learns how the operator lays out each side from a product each way."""
 
@@ -40,12 +54,16 @@ class Served:
         self.shape, self.dtype = tuple(map(int, operator.shape)), np.dtype(operator.dtype)
         self.dims, self.dimsd = getattr(operator, "dims", ()), getattr(operator, "dimsd", ())
 
-        def back_from(partition: Any) -> Any:
-            probe = DistributedArray(self.shape[0], operator.base_comm, partition=partition, dtype=self.dtype)
+        def back_from(partition: Any, shapes: Any = None) -> Any:
+            probe = DistributedArray(
+                self.shape[0], operator.base_comm, partition=partition, local_shapes=shapes, dtype=self.dtype
+            )
             probe.local_array[:] = 0
             return operator.rmatvec(probe)
 
-        if getattr(y, "global_shape", None) == self.shape[:1]:
+        if shapes := _local_shapes(operator, rows=True):
+            x = back_from(Partition.SCATTER, shapes)
+        elif getattr(y, "global_shape", None) == self.shape[:1]:
             x = operator.rmatvec(y)
         else:
             try:

@@ -28,3 +28,22 @@ def test_the_lasso_on_a_distributed_operator(comm, kind, scattered):
     assert result.ranks == comm.size
     with pytest.raises(mpiamp.InputError, match="but y has shape"):
         mpiamp.solve(operator, y[1:])
+
+
+@pytest.mark.parametrize("form", ["plain", "scaled", "product", "adjoint", "stack"])
+def test_blocks_of_very_different_heights(comm, form):
+    pylops, library = pytest.importorskip("pylops"), pytest.importorskip("pylops_mpi")
+    parts = [Recipe(20 if rank else 150, 15, 1, seed=rank).make()[0] for rank in range(comm.size)]
+    A, own = block_diag(*parts), pylops.MatrixMult(parts[comm.rank])
+    diagonal = library.MPIBlockDiag([own], comm)
+    A, operator = {
+        "plain": (A, diagonal),
+        "scaled": (3 * A, 2 * diagonal + diagonal),
+        "product": (A, diagonal @ library.MPIBlockDiag([pylops.Identity(15)], comm)),
+        "adjoint": (A, library.MPIBlockDiag([own.H], comm).H),
+        "stack": (np.vstack(parts), library.MPIVStack([own], comm)),
+    }[form]
+    y = A @ (np.arange(A.shape[1]) % 9 == 0)
+    for given in y, library.DistributedArray.to_dist(y, comm):
+        found = mpiamp.solve(operator, given, penalty=0.1, tol=1e-7).x
+        np.testing.assert_allclose(found, mpiamp.solve(A, y, penalty=0.1, tol=1e-9).x, atol=1e-5)
