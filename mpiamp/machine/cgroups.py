@@ -8,9 +8,11 @@ from pathlib import Path
 MEMBERSHIP, MOUNT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _UNRECLAIMABLE = {
     "memory.max": ("anon", "shmem"),
+    "memory.high": ("anon", "shmem"),
     "memory.limit_in_bytes": ("total_rss", "total_shmem"),
 }
-"""Each version's limit, and what counts against it. Shared memory is file cache that cannot be dropped."""
+"""Each version's limits, and what counts against them. Shared memory is file cache that cannot be dropped.
+Above memory.high a process is not killed, but all but stops."""
 
 
 def cpu_quotas() -> Iterator[float]:
@@ -36,8 +38,13 @@ def _groups(controller: str) -> Iterator[Path]:
     for line in MEMBERSHIP.read_text().splitlines():
         _, controllers, name = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
-            group = Path(name.lstrip("/"))
-            yield from (MOUNT / controllers / part for part in (group, *group.parents))
+            group, root = Path(name.lstrip("/")), _mount_of(controller) if controllers else MOUNT
+            yield from (root / part for part in (group, *group.parents))
+
+
+def _mount_of(controller: str) -> Path:
+    """In version 1 it is named after its controllers, in any order, or after just one of them."""
+    return next((each for each in MOUNT.glob("*") if controller in each.name.split(",")), MOUNT / controller)
 
 
 def _words(group: Path, *names: str) -> list[str]:

@@ -33,7 +33,12 @@ VERSION_2 = {
 }
 
 
-@pytest.mark.parametrize("files", [VERSION_1, VERSION_2])
+IN_ANOTHER_ORDER = VERSION_1 | {"membership": "4:memory:/job/step\n2:cpuacct,cpu:/job/step\n"}
+NAMED_AFTER_ONE = {name.replace("cpu,cpuacct", "cpu"): text for name, text in VERSION_1.items()}
+THROTTLED = VERSION_2 | {"job/memory.max": "max\n", "job/memory.high": "1000\n"}
+
+
+@pytest.mark.parametrize("files", [VERSION_1, IN_ANOTHER_ORDER, NAMED_AFTER_ONE, VERSION_2, THROTTLED])
 def test_limits_of_a_group_below_the_root(tmp_path, monkeypatch, files):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
