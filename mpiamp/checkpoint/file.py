@@ -11,6 +11,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import h5py
@@ -32,6 +33,8 @@ from mpiamp.problem.state import State
 
 _Entries = Iterable[tuple[str, Array]]
 _FORMAT_VERSION = 2
+_MODE = 0o600
+"""A state holds x and the residual, which may be all of y, so only its owner may read it."""
 
 
 class Section(NamedTuple):
@@ -74,6 +77,15 @@ def check_path(
                 if file is not None and file.attrs.get("rank", 0) != world.rank:
                     raise InputError(f"{own} is not rank {world.rank}'s file of a checkpoint. {seal.ADVICE}")
         remove_leftovers(own)
+
+
+def discard(path: str, problem: Problem) -> None:
+    """Deletes a checkpoint, so that the solve starts afresh. Collective."""
+    world = problem.world
+    world.barrier()  # This raises if a rank has died, and so has made a good checkpoint look bad.
+    with world.together(), writing(path):
+        if own := _own_path(path, world.rank, problem.private):
+            Path(own).unlink(missing_ok=True)
 
 
 class CheckpointFile:
@@ -193,7 +205,11 @@ def _replace(
 ) -> None:
     """Each rank that has a path writes a new file there, with the groups `keep` of the old one."""
     name = path or "the checkpoint"
-    with replacing_together(name, path is not None, world) as temporary, world.together(), writing(name):
+    with (
+        replacing_together(name, path is not None, world, _MODE) as temporary,
+        world.together(),
+        writing(name),
+    ):
         try:
             if temporary is not None:
                 with (

@@ -13,7 +13,7 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.checkpoint import fingerprint, seal, version1
-from mpiamp.checkpoint.file import CheckpointFile, Section
+from mpiamp.checkpoint.file import CheckpointFile, Section, discard
 from mpiamp.checkpoint.salvage import ESTIMATE, INTERCEPT
 from mpiamp.denoisers.base import Posterior
 from mpiamp.errors import InputError
@@ -35,7 +35,7 @@ _WORK_PER_WRITE, _LONGEST_WAIT = 30, 600
 
 
 class Keeper:
-    """Constructing one is collective, and refuses a file that is not this solve's."""
+    """Constructing one is collective, and refuses a named file that is not this solve's."""
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
         self.problem = problem
@@ -51,9 +51,16 @@ class Keeper:
         self._due_at = 0.0  # The first iteration is kept, so that a lack of room shows at once.
         self._unsaved: tuple[Callable[[], State], Array, History, bool] | None = None
         self._failure: InputError | None = None
-        self._file = CheckpointFile(self._path, problem)
-        self._fingerprint = {"fingerprint": self._recognise(settings)}
-        self._load()
+        self._passing = notices.orders is not None and notices.orders.checkpoint == self._path
+        """Whether it is the supervisor's hidden file, which nobody has asked to keep."""
+        try:
+            self._open(settings)
+        except InputError as error:
+            if not (self._passing and error.on_every_rank):
+                raise
+            self.problem = problem
+            discard(self._path, problem)
+            self._open(settings)
         self._resumed_at = len(self.history.records)
 
     @property
@@ -86,15 +93,19 @@ class Keeper:
             if self._failure is not None:
                 raise self._failure
         # The supervisor's own file is about to be deleted, and until then need be no fresher than usual.
-        passing = notices.orders is not None and notices.orders.checkpoint == self._path
         if outcome.status in STOPS:
             self._write()
-        elif not passing or self.problem.world.any(self.due):
+        elif not self._passing or self.problem.world.any(self.due):
             self._write(outcome)  # With the last state, for a run with a tighter tolerance or a higher limit.
         if self._resumed_at:
             notes.append(f"Resumed from {self._path} after iteration {self._resumed_at}.")
         if outcome.status in STOPS:
             notes.append(f"The same command goes on from {self._path}.")
+
+    def _open(self, settings: Settings) -> None:
+        self._file = CheckpointFile(self._path, self.problem)
+        self._fingerprint = {"fingerprint": self._recognise(settings)}
+        self._load()
 
     def _recognise(self, settings: Settings) -> Section:
         problem = self.problem

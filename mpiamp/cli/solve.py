@@ -113,7 +113,7 @@ def _solve(arguments: argparse.Namespace, world: World, first_numbers: list[int]
         check_output(arguments.output, source.paths, world, source.shape[1])
     if notices.orders and source.y is not None:
         settings = _supervised(settings, arguments, first_numbers, math.prod(source.y.shape[1:]))
-    if settings.checkpoint:
+    if arguments.checkpoint:
         from mpiamp.checkpoint.file import check_path
 
         check_path(str(settings.checkpoint), world, settings.private, source.paths, arguments.output)
@@ -144,7 +144,7 @@ def _solve(arguments: argparse.Namespace, world: World, first_numbers: list[int]
         "target": arguments.target and ",".join(arguments.target),
         **{name: getattr(arguments, name) for name in ("drop", "header", "encoding", "keep", "extract")},
     }
-    lost = notices.orders.lost + arguments.ranks - world.size if notices.orders else 0
+    lost = notices.orders.lost + notices.orders.ranks - world.size if notices.orders else 0
     if lost:
         result.notes.append(f"The solve went on after the loss of {lost} of its ranks.")
     _deliver(

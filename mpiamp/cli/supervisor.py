@@ -8,13 +8,13 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from mpiamp import interrupts
 from mpiamp.errors import INTERRUPTED, NOT_CONVERGED, InputError
 from mpiamp.io.atomic import remove_leftovers
 from mpiamp.io.rank_names import RANK_FIELD, for_rank, is_per_rank, part_name
+from mpiamp.parallel.allocation import slurm_remainder
 from mpiamp.parallel.attempt import Attempt, Ending
 from mpiamp.parallel.notices import Orders
 from mpiamp.parallel.starter import Starter, find_starter, launched
@@ -32,14 +32,17 @@ def supervise(arguments: argparse.Namespace, deliver: Callable[[list[Result], in
     interrupts.defer()
     starter = find_starter()
     checkpoint = arguments.checkpoint or _own_checkpoint(arguments)
+    # An earlier run's hidden file may be of other data, until this run has checked it and written it again.
+    unchecked = None if arguments.checkpoint else _written_at(checkpoint)
     try:
         ending, lost = _see_through(arguments, starter, checkpoint)
     finally:
         for name in _files_of(checkpoint, arguments.output, arguments.ranks):
             remove_leftovers(name)
 
-    kept = os.path.exists(for_rank(checkpoint, 0))
-    if ending.code == InputError.exit_code and lost > ending.lost and kept and not ending.loaded:
+    kept = _written_at(checkpoint) is not None
+    unreadable = ending.code == InputError.exit_code and lost > ending.lost and not ending.loaded
+    if unreadable and _written_at(checkpoint) not in (None, unchecked):
         return _salvage(checkpoint, lost, deliver)
     if ending.code is None:
         if not (ending.began or interrupts.caught):
@@ -59,8 +62,8 @@ def supervise(arguments: argparse.Namespace, deliver: Callable[[list[Result], in
         and ending.code in (0, NOT_CONVERGED)
         and record.get("status") != "time-limit"
     ):
-        for name in _files_of(checkpoint, None, arguments.ranks):
-            Path(name).unlink(missing_ok=True)
+        for part in Path(checkpoint).parent.glob(f"{Path(checkpoint).stem}*.h5"):
+            part.unlink(missing_ok=True)
     if arguments.json and record:
         print(json.dumps(record | {"lost_ranks": lost}), flush=True)
     return ending.code
@@ -71,32 +74,30 @@ def _see_through(arguments: argparse.Namespace, starter: Starter, checkpoint: st
     # Survivors cannot take over what belongs to a rank by its number.
     numbered = any(is_per_rank(name or "") for name in (arguments.a_source, arguments.output, checkpoint))
     movable = not (numbered or arguments.private or arguments.block_probabilities)
-    ranks, lost, false_starts = arguments.ranks, 0, 0
+    ranks, lost, false_starts, left = arguments.ranks, 0, 0, None
     own = None if arguments.checkpoint else checkpoint
     for _ in range(_MOST_STARTS):
         in_place = bool(starter.tolerant) and movable and false_starts < 2
-        orders = Orders(lost, in_place, arguments.patience, own)
-        with launched(starter, ranks, arguments.words, orders) as launcher:
-            ending = Attempt(launcher, ranks, orders, starter.on_this_node).watch()
+        orders = Orders(ranks, lost, in_place, arguments.patience, own)
+        with launched(starter, arguments.words, orders, left) as launcher:
+            ending = Attempt(launcher, orders, starter.on_this_node).watch()
         lost, false_starts = lost + ending.lost, 0 if ending.began else false_starts + 1
         all_lost = ending.began and ending.lost >= ranks
-        if ending.code is not None or interrupts.caught or all_lost or false_starts == _MOST_FALSE_STARTS:
+        if ending.code is not None or interrupts.caught or all_lost:
             break
-        if false_starts > 1 and movable and ranks > 1 and not starter.on_this_node:
-            ranks -= 1  # A node may be gone.
+        if (now := slurm_remainder()) and now != left:
+            left, false_starts = now, 0
+            ranks = now.fitting(arguments.ranks) if movable else ranks
+            lost = max(lost, arguments.ranks - ranks)
+        if false_starts == _MOST_FALSE_STARTS:
+            break
         _say(f"{lost} of the ranks {'has' if lost == 1 else 'have'} been lost. Starting again.")
     return ending, lost
 
 
 def _own_checkpoint(arguments: argparse.Namespace) -> str:
-    """A hidden name that only the same command on the same files gives again: beside the result, if there is
-    one."""
+    """A hidden name that only the same command gives again: beside the result, if there is one."""
     command = {name: value for name, value in vars(arguments).items() if name not in _FREE_TO_CHANGE}
-    for name in ("a_source", "y_source"):
-        source = for_rank(command[name] or "", 0)
-        for file in (source, source.rpartition(":")[0]):
-            with suppress(OSError):
-                command[name] = command[name], (found := os.stat(file)).st_size, found.st_mtime_ns
     digest = hashlib.sha256(repr((os.getcwd(), sorted(command.items()))).encode()).hexdigest()[:12]
     beside = (
         [os.path.dirname(RANK_FIELD.sub("0", arguments.output))]
@@ -105,6 +106,11 @@ def _own_checkpoint(arguments: argparse.Namespace) -> str:
     )
     folder = next((each for each in beside if os.access(each or ".", os.W_OK)), beside[0])
     return os.path.join(folder, f".mpiamp-{digest}.h5")
+
+
+def _written_at(checkpoint: str) -> int | None:
+    main = Path(for_rank(checkpoint, 0))
+    return main.stat().st_mtime_ns if main.exists() else None
 
 
 def _files_of(checkpoint: str, output: str | None, ranks: int) -> Iterator[str]:

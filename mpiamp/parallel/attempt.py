@@ -50,7 +50,6 @@ class Attempt:
     """`on_this_node` says that all ranks are the launcher's descendants."""
 
     launcher: subprocess.Popen[bytes]
-    ranks: int
     orders: Orders
     on_this_node: bool
     _ending: Ending = field(default_factory=Ending)
@@ -100,7 +99,7 @@ class Attempt:
                 except psutil.NoSuchProcess:
                     self._died(rank)
         elif kind == "joined":
-            ending.began, ending.output, self._regrouped = True, "", self.ranks - facts[0]
+            ending.began, ending.output, self._regrouped = True, "", self.orders.ranks - facts[0]
             if self._regrouped >= len(self._dead):
                 self._give_up_at = float("inf")
         elif kind == "died" and rank not in self._left:
@@ -127,19 +126,24 @@ class Attempt:
                 end_all([process] if process else [])
             elif process and self.orders.in_place and not runs(process):
                 self._died(rank)
-        if self._local and len(self._local) < self.ranks:  # The others would wait for ever in MPI_Init.
+        if (
+            self._local and len(self._local) < self.orders.ranks
+        ):  # The others would wait for ever in MPI_Init.
             waited = now - self._first_start
             if waited > patience or (
-                self.on_this_node and waited > _SPAWNING_SECONDS and self._running() < self.ranks
+                self.on_this_node and waited > _SPAWNING_SECONDS and self._running() < self.orders.ranks
             ):
-                self._died(min(set(range(self.ranks)) - self._local.keys()), hopeless=True)
+                self._died(min(set(range(self.orders.ranks)) - self._local.keys()), hopeless=True)
 
     def _died(self, rank: int, hopeless: bool = False) -> None:
         self._dead.add(rank)
         if len(self._dead) <= self._regrouped:
             return
         may_recover = (
-            self.orders.in_place and self._ending.began and not hopeless and len(self._dead) < self.ranks
+            self.orders.in_place
+            and self._ending.began
+            and not hopeless
+            and len(self._dead) < self.orders.ranks
         )
         wait = _RECOVERY_SECONDS if may_recover else _COUNTING_SECONDS
         self._give_up_at = min(self._give_up_at, time.monotonic() + wait)
@@ -149,7 +153,7 @@ class Attempt:
         commands = (each.as_dict(["cmdline"])["cmdline"] or [] for each in self._descendants())
         with suppress(psutil.NoSuchProcess):
             return sum(command[1:3] == ["-m", "mpiamp"] for command in commands)
-        return self.ranks
+        return self.orders.ranks
 
     def _descendants(self) -> list[psutil.Process]:
         return list(filter(runs, psutil.Process(self.launcher.pid).children(recursive=True)))
@@ -163,7 +167,7 @@ class Attempt:
             if self.orders.in_place:  # The launcher ends by itself, and with 0, once all are dead.
                 self._dead |= {rank for rank in local.keys() - self._left if not runs(local[rank])}
             if self._launcher_was_killed():
-                self._dead = set(range(self.ranks))
+                self._dead = set(range(self.orders.ranks))
             ending.lost = max(ending.lost, len(self._dead), 1) if ending.began else self._lost_at_the_start()
         if self.on_this_node:  # A launcher that has failed may leave its ranks.
             end_all([psutil.Process(self.launcher.pid), *local.values(), *self._descendants()])
@@ -172,7 +176,7 @@ class Attempt:
     def _lost_at_the_start(self) -> int:
         """A rank may die before it has spoken. Tolerant ones then wait for it, and so can be counted."""
         waiting = self._running() if self.orders.in_place and self.on_this_node else 0
-        return max(self._witnessed, waiting and self.ranks - waiting - len(self._left), 1)
+        return max(self._witnessed, waiting and self.orders.ranks - waiting - len(self._left), 1)
 
     def _launcher_was_killed(self) -> bool:
         found = os.waitid(os.P_PID, self.launcher.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)

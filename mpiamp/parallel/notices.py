@@ -25,6 +25,8 @@ _BEATS, _LONGEST_BEAT = 5, 1.0
 class Orders(NamedTuple):
     """What the supervisor tells its ranks."""
 
+    ranks: int
+    """In this start."""
     lost: int
     """Ranks that died in earlier starts."""
     in_place: bool

@@ -15,13 +15,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mpiamp.errors import SetupError
-from mpiamp.parallel import spawn
+from mpiamp.parallel import allocation, spawn
 from mpiamp.parallel.launcher import mpi_library, srun_plugin
 from mpiamp.parallel.notices import DEATH, Orders
 
 _FAULT_TOLERANCE = "--with-ft ulfm --mca async_mpi_finalize 1 --mca pml ob1 --mca osc ^ucx --mca btl"
 """ULFM does not work over UCX, and without the second flag MPI_Finalize can hang after a death."""
 _SHARED_MEMORY = re.compile(r"mpich_sh|ucx_shm_posix_|(sm|vader)_segment\.|osc_(sm|rdma)\.")
+_FORWARDED = re.compile(r"MPIAMP_|OMP_|PYTHON|LD_LIBRARY_PATH$")
+"""Variables that ranks on other nodes need. Open MPI passes on only those that it is told to."""
 
 
 class Starter(NamedTuple):
@@ -32,18 +34,21 @@ class Starter(NamedTuple):
     witnessed: bool = False
     """Whether each rank runs under a shell that reports its death. MPICH's launcher and srun would kill all
     ranks at once, and then none could tell how many had died."""
+    open_mpi: bool = False
 
 
 def find_starter() -> Starter:
     """Open MPI 5's mpirun wherever it is, since only that lets ranks survive. Else srun in a SLURM job."""
-    mpirun, alone = spawn.find_mpirun(), "SLURM_JOB_ID" not in os.environ
+    mpirun, alone, slurm = spawn.find_mpirun(), not allocation.reaches_other_nodes(), allocation.in_slurm()
     version = subprocess.run([mpirun, "--version"], capture_output=True, text=True).stdout if mpirun else ""
     open_mpi = re.search(r"Open ?(?:MPI|RTE)\) (\d+)", version)
-    if mpirun and open_mpi and (alone or int(open_mpi[1]) >= 5):
+    if mpirun and open_mpi and (not slurm or int(open_mpi[1]) >= 5):
         tolerant = [*_FAULT_TOLERANCE.split(), "self,sm" if alone else "self,sm,tcp"]
         command = [mpirun, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-        return Starter(command, tolerant if int(open_mpi[1]) >= 5 else [], alone)
-    if not alone and shutil.which("srun") and (library := mpi_library()):
+        if not alone and (slots := allocation.scheduled_slots()):  # Not every build knows every scheduler.
+            command += ["--host", ",".join(f"{host}:{count}" for host, count in slots.items())]
+        return Starter(command, tolerant if int(open_mpi[1]) >= 5 else [], alone, open_mpi=True)
+    if slurm and shutil.which("srun") and (library := mpi_library()):
         plugin = os.environ.get("SLURM_MPI_TYPE") or srun_plugin(library)
         return Starter(
             ["srun", f"--mpi={plugin}", "--kill-on-bad-exit=1", "--overlap"], [], False, witnessed=True
@@ -55,12 +60,12 @@ def find_starter() -> Starter:
 
 @contextmanager
 def launched(
-    starter: Starter, ranks: int, words: Sequence[str], orders: Orders
+    starter: Starter, words: Sequence[str], orders: Orders, left: allocation.Remainder | None
 ) -> Iterator[subprocess.Popen[bytes]]:
     """The launcher, with its output in a pipe. Afterwards no file of the MPI library's is left on this
-    node."""
+    node. `left` is given once a SLURM job has lost nodes."""
     before = set(Path("/dev/shm").glob("*"))
-    command = [*starter.command, *starter.tolerant * orders.in_place]
+    command, ranks = [*starter.command, *starter.tolerant * orders.in_place], orders.ranks
     program, told = spawn.program(words), orders.environment()
     if starter.witnessed:
         told["RANK_COMMAND"] = (
@@ -72,9 +77,20 @@ def launched(
         environment = (
             spawn.own_job_environment() | {"TMPDIR": scratch} if starter.on_this_node else dict(os.environ)
         )
+        environment |= told
+        if left:
+            left.describe_in(environment)
+        if left and command[0] == "srun":
+            command += [
+                f"--nodelist={','.join(list(left.tasks)[:ranks])}",
+                f"--nodes={min(len(left.tasks), ranks)}",
+            ]
+            command += ["--overcommit"] * (left.fitting(ranks) < ranks)
+        if starter.open_mpi and not starter.on_this_node:
+            command += [word for name in filter(_FORWARDED.match, environment) for word in ("-x", name)]
         try:
             with spawn.running(
-                [*command, "-n", str(ranks), *program], environment | told, subprocess.PIPE
+                [*command, "-n", str(ranks), *program], environment, subprocess.PIPE
             ) as launcher:
                 try:
                     yield launcher

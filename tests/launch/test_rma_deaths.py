@@ -58,6 +58,22 @@ def test_the_same_command_goes_on_when_the_whole_job_has_ended(tmp_path, blow):
     assert "Resumed from" in second.messages and not list(tmp_path.glob(".*"))
 
 
+@pytest.mark.parametrize("change", ["weights", "damage", "ranks"])
+def test_a_hidden_checkpoint_is_its_owners_alone_and_is_replaced_when_stale(tmp_path, change):
+    np.save(tmp_path / "w", np.linspace(1, 2, len(y)))
+    words = ["problem.npz", "--weights", "w.npy", "--private", "--ranks", 2]
+    assert run(tmp_path, [*words, "--delay", "0:600", "--time-limit", 0.5]).code == 3
+    parts = list(tmp_path.glob(".mpiamp-*"))
+    assert [part.stat().st_mode & 0o777 for part in parts] == [0o600] * 2
+    if change == "weights":
+        np.save(tmp_path / "w", np.linspace(2, 1, len(y)))
+    elif change == "damage":
+        parts[0].write_bytes(parts[0].read_bytes()[:-1])
+    again = run(tmp_path, [*words[:-1], 1 if change == "ranks" else 2])
+    assert again.code == 0 and "Resumed" not in again.messages, again.messages
+    assert not list(tmp_path.glob(".*"))
+
+
 def test_a_named_checkpoint_gets_the_answer_and_is_kept(tmp_path):
     words = ["problem.npz", "--ranks", 2, "--checkpoint", "state.h5"]
     assert run(tmp_path, words).left == ["state.h5"]

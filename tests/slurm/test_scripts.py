@@ -118,6 +118,19 @@ def test_a_job_goes_on_after_a_task_is_lost():
     np.testing.assert_allclose(read_result(f"result-{job}.h5").x, mpiamp.solve(A, y).x, rtol=0, atol=1e-10)
 
 
+@pytest.mark.parametrize(("words", "ranks"), [([], 2), (["--private"], 4)])
+def test_a_job_goes_on_after_a_node_is_lost(words, ranks):
+    job = submit("survive.sbatch", "my problem.npz", "--delay", "0:50", "--json", *words)
+    await_that(lambda: "iteration 4," in log())
+    slurm("scontrol", "update", "nodename=n2", "state=down", "reason=test")
+    try:
+        assert end_of(job) <= {"COMPLETED", "NODE_FAIL"}
+    finally:
+        slurm("scontrol", "update", "nodename=n2", "state=resume")
+    assert f'"ranks": {ranks}' in log() and "Resumed from" in log() and log().count("Starting again") == 1
+    np.testing.assert_allclose(read_result(f"result-{job}.h5").x, mpiamp.solve(A, y).x, rtol=0, atol=1e-10)
+
+
 def test_experiment_as_an_array():
     words = (ROOT / "jobs" / "phase-transition.toml", "--quick", "-o", "results")
     job = submit("experiment.sbatch", *words, options=["--array=0-1"])
