@@ -62,7 +62,8 @@ def test_the_same_command_goes_on_when_the_whole_job_has_ended(tmp_path, blow):
 def test_a_hidden_checkpoint_is_its_owners_alone_and_is_replaced_when_stale(tmp_path, change):
     np.save(tmp_path / "w", np.linspace(1, 2, len(y)))
     words = ["problem.npz", "--weights", "w.npy", "--private", "--ranks", 2]
-    assert run(tmp_path, [*words, "--delay", "0:600", "--time-limit", 0.5]).code == 3
+    interruption = after_iteration(2), lambda job, _: job.terminate() or 0
+    assert run(tmp_path, [*words, "--delay", "0:100"], interruption).code == 4
     parts = list(tmp_path.glob(".mpiamp-*"))
     assert [part.stat().st_mode & 0o777 for part in parts] == [0o600] * 2
     if change == "weights":
