@@ -220,7 +220,7 @@ def solve_quietly(
 
 def _classes(words: list[str], world: World) -> tuple[str, str] | None:
     """The control and the case, if y is in words. A rank may hold only one of them. Collective."""
-    own = list({word.strip().casefold(): word for word in words}.values())
+    own = list({labels.folded(word): word for word in words}.values())
     with world.together():
         if len(own) > 2 and world.size > 1:  # They may be private, and are neither sent nor quoted.
             raise InputError(f"y must hold numbers or two classes, but has {len(own):,}")

@@ -6,6 +6,7 @@ pandas itself is not loaded.
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -73,6 +74,11 @@ def places(wanted: list[str], found: list[str], what: str) -> list[int]:
     return list(range(len(found))) if wanted == found else [place[name] for name in wanted]
 
 
+def folded(name: str) -> str:
+    """One form for the ways to type a name: in any letter case, and with accents composed or not."""
+    return unicodedata.normalize("NFKC", name).strip().casefold()
+
+
 def words_of(y: Any) -> list[str]:
     """The entries of a y that is one column of words. There are none if it is anything else."""
     if str(getattr(y, "device", "cpu")) != "cpu":
@@ -89,7 +95,7 @@ def words_of(y: Any) -> list[str]:
 
 def two_classes(words: Iterable[str], what: str) -> tuple[str, str]:
     """The control and the case, in any letter case. Unless their meaning tells, the case is sorted last."""
-    kinds = {word.strip().casefold(): word.strip() for word in sorted(set(words))}
+    kinds = {folded(word): word.strip() for word in sorted(set(words))}
     if len(kinds) != 2:
         shown = ", ".join(map(repr, list(kinds.values())[:3]))
         raise InputError(f"{what} must hold numbers or two classes, but has {len(kinds):,}: {shown}")
@@ -101,7 +107,8 @@ def two_classes(words: Iterable[str], what: str) -> tuple[str, str]:
 
 def coded(words: list[str], classes: tuple[str, str]) -> Array:
     """1 for a case, and otherwise 0."""
-    return np.array([word.strip().casefold() == classes[1].casefold() for word in words], float)
+    case = folded(classes[1])
+    return np.array([folded(word) == case for word in words], float)
 
 
 def coding(classes: tuple[str, str]) -> str:

@@ -100,7 +100,8 @@ def as_numbers(given: Any, name: str) -> Array:
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} is not an array of numbers: {error}") from None
     if values.dtype.kind not in "biufc":
-        raise InputError(f"{name} must hold numbers, not {values.dtype}")
+        advice = ". Two classes in words need loss='logistic'" * (name == "y" and values.dtype.kind in "SU")
+        raise InputError(f"{name} must hold numbers, not {values.dtype}{advice}")
     return values
 
 

@@ -147,6 +147,7 @@ def test_a_column_of_numbers_with_gaps_or_decimal_commas_is_one_covariate(gap):
         (np.where(np.arange(COUNT) % 9, ILL.astype(str), "x"), r"\(z\), holds 'x'"),
         ([f"{each} kg" for each in AGE], r"\(z\), holds '\S+ kg'"),
         ([f"T{row}" for row in range(COUNT)], r"\(z\), has 150 categories for 150 samples"),
+        ([""] * COUNT, r"\(z\), has no value"),
         (ILL + 1, "the covariate z is the y"),
         (np.array(["no", "yes"])[ILL], "the covariate z=yes is the y"),
     ],
@@ -182,6 +183,16 @@ def test_a_stray_value_among_classes_is_named(shift, stray):
 def test_the_zeros_of_a_trait_of_1_and_2_are_missing_under_any_loss(as_values):
     frame(ill=KNOWN * (ILL + 1)).to_csv("t", index=False)
     assert cohort("t", as_values=as_values).y[:, 0].tolist() == (ILL[KNOWN] + as_values).tolist()
+
+
+def test_families_and_a_stray_id_do_not_hide_the_second_column_of_ids():
+    write_bed("c", G, [f"{row // 2 + 1} {row % 2 + 1} 0 0 1 -9" for row in range(COUNT)], ["1 . 0 1 A C"] * 8)
+    Path("t").write_text("".join(f"{row // 2 + 1} 1 {AGE[row]}\n" for row in range(0, COUNT, 2)))
+    assert cohort("t", keep="c.fam").y.tolist() == AGE[::2, None].tolist()
+    table = frame("numbers", 0, height=AGE).sort_index()
+    table.loc[0, "IID"] = "999"
+    Path("t").write_text(spaced(table, header=False))
+    assert cohort("t").y.tolist() == AGE[1:, None].tolist()
 
 
 def test_row_numbers_are_not_taken_for_ids():

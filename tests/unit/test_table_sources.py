@@ -139,6 +139,8 @@ def test_the_header_option():
         ("day", ["1 Mar 2021"] * 5 + ["2 Mar 2021"] * 4, False),
         ("when", ["3/1/21 9:30 AM"] * 5 + ["3/1/21 10:30 AM"] * 4, False),
         ("", range(9), False),
+        ("Visit date", [45301] * 5 + [45302] * 4, False),
+        ("day", [1] * 5 + [2] * 4, True),
     ],
 )
 def test_read_warns_of_the_columns_that_it_leaves_out(name, labels, kept, recwarn):
@@ -256,6 +258,9 @@ def test_parquet():
     days = pd.to_datetime(["2021-03-01"] * 5 + ["2021-03-02"] * 4)
     FRAME.assign(day=days, name=SAMPLES, id=range(9)).set_axis(np.arange(9) ** 2).to_parquet("t.parquet")
     assert names_of("t.parquet") == NAMES
+    FRAME.rename(columns={"fat": "f\0"}).to_parquet("t.parquet")
+    with pytest.raises(InputError, match="NUL byte"):
+        read("t.parquet")
     FRAME.astype("f4").to_parquet("t.parquet")
     assert read("t.parquet").dtype == np.float32
     for column, cause in (
@@ -489,6 +494,19 @@ def test_a_third_class_or_a_gap_is_refused(last, cause):
     FRAME.assign(fat=[*"pqpqpqpq", last]).to_csv("t.csv", index=False)
     with pytest.raises(InputError, match=cause):
         opened("t.csv")
+
+
+def test_classes_are_not_taken_for_y_beside_other_data_and_do_not_disturb_predict():
+    table = FRAME.assign(ill=list("ynynnyyny"), sex=list("mmffmfmfm"))
+    for columns in (["fat", "ill"], ["sex", "ill"]):
+        table[columns].to_csv("y.csv", index=False)
+        with pytest.raises(InputError):
+            opened(write(values=VALUES), "y.csv", None)
+    table.to_csv("t.csv", index=False)
+    assert main(["solve", "t.csv", "--target", "ill", "--drop", "sex", "--penalty", "0.1", "-o", "r.h5"]) == 0
+    assert main(["predict", "r.h5", "t.csv", "-o", "p.csv"]) == 0
+    wanted = {"row": list(range(1, 10)), "prediction": pytest.approx(VALUES @ read_result("r.h5").x)}
+    assert pd.read_csv("p.csv").to_dict("list") == wanted
 
 
 def test_convert_pools_shards_only_if_allowed_and_opens_them_to_nobody(capsys):

@@ -54,6 +54,7 @@ WITH_HEADER = {
     "dates": "day;âge;b;y\n" + labelled(GERMAN, ["01.02.2024", "02.02.2024", "03.02.2024"], ";"),
     "totals": "name,âge,b,y\n" + labelled(BARE, "pqr") + "Total,0.75,1.125,3246.5\n",
     "remarks": "âge,b,y,remark\n" + BARE.replace("\n", ",checked\n"),
+    "a remark of two lines": "âge,b,y,remark\n" + BARE.replace("\n", ',"seen\ntwice"\n', 1),
     "empty first column": ",âge,b,y\n" + labelled(BARE, ["", "", ""]),
 }
 
@@ -144,6 +145,7 @@ def test_narrow_tables_and_headers_of_numbers(tmp_path, text, expected):
         ("y\n#DIV/0!\n2\n3\n", "line 2, column 1"),
         ("y\nabout 1.5\n2\n3\n", "line 2, column 1"),
         ("p\ty\n1\t\n2\t\n", "line 2, column 2"),
+        ('p,q,r\n1,2,a\n3,4,b\n5,6,"c\n7,8,d\n', "line 4 has a quotation mark that is not closed"),
         ("p,q\n", "no rows of numbers"),
     ],
 )

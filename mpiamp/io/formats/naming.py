@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections.abc import Iterable
+
+from mpiamp.labels import folded
 
 MOST_LISTED = 20
 """Names in one message."""
@@ -17,10 +18,6 @@ def matching(name: str, names: Iterable[str]) -> list[str]:
         if found := [each for each in names if form(each) == form(name)]:
             return found
     return [each for each in names if leaf(each) == folded(name)]
-
-
-def folded(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 def leaf(name: str) -> str:

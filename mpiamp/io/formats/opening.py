@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from importlib import import_module
+from pathlib import Path
 
 from mpiamp.errors import InputError
 from mpiamp.io.formats.contents import Contents
@@ -60,6 +61,7 @@ def open_file(path: str) -> Contents:
             read = getattr(import_module(f"mpiamp.io.formats.{module}"), function)
             if module.startswith("tables."):
                 contents.tables = read(path)
+                contents.paths += map(str, Path(path).rglob("*.p*q*"))  # The parts, if it is a folder.
             else:
                 read(contents)
     except BaseException:

@@ -134,10 +134,12 @@ class Cohort:
         return [table.trait(column, as_values) for column in columns]
 
     def _take_covariates(self, table: Phenotypes, traits: list[Trait]) -> None:
-        _, found = table.covariates(table.levels(self._used & table.present), self._used)
-        self._drop(np.isnan(found).any(axis=1) | ~table.present, "lack a covariate")
-        self.levels = table.levels(self._used)  # A category may have gone with those samples.
+        self.levels = table.levels(self._used & table.present)
         self.covariate_names, found = table.covariates(self.levels, self._used)
+        self._drop(np.isnan(found).any(axis=1) | ~table.present, "lack a covariate")
+        if (levels := table.levels(self._used)) != self.levels:  # A category has gone with those samples.
+            self.levels = levels
+            self.covariate_names, found = table.covariates(levels, self._used)
         self.covariates = found[self._used]
         for trait in traits:
             check_not_y(self.covariates, self.covariate_names, trait.values[self._used], table.label)

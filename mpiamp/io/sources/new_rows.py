@@ -45,16 +45,10 @@ def predicted(result: Result, source: str, covariates: str | None, options: Tabl
         table, rest = table_in(contents, name, options)
         if table is None:
             stored = names.find_matrix(contents) if name is None else contents.named(name)
+        elif result.column_names and table.names and rest is None:
+            # What the fit did not use, such as a y that is still unknown, may hold anything.
+            stored = table.pick(labels.places(result.column_names, table.names, table.label))
         else:
-            if result.column_names and table.names and rest is None:
-                # What the fit did not use, such as a y that is still unknown, may hold anything.
-                wanted = set(result.column_names)
-                labels.places(result.column_names, table.names, table.label)
-                table.drop(
-                    each
-                    for column, each in enumerate(table.names)
-                    if each not in wanted and column not in table.labels
-                )
             stored = table.named(rest)
         names.check_matrix(stored)
         A, notes = _in_order(stored.whole(), stored, result.column_names)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from itertools import chain, islice, repeat
+from collections.abc import Iterable
+from itertools import chain, islice
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from mpiamp.io.formats.naming import MOST_LISTED
 from mpiamp.io.formats.plink import Fileset
 from mpiamp.io.formats.tables.cells import is_gap, is_missing, is_number, value
 from mpiamp.io.formats.tables.labels import DRESSED_NUMBER, fault_in_labels
-from mpiamp.io.formats.tables.table import Table
+from mpiamp.io.formats.tables.table import Record, Table
 from mpiamp.io.sources.samples import BySample, Samples, open_by_id
 
 Levels = dict[str, list[str]]
@@ -33,6 +35,7 @@ _STRAY_SHARE = 0.2
 """Strays must also be fewer than this share of the controls, or the table is merely small."""
 _MOST_LEVELS = 0.9
 """Categories for each sample. With more, a column is a name or a barcode, and leaves nothing to fit."""
+_PICK = "Name the covariates as FILE:NAME,NAME"
 
 
 class Trait(NamedTuple):
@@ -47,23 +50,24 @@ class Trait(NamedTuple):
 
 
 class Phenotypes(BySample):
-    picked: list[int]
-    """The columns that the source names, or all but the ids."""
+    """`names` picks columns as NAME,NAME. By default `picked` are all but the ids."""
+
+    def __init__(
+        self, table: Table, records: Iterable[Record], samples: Samples, stem: str, names: str | None = None
+    ) -> None:
+        super().__init__(table, records, samples, stem)
+        self.picked = self.indices(names) if names else self.kept()
+        self._columns: dict[int, Array] = {}
 
     @classmethod
     def open(cls, source: str, samples: Samples, stem: str, encoding: str | None) -> Phenotypes:
-        """FILE, or FILE:NAME,NAME for some of its columns."""
         table, names = open_by_id(source, samples, encoding)
-        found = cls(table, table.records(), samples, stem)
-        found.picked = found.indices(names) if names else found.kept()
-        return found
+        return cls(table, table.records(), samples, stem, names)
 
     @classmethod
     def of_fam(cls, fileset: Fileset) -> Phenotypes:
         records = [(fileset.fam, row[:2] + row[5:]) for row in fileset.people]
-        found = cls(Table(fileset.fam, "", len(records[0][1]), [], []), records, fileset.samples, "PHENO")
-        found.picked = found.kept()
-        return found
+        return cls(Table(fileset.fam, "", len(records[0][1]), [], []), records, fileset.samples, "PHENO")
 
     def name(self, column: int) -> str:
         return self.headers[0][column]
@@ -124,11 +128,13 @@ class Phenotypes(BySample):
         """A column of words holds categories: those that the samples in use have."""
         levels = {self.name(column): _categories(self._cells(column, used)) for column in self.picked}
         for name, own in levels.items():
+            if not any(self._cells(self.index(name), used)):
+                raise self.fault(self.index(name), f"has no value for any sample in use. {_PICK}")
             if len(own) > max(2, _MOST_LEVELS * used.sum()):
                 raise self.fault(
                     self.index(name),
                     f"has {len(own):,} categories for {used.sum():,} samples, and as a covariate would "
-                    "explain any trait. Name the covariates as FILE:NAME,NAME",
+                    f"explain any trait. {_PICK}",
                 )
         return levels
 
@@ -153,8 +159,10 @@ class Phenotypes(BySample):
 
     def _cells(self, column: int, used: Array | None = None) -> list[str]:
         """Empty where a value is missing, or its sample is not in use."""
-        rows = zip(self.rows, repeat(True) if used is None else used, strict=False)
-        return [row[column] if in_use and not is_gap(row[column]) else "" for row, in_use in rows]
+        if column not in self._columns:
+            cells = (normalize("NFC", row[column]) for row in self.rows)
+            self._columns[column] = np.array(["" if is_gap(cell) else cell for cell in cells], object)
+        return list(np.where(True if used is None else used, self._columns[column], ""))
 
 
 def _strays(known: Array, control: int) -> Array:

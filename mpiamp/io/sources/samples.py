@@ -45,16 +45,14 @@ class BySample(Table):
         rows = [cells + [""] * (table.width - len(cells)) for _, cells in records]
         names = list(map(bare, table.names or []))
         ids = _id_columns(names, rows, samples)
-        families, people = zip(*samples, strict=True)
-        by_family = (
-            len(ids) == 1 and names[ids[0] : ids[0] + 1] == ["fid"] and len(set(families)) == len(people)
-        )
-        wanted = list(zip(*[families, people][-len(ids) :], strict=True))
         found = [tuple(row[column] for column in ids) for row in rows]
-        if by_family and not set(found).isdisjoint(zip(families, strict=True)):
-            wanted = list(zip(families, strict=True))
+        wanted = [sample[-len(ids) :] for sample in samples]
+        # A lone FID holds the .fam's FID where that tells the samples apart, and otherwise their own ids.
+        families = dict.fromkeys(sample[:1] for sample in samples)
+        if "fid" in names[ids[0] :][:1] and len(families) == len(samples) and families.keys() & found:
+            wanted = list(families)
         require_distinct(wanted, f"{table.label} has no FID, and without it the .fam")
-        known = set(families + people)
+        known = {each for sample in samples for each in sample}
         for (place, cells), own in zip(records, found, strict=True):
             uneven = len(cells) != table.width if stem else len(cells) <= max(ids)
             if uneven and known.intersection(own):
@@ -87,7 +85,7 @@ def _id_columns(names: list[str], rows: list[list[str]], samples: Samples) -> li
         return len(people.intersection(row[column] for row in rows if column < len(row)))
 
     pairs = len(set(samples).intersection(tuple(row[:2]) for row in rows))
-    if known(1) >= max(known(0), 1) and (not names or pairs >= known(1)):
+    if 2 * pairs > known(0) or (not names and known(1) >= max(known(0), 1)):
         return [0, 1]
     if not names:
         return [0]

@@ -13,13 +13,13 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
-from mpiamp.io.formats.naming import folded
 from mpiamp.io.formats.tables.cells import Mark, decimal_mark, is_missing, is_word, value
 from mpiamp.io.formats.tables.keyed import find_keyed_shape
 from mpiamp.io.formats.tables.lines import SEPARATORS, Row, find_separator, is_comment, lines_of, rows_of
 from mpiamp.io.formats.tables.shape import SAMPLE_COLUMNS, find_shape
 from mpiamp.io.formats.tables.table import Record, Sheets, Table, TableOptions, Texts
 from mpiamp.io.formats.text import decoded
+from mpiamp.labels import folded
 
 TOTALS = {"total", "totals", "grand total", "sum", "mean", "average"}
 STATISTICS = {"sd", "std", "stdev", "std dev", "median", "min", "max", "count"}
@@ -100,17 +100,20 @@ class TextTable(Table):
         """Where the last row of data ends, above empty rows and totals."""
         text, stop, end = self._text, len(self._text), None
         below: list[tuple[int, bool]] = []
-        labels = Counter(folded(row[at]) for row in self._shape.sample for at in self.labels if at < len(row))
+        labels = Counter(name for row in self._shape.sample for name in self._names_of(row))
         while (start := text.rfind("\n", 0, stop - 1) + 1) > self._start:
             for _, cells in rows_of([text[start:stop]], self._separator):
                 end = end or stop
-                names = {folded(cells[at]).rstrip(":") for at in {0, *self.labels} if at < len(cells)}
+                names = self._names_of(cells)
                 # A class may be called "average" too.
                 if not {name for name in names if labels[name] < 2} & (TOTALS | STATISTICS):
                     return self._above_totals(below, end)
                 below.append((start, bool(names & TOTALS)))
             stop = start
         return self._above_totals(below, end or stop)
+
+    def _names_of(self, cells: list[str]) -> set[str]:
+        return {folded(cells[at]).rstrip(":") for at in {0, *self.labels} if at < len(cells)}
 
     def _above_totals(self, rows: list[tuple[int, bool]], end: int) -> int:
         start = min((start for start, is_total in rows if is_total), default=None)
@@ -140,9 +143,8 @@ class TextTable(Table):
                 part = slice(0, len(data := "".join(self._lines())))
             found = read_plain(data, part, self._separator, mark, self.width, numeric, text)
         if found is None:
-            with _cutting(self.label):
-                mark = self.mark_of(cells[column] for _, cells in self._rows() for column in numeric)
-                found = self._row_by_row(numeric, text, mark)
+            mark = self.mark_of(cells[column] for _, cells in self._rows() for column in numeric)
+            found = self._row_by_row(numeric, text, mark)
         if comments:
             self.remarks.append(f"lines that start with # or % are left out ({comments} among the data)")
         if mark == "," and self._text.find(",", self._start) >= 0:
@@ -152,20 +154,29 @@ class TextTable(Table):
     def _lines(self) -> Iterator[str]:
         return ("\n" if is_comment(line) else line for line in lines_of(self._text, self._start, self._stop))
 
-    def records(self) -> Iterator[Record]:
+    def _cut(self) -> Iterator[Row]:
+        """The rows of data, without a remark after their last cell."""
+        quoted = '"' in self._text
         with _cutting(self.label):
             for count, cells in rows_of(self._lines(), self._separator):
-                if is_comment("".join(cells[self.width :])):
-                    del cells[self.width :]
-                # Between spaces, an empty cell leaves no trace of its place.
-                padding = [""] * (self.width - len(cells)) * (self._separator != " ")
-                yield self._at(self._shape.first_line - 1 + count), [*map(str.strip, cells), *padding]
+                number = self._shape.first_line - 1 + count
+                if quoted and any(self._holds_row(cell) for cell in cells if "\n" in cell):
+                    raise InputError(f"{self._at(number)} has a quotation mark that is not closed")
+                yield number, cells[: self.width] if is_comment("".join(cells[self.width :])) else cells
+
+    def _holds_row(self, cell: str) -> bool:
+        return any(line.count(self._separator) >= self.width - 1 for line in cell.splitlines()[1:])
+
+    def records(self) -> Iterator[Record]:
+        for number, cells in self._cut():
+            # Between spaces, an empty cell leaves no trace of its place.
+            padding = [""] * (self.width - len(cells)) * (self._separator != " ")
+            yield self._at(number), [*map(str.strip, cells), *padding]
 
     def _rows(self) -> Iterator[Row]:
         """With one cell for each column."""
-        for count, cells in rows_of(self._lines(), self._separator):
-            number = self._shape.first_line - 1 + count
-            if len(cells) > self.width and not is_comment(cells[self.width]):
+        for number, cells in self._cut():
+            if len(cells) > self.width:
                 raise InputError(f"{self._at(number)} has {len(cells)} cells, and the table {self.width}")
             if len(cells) == 1 < self.width and is_word(cells[0]):
                 raise InputError(f"{self._at(number)}: {cells[0][:40]!r} is no row of the table")

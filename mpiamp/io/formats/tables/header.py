@@ -9,7 +9,6 @@ from typing import Literal
 
 import numpy as np
 
-from mpiamp.io.formats.naming import folded
 from mpiamp.io.formats.tables.cells import (
     are_distinct_counts,
     is_missing,
@@ -19,6 +18,7 @@ from mpiamp.io.formats.tables.cells import (
     value,
 )
 from mpiamp.io.formats.tables.labels import is_label_name
+from mpiamp.labels import folded
 
 LEAST_AXIS = 5
 """So many numbers seldom rise or fall by chance: one time in 60."""

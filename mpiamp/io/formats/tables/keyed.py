@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import islice, takewhile
 
-from mpiamp.io.formats.tables.cells import are_distinct_counts, is_word
+from mpiamp.io.formats.tables.cells import are_distinct_counts, is_number, is_word
 from mpiamp.io.formats.tables.header import column_names
 from mpiamp.io.formats.tables.labels import is_label_name
 from mpiamp.io.formats.tables.lines import SAMPLE_ROWS, SEPARATORS, Row, is_comment, lines_of, rows_of
@@ -34,7 +34,8 @@ def find_keyed_shape(
     sample = [cells for _, cells in rows]
     widths = Counter(map(len, sample))
     width = widths.most_common(1)[0][0] if separator == " " else max(widths)
-    header = _header(above, separator, column, width, sample)
+    upper = list(rows_of((line.lstrip("#% ") if is_comment(line) else line for line in above), separator))
+    header = _header(upper, above, separator, column, width, sample)
     if header and len(names := header[0][1]) == width - 1:
         # R's write.table leaves out the name of the column of row names.
         from_r = column > 0 or '"' in above[header[0][0] - 1]
@@ -44,8 +45,14 @@ def find_keyed_shape(
     width = max((len(cells) for _, cells in header), default=width)
     headers = column_names([cells for _, cells in header], width) if header else []
     numbers = [number for number, _ in header]
-    labels = [column] if keys else list(range(width))
-    return separator, TableShape(headers, numbers, False, max([0, *numbers]) + 1, width, labels, 0, sample)
+    first = next((at for at, _ in upper if at > max([0, *numbers])), len(above) + 1)
+    labels = [at for at in range(width) if at == column or not (keys or _is_measured(sample, at))]
+    return separator, TableShape(headers, numbers, False, first, width, labels, 0, sample)
+
+
+def _is_measured(sample: list[list[str]], column: int) -> bool:
+    cells = [row[column] for row in sample if column < len(row)]
+    return any(map(is_number, cells)) and not are_distinct_counts(cells)
 
 
 def _keyed_rows(lines: list[str], separator: str, keys: frozenset[str]) -> tuple[int, list[Row]]:
@@ -66,9 +73,10 @@ def _uncut(rows: list[Row], separator: str) -> tuple[float, float]:
     return sum(not others.isdisjoint(word) for word in words) / count, len(words) / count
 
 
-def _header(above: list[str], separator: str, column: int, width: int, sample: list[list[str]]) -> list[Row]:
+def _header(
+    rows: list[Row], above: list[str], separator: str, column: int, width: int, sample: list[list[str]]
+) -> list[Row]:
     """The last row that names the keys as ids, else the widest row of words; with units or names below it."""
-    rows = list(rows_of((line.lstrip("#% ") if is_comment(line) else line for line in above), separator))
     fitting = [row for row in rows if width - 1 <= len(row[1]) and (len(row[1]) <= width or separator != " ")]
     naming = [
         (number, cells)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 
-from mpiamp.io.formats.naming import folded
 from mpiamp.io.formats.tables.cells import are_distinct_counts, is_date, is_number, is_row_count, is_word
+from mpiamp.labels import folded
 
 PROGRAMS_NAME = re.compile(r"|unnamed: ?\d+(\.\d+)*|\.\.\.\d+|__index_level_\d+__")
 """What R, pandas and the tidyverse call a column of row names."""
@@ -20,6 +20,10 @@ ID_NAME = re.compile(rf"(.*[ _.]|e)?id|{SAMPLE_NAME.pattern}")
 COUNTER_NAME = re.compile(r"index|row(.?names?)?|n[or]\.|#|name|sample|subject|patient|participant")
 DOUBTFUL_NAME = re.compile(rf"(?!atomic).*{NUMBER}|{SAMPLE}|case|s/n")
 """Also nitric oxide, an observed value or a Mach number, so the cells must count the rows one by one."""
+
+DATE_NAME = re.compile(r"day|(.*[ _.])?(date|datetime|timestamp)([ _.].*)?")
+SERIAL_DATE = re.compile(r"[2-5]\d{4}([.,]\d+)?")
+"""A day from 1954 to 2064, as a spreadsheet shows it when the cell has lost its format."""
 
 DRESSED_NUMBER = re.compile(r"\W*\d+([.,]\d{3})*([.,]\d+)?(\W*|\s+[^\W\d]{1,3}\W*)")
 """Like 12%, $3.50 or 5 kg: a column of these is data that we cannot read, and no names of rows."""
@@ -42,6 +46,8 @@ def named_labels(names: list[str], cells_of: Callable[[int], list[str]], first: 
         if (plink and name in PLINK_NAMES) or (leads and PROGRAMS_NAME.fullmatch(name)):
             return True
         if SAMPLE_NAME.fullmatch(name) and all(cell.isdecimal() for cell in cells_of(column) if cell):
+            return True
+        if DATE_NAME.fullmatch(name) and all(map(SERIAL_DATE.fullmatch, cells_of(column))):
             return True
         if leads and DOUBTFUL_NAME.fullmatch(name) and is_row_count(cells_of(column)):
             return True
@@ -73,7 +79,7 @@ def fault_in_labels(name: str | None, cells: list[str]) -> str | None:
     ):
         return f" holds numbers, but also {cells[0]!r}. Mend it"
     kinds = set(cells)
-    if all(map(is_date, kinds)):
+    if all(map(is_date, kinds)) or all(map(SERIAL_DATE.fullmatch, kinds)):
         return None
     if all(DRESSED_NUMBER.fullmatch(cell) and not cell.isdigit() for cell in kinds):
         return f": {cells[0]!r} is not a number. Save the column without its sign or unit"

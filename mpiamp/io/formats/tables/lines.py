@@ -11,7 +11,7 @@ from mpiamp.errors import InputError
 from mpiamp.io.formats.tables.cells import is_number
 
 Row = tuple[int, list[str]]
-"""A line number, from 1, and the cells."""
+"""The number of the line on which it starts, from 1, and the cells."""
 
 SEPARATORS = ("\t", ";", ",", "|", " ")
 COMMENTS = ("#", "%")
@@ -33,11 +33,13 @@ def rows_of(lines: Iterable[str], separator: str) -> Iterator[Row]:
     if separator == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    number = 1
     for cells in reader:
         while cells and not cells[-1].strip():
             cells.pop()
         if cells:
-            yield reader.line_num, cells
+            yield number, cells
+        number = reader.line_num + 1
 
 
 def is_comment(line: str) -> bool:

@@ -108,15 +108,15 @@ class Columns(Table):
 
 def _parts(path: str) -> list[str]:
     """The file, or those in the folder. The names of Spark's and Dask's own records start with _ or a dot."""
-    inside = [each.relative_to(path) for each in Path(path).rglob("*") if each.is_file()]
-    names = [str(each) for each in inside if not any(name.startswith(("_", ".")) for name in each.parts)]
-    if os.path.isdir(path) and not (
-        names and all(name.endswith((".parquet", ".parq", ".pq")) for name in names)
-    ):
-        raise InputError(
-            f"cannot read {path}: it is a folder, and holds no Parquet parts, or other files too"
-        )
-    return [os.path.join(path, name) for name in sorted(names, key=naturally)] or [path]
+    parts = []
+    for each in Path(path).rglob("*"):
+        if each.is_file() and not any(name.startswith(("_", ".")) for name in each.relative_to(path).parts):
+            if each.suffix not in (".parquet", ".parq", ".pq"):
+                raise InputError(f"cannot read {path}: it is a folder, and {each} is no Parquet part")
+            parts.append(str(each))
+    if os.path.isdir(path) and not parts:
+        raise InputError(f"cannot read {path}: it is a folder, and holds no Parquet part")
+    return sorted(parts, key=naturally) or [path]
 
 
 def _part(path: str, name: str) -> Any:

@@ -12,10 +12,11 @@ import numpy as np
 from mpiamp import labels
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
-from mpiamp.io.formats.naming import MOST_LISTED, folded
+from mpiamp.io.formats.naming import MOST_LISTED
 from mpiamp.io.formats.stored import Loaded, Stored, reading
 from mpiamp.io.formats.tables.cells import Mark, decimal_mark, is_gap, is_number
 from mpiamp.io.formats.tables.labels import fault_in_labels, row_names
+from mpiamp.labels import folded
 
 Texts = dict[int, list[str]]
 """The cells of some columns, by the column's index."""
@@ -69,6 +70,8 @@ class Table:
         self.path, self.sheet, self.width, self.labels = path, sheet, width, labels
         self.label = f"{path}:{sheet}" if sheet else path
         self.names = headers[0] if headers else None
+        if "\0" in "".join(self.names or ()):
+            raise InputError(f"{self.label} has a NUL byte in the name of a column")
         self.headers = headers
         self._numeric = [column for column in range(width) if column not in labels]
         self._dropped: dict[int, str] = {}
@@ -119,12 +122,14 @@ class Table:
     def split(self, target: str) -> tuple[Stored, Stored]:
         """The table without that column, and the column."""
         index = self.index(target)
+        if not set(self.kept()) - {index}:
+            raise InputError(f"{self.label} has no column of numbers left")
         return self._load([column for column in self.kept() if column != index], index)
 
     def measurements(self, name: str | None) -> Stored:
         """As `named`, for y, which may be two classes in words. What other columns hold does not matter."""
         if name is None and not self.kept():
-            return self._load(None, self.width - 1)[1]
+            return self._load([], self.width - 1)[1]
         return self._load(None, self.index(name))[1] if name and self.has(name) else self.named(name)
 
     def named(self, name: str | None) -> Stored:
@@ -132,11 +137,11 @@ class Table:
         if name is None or name == ".T":
             return self.matrix().transposed() if name else self.matrix()
         columns = self.indices(name if self.has(name) else name.removesuffix(".T"))
-        return (
-            self._load(None, columns[0], False)[1]
-            if len(columns) == 1
-            else self._load(columns, None, False)[0]
-        )
+        return self._load(None, columns[0], False)[1] if len(columns) == 1 else self.pick(columns)
+
+    def pick(self, columns: list[int]) -> Stored:
+        """What the other columns hold does not matter."""
+        return self._load(columns, None, False)[0]
 
     def indices(self, names: str) -> list[int]:
         return [self.index(name) for name in self._names(names)]
@@ -205,7 +210,7 @@ class Table:
         Only A and y are `of_problem`: then no measured column may be left out, and the target may be words.
         """
         whole, count = of_problem and columns is not None, len(columns or ())
-        if whole and not count:
+        if whole and not count and target is None:
             raise InputError(f"{self.label} has no column of numbers left")
         text = [column for column in self.labels if column not in self._dropped]
         numeric, in_words = [*(columns or ()), *([] if target is None else [target])], False
@@ -214,11 +219,14 @@ class Table:
                 in_words = not is_number(next(self.records())[1][target])
             values, texts = self._read(numeric[:-1] if in_words else numeric, text)
         words = texts.pop(target, []) if target is not None else []
-        for column, cells in texts.items() if whole else ():
-            if fault := fault_in_labels(self.names[column] if self.names else None, cells):
-                advice = ", or leave it out with --drop" if self.names and self.names[column] else ""
+        for column, cells in list(texts.items()):
+            name = self.names[column] if self.names else None
+            if (fault := fault_in_labels(name, cells)) and whole:
+                advice = ", or leave it out with --drop" if name else ""
                 raise InputError(f"{self.label}, {self.describe(column)}{fault}{advice}")
-            if any(cells) and column != self._implicit_index:
+            if fault:
+                del texts[column]  # Categories do not name the rows.
+            elif whole and any(cells) and column != self._implicit_index:
                 self._left_out.append(f"{self.describe(column)} holds labels and is left out")
         matrix = Loaded.of(self.path, self.sheet, values[:, :count])
         vector = self._vector(target, values[:, count:].flatten(), words if in_words else None)
