@@ -165,14 +165,22 @@ KINDS = {
 }
 
 
-def draw(name: str, seed: int, medium: bool = False) -> Problem:
-    """40 to 300 rows, 3 to 30 nonzeros for 100 rows, and from 10 dB to no noise.
+class Size(NamedTuple):
+    rows: tuple[int, ...]
+    columns_per_row: tuple[float, ...]
+    """Some kinds of A set their own number of columns."""
 
-    A `medium` one has 600 or 900 rows and six times as many columns, unless its kind of A sets their number.
-    """
+
+TINY = Size((40, 80), (0.5, 1.5, 2))
+SMALL = Size((40, 80, 150, 300), (0.5, 1.5, 2, 3))
+MEDIUM = Size((600, 900), (6,))
+
+
+def draw(name: str, seed: int, size: Size = SMALL) -> Problem:
+    """3 to 30 nonzeros for 100 rows, and from 10 dB to no noise."""
     random, kind = generator(name, seed), KINDS[name]
-    rows = int(random.choice([600, 900] if medium else [40, 80, 150, 300]))
-    A = kind.matrix(random, rows, int(rows * random.choice([6] if medium else [0.5, 1.5, 2, 3])))
+    rows = int(random.choice(size.rows))
+    A = kind.matrix(random, rows, int(rows * random.choice(size.columns_per_row)))
     m, n = A.shape
     x = kind.signal(random, n, max(round(min(m, n) * 10 ** random.uniform(-1.5, -0.5)), 2))
     noise = NOISES[kind.noise](random, m)

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from trials import Case, Trial
 from verdict import grouped, paired
 
-ERRORS = "{:34}{:>4}{:>9}{:>9}{:>9}{:>9}{:>6}{:>8}{:>7}  {}"
+ERRORS = "{:36}{:>4}{:>9}{:>9}{:>9}{:>9}{:>6}{:>8}{:>7}  {}"
 CALIBRATION = "{:34}" + 6 * "{:>16}"
 
 

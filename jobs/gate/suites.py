@@ -31,7 +31,7 @@ class Suite(NamedTuple):
     short_seeds: int
 
 
-def _battery(medium: bool) -> dict[str, Family]:
+def _battery(size: battery.Size) -> dict[str, Family]:
     held_out = {
         "near-twins",
         "zeros-and-ones",
@@ -45,9 +45,7 @@ def _battery(medium: bool) -> dict[str, Family]:
         "uneven-noise",
         "wavelet-heavy-noise",
     }
-    return {
-        name: Family(partial(battery.draw, name, medium=medium), name in held_out) for name in battery.KINDS
-    }
+    return {name: Family(partial(battery.draw, name, size=size), name in held_out) for name in battery.KINDS}
 
 
 def _large() -> dict[str, Family]:
@@ -85,7 +83,7 @@ def _batch(
 
 
 def _restated(name: str, restatement: str, seed: int) -> Problem:
-    return RESTATEMENTS[restatement](battery.draw(name, seed), generator(restatement, seed))
+    return RESTATEMENTS[restatement](battery.draw(name, seed, battery.TINY), generator(restatement, seed))
 
 
 def _invariance() -> dict[str, Family]:
@@ -94,12 +92,12 @@ def _invariance() -> dict[str, Family]:
     All have white noise, which has no order to lose, and no constant column, which an intercept would hide.
     """
     tuned = ("gaussian", "ar-0.95", "complex", "factors", "thin", "uneven-rows", "blur", "wavelet")
-    tuned += ("genotypes", "compressible")
-    small, families = _battery(medium=False), {}
+    tuned += ("blocks", "compressible")
+    originals, families = _battery(battery.TINY), {}
     for name in (*tuned, "near-twins", "zeros-and-ones", "decays", "heavy-entries", "ar-compressible"):
-        families[name] = small[name]
+        families[name] = originals[name]
         for restatement in RESTATEMENTS:
-            families[f"{name}/{restatement}"] = small[name]._replace(
+            families[f"{name}/{restatement}"] = originals[name]._replace(
                 draw=partial(_restated, name, restatement)
             )
     return families
@@ -158,14 +156,14 @@ SPARSE = {
     "pooled-tests": Family(partial(large.draw, large.pooled_tests, 50, shape=(400, 1500)), held_out=True),
 }
 SUITES = {
-    "small": Suite(_battery(medium=False), seeds=12, short_seeds=4),
+    "small": Suite(_battery(battery.SMALL), seeds=12, short_seeds=4),
     "operators": Suite(OPERATORS, seeds=3, short_seeds=3),
     "tables": Suite(TABLES, seeds=FOLDS, short_seeds=FOLDS),
     "private": Suite(PRIVATE, seeds=2, short_seeds=2),
     "batches": Suite(BATCHES, seeds=3, short_seeds=3),
     "sparse": Suite(SPARSE, seeds=3, short_seeds=3),
     "cohorts": Suite(COHORTS, seeds=2, short_seeds=2),
-    "medium": Suite(_battery(medium=True), seeds=2, short_seeds=0),
+    "medium": Suite(_battery(battery.MEDIUM), seeds=2, short_seeds=0),
     "large": Suite(_large(), seeds=1, short_seeds=0),
-    "invariance": Suite(_invariance(), seeds=3, short_seeds=0),
+    "invariance": Suite(_invariance(), seeds=5, short_seeds=0),
 }

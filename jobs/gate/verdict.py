@@ -69,11 +69,11 @@ def _changes(trials: Iterable[Trial], old: Mapping[Case, Trial]) -> list[float]:
     return [pair.change_db for pair in paired(trials, old) if not pair.cut_short]
 
 
-def _mostly_losses(changes: Sequence[float]) -> bool:
-    """A sign test. One or two problems are too few for it, and must all be losses."""
-    losses = sum(change > NEGLIGIBLE_DB for change in changes)
-    gains = sum(change < -NEGLIGIBLE_DB for change in changes)
-    return losses == len(changes) or stats.binom.sf(losses - 1, losses + gains, 0.5) < SIGN_TEST_LEVEL
+def _mostly_above(changes: Sequence[float], limit: float) -> bool:
+    """A sign test, on the problems whose error has changed. One or two are too few, and must all be above."""
+    above = sum(change > limit for change in changes)
+    changed = sum(abs(change) > NEGLIGIBLE_DB for change in changes)
+    return above == len(changes) or stats.binom.sf(above - 1, changed, 0.5) < SIGN_TEST_LEVEL
 
 
 def suspects(trials: Sequence[Trial], old: Mapping[Case, Trial]) -> Iterator[str]:
@@ -106,7 +106,7 @@ def _family_faults(trials: Sequence[Trial], old: Mapping[Case, Trial]) -> Iterat
         if restated and abs(median) > TOLERANCE_DB:
             yield f"the restatement changes the median error by {median:+.1f} dB."
         limit = MEDIAN_LIMIT_DB * math.sqrt(max(ENOUGH_SEEDS / len(changes), 1))
-        if not restated and median > limit and _mostly_losses(changes):
+        if not restated and median > limit and _mostly_above(changes, MEDIAN_LIMIT_DB):
             yield f"the median error is {median:.2f} dB worse, where {limit:.2f} dB is allowed."
 
 
@@ -119,7 +119,7 @@ def _suite_faults(trials: Sequence[Trial], old: Mapping[Case, Trial]) -> Iterato
         if mean > max(chance, TEST_ERROR_LIMIT_DB if predicts else NEGLIGIBLE_DB):
             yield f"the mean error is {mean:.2f} dB worse, of which chance explains {chance:.2f} dB."
         # A table of forty rows moves the mean by several per cent from one solver's seed to the next.
-        if predicts and median > TEST_ERROR_LIMIT_DB and _mostly_losses(changes):
+        if predicts and median > TEST_ERROR_LIMIT_DB and _mostly_above(changes, NEGLIGIBLE_DB):
             yield f"the median error on test rows is {10 ** (median / 10) - 1:.1%} worse."
     judged = [trial for trial in trials if not math.isnan(trial.nmse) and trial.status != "time-limit"]
     count = sum(trial.overconfident for trial in judged)

@@ -85,6 +85,17 @@ def test_a_restatement_keeps_the_noise_of_the_truth(restatement):
     np.testing.assert_allclose(noise(f"gaussian/{restatement}"), noise("gaussian"), atol=1e-10)
 
 
+def test_the_baseline_has_every_problem():
+    wanted = {
+        Case("auto", name, family, seed)
+        for name, suite in SUITES.items()
+        for family in suite.families
+        for seed in range(suite.seeds)
+        if name != "invariance"
+    }
+    assert {case for case, trial in STORED.items() if trial.answered} == wanted
+
+
 def test_saving_adds_to_a_file(tmp_path):
     first, *others = STORED.values()
     trials.save([replace(first, status="crashed"), *others], tmp_path / "run.csv")
