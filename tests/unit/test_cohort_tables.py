@@ -65,6 +65,8 @@ FORMS = {
     "plink 2": lambda table: "## made today\n#" + csv(table, sep="\t", na_rep="NA"),
     "no header": lambda table: spaced(table, header=False),
     "no header, one id": lambda table: spaced(one_id(table, "id"), header=False),
+    "title, no header": lambda table: "Our mice\n" + spaced(table, header=False),
+    "title as wide as the header": lambda table: "Our mice\n" + spaced(one_id(table, "mouse")),
     "eid": lambda table: csv(one_id(table, "eid")),
     "FID alone": lambda table: csv(one_id(table, "FID"), sep="\t"),
     "any name": lambda table: "Trial 7\n" + csv(one_id(table, "mouse"), sep="\t"),
@@ -93,7 +95,9 @@ def test_a_trait_is_the_same_in_every_form(ids):
     table = frame(ids, height=HEIGHT)
     for form, save in FORMS.items():
         Path("t").write_text(save(table), newline="")
-        assert cohort("t").y.tolist() == HEIGHT[KNOWN, None].tolist(), form
+        found = cohort("t")
+        assert found.y.tolist() == HEIGHT[KNOWN, None].tolist(), form
+        assert "no header" in form or found.traits[0].name.startswith("height"), form
 
 
 @pytest.mark.parametrize(

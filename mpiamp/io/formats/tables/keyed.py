@@ -6,12 +6,15 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import islice, takewhile
 
-from mpiamp.io.formats.tables.cells import are_distinct_counts, is_number, is_word
+from mpiamp.io.formats.tables.cells import are_distinct_counts, is_number, is_row_count, is_word
 from mpiamp.io.formats.tables.header import column_names
 from mpiamp.io.formats.tables.labels import is_label_name
 from mpiamp.io.formats.tables.lines import SAMPLE_ROWS, SEPARATORS, Row, is_comment, lines_of, rows_of
 from mpiamp.io.formats.tables.shape import TableShape
 from mpiamp.io.formats.tables.table import NoTable
+
+LEAST_SHARE = 0.2
+"""Of the most keys that a separator finds. A wrong one can find more, as decimals that equal small ids."""
 
 
 def find_keyed_shape(
@@ -22,7 +25,7 @@ def find_keyed_shape(
     while some := list(islice(lines, SAMPLE_ROWS)):
         cuts = {separator: _keyed_rows(some, separator, keys) for separator in separators}
         most = max(len(rows) for _, rows in cuts.values())
-        likely = [each for each in cuts if 2 * len(cuts[each][1]) >= most]
+        likely = [each for each in cuts if len(cuts[each][1]) >= LEAST_SHARE * most]
         separator = min(likely, key=lambda each: _uncut(cuts[each][1], each))
         column, rows = cuts[separator]
         if rows:
@@ -38,10 +41,12 @@ def find_keyed_shape(
     header = _header(upper, above, separator, column, width, sample)
     if header and len(names := header[0][1]) == width - 1:
         # R's write.table leaves out the name of the column of row names.
-        from_r = column > 0 or '"' in above[header[0][0] - 1]
-        counted = from_r and are_distinct_counts([cells[0] for cells in sample])
-        if counted or (column == 0 and not is_label_name(names[0])):
+        first_cells, from_r = [cells[0] for cells in sample], column > 0 or '"' in above[header[0][0] - 1]
+        keyed = column == 0 and not is_label_name(names[0]) and not is_row_count(first_cells)
+        if keyed or (from_r and are_distinct_counts(first_cells)):
             names.insert(0, "")
+        elif (separator == " " or width == 2) and not any(map(is_label_name, names)):
+            header = []  # It is a title.
     width = max((len(cells) for _, cells in header), default=width)
     headers = column_names([cells for _, cells in header], width) if header else []
     numbers = [number for number, _ in header]
@@ -76,7 +81,7 @@ def _uncut(rows: list[Row], separator: str) -> tuple[float, float]:
 def _header(
     rows: list[Row], above: list[str], separator: str, column: int, width: int, sample: list[list[str]]
 ) -> list[Row]:
-    """The last row that names the keys as ids, else the widest row of words; with units or names below it."""
+    """The last row that names the keys as ids, else the last widest row of words; with units below it."""
     fitting = [row for row in rows if width - 1 <= len(row[1]) and (len(row[1]) <= width or separator != " ")]
     naming = [
         (number, cells)
@@ -91,6 +96,6 @@ def _header(
         and not is_comment(above[number - 1])
     ]
     naming = [row for row in naming if row in fitting] or [row for row in naming if "IID" in row[1]]
-    if not (first := naming[-1] if naming else max(words, key=lambda row: len(row[1]), default=None)):
+    if not (first := naming[-1] if naming else max(words[::-1], key=lambda row: len(row[1]), default=None)):
         return []
     return [first, *takewhile(lambda row: not any(row[1][: column + 1]), rows[rows.index(first) + 1 :])]
