@@ -171,7 +171,6 @@ class Size(NamedTuple):
     """Some kinds of A set their own number of columns."""
 
 
-TINY = Size((40, 80), (0.5, 1.5, 2))
 SMALL = Size((40, 80, 150, 300), (0.5, 1.5, 2, 3))
 MEDIUM = Size((600, 900), (6,))
 

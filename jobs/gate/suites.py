@@ -83,7 +83,7 @@ def _batch(
 
 
 def _restated(name: str, restatement: str, seed: int) -> Problem:
-    return RESTATEMENTS[restatement](battery.draw(name, seed, battery.TINY), generator(restatement, seed))
+    return RESTATEMENTS[restatement](battery.draw(name, seed), generator(restatement, seed))
 
 
 def _invariance() -> dict[str, Family]:
@@ -93,7 +93,7 @@ def _invariance() -> dict[str, Family]:
     """
     tuned = ("gaussian", "ar-0.95", "complex", "factors", "thin", "uneven-rows", "blur", "wavelet")
     tuned += ("blocks", "compressible")
-    originals, families = _battery(battery.TINY), {}
+    originals, families = _battery(battery.SMALL), {}
     for name in (*tuned, "near-twins", "zeros-and-ones", "decays", "heavy-entries", "ar-compressible"):
         families[name] = originals[name]
         for restatement in RESTATEMENTS:
@@ -165,5 +165,5 @@ SUITES = {
     "cohorts": Suite(COHORTS, seeds=2, short_seeds=2),
     "medium": Suite(_battery(battery.MEDIUM), seeds=2, short_seeds=0),
     "large": Suite(_large(), seeds=1, short_seeds=0),
-    "invariance": Suite(_invariance(), seeds=5, short_seeds=0),
+    "invariance": Suite(_invariance(), seeds=3, short_seeds=0),
 }

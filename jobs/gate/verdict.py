@@ -22,8 +22,10 @@ OVERCONFIDENT_SHARE = 0.01
 """The share of results that may be overconfident."""
 SIGNIFICANCE = 0.005
 """The probability that one test of a mean or a share fails by chance. A run makes about twenty."""
-SIGN_TEST_LEVEL = 0.13
-"""A worse median counts only if so many problems lose that chance would rarely do it: 3 of 3, or 9 of 12."""
+SIGN_TEST_LEVEL = 0.075
+"""A worse median counts only if so many problems lose that chance would rarely do it: 4 of 4, or 9 of 12."""
+BEYOND_CHANCE_DB = 3.0
+"""A median that is so much worse needs no sign test."""
 
 
 class Pair(NamedTuple):
@@ -70,7 +72,7 @@ def _changes(trials: Iterable[Trial], old: Mapping[Case, Trial]) -> list[float]:
 
 
 def _mostly_above(changes: Sequence[float], limit: float) -> bool:
-    """A sign test, on the problems whose error has changed. One or two are too few, and must all be above."""
+    """A sign test, on the problems whose error has changed. If they are too few for it, all must be above."""
     above = sum(change > limit for change in changes)
     changed = sum(abs(change) > NEGLIGIBLE_DB for change in changes)
     return above == len(changes) or stats.binom.sf(above - 1, changed, 0.5) < SIGN_TEST_LEVEL
@@ -106,7 +108,8 @@ def _family_faults(trials: Sequence[Trial], old: Mapping[Case, Trial]) -> Iterat
         if restated and abs(median) > TOLERANCE_DB:
             yield f"the restatement changes the median error by {median:+.1f} dB."
         limit = MEDIAN_LIMIT_DB * math.sqrt(max(ENOUGH_SEEDS / len(changes), 1))
-        if not restated and median > limit and _mostly_above(changes, MEDIAN_LIMIT_DB):
+        significant = median > BEYOND_CHANCE_DB or _mostly_above(changes, MEDIAN_LIMIT_DB)
+        if not restated and median > limit and significant:
             yield f"the median error is {median:.2f} dB worse, where {limit:.2f} dB is allowed."
 
 
