@@ -61,6 +61,7 @@ nav:
   - Your data:
       - files.md
       - operators.md
+      - gpus.md
       - cohorts.md
       - priors.md
   - Methods:

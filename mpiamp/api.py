@@ -21,6 +21,7 @@ from mpiamp.operators.block import Block
 from mpiamp.parallel.world import World
 from mpiamp.problem import prior
 from mpiamp.problem.adjust import adjust
+from mpiamp.problem.foreign import on_wanted_device
 from mpiamp.problem.inputs import as_block, as_measurements, as_weights
 from mpiamp.problem.lasso_options import check_lasso, for_side
 from mpiamp.problem.observations import Observations, observe
@@ -54,6 +55,7 @@ def solve_block(
     """
     apart = len(getattr(settings.weights, "shape", None) or np.shape(settings.weights)) == 2
     _require_same(world, split, settings, truth is not None, apart)
+    A = on_wanted_device(A, settings.device, world)
     if apart:
         return _solve_apart(A, y, world, split, settings, truth, observer, losses)
     return _solve_together(A, y, world, split, settings, truth, observer, Watch(world, settings.time_limit))

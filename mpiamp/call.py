@@ -11,12 +11,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Never
 
-from mpiamp import interrupts, labels
+from mpiamp import devices, interrupts, labels
 from mpiamp.api import solve_block
 from mpiamp.errors import ConvergenceWarning, InputError, MpiampError
 from mpiamp.parallel.launcher import abort
 from mpiamp.parallel.world import World
-from mpiamp.problem import pylops_mpi
+from mpiamp.problem import foreign, pylops_mpi
 from mpiamp.problem.presentation import Presentation
 from mpiamp.report import explanation
 from mpiamp.result import Observer, Result, Split
@@ -71,6 +71,7 @@ def solve(
     checkpoint_interval: float | None = 60.0,
     delay: Mapping[int, float] | str | Sequence[Any] | None = None,
     threads: int | None = None,
+    device: str | None = None,
     seed: int | None = 0,
     **misspelt: Never,
 ) -> Result:
@@ -81,7 +82,8 @@ def solve(
     Parameters
     ----------
     A : array, SciPy sparse matrix or linear operator, of shape (m, N)
-        The matrix, or with `comm` this rank's block of it.
+        The matrix, or with `comm` this rank's block of it. An array of CuPy, PyTorch, JAX or another library
+        of the array API stays on its device, and x is returned there. An operator is given arrays like y.
     y : array of shape (m,), or (m, K) for several right-hand sides
         The measurements. If they have the shape `A.dimsd` that an operator declares, x has `A.dims`.
     comm : mpi4py communicator
@@ -159,6 +161,8 @@ def solve(
         That rank sleeps in each iteration.
     threads : int
         OpenMP threads for each rank. By default its share of the cores.
+    device : "cpu" or "cuda"
+        Where to hold a dense A. By default it stays where it is. With "cuda" each rank takes a GPU.
     seed : int
         Seeds the solver's random choices, such as folds and samples.
 
@@ -197,6 +201,9 @@ def solve_quietly(
     borrowed = interrupts.unclaimed(has_checkpoint=bool(options.get("checkpoint")))
     with interrupts.catching(borrowed) as signals, _all_or_none(world):
         with world.together():
+            home = foreign.Home(A, y)
+            A, y, true_x = home.operator(A), devices.to_host(y), devices.to_host(true_x)
+            options = {name: devices.to_host(value) for name, value in options.items()}
             y = labels.aligned(A, y, "y")
             words = labels.words_of(y) if options.get("loss") == "logistic" and not distributed else []
         classes = _classes(words, world)
@@ -213,6 +220,7 @@ def solve_quietly(
         if classes:
             result.details["classes"] = {"y": list(classes)}
             result.notes.append(f"In y, {labels.coding(classes)}")
+        home.deliver(result)
     if signal.SIGINT in signals:
         raise interrupts.Interrupted(result)
     return result

@@ -10,6 +10,7 @@ Split = Literal["rows", "columns"]
 COMMON = frozenset(
     {"method", "loss", "intercept", "private", "compact", "tol", "atol", "max_iterations", "time_limit"}
     | {"checkpoint", "checkpoint_interval", "delay", "threads", "seed", "weights", "counts", "covariates"}
+    | {"device"}
 )
 """Options that standardisation, the driver and the monitor honour for every method."""
 _MODEL = frozenset({"noise_variance", "finish"})

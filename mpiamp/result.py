@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from mpiamp import labels
+from mpiamp import devices, labels
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
 from mpiamp.methods import Split as Split
@@ -125,12 +125,12 @@ class Result:
         if not hasattr(A, "shape"):
             A = np.asarray(A)
         if self.x.ndim > 1 and getattr(A, "dims", None) == self.x.shape:
-            return np.reshape(A @ self.x.ravel(), getattr(A, "dimsd", -1)) + self.intercept
+            return (A @ self.x.ravel()).reshape(getattr(A, "dimsd", -1)) + self.intercept
         if A.shape[-1:] != self.x.shape[:1]:
-            raise InputError(f"the new A has shape {A.shape}, but x has {len(self.x)} entries")
-        holds_first = self.first_column == 0 and len(self.x) > 0
+            raise InputError(f"the new A has shape {A.shape}, but x has {self.x.shape[0]} entries")
+        holds_first = self.first_column == 0 and self.x.shape[0] > 0
         fixed = self.intercept + self._covariates_part(covariates, A.shape[:-1])
-        return np.asarray(A @ self.x) + (fixed if holds_first else 0.0)
+        return devices.affine(A, self.x, fixed if holds_first else 0.0)
 
     def predict_proba(self, A: Any, covariates: Any = None) -> Array:
         """The probability of the case, or the larger class, for new rows, under the loss logistic."""
@@ -138,11 +138,11 @@ class Result:
 
         if not self.two_classes.all():
             raise InputError("predict_proba needs a fit with the loss logistic")
-        if len(self.x) != self.shape[1]:
+        if self.x.shape[0] != self.shape[1]:
             raise InputError(
                 "this is one rank's part of x: add up the ranks' `predict`, which gives log odds"
             )
-        return np.asarray(expit(self.predict(A, covariates)))
+        return devices.like(A, expit(devices.to_host(self.predict(A, covariates))))
 
     def _covariates_part(self, covariates: Any, rows: tuple[int, ...]) -> Array | float:
         effects = self.covariate_effects
@@ -154,6 +154,7 @@ class Result:
             )
         if effects is None:
             return 0.0
+        covariates = devices.to_host(covariates)
         values, wanted = (
             np.asarray(covariates.toarray() if hasattr(covariates, "toarray") else covariates),
             (*rows, len(effects)),

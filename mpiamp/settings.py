@@ -35,6 +35,7 @@ CHOICES: dict[str, Iterable[str]] = {
     "tally": ("bayes", "count", "none"),
     "inference": ("single-pass", "iterated"),
     "blocks": ("own", "all"),
+    "device": ("cpu", "cuda"),
 }
 PRIOR_OPTIONS = ("sparsity", "rate", "variance", "groups")
 ROW_OPTIONS = ("weights", "counts", "covariates")
@@ -89,6 +90,7 @@ class Settings:
 
     delay: Delays = field(default_factory=dict)
     threads: Count | None = None
+    device: str | None = None
     seed: Whole = 0
 
     loss: str | None = None

@@ -3,6 +3,7 @@ import signal
 from pathlib import Path
 
 import pytest
+from foreign import put  # noqa: F401
 
 # A shell starts its background jobs with Ctrl-C ignored, and mpiamp leaves an ignored signal alone.
 signal.signal(signal.SIGINT, signal.default_int_handler)

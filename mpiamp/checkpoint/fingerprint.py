@@ -20,7 +20,7 @@ from mpiamp.settings import Settings
 _FREE_TO_CHANGE = (
     *("tol", "atol", "max_iterations", "time_limit"),
     *("checkpoint", "checkpoint_interval", "delay", "threads", "compact", "private", "start"),
-    "message_bits",
+    *("message_bits", "device"),
 )
 _ROUNDING = 1e-11
 

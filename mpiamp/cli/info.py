@@ -62,6 +62,7 @@ def _record(world: World, library: str | None) -> dict[str, Any]:
 
     own = {"rank": world.rank, "host": seat.host, "cores": sorted(seat.cores), "threads": placement.threads}
     own |= {"core_share": placement.core_share, "isa": isa, "free_bytes": memory.available()}
+    own |= _gpu(world)
     ranks, all_faults = zip(*world.share((own, faults)), strict=True)
     warnings = list(dict.fromkeys(fault for some in all_faults for fault in some))
     for name, what in (("threads", "numbers of threads"), ("isa", "instruction sets")):
@@ -84,6 +85,17 @@ def _record(world: World, library: str | None) -> dict[str, Any]:
     }
 
 
+def _gpu(world: World) -> dict[str, Any]:
+    """The one that this rank would take, or why there is none."""
+    from mpiamp.machine.gpus import gpu_for
+    from mpiamp.parallel.gpus import rank_on_node
+
+    try:
+        return {"gpu": gpu_for(rank_on_node(world))._asdict(), "why_no_gpu": None}
+    except SetupError as error:
+        return {"gpu": None, "why_no_gpu": str(error)}
+
+
 def _described(record: dict[str, Any]) -> str:
     from mpiamp.machine.memory import in_words
 
@@ -99,8 +111,14 @@ def _described(record: dict[str, Any]) -> str:
         "instruction set": record["isa"] or "none",
         "free memory": f"{in_words(record['free_bytes'])} per node",
     }
+    gpus = {(each["host"], each["gpu"]["bus"]) for each in record["per_rank"] if each["gpu"]}
+    lack = next((each["why_no_gpu"] for each in record["per_rank"] if not each["gpu"]), "")
+    table["GPUs"] = f"{len(gpus) or 'none'}{lack and ': '}{lack.partition('. Install')[0]}"
     for each in record["per_rank"][:_LISTED_RANKS]:
-        table[f"rank {each['rank']}"] = f"on {each['host']}, may run on cores {_ranges(each['cores'])}"
+        seat = f"on {each['host']}, may run on cores {_ranges(each['cores'])}"
+        if gpu := each["gpu"]:
+            seat += f" and GPU {gpu['number']} ({gpu['name']}, {in_words(gpu['free_bytes'])} free)"
+        table[f"rank {each['rank']}"] = seat
     if record["ranks"] > _LISTED_RANKS:
         table["..."] = "--json lists every rank"
     verdicts = [f"Warning: {warning}." for warning in record["warnings"]] or ["Nothing looks wrong."]

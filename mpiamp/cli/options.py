@@ -93,6 +93,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("machine").add_argument
     add("--threads", type=int, help="per rank (default: this rank's share of its cores)")
+    add("--device", choices=CHOICES["device"], help="cuda puts each rank's block on a GPU (default: cpu)")
     add("--seed", type=int, help="of random choices (default: 0)")
     add(
         "--delay",

@@ -11,7 +11,8 @@ from mpiamp.cli.options import schedule
 from mpiamp.errors import InputError
 from mpiamp.machine.memory import in_words
 from mpiamp.parallel.partition import own_range
-from mpiamp.theory.cost import Machine, iteration_cost
+from mpiamp.settings import CHOICES
+from mpiamp.theory.cost import GPU_BANDWIDTH, Machine, iteration_cost
 
 if TYPE_CHECKING:
     from mpiamp.parallel.world import World
@@ -47,8 +48,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print one JSON object on standard output")
     add = parser.add_argument_group("the machine that times are projected for").add_argument
     usual = Machine()
+    add(
+        "--device",
+        choices=CHOICES["device"],
+        default="cpu",
+        help="cuda is a GPU for each rank (default: cpu)",
+    )
+    bandwidths = f"{usual.memory_bandwidth / 1e9:g}, and {GPU_BANDWIDTH / 1e9:g} on a GPU"
+    add("--memory-bandwidth", type=float, metavar="X", help=f"in GB/s per rank (default: {bandwidths})")
     for name, value, unit in (
-        ("memory-bandwidth", usual.memory_bandwidth / 1e9, "GB/s per rank"),
         ("network-bandwidth", usual.network_bandwidth / 1e9, "GB/s"),
         ("latency", usual.latency * 1e6, "microseconds"),
     ):
@@ -58,6 +66,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace, world: World) -> int:
     if arguments.widths:
         arguments.cols, arguments.ranks = sum(arguments.widths), len(arguments.widths)
+    if arguments.memory_bandwidth is None:
+        arguments.memory_bandwidth = (
+            GPU_BANDWIDTH if arguments.device == "cuda" else Machine.memory_bandwidth
+        ) / 1e9
     with world.together():
         _check(arguments)
     plan = _plan(arguments)
@@ -94,7 +106,10 @@ def _plan(arguments: argparse.Namespace) -> dict[str, Any]:
     widths = arguments.widths or [part.stop - part.start for part in parts]
     noise = noise_variance(rows, columns, arguments.rate, arguments.snr_db)
     machine = Machine(
-        1e9 * arguments.memory_bandwidth, 1e9 * arguments.network_bandwidth, 1e-6 * arguments.latency
+        1e9 * arguments.memory_bandwidth,
+        1e9 * arguments.network_bandwidth,
+        1e-6 * arguments.latency,
+        has_gpus=arguments.device == "cuda",
     )
     bits = arguments.message_bits
     entry_bytes = 4 if arguments.dtype == "float32" else 8
@@ -147,6 +162,8 @@ def _text(plan: dict[str, Any]) -> str:
             in_words(plan["per_rank"][split][f"{kind}_bytes"]) for kind in ("block", "memory", "traffic")
         )
         lines.append(f"  {split:9} {block:>9} {memory:>9}   {traffic}")
+    if on_gpu := max(plan["per_rank"][split]["gpu_bytes"] for split in _SPLITS):
+        lines.append(f"  Each GPU holds up to {in_words(on_gpu)}.")
 
     lines += ["", "Milliseconds per iteration: a projection from the cost model, not a measurement"]
     lines.append(f"  {'ranks':>9} {'rows':>9} {'columns':>9}")

@@ -94,6 +94,7 @@ def _solve(arguments: argparse.Namespace, world: World, first_numbers: list[int]
     world.require_same(vars(arguments) | names | {"words": None})
     with world.together():
         settings = settings_from(arguments)
+    _require_gpu(0, settings, world)
     started = time.perf_counter()
     source: Cohort | ProblemSource
     if cohort := open_cohort(arguments, world):
@@ -119,7 +120,7 @@ def _solve(arguments: argparse.Namespace, world: World, first_numbers: list[int]
         check_path(str(settings.checkpoint), world, settings.private, source.paths, arguments.output)
     with world.together():
         split = _choose_split(source, settings, arguments.split, world.size)
-    _require_memory(source, split, world)
+    _require_memory(source, split, settings, world)
     for note in source.notes:
         say(world, note)
     A, y, truth = source.load(split)
@@ -280,7 +281,7 @@ def _choose_split(
     )
 
 
-def _require_memory(source: Cohort | ProblemSource, split: Split, world: World) -> None:
+def _require_memory(source: Cohort | ProblemSource, split: Split, settings: Settings, world: World) -> None:
     from mpiamp.parallel.room import require_room
 
     assert source.y is not None
@@ -291,6 +292,14 @@ def _require_memory(source: Cohort | ProblemSource, split: Split, world: World) 
     divided, whole = (rows, columns) if split == "rows" else (columns, rows)
     what = f"A ({rows:,} x {columns:,}, {source.dtype})"
     require_room(what, block, vectors * divided // world.size, vectors * whole, world)
+    _require_gpu(block, settings, world)
+
+
+def _require_gpu(block_bytes: int, settings: Settings, world: World) -> None:
+    if settings.device == "cuda":
+        from mpiamp.parallel.gpus import claim_gpu
+
+        claim_gpu(block_bytes, world)
 
 
 def _record(result: Result, world: World, facts: dict[str, Any]) -> dict[str, Any]:

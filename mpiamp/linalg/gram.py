@@ -12,13 +12,12 @@ from mpiamp.linalg import cg
 from mpiamp.linalg.products import blas_threads_for, inner_products
 from mpiamp.machine.cores import allowed_cores
 from mpiamp.machine.kernels import native
+from mpiamp.operators.block import MOST_FROM_DEVICE
 from mpiamp.problem.axis import Axis
 from mpiamp.problem.masked import MaskedProblem
 from mpiamp.problem.problem import Problem
 
 _PANEL_ENTRIES = 1 << 20
-_MOST_FROM_DEVICE = 1 << 21
-"""The entries of a larger A stay on their device, so products among different ranks' entries are not made."""
 _NEW_AT_A_TIME = 128
 """Columns that join a Gram matrix together: enough for BLAS, and few products among them are made twice."""
 _WHOLE_UPDATE_BYTES = 32 << 20
@@ -53,8 +52,8 @@ class ShortGram:
         short, long = sorted(problem.shape)
         if problem.private or (short if problem.explicit else long) > _LONGEST_SIDE:
             return False
-        if problem.on_device and len(self.axis.lengths) > 1 and short * long > _MOST_FROM_DEVICE:
-            return False
+        if problem.on_device and len(self.axis.lengths) > 1 and short * long > MOST_FROM_DEVICE:
+            return False  # Products among different ranks' entries would take those through the host.
         quick = short**2 * (long + 10 * short) <= max(_ALWAYS_CHEAP, _WORK_PER_BYTE * stored)
         return quick and copies * short**2 * problem.y.itemsize <= _room(problem)
 

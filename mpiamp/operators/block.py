@@ -16,6 +16,8 @@ from mpiamp.operators.gram import Offset, cross_products, pieces
 from mpiamp.operators.store import Store
 from mpiamp.result import Split
 
+MOST_FROM_DEVICE = 1 << 21
+"""So few entries may be copied from a device to the host. Those of a larger A stay where they are."""
 _PIECE_ENTRIES = 1 << 17
 """So many stay in cache."""
 _GRAM_ENTRIES = 1 << 20

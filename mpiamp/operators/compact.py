@@ -19,6 +19,11 @@ SAMPLE_ROWS = 48
 """Enough rows to guess each column's size to about 10%."""
 
 
+def gain_for(power: Array) -> Array:
+    """The factor on each column before it is rounded, from the mean square of its real numbers."""
+    return _TYPICAL_LEVEL / np.sqrt(np.where(power > 0, power, 1.0))
+
+
 class Compact(Lines, Likeness):
     """round(A diag(gain)) as int8."""
 
@@ -30,7 +35,7 @@ class Compact(Lines, Likeness):
         self.lines = np.empty(exact.lines.shape, np.int8)
         self.peak, self.nbytes = np.zeros(len(self.lines)), self.lines.nbytes
         self._parts = 2 if self.dtype.kind == "c" else 1
-        self.gain = _TYPICAL_LEVEL / np.sqrt(np.where(power > 0, power / self._parts, 1.0))
+        self.gain = gain_for(power / self._parts)
 
     def rows(self, rows: slice) -> Products:
         part, (first, end, _) = copy(self), rows.indices(self.shape[0])

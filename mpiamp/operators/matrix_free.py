@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mpiamp.arrays import Array, energy
+from mpiamp.devices import numpy_type, to_host
 from mpiamp.errors import InputError
 from mpiamp.operators.block import Block, Survey
 from mpiamp.operators.matrix_free_probes import column_statistics, gaussian, stack_height, unit_vectors
@@ -33,7 +34,7 @@ class MatrixFreeBlock(Block):
         self._operator = operator
         self._overdue: Callable[[], bool] = lambda: False
         self.shape = (int(shape[0]), int(shape[1]))
-        self.dtype = np.dtype(getattr(operator, "dtype", None))
+        self.dtype = numpy_type(getattr(operator, "dtype", None))
         self.groups = getattr(operator, "groups", None)
         self.context = context if callable(context := getattr(operator, "context", None)) else None
         if 0 not in self.shape:
@@ -94,10 +95,10 @@ class MatrixFreeBlock(Block):
         # Copies both ways: an operator may work in place, or return a buffer that it will use again.
         vectors = np.array(vectors, out.dtype, order="C")
         if vectors.ndim == 2 and len(vectors) >= _FEWEST_STACKED and self._takes_stacks:
-            out[:] = getattr(self._operator, name + "mat")(vectors.T).T
+            out[:] = to_host(getattr(self._operator, name + "mat")(vectors.T)).T
         else:
             for vector, row in zip(np.atleast_2d(vectors), np.atleast_2d(out), strict=True):
-                row[:] = np.ravel(getattr(self._operator, name + "vec")(vector))
+                row[:] = np.ravel(to_host(getattr(self._operator, name + "vec")(vector)))
         return out
 
     @cached_property
@@ -111,7 +112,7 @@ class MatrixFreeBlock(Block):
             probes = gaussian(random, (2, length), self.dtype)
             wanted = single(probes.sum(axis=0))
             try:
-                stack = getattr(self._operator, name + "mat")(probes.T)
+                stack = to_host(getattr(self._operator, name + "mat")(probes.T))
                 if not energy(np.asarray(stack).sum(axis=1) - wanted) <= 1e-8 * energy(wanted):
                     return False
             except Exception:
@@ -139,13 +140,14 @@ class MatrixFreeBlock(Block):
 
     def _first_call(self, name: str, vector: Array, length: int) -> Array:
         try:
-            answer = np.ravel(getattr(self._operator, name)(vector))
+            answer = np.ravel(to_host(getattr(self._operator, name)(vector)))
         except Exception as error:
             missing = isinstance(error, NotImplementedError) or not hasattr(self._operator, name)
             if missing and name == "rmatvec":
                 raise InputError("the operator A has no adjoint: give it an rmatvec, for A^H z") from error
             raise InputError(
-                f"A's {name} failed on a vector of length {len(vector)}: {type(error).__name__}: {error}"
+                f"A's {name} failed on a vector of length {len(vector)}: {type(error).__name__}: {error}. "
+                "It is given arrays of the library and the device of y"
             ) from error
         if answer.size != length or answer.dtype.kind not in "biufc":
             raise InputError(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mpiamp.arrays import Array, as_reals
+from mpiamp.devices import to_host
 
 
 class RealForm:
@@ -25,4 +26,5 @@ class RealForm:
 
 def real_parts(values: Any, both: bool = True) -> Array:
     """The real parts along the last axis, each followed by its imaginary part if `both` are wanted."""
+    values = to_host(values)
     return as_reals(np.ascontiguousarray(values, complex)) if both else np.real(values)

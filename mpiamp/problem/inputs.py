@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mpiamp import devices
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
 from mpiamp.operators.block import Block
@@ -28,6 +29,12 @@ def as_block(A: Any) -> Block:
         from mpiamp.operators.matrix_free import MatrixFreeBlock
 
         return MatrixFreeBlock(A)
+    if devices.is_foreign(A) and A.ndim == 2 and not devices.on_host(A):
+        from mpiamp.operators.cuda import block_on_device
+
+        return block_on_device(A)
+    if hasattr(A, "toarray") and hasattr(A, "get"):
+        raise InputError("A is a sparse matrix of CuPy: pass cupyx.scipy.sparse.linalg.aslinearoperator(A)")
     entries = as_numbers(A, "A")
     if entries.ndim != 2:
         raise InputError(f"A must have two dimensions, but its shape is {entries.shape}")
@@ -94,7 +101,7 @@ def as_numbers(given: Any, name: str) -> Array:
     if hasattr(given, "mask") and not callable(given.mask) and np.any(given.mask):
         raise InputError(f"{name} has masked entries; fill them in, or drop their rows")
     try:
-        values = np.asarray(given)
+        values = np.asarray(devices.to_host(given))
         if values.dtype.kind == "O":
             values = values.astype(float)
     except (TypeError, ValueError) as error:

@@ -68,6 +68,16 @@ def test_hybrid_solve():
     np.testing.assert_allclose(result.x, mpiamp.solve(A, y).x, rtol=0, atol=1e-10)
 
 
+def test_the_script_for_gpus_on_nodes_that_have_none():
+    without = ["--gpus-per-node=0", "--ntasks-per-node=2"]
+    jobs = [
+        submit("gpu.sbatch", "my problem.npz", *words, options=without) for words in ([], ["--device=cpu"])
+    ]
+    assert [end_of(job) for job in jobs] == [{"FAILED"}, {"COMPLETED"}]
+    assert log().count("mpiamp: the device cuda needs") == 1
+    assert read_result(f"result-{jobs[1]}.h5").ranks == 2
+
+
 def test_a_signalled_job_requeues_and_goes_on_from_where_it_stopped():
     job = submit("requeue.sbatch", "my problem.npz", "--delay", "0:50")
     await_that(lambda: "iteration 4," in log())

@@ -45,6 +45,7 @@ CHANGES = {
     },
 }
 ELSEWHERE = {
+    "device",
     "method",
     "loss",
     "huber_threshold",
