@@ -63,9 +63,9 @@ def adjust(
 
     constant = int(settings.intercept and settings.weights is None and not logistic)
     reduction = None
-    if settings.loss == "huber" and basis.shape[1] > constant:
-        world.refuse("the loss huber cannot be used with covariates, nor with an intercept under weights")
-    if settings.loss in (None, "squared") and constant < basis.shape[1] < rows.length:
+    # Only a squared loss is the same on rotated rows. Under the loss huber, auto's fits have that loss too.
+    squared = not logistic and not (settings.loss == "huber" and settings.method == "lasso")
+    if squared and constant < basis.shape[1] < rows.length:
         reduction = Reduction.without(basis, rows, world)
         left = reduction.reduce(left)
     explicit = all(part.explicit for part in parts)
@@ -73,7 +73,7 @@ def adjust(
 
     left = y if logistic else left
     left = left.astype(given.dtype) if given.dtype == np.float32 and left.dtype.kind == "f" else left
-    centred = bool(constant) and reduction is None
+    centred = bool(constant) and basis.shape[1] == 1
     problems = standardise(block, left.T, world, split, wishes._replace(intercept=centred), watch)
     shared = weighted.weighting, rows, projected, reduction, basis, loadings, to_basis
     return [

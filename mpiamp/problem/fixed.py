@@ -31,8 +31,8 @@ class Fixed:
     projected: Block
     """R A - U S."""
     reduction: Reduction | None
-    """None if the Problem keeps the observed rows: under the losses huber and logistic, if k is 0, and if U
-    is only a constant, which the Problem's `means` then stand for."""
+    """None if the Problem keeps the observed rows: under the logistic loss and the Huber lasso, if k is 0,
+    and if U is only a constant, which the Problem's `means` then stand for."""
     basis: Array
     """U."""
     loadings: Array

@@ -30,11 +30,13 @@ def check_lasso(problems: list[Problem], settings: Settings) -> None:
     with world.together():
         if settings.penalty_weights is not None:
             marks.append(weights := _checked(settings.penalty_weights, "penalty_weights", (width,)))
-            if weights.dtype.kind == "c" or (weights < 0).any():
+            if weights.dtype.kind == "c" or not (weights >= 0).all():
                 raise InputError("penalty_weights must be real numbers of at least 0")
         if settings.start is not None:
             shape = (width, len(problems)) if len(problems) > 1 else (width,)
             marks.append(start := _checked(settings.start, "start", shape))
+            if not np.isfinite(start).all():
+                raise InputError("start holds NaN or Inf")
             if start.dtype.kind == "c" and problem.y.dtype.kind != "c":
                 raise InputError("start is complex, but A and y are real")
     if marks and problem.split == "rows":
@@ -54,6 +56,4 @@ def _checked(given: Any, name: str, shape: tuple[int, ...]) -> Array:
     values = as_numbers(given, name)
     if values.shape != shape:
         raise InputError(f"{name} must be shaped like x, {shape} here, but has shape {values.shape}")
-    if not np.isfinite(values).all():
-        raise InputError(f"{name} holds NaN or Inf")
     return values

@@ -41,7 +41,7 @@ class Outcome:
     offset: Any = 0.0
     """What a robust loss adds to the intercept of least squares."""
     credible_sets: list[list[int]] | None = None
-    coordinates: list[float] | None = None
+    coordinates: list[Any] | None = None
     """Of the unpenalised part of the fit in the basis of `Fixed`, under a loss that is not least squares."""
 
     settled: bool = False
@@ -60,6 +60,8 @@ class Outcome:
     def __post_init__(self) -> None:
         if isinstance(self.offset, str):  # A complex number, as a checkpoint holds it.
             self.offset = complex(self.offset)
+        if self.coordinates:
+            self.coordinates = [complex(each) if isinstance(each, str) else each for each in self.coordinates]
 
     def own_nmse(self, problem: Problem) -> float | None:
         """By the method's own account. Collective."""

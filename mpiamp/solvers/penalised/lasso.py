@@ -33,10 +33,18 @@ _ROUGH = 0.03
 """A relative gap at which a fit is good enough to say how the penalty or the threshold should move."""
 _STEADY_THRESHOLD = 0.01
 """A learned threshold stays once it would change by less than this share."""
+_FIRST_THRESHOLDS = 30
+"""A limit on the rounds that find the first threshold. Each but the last at least halves it."""
 _RESIDUAL_SHARE = 0.1
 """The residual is within this share of `tol` of sigma."""
 _SETTLED = 0.1
 """A residual that has moved by less than this share of its distance from sigma says how far that is."""
+_OPERATOR_GAP = 0.1
+"""After proximal steps the residual is off by a few times the gap. So it says where sigma lies only once the
+gap is this share of their relative distance."""
+_TRUST = 3
+"""Inexact fits make the secant through two near penalties point anywhere. So its step is at most this many
+times the distance between them, or the step that a residual in proportion to the penalty would need."""
 _PURSUIT_RATIO, _PURSUIT_GAP = 0.5, 100
 """Basis pursuit lowers its penalty by that factor unless the residual has fallen as much. Each of its fits
 may leave a gap of this multiple of the relative residual."""
@@ -44,8 +52,22 @@ _PURSUIT_RESIDUAL = 0.01
 """The residual, over `tol` ||y||, that counts as none."""
 _STATIONARY = 1e-9
 """A gradient this small beside the residual is that of least squares."""
-_RATIO, _PATIENCE, _LEAST_PENALTY = 0.7, 4, 1e-7
-"""GCV's path falls by that factor, until so many fits have not gained, or to that share of its start."""
+_RATIO = 0.7
+"""GCV's path falls by this factor at a time."""
+_PATIENCE = 4
+"""It ends once so many fits have not gained."""
+_CLEARLY = 2
+"""Scores, or residuals, that differ by this factor do not do so by chance."""
+_LEAP = 0.05
+"""A threshold that is this share of the learned one clips nearly every row."""
+_LEAP_GAIN = 4
+"""A fit under it must score this many times better. Its many zero residuals flatter it by less."""
+_LEAP_PENALTY = 2
+"""The gradient over the threshold is then noisier, so the penalty over it starts this many times higher."""
+_FALLING = 0.9
+"""A learned threshold has not settled while it falls by more than this factor."""
+_LEAST_RESIDUAL = 1e-7
+"""It also ends once the residual is this share of y, both without their outliers."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +84,12 @@ class LassoIterate(Iterate):
     best: LikeX | None = None
     idle: int = 0
     """GCV's choice so far, and the fits since. -1 once the choice is final."""
+    best_threshold: float = math.inf
+    """That of GCV's choice."""
+    leaping: bool = False
+    """Whether GCV is trying a far lower threshold."""
+    pace: float = 0.0
+    """The share of its way that a learned threshold last went, with the sign of that move."""
 
 
 class Lasso(Iteration[LassoIterate]):
@@ -72,11 +100,13 @@ class Lasso(Iteration[LassoIterate]):
     def __init__(self, problem: Problem, settings: Settings, before: Lasso | None = None) -> None:
         norms = problem.given_norms() if settings.scale_columns else 1.0
         self._had_shrunk_means = problem.block.shift is not None and problem.means is None
-        super().__init__(
-            problem := before.problem if before else problem.with_column_means(math.inf), settings
-        )
-        scale = problem.block.scale
         given = 1.0 if settings.penalty_weights is None else np.asarray(settings.penalty_weights, float)
+        problem = before.problem if before else problem.with_column_means(math.inf)
+        if settings.penalty_weights is not None and problem.world.any((shut := np.isinf(given)).any()):
+            problem = problem if before else problem.rescaled(problem.block.scale * ~shut).afresh()
+            given = np.where(shut, 1.0, given)
+        super().__init__(problem, settings)
+        scale = problem.block.scale
         # Columns of zeros have no pull, and any weight keeps them at zero.
         weights = np.where(scale > 0, norms * scale, scale.max(initial=0) or 1.0) * given
         self._objective = Objective(problem, problem.y, weights, settings.nonnegative, 1.0)
@@ -97,12 +127,12 @@ class Lasso(Iteration[LassoIterate]):
                 x = np.maximum(x, 0) if settings.nonnegative else x
                 r = problem.y - problem.forward(x)
             threshold = (settings.huber_threshold or math.inf) / problem.y_unit
-            threshold = self._threshold_for(r, 0) if self._learns_threshold else threshold
+            threshold = self._first_threshold(r) if self._learns_threshold else threshold
             if self._had_shrunk_means or settings.start is not None or threshold < math.inf:
                 point = replace(self._objective, threshold=threshold).at(x, r)
             else:
                 point = Point(x, r, problem.correlation)
-        penalty = self._first_penalty(point)
+        penalty = self._first_penalty(point, threshold)
         return LassoIterate(point.x, problem.norm(point.r), math.inf, math.inf, point, penalty, threshold)
 
     def advance(self, old: LassoIterate, damping: float) -> LassoIterate:
@@ -124,11 +154,8 @@ class Lasso(Iteration[LassoIterate]):
             gap=gap,
         )
         new = self._steer(now, standing, old)
-        if self._learns_threshold and gap <= _ROUGH and new.idle >= 0:
-            threshold = self._threshold_for(new.point.r, standing.used)
-            if abs(threshold - now.threshold) > _STEADY_THRESHOLD * threshold:
-                point = replace(objective, threshold=threshold).at(new.x, new.point.r)
-                new = replace(new, point=point, threshold=threshold, step=math.inf)
+        if self._learns_threshold and gap <= _ROUGH and new.idle >= 0 and not new.leaping:
+            new = self._rethresholded(new if new.penalty == now.penalty else replace(new, pace=0.0), standing)
         self.last, self._judged = new, (now, standing)
         return new
 
@@ -140,10 +167,17 @@ class Lasso(Iteration[LassoIterate]):
         details: dict[str, Any] = {"penalty": now.penalty * unit, "duality_gap": now.gap}
         if now.threshold < math.inf:
             details["huber_threshold"] = now.threshold * unit
-        offset = self._objective_of(now).offset(now.point.r)
-        return Outcome(self.name, status, now.x, details=details, residual=now.residual, offset=offset)
+        found = Outcome(self.name, status, now.x, details=details, residual=now.residual)
+        objective, fixed = self._objective_of(now), self.problem.fixed
+        if objective.squared or not objective.basis.shape[1]:
+            return found
+        moves = objective.offset(now.point.r)
+        if fixed is None or self.problem.means is not None:
+            return replace(found, offset=moves.item() / math.sqrt(self.problem.shape[0]))
+        coordinates = (fixed.coordinates + unit * moves).tolist()
+        return replace(found, coordinates=coordinates, residual=math.sqrt(now.residual**2 + energy(moves)))
 
-    def _first_penalty(self, point: Point) -> float:
+    def _first_penalty(self, point: Point, threshold: float) -> float:
         assert isinstance(self.settings.penalty, float | int)
         return self.settings.penalty / self.problem.y_unit
 
@@ -157,10 +191,33 @@ class Lasso(Iteration[LassoIterate]):
         y = self.problem.y if now.target is None else now.target
         return replace(self._objective, y=y, penalty=now.penalty, threshold=now.threshold)
 
-    def _threshold_for(self, r: LikeY, used: int) -> float:
-        """A fit takes a share of the noise with it, which is put back."""
-        left = max(1 - used / self.problem.shape[0], 0.1)
-        return HUBER * robust_deviation(self.problem, r, self.settings.intercept) / math.sqrt(left)
+    def _first_threshold(self, r: LikeY) -> float:
+        """Outliers have moved the covariates' effects, so each threshold frees r of more of that."""
+        threshold = math.inf
+        for _ in range(_FIRST_THRESHOLDS):
+            last, threshold = threshold, self._threshold_for(r, 0, threshold)
+            if threshold > last / 2:
+                break
+        return threshold
+
+    def _threshold_for(self, r: LikeY, used: int, threshold: float) -> float:
+        """For a fit under that threshold. It takes a share of the noise with it, which is put back."""
+        objective, centred = replace(self._objective, threshold=threshold), self.problem.means is not None
+        left = max(1 - (used + objective.basis.shape[1]) / self.problem.shape[0], 0.1)
+        return HUBER * robust_deviation(self.problem, objective.misfit(r), centred) / math.sqrt(left)
+
+    def _rethresholded(self, now: LassoIterate, standing: Standing) -> LassoIterate:
+        """With the threshold moved towards that of its own residual.
+
+        A lower threshold can let the penalty shrink x more, and so call for a higher one. The moves halve at
+        each reversal, so that they cannot cycle.
+        """
+        way = math.log(self._threshold_for(now.point.r, standing.used, now.threshold) / now.threshold)
+        share = (abs(now.pace) or 1.0) / (2 if way * now.pace < 0 else 1)
+        if share * abs(way) <= _STEADY_THRESHOLD:
+            return now
+        now = replace(now, threshold=now.threshold * math.exp(share * way), pace=math.copysign(share, way))
+        return replace(now, point=self._objective_of(now).at(now.x, now.point.r), step=math.inf)
 
 
 class WithinResidual(Lasso):
@@ -171,7 +228,7 @@ class WithinResidual(Lasso):
     far above zero.
     """
 
-    def _first_penalty(self, point: Point) -> float:
+    def _first_penalty(self, point: Point, threshold: float) -> float:
         share = max(self._sigma / (self.problem.norm(point.r) or 1), LONGEST_STRIDE)
         return min(share, 1) * self._objective.judge(point).pull or 1.0
 
@@ -195,14 +252,19 @@ class WithinResidual(Lasso):
         now = replace(now, residual=residual, step=max(gap, miss), merit=max(gap, miss), gap=gap)
         if sigma:
             settled = abs(residual - old.residual) < _SETTLED * abs(residual - sigma)
+            settled = settled and LONGEST_STRIDE * standing.pull < now.penalty
+            accuracy = (1 if problem.explicit else _OPERATOR_GAP) * abs(residual / sigma - 1)
             due = miss > tol and (
-                standing.gap <= min(_ROUGH, _RESIDUAL_SHARE * miss) or (settled and residual > 1.1 * sigma)
+                standing.gap <= min(_ROUGH, accuracy) or (settled and residual > 1.1 * sigma)
             )
         else:
             due = standing.gap <= min(_ROUGH, max(_PURSUIT_GAP * residual / self.y_norm, tol / 4))
         if now.step <= tol or not due:
             return now
-        if residual > allowed and now.penalty < _STATIONARY * residual / self._largest_weight():
+        if (
+            residual > allowed
+            and max(now.penalty, standing.pull) < _STATIONARY * residual / self._largest_weight()
+        ):
             problem.world.refuse(
                 f"no x comes within sigma = {self.settings.sigma:g} of y: the least residual is about "
                 f"{residual * problem.y_unit:.6g}"
@@ -212,6 +274,10 @@ class WithinResidual(Lasso):
             now = replace(now, penalty=ratio * now.penalty, target=problem.y + ratio * z, last_value=residual)
             return replace(now, point=self._objective.at(now.x, r + ratio * z))
         penalty = self._secant(now.penalty, residual, now.last_penalty, now.last_value)
+        if not problem.explicit and now.last_penalty and residual:
+            ratios = now.last_penalty / now.penalty, sigma / residual
+            reach = max(max(ratio, 1 / ratio) for ratio in ratios) ** _TRUST
+            penalty = min(max(penalty, now.penalty / reach), now.penalty * reach)
         return replace(now, penalty=penalty, last_penalty=now.penalty, last_value=residual)
 
     def _seek(self) -> Seek | None:
@@ -237,31 +303,78 @@ class ByGcv(Lasso):
     """The degrees of freedom of a lasso are its nonzeros (Zou, Hastie and Tibshirani), so no folds are
     needed."""
 
-    def _first_penalty(self, point: Point) -> float:
-        return self._top() or 1.0
+    def __init__(self, problem: Problem, settings: Settings) -> None:
+        super().__init__(problem, settings)
+        self._bulk = self.y_norm
+        """The norm that y would have without its outliers."""
+        if settings.loss == "huber":
+            self._bulk = min(self.y_norm, self._first_threshold(self.problem.y) * math.sqrt(problem.shape[0]))
 
-    def _top(self) -> float:
-        return self._objective.judge(self._objective.at(self.problem.zeros(), self.problem.y)).pull
+    def _first_penalty(self, point: Point, threshold: float) -> float:
+        objective = replace(self._objective, threshold=threshold)
+        return objective.judge(objective.at(self.problem.zeros(), self.problem.y)).pull or 1.0
 
     def _steer(self, now: LassoIterate, standing: Standing, old: LassoIterate) -> LassoIterate:
         if now.idle < 0:
             return now
-        now, problem = replace(now, step=math.inf), self.problem
+        now = replace(now, step=math.inf)
         if standing.gap > _ROUGH * max(self.settings.tol / DEFAULT_TOL, _ROUGH):
             return now
-        z, m = self._objective_of(now).influence(now.point.r), problem.shape[0]
-        sums = problem.rows.total([energy(z), np.count_nonzero(np.abs(z) < 0.999 * now.threshold)])
-        square, unclipped = sums / (m * math.prod(z.shape[:-1]))
-        score = gcv(square, unclipped - standing.used / m, m)
+        score, clipped, own = self._scored(now, standing)
+        # Fits under Huber's loss are dear once they use half as many columns as there are rows.
+        dear = own < math.inf and standing.used > self.problem.shape[0] / 2
+        if now.leaping and score < now.last_value / _LEAP_GAIN:
+            penalty = now.penalty * own / now.threshold
+            return replace(now, leaping=False, idle=0, last_value=math.inf, penalty=penalty)
+        if now.leaping:
+            now = replace(now, idle=now.idle + 1, penalty=_RATIO * now.penalty)
+            return self._chosen(now) if dear or now.idle >= _PATIENCE else now
+        # What a Huber fit selects depends on the penalty over the threshold. So the penalty follows a
+        # threshold that rises, and falls only along with one that has yet to settle.
+        change = own / now.threshold if self._learns_threshold else 1.0
+        ratio = _RATIO * max(change, 1)
         if score < now.last_value:
             now = replace(now, best=now.x, idle=0, last_penalty=now.penalty, last_value=score)
+            now = replace(now, best_threshold=now.threshold)
+            ratio = change if change < _FALLING and not dear else ratio
         else:
             now = replace(now, idle=now.idle + 1)
-        if now.idle < _PATIENCE and standing.residual > _LEAST_PENALTY * self.y_norm and standing.pull:
-            return replace(now, penalty=_RATIO * now.penalty)
+        if clipped <= _LEAST_RESIDUAL * self._bulk or not standing.pull:
+            return self._chosen(now)
+        if now.idle < _PATIENCE and not (dear and score > _CLEARLY * now.last_value):
+            return replace(now, penalty=ratio * now.penalty)
+        best = self._chosen(now)
+        return self._leap(best) if self._learns_threshold and best.residual > _CLEARLY * clipped else best
+
+    def _scored(self, now: LassoIterate, standing: Standing) -> tuple[float, float, float]:
+        """The fit's score, the norm of its clipped residual, and the threshold that this calls for."""
+        problem, own = self.problem, math.inf
+        if now.threshold < math.inf:
+            own = self._threshold_for(now.point.r, standing.used, now.threshold)
+        # A threshold far below the residual's own would clip every row, and leave nothing to score.
+        clip, m = max(now.threshold, own), problem.shape[0]
+        z = replace(self._objective, threshold=clip).influence(now.point.r)
+        sums = problem.rows.total([energy(z), np.count_nonzero(np.abs(z) < 0.999 * clip)])
+        square, unclipped = sums / (m * math.prod(z.shape[:-1]))
+        spare = unclipped - (standing.used + self._objective.basis.shape[1] * (own < math.inf)) / m
+        return gcv(square, spare, m), math.sqrt(sums[0]), own
+
+    def _chosen(self, now: LassoIterate) -> LassoIterate:
+        """The best fit so far, as the final choice."""
         now = replace(now, x=now.x if now.best is None else now.best, penalty=now.last_penalty or now.penalty)
+        now = replace(now, threshold=now.best_threshold if now.best_threshold < math.inf else now.threshold)
         point = self._objective_of(now).at(now.x)
-        return replace(now, point=point, residual=problem.norm(point.r), best=None, idle=-1)
+        return replace(now, point=point, residual=self.problem.norm(point.r), best=None, idle=-1)
+
+    def _leap(self, best: LassoIterate) -> LassoIterate:
+        """From that choice to a few fits under a far lower threshold, which is all but a median regression.
+
+        Outliers pull as hard as the threshold allows, and the entries of x that this hides keep the residual,
+        and with it the threshold, high. If the leap is clearly better, the path goes on from there.
+        """
+        threshold, penalty = _LEAP * best.threshold, _LEAP * _LEAP_PENALTY * best.penalty
+        now = replace(best, best=best.x, idle=0, leaping=True, threshold=threshold, penalty=penalty)
+        return replace(now, point=self._objective_of(now).at(now.x, now.point.r))
 
 
 def solve(monitors: Sequence[Monitor]) -> list[Outcome]:

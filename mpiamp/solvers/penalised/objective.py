@@ -9,15 +9,15 @@ The loss is half the square, or Huber's. z is the loss's slope at r, scaled down
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from mpiamp.arrays import Array, energy
 from mpiamp.problem.problem import Problem
-from mpiamp.solvers.outliers import location, winsorised
+from mpiamp.solvers.outliers import regression, winsorised
 from mpiamp.solvers.penalised.proximal import Accelerated, Point, Shrink, magnitudes, soft_threshold
 
 
@@ -49,6 +49,8 @@ class Objective:
     penalty: float
     threshold: float = math.inf
     """Beyond this size a residual counts linearly."""
+    last_offset: list[Array] = field(default_factory=list)
+    """Where the search for the next one starts. Objectives that are made from each other share it."""
 
     @cached_property
     def l1(self) -> Array:
@@ -62,13 +64,27 @@ class Objective:
     def shrink(self) -> Shrink:
         return soft_threshold(self.problem, self.l1, nonnegative=self.nonnegative)
 
+    @cached_property
+    def basis(self) -> Array:
+        """Orthonormal columns for the intercept and covariates whose rows the problem still has."""
+        problem, fixed = self.problem, self.problem.fixed
+        if fixed is not None and fixed.reduction is None and problem.means is None:
+            return fixed.basis
+        return np.full((problem.block.shape[0], int(problem.means is not None)), problem.shape[0] ** -0.5)
+
     def influence(self, r: Array) -> Array:
         """The slope of the loss."""
-        return r if self.squared else winsorised(r - self.offset(r), self.threshold)
+        return r if self.squared else winsorised(self.misfit(r), self.threshold)
 
-    def offset(self, r: Array) -> Any:
-        """What the loss adds to the intercept of least squares, if there is one."""
-        return 0.0 if self.squared else location(self.problem, r, self.threshold)
+    def misfit(self, r: Array) -> Array:
+        """r, once the intercept and the covariates are fitted under the loss and not by least squares."""
+        return r if self.squared else r - self.basis @ self.offset(r)
+
+    def offset(self, r: Array) -> Array:
+        """What Huber's loss adds to their coordinates."""
+        last = self.last_offset[0] if self.last_offset else None
+        self.last_offset[:] = [regression(self.problem, self.basis, r, self.threshold, last)]
+        return self.last_offset[0]
 
     def at(self, x: Array, r: Array | None = None) -> Point:
         """Its g is minus the loss's gradient."""
@@ -106,4 +122,9 @@ class Objective:
         drift = math.sqrt(slack * (reach + problem.shape[0]))
         gap = value - share * (inner + along) + share**2 * square / 2
         gap = min(float(abs(gap) + drift) / value, 1.0) if value else 0.0
+        if not self.squared and (clipped := float(square / 2 + self.penalty * norm)):
+            # Gross outliers swell the value, and would hide any gap. Moved to the threshold, they leave the
+            # minimiser as it is, so the gap of that problem must be small too.
+            own = abs(clipped - share * (square + along) + share**2 * square / 2) + drift
+            gap = max(gap, min(float(own) / clipped, 1.0))
         return Standing(value, gap, norm, max(pull), drift, math.sqrt(left), int(used))
