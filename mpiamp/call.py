@@ -126,7 +126,8 @@ def solve(
     sigma : float
         Minimise the sum of w_j |x_j| subject to ||y - A x|| <= sigma. Selects "lasso".
     penalty_weights, start : arrays of one entry per local entry of x
-        The weights w, where 0 leaves a column unpenalised; and an x for "lasso" to start from.
+        The weights w, where 0 leaves a column unpenalised and inf shuts it out; and an x for "lasso" to
+        start from.
     huber_threshold : float
         The residual beyond which the lasso's Huber loss is linear. By default 1.345 robust deviations.
     joint : bool

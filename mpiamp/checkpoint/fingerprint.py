@@ -26,17 +26,21 @@ _ROUNDING = 1e-11
 
 
 def facts(problem: Problem, settings: Settings) -> dict[str, Any]:
-    return {"shape": list(problem.shape), "settings": _model(settings)}
+    """`reduction` says how covariates were taken out of the rows, on which a state's residuals depend."""
+    fixed, shape, reduction = problem.fixed, list(problem.shape), None
+    if fixed is not None and fixed.reduction is not None:
+        shape[0], reduction = fixed.rows.length, list(fixed.rows.lengths) if fixed.rows.secret else []
+    return {"shape": shape, "settings": _model(settings), "reduction": reduction}
 
 
 def arrays(problem: Problem, settings: Settings) -> State:
     """Weighted sums in which every entry of A and y counts, from one pass over A. Collective."""
+    problem = problem.on_observed_rows()
     index = np.arange(problem.rows.own.start, problem.rows.own.stop)
     weights = 0.5 + (index * 0.6180339887498949) % 1
     probe = problem.rows.sum(problem.block.given_adjoint(weights.astype(problem.y.dtype)))
     y = weights * problem.given_y
-    # Under the logistic loss the covariates leave y as it is.
-    if problem.fixed is not None and problem.fixed.reduction is None:
+    if problem.fixed is not None:  # Under the logistic loss the covariates leave y as it is.
         y = y + weights * np.sum(np.abs(problem.fixed.basis) ** 2, axis=1)
     sums = [[part.sum()] for part in (y.real, y.imag, np.abs(y))]
     like_x = {"probe": probe, "scale": problem.block.scale, "groups": _numbered(settings.groups, len(probe))}

@@ -104,13 +104,19 @@ class Keeper:
 
     def _open(self, settings: Settings) -> None:
         self._file = CheckpointFile(self._path, self.problem)
-        self._fingerprint = {"fingerprint": self._recognise(settings)}
-        self._load()
+        stored = self._file.read("fingerprint")
+        self._fingerprint = {"fingerprint": (own := self._recognise(settings, stored))}
+        if stored is not None and stored.facts.get("reduction") != own.facts["reduction"]:
+            self.history.notes.append(
+                f"{self._path} had the covariates taken out in another way, so the solve began anew."
+            )
+        else:
+            self._load()
 
-    def _recognise(self, settings: Settings) -> Section:
+    def _recognise(self, settings: Settings, stored: Section | None) -> Section:
         problem = self.problem
         own = Section(fingerprint.facts(problem, settings), fingerprint.arrays(problem, settings))
-        if (stored := self._file.read("fingerprint")) is not None:
+        if stored is not None:
             difference = fingerprint.other_facts(stored.facts, own.facts)
             if difference := difference or fingerprint.other_arrays(problem, stored.arrays, own.arrays):
                 problem.world.refuse(

@@ -162,8 +162,10 @@ def _blocks(
 ) -> tuple[Block, Block, Array]:
     """The Problem's block, R A - U S, and S."""
     raw, rows, count = weighted.raw, frame.rows, weighted.shape[1]
-    # An operator's energies cost as much as writing it out. Only the faint columns of a table need them.
-    measured = explicit or (basis.shape[1] > 0 and math.prod(frame.shape) <= LARGE_FROM)
+    # The lasso does not scale its columns, so faint ones do it no harm.
+    masked = settings.method != "lasso" and frame.world.any((weighted.weighting.weights < FAINT).any())
+    # An operator's energies cost as much as writing it out, and only its faint columns need them.
+    measured = explicit or (masked and math.prod(frame.shape) <= LARGE_FROM)
     with np.errstate(all="ignore"):
         along = products_with(weighted, basis)
         energy = weighted.energies(np.ones(len(basis))) if measured else np.zeros(count)
@@ -173,7 +175,7 @@ def _blocks(
                 survey = raw.survey(np.zeros(raw.shape[0]))
                 require_in_range(raw, survey, first_row, frame.columns.own.start)
     loadings, before, alive = rows.sum(along), rows.sum(energy), np.ones(count, bool)
-    if measured and basis.shape[1] and settings.method != "lasso":
+    if measured and masked:
         alive = ~_faint(weighted, before, frame)
 
     inner, vectors, terms, along, energy = (
@@ -195,15 +197,14 @@ def _blocks(
 def _faint(weighted: Weighted, energy: Array, frame: Frame) -> Array:
     """The columns of which the weights leave only the far tail, given the energy that they leave.
 
-    A table's columns are scaled to one norm, and noise would give these huge effects. A column in small units
+    Columns are scaled to one norm, and noise would give these huge effects. A column in small units
     that holds a code for "missing" in a masked row also loses most of its energy. So a faint one must be
     faint beside the intact columns too, and be concentrated in few rows.
     """
     rows, columns, raw = frame.rows, frame.columns, weighted.raw
     faint = np.zeros(len(energy), bool)
     largest = max(frame.world.each(float(energy.max(initial=0))))
-    masked = frame.world.any((weighted.weighting.weights < FAINT).any())
-    if not (masked and frame.world.any((energy < FAINT * largest).any())):
+    if not frame.world.any((energy < FAINT * largest).any()):
         return faint
     lost = energy < FAINT * rows.sum(raw.energies(np.ones(raw.shape[0])))
     logs = np.log(energy[~lost & (energy > 0)])

@@ -54,7 +54,7 @@ def regression(problem: Problem, basis: Array, r: Array, threshold: float, start
             continue
         move = problem.world.settled(np.linalg.solve(system[:, :-1], system[:, -1]))
         coordinates, share = coordinates + move, max(share / 10, _LEAST_SHARE)
-        gain, rounding = np.vdot(move, system[:, -1]).real, 1e-14 * np.abs(coordinates).max()
+        gain, rounding = float(np.vdot(move, system[:, -1]).real), 1e-14 * np.abs(coordinates).max()
         if np.abs(move).max() < 1e-10 * threshold * math.sqrt(problem.shape[0]) + rounding:
             break
     return coordinates

@@ -178,6 +178,14 @@ def test_a_sampler_resumes_on_other_ranks_though_covariates_leave_fewer_rows(tmp
     assert_same(on_ranks(A, y, "rows", **options), mpiamp.solve(A, y, method="gibbs", covariates=C))
 
 
+def test_a_state_on_rows_that_were_reduced_in_another_way_is_not_used(tmp_path):
+    options = {"penalty": 0.05, "covariates": C, "tol": 1e-9, "checkpoint": str(tmp_path / "state.h5")}
+    mpiamp.solve(A, y, max_iterations=1, **options)
+    private = on_ranks(A, y, "rows", private=True, **options)
+    assert any("began anew" in note for note in private.notes)
+    np.testing.assert_allclose(private.x, mpiamp.solve(A, y, penalty=0.05, covariates=C).x, atol=1e-3)
+
+
 def test_the_lasso_keeps_the_scale_of_its_weights():
     weighted = solve(A, y, penalty=0.4, weights=np.full(M, 4), intercept=True, tol=1e-9)
     np.testing.assert_allclose(weighted.x, solve(A, y, penalty=0.1, intercept=True, tol=1e-9).x, atol=1e-6)
@@ -226,10 +234,11 @@ def test_a_category_of_three_private_rows_is_fitted():
 
 
 @pytest.mark.parametrize("form", [np.asarray, aslinearoperator])
-def test_columns_that_a_mask_all_but_hides_get_no_effect(form):
+@pytest.mark.parametrize("intercept", [False, True])
+def test_columns_that_a_mask_all_but_hides_get_no_effect(form, intercept):
     peaks = np.exp(-0.5 * ((np.arange(40)[:, np.newaxis] - np.arange(50) * 0.8) / 0.9) ** 2)
-    spectrum = peaks[:, 8] + peaks[:, 17] + 2 + np.random.default_rng(4).normal(0, 0.02, 40)
-    result = mpiamp.solve(form(peaks), spectrum, intercept=True, weights=np.arange(40) < 22)
+    spectrum = peaks[:, 8] + peaks[:, 17] + intercept + np.random.default_rng(4).normal(0, 0.02, 40)
+    result = mpiamp.solve(form(peaks), spectrum, intercept=intercept, weights=np.arange(40) < 22)
     assert not result.x[32:].any() and np.abs(result.x).max() < 10
 
 

@@ -140,6 +140,65 @@ def test_huber_s_loss(kind, intercept):
     assert cost(own)[0] == pytest.approx(peer.fun, rel=1e-6) and delta < 2 * y.std()
 
 
+@pytest.mark.parametrize("factor", [1, 1 + 2j])
+def test_huber_s_loss_with_weights_and_covariates_meets_its_optimality_conditions(factor, tmp_path):
+    random = np.random.default_rng(1)
+    root, C = random.uniform(0.5, 2, 60), random.standard_normal((60, 2))
+    hit = factor * (y + C @ [3, 4] + 300 * (np.arange(60) % 12 == 0))
+    options = {"weights": root**2, "covariates": C, "intercept": True, "checkpoint": tmp_path / "state"}
+    first, result = (
+        mpiamp.solve(A, hit, penalty=10 * L, loss="huber", tol=1e-6, **options) for _ in range(2)
+    )
+    r = root * (hit - result.predict(A, C))
+    slope = root * r * np.minimum(result.details["huber_threshold"] / np.abs(r), 1)
+    np.testing.assert_allclose(np.c_[np.ones(60), C].T @ slope, 0, atol=1e-6)
+    np.testing.assert_allclose(np.abs(A.T @ slope)[result.x != 0], 10 * L, rtol=1e-4)
+    assert np.abs(A.T @ slope).max() < 10.001 * L and result.x.any()
+    assert first.residual_norm == pytest.approx(np.linalg.norm(r))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_huber_lasso_chooses_its_penalty_and_threshold_despite_gross_outliers(seed):
+    random = np.random.default_rng(seed)
+    wide, truth = random.standard_normal((80, 200)), np.r_[random.uniform(30, 90, 6), np.zeros(194)]
+    wild = np.where(np.arange(80) % 10, wide @ truth + random.standard_normal(80), 1e6)
+    result = mpiamp.solve(wide, wild, method="lasso", loss="huber", intercept=True, true_x=truth)
+    assert result.converged and result.nmse < 1e-3
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_learned_threshold_settles_where_the_penalty_and_not_the_noise_leaves_the_residual(seed):
+    random = np.random.default_rng(seed)
+    tall = random.standard_normal((150, 40))
+    clean = tall[:, :9].sum(axis=1) + 0.01 * random.standard_normal(150)
+    result = mpiamp.solve(tall, clean, loss="huber", penalty=0.01 * np.abs(tall.T @ clean).max())
+    deviation = np.median(np.abs(clean - result.predict(tall))) / 0.6745
+    assert result.iterations < 25
+    assert result.details["huber_threshold"] == pytest.approx(1.345 * deviation, rel=0.2)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_sigma_is_met_on_a_small_sparse_operator(seed):
+    random = np.random.default_rng(seed)
+    thin = random.standard_normal((25, 50)) * (random.random((25, 50)) < 0.15)
+    side = thin[:, :4].sum(axis=1) + 0.01 * random.standard_normal(25)
+    stored, free = (
+        mpiamp.solve(each, side, sigma=np.linalg.norm(side) / 2) for each in (thin, aslinearoperator(thin))
+    )
+    assert free.iterations < 100 and np.abs(free.x).sum() == pytest.approx(np.abs(stored.x).sum(), rel=1e-3)
+
+
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array, aslinearoperator])
+@pytest.mark.parametrize("goal", [{"penalty": [L, 3 * L]}, {"sigma": 0.5 * np.linalg.norm(y)}])
+def test_an_infinite_penalty_weight_shuts_its_column_out(kind, goal):
+    kept = np.arange(150) % 3 > 0
+    found = mpiamp.solve(kind(A), y, penalty_weights=np.where(kept, 1, np.inf), tol=1e-8, **goal).x
+    np.testing.assert_allclose(found[kept], mpiamp.solve(A[:, kept], y, tol=1e-8, **goal).x, atol=1e-4)
+    assert not found[~kept].any()
+    empty = mpiamp.solve(kind(A), y, penalty=L, penalty_weights=np.full(150, np.inf))
+    assert empty.converged and not empty.x.any()
+
+
 def test_a_start_at_the_answer_needs_one_iteration():
     answer = mpiamp.solve(A, np.column_stack([y, -2 * y]), penalty=L, tol=1e-10).x
     for side, start in ((y, answer[:, 0]), (np.column_stack([y, -2 * y]), answer)):
@@ -173,6 +232,7 @@ def test_a_checkpoint_resumes_and_knows_its_weights(tmp_path, goal):
         ({"penalty": 1, "sigma": 1}, "sigma determines the penalty"),
         ({"penalty": 1, "method": "vamp"}, "vamp cannot use penalty"),
         ({"penalty": 1, "penalty_weights": np.ones(3)}, "shaped like x"),
+        ({"penalty": 1, "penalty_weights": np.full(20, np.nan)}, "at least 0"),
         ({"penalty": 1, "penalty_weights": -np.ones(20)}, "at least 0"),
         ({"penalty": 1, "start": np.full(20, np.nan)}, "start holds NaN"),
         ({"sigma": 0}, "no x comes within sigma"),

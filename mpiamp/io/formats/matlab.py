@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import struct
+import threading
 import warnings
 from functools import partial
 from typing import Any, BinaryIO
@@ -24,6 +25,8 @@ CLASSES = {"double": "f8", "single": "f4", "logical": "?"} | {
 MATRIX_TAG = 14
 TAGS = {*range(1, 8), 9, *range(12, 19)}
 """The types of element that version 5 of the format has."""
+_FILTERS = threading.Lock()
+"""All threads share the warning filters, so two that swapped them at once would leave the wrong ones."""
 
 
 def read_matlab(contents: Contents) -> None:
@@ -71,7 +74,7 @@ def _check_variables(stream: BinaryIO, order: str, path: str) -> None:
 
 
 def _variables(path: str, names: list[str] | None, **options: Any) -> dict[str, Any]:
-    with warnings.catch_warnings():
+    with _FILTERS, warnings.catch_warnings():
         warnings.filterwarnings("ignore", category=np.exceptions.ComplexWarning)
         warnings.filterwarnings("ignore", message='Duplicate variable name "None"')
         warnings.filterwarnings("error", message="Unreadable variable")

@@ -118,7 +118,7 @@ class Objective:
         left, inner, square = problem.rows.total([energy(point.r), np.vdot(z, point.r).real, energy(z)])
         norm /= 1 + problem.block.paired
         value = float(inner - square / 2 + self.penalty * norm)
-        share = min(1.0, self.penalty / (max(pull) or 1)) if self.penalty else 1.0
+        share = self.penalty / max(self.penalty, *pull) if self.penalty else 1.0
         drift = math.sqrt(slack * (reach + problem.shape[0]))
         gap = value - share * (inner + along) + share**2 * square / 2
         gap = min(float(abs(gap) + drift) / value, 1.0) if value else 0.0
