@@ -54,6 +54,9 @@ auto vectorised(Work work) {
 // A float64, float32 or int8 array whose last axis is contiguous.
 Lines lines_of(const MatrixArgument& matrix);
 
+// Rows start `from_step` and `to_step` bytes apart, and `from` has that height and width.
+void transpose_bytes(const void* from, Index from_step, void* to, Index to_step, Index height, Index width);
+
 // The kernels of the same names on all rows, shared among this rank's threads.
 void column_dots(const Columns& matrix, const Index* index, Index count, const double* v, double* out);
 void add_columns(const Columns& matrix, const Index* index, Index count, const double* coefficients,

@@ -1,4 +1,5 @@
 // A matrix whose columns are used one at a time, as Python sees it.
+#include <nanobind/stl/pair.h>
 #include <omp.h>
 
 #include <algorithm>
@@ -18,23 +19,26 @@ int threads_of(const Columns& matrix, Index count) {
 
 void column_dots(const Columns& matrix, const Index* index, Index count, const double* v, double* out) {
     const int threads = threads_of(matrix, count);
-    if (threads == 1) return kernels().dots(matrix, {index, count, 0, matrix.rows}, v, out);
+    const auto dots = matrix.rough ? kernels().rough_dots : kernels().dots;
+    if (threads == 1) return dots(matrix, {index, count, 0, matrix.rows}, v, out);
 #pragma omp parallel for num_threads(threads)
     for (int thread = 0; thread < threads; ++thread) {
         const Index first = count * thread / threads, last = count * (thread + 1) / threads;
-        kernels().dots(matrix, {index + first, last - first, 0, matrix.rows}, v, out + first);
+        dots(matrix, {index + first, last - first, 0, matrix.rows}, v, out + first);
     }
 }
 
 void add_columns(const Columns& matrix, const Index* index, Index count, const double* coefficients,
                  const double* weights, double* sum) {
     const int threads = threads_of(matrix, count);
-    if (threads == 1) return kernels().add(matrix, {index, count, 0, matrix.rows}, coefficients, weights, sum);
+    const auto add = [&](Index begin, Index end) {
+        if (matrix.rough) return kernels().rough_add(matrix, {index, count, begin, end}, coefficients, sum + begin);
+        kernels().add(matrix, {index, count, begin, end}, coefficients, weights ? weights + begin : nullptr, sum + begin);
+    };
+    if (threads == 1) return add(0, matrix.rows);
     const Index share = (matrix.rows / threads / codes_per_word + 1) * codes_per_word;
 #pragma omp parallel for num_threads(threads)
-    for (Index begin = 0; begin < matrix.rows; begin += share)
-        kernels().add(matrix, {index, count, begin, std::min(begin + share, matrix.rows)}, coefficients,
-                      weights ? weights + begin : nullptr, sum + begin);
+    for (Index begin = 0; begin < matrix.rows; begin += share) add(begin, std::min(begin + share, matrix.rows));
 }
 
 namespace {
@@ -54,12 +58,12 @@ Columns dense(MatrixArgument matrix, bool by_rows) {
     return {Columns::Layout::by_columns, lines.length, lines.count, lines, nullptr, nullptr, nullptr};
 }
 
-Columns packed(Codes codes, Input values, Index rows) {
+Columns packed(Codes codes, Input values, Index rows, bool rough) {
     const Index count = codes.shape(0), stride = codes.shape(1);
     require(0 <= rows && rows <= 4 * stride, "there are fewer codes than rows");
     require_size(values, 4 * count);
     const Lines lines{codes.data(), Storage::int8, count, stride, stride};
-    return {Columns::Layout::packed, rows, count, lines, values.data(), nullptr, nullptr};
+    return {Columns::Layout::packed, rows, count, lines, values.data(), nullptr, nullptr, rough};
 }
 
 Columns compressed(Positions starts, Positions places, Input values, Index rows) {
@@ -99,6 +103,79 @@ void expand(const Columns& matrix, Positions rows, Positions index, Output out) 
             for (Index i = 0; !adjacent && i < height; ++i) line[i] = entries[rows.data()[i] - begin];
         }
     }
+}
+
+void gram(const Columns& matrix, Positions index, Input used, Output out) {
+    const Index count = index.size();
+    require(matrix.layout == Columns::Layout::packed, "the columns are not packed");
+    require_below(index, matrix.count), require_size(out, count * count);
+    if (used.is_valid()) require_size(used, matrix.rows);
+    kernels().code_gram(matrix, index.data(), count, used.data(), out.data(), threads_for(count * count));
+}
+
+// How often each code occurs in each column.
+void count_codes(Codes codes, Index rows, Output counts) {
+    constexpr std::uint64_t low_bits = 0x5555555555555555;
+    const Index count = codes.shape(0), stride = codes.shape(1), words = rows / codes_per_word;
+    require(0 <= rows && rows <= 4 * stride, "there are fewer codes than rows"), require_size(counts, 4 * count);
+#pragma omp parallel for num_threads(threads_for(count * stride))
+    for (Index column = 0; column < count; ++column)
+        vectorised([&] {
+            const std::uint8_t* line = codes.data() + column * stride;
+            Index low = 0, either = 0, both = 0;
+            for (Index at = 0; at < words; ++at) {
+                std::uint64_t word;
+                std::memcpy(&word, line + at * sizeof word, sizeof word);
+                low += __builtin_popcountll(word & low_bits), either += __builtin_popcountll(word);
+                both += __builtin_popcountll(word & word >> 1 & low_bits);
+            }
+            Index found[4] = {words * codes_per_word - either + both, low - both, either - low - both, both};
+            for (Index row = words * codes_per_word; row < rows; ++row) ++found[line[row >> 2] >> 2 * (row & 3) & 3];
+            std::copy_n(found, 4, counts.data() + 4 * column);
+        });
+}
+
+// The codes become the two lowest bits of int8 entries. Returns the least and the largest entry.
+std::pair<int, int> pack_bytes(MatrixArgument matrix, bool by_rows, NewCodes codes) {
+    const Lines lines = lines_of(matrix);
+    const Index rows = by_rows ? lines.count : lines.length, count = by_rows ? lines.length : lines.count, stride = (rows + 3) / 4;
+    require(lines.storage == Storage::int8, "the entries are not int8");
+    require(Index(codes.shape(0)) == count && Index(codes.shape(1)) == stride, "the codes do not fit");
+    constexpr Index tall = 64, wide = 4096 + 64;  // A tile of codes, which is turned while it is in cache.
+    const auto* data = static_cast<const std::int8_t*>(lines.data);
+    std::int8_t least = 127, largest = -128;
+    // The four entries of byte b lie at first[between b + within k]. Only `taken` of them exist.
+    const auto pack = [](const std::int8_t* first, Index between, Index within, Index taken, Index bytes,
+                         std::uint8_t* __restrict to, std::int8_t& least, std::int8_t& largest) {
+        std::int8_t low = least, high = largest;
+        for (Index b = 0; b < bytes; ++b) {
+            std::uint8_t byte = 0;
+            for (Index k = 3; k >= 0; --k) {
+                const std::int8_t entry = first[between * b + within * std::min(k, taken - 1)];
+                low = std::min(low, entry), high = std::max(high, entry), byte = 4 * byte + (entry & 3);
+            }
+            to[b] = byte;
+        }
+        least = low, largest = high;
+    };
+#pragma omp parallel for num_threads(threads_for(count * stride)) reduction(min : least) reduction(max : largest)
+    for (Index part = 0; part < (by_rows ? (stride + tall - 1) / tall : count); ++part)
+        vectorised([&] {
+            if (!by_rows) {
+                pack(data + part * lines.stride, 4, 1, 4, rows / 4, codes.data() + part * stride, least, largest);
+                return pack(data + part * lines.stride + rows / 4 * 4, 4, 1, rows % 4, rows % 4 > 0,
+                            codes.data() + part * stride + rows / 4, least, largest);
+            }
+            auto* tile = static_cast<std::uint8_t*>(scratch(tall * wide));
+            const Index top = part * tall, height = std::min(tall, stride - top);
+            for (Index left = 0; left < count; left += wide) {
+                const Index width = std::min(wide, count - left);
+                for (Index b = 0, row = 4 * top; b < height; ++b, row += 4)
+                    pack(data + row * lines.stride + left, 1, lines.stride, rows - row, width, tile + b * wide, least, largest);
+                transpose_bytes(tile, wide, codes.data() + left * stride + top, stride, height, width);
+            }
+        });
+    return {least, largest};
 }
 
 bool pack(MatrixArgument matrix, NewCodes codes, Output values) {
@@ -141,13 +218,16 @@ void bind_columns(nb::module_& module) {
     const nb::call_guard<nb::gil_scoped_release> unlocked;
     nb::class_<Columns>(module, "Columns")
         .def_static("dense", dense, array("lines"), nb::arg("by_rows"), nb::keep_alive<0, 1>())
-        .def_static("packed", packed, array("codes"), array("values"), nb::arg("rows"), nb::keep_alive<0, 1>(),
-                    nb::keep_alive<0, 2>())
+        .def_static("packed", packed, array("codes"), array("values"), nb::arg("rows"), nb::arg("rough") = false,
+                    nb::keep_alive<0, 1>(), nb::keep_alive<0, 2>())
         .def_static("compressed", compressed, array("starts"), array("places"), array("values"), nb::arg("rows"),
                     nb::keep_alive<0, 1>(), nb::keep_alive<0, 2>(), nb::keep_alive<0, 3>())
         .def("dots", dots, array("index"), array("vector"), array("out"), unlocked)
         .def("add", add, array("index"), array("coefficients"), array("sum"), unlocked)
+        .def("gram", gram, array("index"), array("used").none(), array("out"), unlocked)
         .def("expand", expand, array("rows"), array("index"), array("out"), unlocked);
+    module.def("count_codes", count_codes, array("codes"), nb::arg("rows"), array("counts"), unlocked);
+    module.def("pack_bytes", pack_bytes, array("lines"), nb::arg("by_rows"), array("codes"), unlocked);
     module.def("pack", pack, array("lines"), array("codes"), array("values"), unlocked);
     module.def("select_codes", select_codes, array("codes"), array("places"), array("out"), unlocked);
 }

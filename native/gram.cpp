@@ -42,6 +42,77 @@ void inner_products(Stack a, Stack b, Output out) {
     }
 }
 
+// out = diag(down) (lines - left right) diag(across), which is rounded only at the end.
+template <class Stored>
+void centre_as(const Lines& lines, const double* left, const double* right, Index rank, const double* down, const double* across, float* out) {
+    constexpr Index piece = 256, ahead = 8;
+    for (Index line = 0; line < lines.count; ++line)
+        for (Index first = 0; first < lines.length; first += piece) {
+            const Index count = std::min(piece, lines.length - first);
+            const Stored* entries = static_cast<const Stored*>(lines.data) + line * lines.stride + first;
+            // A panel's part of a row ends before the processor would read ahead.
+            const Stored* later = entries + (lines.length <= piece ? ahead : 1) * lines.stride;
+            for (Index j = 0; j < count; j += 64 / sizeof(Stored)) __builtin_prefetch(later + j, 0, 2);
+            double rest[piece];
+            for (Index j = 0; j < count; ++j) rest[j] = entries[j] - (rank ? left[line * rank] * right[first + j] : 0);
+            for (Index k = 1; k < rank; ++k) add_multiple(rest, right + k * lines.length + first, -left[line * rank + k], count);
+            for (Index j = 0; j < count; ++j) out[line * lines.length + first + j] = rest[j] * down[line] * across[first + j];
+        }
+}
+
+void centre(MatrixArgument matrix, Input left, Input right, Input down, Input across, Array<float> out) {
+    const Lines lines = lines_of(matrix);
+    const Index rank = left.size() / std::max<Index>(lines.count, 1);
+    require_size(down, lines.count), require_size(across, lines.length), require_size(out, lines.count * lines.length);
+    if (out.size() == 0) return;
+    require_size(left, rank * lines.count), require_size(right, rank * lines.length);
+    const auto run = [&](auto type) {
+        vectorised([&] { centre_as<decltype(type)>(lines, left.data(), right.data(), rank, down.data(), across.data(), out.data()); });
+    };
+    lines.storage == Storage::float64 ? run(double{}) : lines.storage == Storage::float32 ? run(float{}) : run(std::int8_t{});
+}
+
+// out = A[:, index]^H diag(weights) A[:, other], for compressed columns. The entries of the other columns are
+// sorted by row, so that only those pairs meet that share one.
+template <class T, class I>
+void sparse_gram(Array<const I> starts, Array<const I> places, Array<const T> values, Array<const Index> index,
+                 Array<const Index> other, Index rows, Input weights, Array<T> out) {
+    const Index width = other.size();
+    require_size(places, values.size()), require_size(out, index.size() * width);
+    if (weights.is_valid()) require_size(weights, rows);
+    const auto each_entry = [&](const Array<const Index>& columns, auto work) {
+        for (Index c = 0; c < Index(columns.size()); ++c) {
+            const Index column = columns.data()[c];
+            require(0 <= column && column + 1 < Index(starts.size()), "an index is out of range");
+            for (Index at = starts.data()[column]; at < starts.data()[column + 1]; ++at) work(c, places.data()[at], values.data()[at]);
+        }
+    };
+    struct Entry { Index column; T value; };
+    std::vector<I> slot(rows);  // The number of a row among those in use, counted from 1.
+    std::vector<Index> ends(1);
+    each_entry(other, [&](Index, Index row, T) {
+        if (!slot[row]) slot[row] = ends.size(), ends.push_back(0);
+        ++ends[slot[row]];
+    });
+    std::vector<Entry> entries(std::accumulate(ends.begin(), ends.end(), Index{0}));
+    std::exclusive_scan(ends.begin(), ends.end(), ends.begin(), Index{0});
+    each_entry(other, [&](Index c, Index row, T value) {
+        entries[ends[slot[row]]++] = {c, weights.is_valid() ? value * weights.data()[row] : value};
+    });
+    std::fill_n(out.data(), out.size(), T{});
+    each_entry(index, [&](Index c, Index row, T value) {
+        if (!slot[row]) return;
+        for (Index at = ends[slot[row] - 1]; at < ends[slot[row]]; ++at)
+            out.data()[c * width + entries[at].column] += times(conjugate(value), entries[at].value);
+    });
+}
+
+template <class T, class I>
+void bind_sparse_gram(nb::module_& module) {
+    module.def("sparse_gram", &sparse_gram<T, I>, array("starts"), array("places"), array("values"), array("index"), array("other"),
+               nb::arg("rows"), array("weights").none(), array("out"), nb::call_guard<nb::gil_scoped_release>());
+}
+
 // Each of `parts` is the Gram matrix of some rows. It becomes that of the other rows, less the outer product
 // of its `offsets`. `whole` brings that of the rows in no part, and takes away that of all.
 template <class T>
@@ -84,6 +155,10 @@ void solve(Cholesky& factor, Output b) {
 
 void bind_gram(nb::module_& module) {
     module.def("inner_products", inner_products, array("a"), array("b"), array("out"), nb::call_guard<nb::gil_scoped_release>());
+    module.def("centre", centre, array("lines"), array("left"), array("right"), array("down"), array("across"), array("out"),
+               nb::call_guard<nb::gil_scoped_release>());
+    bind_sparse_gram<double, std::int32_t>(module), bind_sparse_gram<double, std::int64_t>(module);
+    bind_sparse_gram<Complex, std::int32_t>(module), bind_sparse_gram<Complex, std::int64_t>(module);
     bind_leave_out<double>(module), bind_leave_out<Complex>(module);
     nb::class_<Cholesky>(module, "Cholesky")
         .def("__init__", factor, array("gram"), nb::arg("ridge"))

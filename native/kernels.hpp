@@ -62,6 +62,7 @@ struct Columns {
     Lines lines;           // If packed, one line of bytes per column: 2 bits an entry, low bits first.
     const double* values;  // If packed, the four values of each column's codes. If compressed, its entries.
     const Index *starts, *places;  // If compressed, where each column starts, and each entry's row.
+    bool rough = false;            // If packed, whether products may be wrong by 1e-3.
 };
 
 constexpr Index codes_per_word = 32;
@@ -131,6 +132,12 @@ struct Kernels {
     void (*sample)(const Sampling&);
     // out[i][j] = a_i . b_j. `length` is at least 1.
     void (*inner_products)(const Strided& a, const Strided& b, Index length, double* out, int threads);
+    // `dots` and `add` for packed columns, in 8-bit and 16-bit integers.
+    void (*rough_dots)(const Columns&, const Panel&, const double* v, double* out);
+    void (*rough_add)(const Columns&, const Panel&, const double* coefficients, double* sum);
+    // The Gram matrix of packed columns, over the rows where `used` is not 0, or over all if it is null.
+    // At most one of a column's values is other than 0, 1, 2 and 3.
+    void (*code_gram)(const Columns&, const Index* index, Index count, const double* used, double* out, int threads);
 };
 
 const Kernels& kernels();

@@ -119,6 +119,10 @@ void read_rows(int descriptor, Index offset, Index step, const Target& target) {
 
 }  // namespace
 
+void transpose_bytes(const void* from, Index from_step, void* to, Index to_step, Index height, Index width) {
+    transpose<1>(static_cast<const char*>(from), from_step, static_cast<char*>(to), to_step, height, width);
+}
+
 void bind_loading(nb::module_& module) {
     module.def("transpose", transpose_any, array("source"), array("target"));
     module.def("read_rows", read_rows, nb::arg("descriptor"), nb::arg("offset"), nb::arg("step"), array("target"));

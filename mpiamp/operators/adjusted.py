@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.operators.block import Block, Survey
-from mpiamp.operators.gram import Offset
+from mpiamp.operators.block import Block, Likeness, Survey
+from mpiamp.operators.gram import Latest, Offset
+from mpiamp.operators.standardised import Scaled
 
 CANCELLED = 1e-6
 """A sum of squares that is below this share of the terms whose difference it is has lost too many digits,
@@ -63,6 +66,12 @@ class _Derived(Block):
     def unadjusted(self) -> Block:
         return self.raw.unadjusted()
 
+    def compacts(self, neighbours: int) -> bool:
+        return self.raw.compacts(neighbours)
+
+    def compacted(self, y: Array, first_row: int, total: Callable[[Array], Array]) -> tuple[Survey, Likeness]:
+        return self.survey(y), _OnCopy(self, first_row, total)
+
     def _survey(self, y: Array, energy: Array) -> Survey:
         rows = self.shape[0]
         mean = self.adjoint(np.ones(rows, y.dtype)).conj() / max(rows, 1)
@@ -70,6 +79,31 @@ class _Derived(Block):
         cancelled = np.flatnonzero(spread < CANCELLED * energy)
         spread[cancelled] = power_sums(self, cancelled, 2, mean)
         return Survey(mean, spread, self.adjoint(y))
+
+
+class _OnCopy(Likeness):
+    """A derived block's products, on the likeness of the block that it is derived from."""
+
+    def __init__(self, derived: _Derived, first_row: int, total: Callable[[Array], Array]) -> None:
+        raw = derived.raw
+        if isinstance(raw, _Derived):
+            self._copy: Likeness = _OnCopy(raw, first_row, total)
+        else:
+            self._copy = raw.compacted(np.zeros(raw.shape[0]), first_row, total)[1]
+        self._derived = copy(derived)
+        self._derived.raw = cast(Block, Scaled(self._copy, 1 / self._copy.gain, None))
+        self.shape, self.gain, self.nbytes = derived.shape, np.ones(derived.shape[1]), self._copy.nbytes
+        weighted = isinstance(derived, Weighted) and raw.shape[0]
+        self._mean_weight = float(cast(Weighted, derived).weighting.weights.mean()) if weighted else 1.0
+
+    def forward(self, x: Array) -> Array:
+        return self._derived.forward(x)
+
+    def adjoint(self, z: Array) -> Array:
+        return self._derived.adjoint(z)
+
+    def error(self, variance: Array) -> float:
+        return self._mean_weight * self._copy.error(variance)
 
 
 class Weighted(_Derived):
@@ -82,6 +116,7 @@ class Weighted(_Derived):
             raw = raw.raw
         super().__init__(raw, len(weighting.index))
         self.weighting: Weighting = weighting
+        self._given_terms: Latest[tuple[Array, Offset | None] | None] = Latest()
         # Methods are chosen by the size of A, which is to be that of a matrix with these rows. The rows
         # that a sparse A loses may have held nothing.
         growth = self.shape[0] / max(raw.shape[0], 1)
@@ -111,12 +146,16 @@ class Weighted(_Derived):
         other: slice | Array | None = None,
         weights: Array | None = None,
         offset: Offset | None = None,
+        rough: bool = False,
     ) -> Array:
-        if not self._alike_in_copies(offset):
-            return super().gram(index, other, weights, offset)
-        factor = self.weighting.factor
-        given = self.weighting.adjoint(factor if weights is None else factor * weights)
-        return self.raw.gram(index, other, given, self._on_given_rows(offset))
+        def on_given_rows() -> tuple[Array, Offset | None] | None:
+            factor = self.weighting.factor
+            given = self.weighting.adjoint(factor if weights is None else factor * weights)
+            return (given, self._on_given_rows(offset)) if self._alike_in_copies(offset) else None
+
+        if terms := self._given_terms.of(weights, offset, on_given_rows):
+            return self.raw.gram(index, other, *terms, rough)
+        return super().gram(index, other, weights, offset, rough)
 
     def row_gram(self, rows: Array, weights: Array, offset: Offset | None = None) -> Array:
         if not self._alike_in_copies(offset):
@@ -162,6 +201,7 @@ class Adjusted(_Derived):
     ) -> None:
         super().__init__(raw, raw.shape[0])
         self._basis, self._loadings, self._alive, self._energy = basis, loadings, alive, energy
+        self._joined_offset: Latest[Offset | None] = Latest()
 
     def forward(self, x: Array) -> Array:
         x = x * self._alive
@@ -185,8 +225,10 @@ class Adjusted(_Derived):
         other: slice | Array | None = None,
         weights: Array | None = None,
         offset: Offset | None = None,
+        rough: bool = False,
     ) -> Array:
-        gram = self.raw.gram(index, other, weights, self._joined(offset))
+        joined = self._joined_offset.of(None, offset, lambda: self._joined(offset))
+        gram = self.raw.gram(index, other, weights, joined, rough)
         gram[~self._alive[index]] = gram[:, ~self._alive[index if other is None else other]] = 0
         return gram
 

@@ -81,6 +81,7 @@ class ArrayBlock(Block):
         other: slice | Array | None = None,
         weights: Array | None = None,
         offset: Offset | None = None,
+        rough: bool = False,
     ) -> Array:
         shape = self.width(index), self.width(index if other is None else other)
         if 0 in (self.shape[0], *shape):

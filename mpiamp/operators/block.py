@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import reduce
+from functools import cached_property, reduce
 from operator import iadd
 from typing import Any, NamedTuple
 
@@ -12,7 +12,15 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.denoisers.base import Denoiser
-from mpiamp.operators.gram import Offset, cross_products, pieces
+from mpiamp.operators.gram import (
+    Latest,
+    Offset,
+    as_run,
+    cross_products,
+    in_single_precision,
+    own_products,
+    pieces,
+)
 from mpiamp.operators.store import Store
 from mpiamp.result import Split
 
@@ -22,6 +30,10 @@ _PIECE_ENTRIES = 1 << 17
 """So many stay in cache."""
 _GRAM_ENTRIES = 1 << 20
 """The entries that join a Gram matrix at a time: enough to keep all threads busy."""
+_SINGLE_ROWS = 2048
+"""The rows that do so in single precision, at the least: enough to outweigh adding up the pieces."""
+_SINGLE_ENERGIES = 1e-24, 1e30
+"""A column whose energy is outside this range may have lost terms to the range of single precision."""
 
 
 class Survey(NamedTuple):
@@ -93,9 +105,9 @@ class Likeness(Products):
     gain: Array
     nbytes: int
 
-    @abstractmethod
     def joined(self, join: Callable[[Array], Array]) -> Likeness:
-        """That of all ranks' rows, where `join` puts their arrays one below the other."""
+        """That of all ranks' rows, where `join` puts their arrays one below the other. For dense blocks."""
+        raise NotImplementedError
 
     @abstractmethod
     def error(self, variance: Array) -> float:
@@ -156,11 +168,17 @@ class Block(Products):
         other: slice | Array | None = None,
         weights: Array | None = None,
         offset: Offset | None = None,
+        rough: bool = False,
     ) -> Array:
         """B[:, index]^H diag(weights) B[:, other] for B = A - offset, as a new array in double precision.
 
         `other` is by default `index`. No weight is negative, and rows of weight 0 cost no arithmetic.
+        If `rough`, errors of about 1e-6 of the norms of B's columns will do. That is for a caller that goes
+        through all the columns, so a block may prepare for all of them at the first call.
         """
+        index, other = as_run(index), None if other is None else as_run(other)
+        if rough and other is None and (gram := self._single_gram(index, weights, offset)) is not None:
+            return gram
 
         def factor(rows: slice, columns: slice | Array) -> Array:
             used = slice(None) if weights is None or weights[rows].all() else np.flatnonzero(weights[rows])
@@ -175,6 +193,53 @@ class Block(Products):
 
         width = self.width(index) + (0 if other is None else self.width(other))
         return reduce(iadd, map(term, pieces(self.shape[0], width, _GRAM_ENTRIES)))
+
+    def _single_gram(
+        self, index: slice | Array, weights: Array | None, offset: Offset | None
+    ) -> Array | None:
+        """`gram` in single precision, unless the entries are too large or too small for that."""
+
+        def term(rows: slice) -> Array:
+            factor = np.ones(rows.stop - rows.start) if weights is None else np.sqrt(weights[rows])
+            part = offset and Offset(offset.basis[rows], offset.loadings[:, index])
+            products = own_products(in_single_precision(self.panel(rows, index), part, factor))
+            return products.astype(np.result_type(products, float))
+
+        width, (least, most) = self.width(index), _SINGLE_ENERGIES
+        with np.errstate(all="ignore"):
+            gram = reduce(
+                iadd, map(term, pieces(self.shape[0], width, max(_PIECE_ENTRIES, _SINGLE_ROWS * width)))
+            )
+        doubtful = ~((least < gram.diagonal().real) & (gram.diagonal().real < most))
+        if doubtful.any() and Block.gram(self, self.numbers(index)[doubtful], None, weights, offset).any():
+            return None
+        return gram
+
+    def offset_terms(
+        self, index: Array, other: Array, weights: Array | None, offset: Offset, prepare: bool = False
+    ) -> Array:
+        """What the offset takes from a Gram matrix of A, for a block that cannot take it from the entries.
+
+        With `prepare`, the products that this needs are made once for all columns.
+        """
+        basis, loadings = offset
+
+        def products(columns: slice | Array) -> Array:
+            weighted = np.ascontiguousarray(basis.T if weights is None else basis.T * weights)
+            part = self if isinstance(columns, slice) else self.columns(columns)
+            return part.adjoint(weighted).conj() - weighted.conj() @ basis @ loadings[:, columns] / 2
+
+        if prepare:
+            whole = self._offset_products.of(weights, offset, lambda: products(slice(None)))
+            left, right = whole[:, index], whole[:, other]
+        else:
+            left = products(index)
+            right = left if other is index else products(other)
+        return np.vstack([loadings[:, index], left]).conj().T @ np.vstack([right, loadings[:, other]])
+
+    @cached_property
+    def _offset_products(self) -> Latest[Array]:
+        return Latest()
 
     def row_gram(self, rows: Array, weights: Array, offset: Offset | None = None) -> Array:
         """B[rows] diag(weights) B[rows]^H, likewise."""
@@ -191,6 +256,11 @@ class Block(Products):
     def width(self, columns: slice | Array) -> int:
         """The number of those columns."""
         return len(range(self.shape[1])[columns] if isinstance(columns, slice) else columns)
+
+    def numbers(self, columns: slice | Array) -> Array:
+        """Those columns as a contiguous array of int64."""
+        given = np.arange(*columns.indices(self.shape[1])) if isinstance(columns, slice) else columns
+        return np.ascontiguousarray(given, np.int64)
 
     def unadjusted(self) -> Block:
         """The block as it was before any weights and covariates."""
@@ -252,6 +322,7 @@ class ColumnSubset(Block):
         self._whole, self._index = whole, index
         self.shape = (whole.shape[0], len(index))
         self.dtype, self.explicit, self.on_device = whole.dtype, whole.explicit, whole.on_device
+        self._wide_offset: Latest[Offset | None] = Latest()
 
     def forward(self, x: Array) -> Array:
         return self._whole.forward(_padded(x, self._index, self._whole.shape[1]))
@@ -271,9 +342,10 @@ class ColumnSubset(Block):
         other: slice | Array | None = None,
         weights: Array | None = None,
         offset: Offset | None = None,
+        rough: bool = False,
     ) -> Array:
         others = None if other is None else self._index[other]
-        return self._whole.gram(self._index[index], others, weights, self._widened(offset))
+        return self._whole.gram(self._index[index], others, weights, self._widened(offset), rough)
 
     def row_gram(self, rows: Array, weights: Array, offset: Offset | None = None) -> Array:
         if not self.on_device:
@@ -282,7 +354,12 @@ class ColumnSubset(Block):
         return self._whole.row_gram(rows, padded, self._widened(offset))
 
     def _widened(self, offset: Offset | None) -> Offset | None:
-        return offset and Offset(offset.basis, _padded(offset.loadings, self._index, self._whole.shape[1]))
+        def widened() -> Offset | None:
+            return offset and Offset(
+                offset.basis, _padded(offset.loadings, self._index, self._whole.shape[1])
+            )
+
+        return self._wide_offset.of(None, offset, widened)
 
 
 def _padded(values: Array, places: slice | Array, length: int) -> Array:

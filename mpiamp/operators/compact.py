@@ -1,4 +1,4 @@
-"""An 8-bit copy of a dense block."""
+"""An 8-bit copy of a dense block, and what takes its place if the block has 8 bits itself."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numpy as np
 from mpiamp.arrays import Array, energy
 from mpiamp.operators.block import Likeness, Products
 from mpiamp.operators.lines import Lines
+from mpiamp.operators.packed import PackedBlock, RoughCodes
 
 COPY_ERROR = 0.015
 """The relative error of a product with the copy: rounding, and as much clipping as is accepted."""
@@ -17,6 +18,8 @@ _TYPICAL_LEVEL = 27.0
 """An entry of typical size becomes this, so entries up to 4.7 times that size are not clipped."""
 SAMPLE_ROWS = 48
 """Enough rows to guess each column's size to about 10%."""
+_VECTOR_ERROR = 3e-4
+"""The relative error of a vector that is rounded to 14 bits."""
 
 
 def gain_for(power: Array) -> Array:
@@ -59,3 +62,34 @@ class Compact(Lines, Likeness):
             return 0.0
         clipping = energy(np.maximum(self.peak - 127, 0)) / self.lines.size
         return float((clipping + 1 / 12) * np.mean(1 / levels) * self.shape[0] * self.shape[1])
+
+
+class Bytes(Compact):
+    """An int8 block's own entries, multiplied with rounded vectors."""
+
+    def __init__(self, exact: Lines, mean: Array) -> None:
+        self.shape, self.by_rows, self.dtype, self.lines = (
+            exact.shape,
+            exact.by_rows,
+            exact.dtype,
+            exact.lines,
+        )
+        self.gain, self.nbytes, self._parts, self._mean = np.ones(len(mean)), 0, 1, mean
+
+    def error(self, variance: Array) -> float:
+        live = variance > 0
+        return float(self.shape[0] * _VECTOR_ERROR**2 * np.sum(self._mean[live] ** 2 / variance[live]))
+
+
+class PackedBytes(RoughCodes):
+    """A 2-bit copy of an int8 block. Some of its rows are cheaper to take from the block."""
+
+    def __init__(self, packed: PackedBlock, exact: Lines, mean: Array) -> None:
+        super().__init__(packed, mean)
+        self._bytes = Bytes(exact, mean)
+
+    def rows(self, rows: slice) -> Products:
+        return self if len(range(self.shape[0])[rows]) == self.shape[0] else self._bytes.rows(rows)
+
+    def joined(self, join: Callable[[Array], Array]) -> Likeness:
+        return self._bytes.joined(join)

@@ -12,6 +12,7 @@ from mpiamp.machine import memory
 from mpiamp.machine.kernels import native
 from mpiamp.operators import compact
 from mpiamp.operators.block import Block, ColumnSubset, Likeness, Products, Survey
+from mpiamp.operators.gram import Offset, as_run
 from mpiamp.operators.lines import Lines
 from mpiamp.operators.packed import PackedBlock
 from mpiamp.operators.store import Store
@@ -54,16 +55,25 @@ class DenseBlock(Lines, Block):
         return spare - copy.nbytes if copy and copy.nbytes <= spare - _LEFT_FOR_COLUMNS else spare
 
     def compacts(self, neighbours: int) -> bool:
-        return self.dtype != np.int8 and memory.fits(2 * neighbours * self.lines.size)
+        return memory.fits(2 * neighbours * self.lines.size / (4 if self.dtype == np.int8 else 1))
 
     def compacted(self, y: Array, first_row: int, total: Callable[[Array], Array]) -> tuple[Survey, Likeness]:
         # The first rows of the whole A are the same however it is split, and so the copy is the same too.
         rows = self.entries[: max(compact.SAMPLE_ROWS - first_row, 0)]
         sample = DenseBlock(rows).survey(np.zeros(len(rows)))
         power = total(sample.spread + len(rows) * np.abs(sample.mean) ** 2) / compact.SAMPLE_ROWS
-        copy = compact.Compact(self, power)
+        copy: Likeness
+        if self.dtype != np.int8:
+            copy = rounded = compact.Compact(self, power)
+            survey = self.survey(y, (rounded.gain, rounded.lines, rounded.peak))
+        elif packed := PackedBlock.of_bytes(self.entries):
+            survey = packed.survey(y)
+            copy = compact.PackedBytes(packed, self, survey.mean)
+        else:
+            survey = self.survey(y)
+            copy = compact.Bytes(self, survey.mean)
         self._copy = weakref.ref(copy)
-        return self.survey(y, (copy.gain, copy.lines, copy.peak)), copy
+        return survey, copy
 
     def survey(self, y: Array, copy: tuple[Array, Array, Array] | None = None) -> Survey:
         """With `copy` = (gain per column, int8 lines, peak per line), also fills the last two."""
@@ -81,6 +91,34 @@ class DenseBlock(Lines, Block):
         spread = np.maximum(totals[1] - totals[0] * offset, 0)
         spread = spread[0::2] + spread[1::2] if pairs else spread
         return Survey(pivot + offset.view(pivot.dtype), spread, totals[2] if fused else self.adjoint(y))
+
+    def energies(self, weights: Array) -> Array:
+        packed = self._packed(slice(None))
+        return packed.energies(weights) if packed else super().energies(weights)
+
+    def gram(
+        self,
+        index: slice | Array,
+        other: slice | Array | None = None,
+        weights: Array | None = None,
+        offset: Offset | None = None,
+        rough: bool = False,
+    ) -> Array:
+        if isinstance(copy := self._copy(), compact.PackedBytes):
+            return copy.exact.gram(index, other, weights, offset, rough)
+        if other is None and (packed := self._packed(index)):
+            part = offset and Offset(offset.basis, offset.loadings[:, index])
+            return packed.gram(slice(None), None, weights, part, rough)
+        return super().gram(index, other, weights, offset, rough)
+
+    def _packed(self, columns: slice | Array) -> PackedBlock | None:
+        """Those columns, if they are genotypes in int8 and there is room for a copy."""
+        columns = as_run(columns)
+        size = self.shape[0] * self.width(columns) * (0.25 if isinstance(columns, slice) else 1.25)
+        if self.dtype != np.int8 or size > self.spare_bytes:
+            return None
+        entries = self.panel(slice(None), columns)
+        return PackedBlock.of_bytes(entries) if 1 in entries.strides else None
 
     def panel(self, rows: slice, columns: slice | Array) -> Array:
         if isinstance(columns, slice):
@@ -108,6 +146,8 @@ class DenseBlock(Lines, Block):
         return DenseBlock(self.entries[rows])
 
     def columns(self, index: Array) -> Block:
+        if isinstance(run := as_run(index), slice):
+            return DenseBlock(self.entries[:, run])
         if self.shape[0] * len(index) * self.dtype.itemsize > self.spare_bytes:
             return ColumnSubset(self, index)
         return DenseBlock(self.panel(slice(None), index))

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from threading import RLock
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from mpiamp.arrays import Array
+from mpiamp.arrays import Array, as_reals
 from mpiamp.machine.kernels import native
 
 _SHORTEST_PIECE = 256
 """With fewer terms in each inner product, adding up the pieces would cost more than making them."""
 _FEWEST_PACKED = 4
 """For fewer vectors, the kernel's copy of the others costs more than the products."""
+_ONE_AT_A_TIME = RLock()
+"""Threads that want the same thing of a `Latest` wait for the first."""
+
+T = TypeVar("T")
 
 
 class Offset(NamedTuple):
@@ -25,6 +30,27 @@ class Offset(NamedTuple):
 
     basis: Array
     loadings: Array
+
+
+class Latest(Generic[T]):
+    """What was last derived from some weights and an offset, which all panels of a block have in common."""
+
+    def __init__(self) -> None:
+        self._last: tuple[Array | None, Offset | None, T] | None = None
+
+    def of(self, weights: Array | None, offset: Offset | None, derive: Callable[[], T]) -> T:
+        with _ONE_AT_A_TIME:
+            last = self._last
+            if not (last and last[1] is offset and np.array_equal(last[0], weights)):  # type: ignore[arg-type]
+                last = self._last = None if weights is None else weights.copy(), offset, derive()
+            return last[2]
+
+
+def as_run(columns: slice | Array) -> slice | Array:
+    """A slice, if the columns are consecutive."""
+    if isinstance(columns, slice) or not len(columns) or columns[0] < 0 or (np.diff(columns) != 1).any():
+        return columns
+    return slice(int(columns[0]), int(columns[-1]) + 1)
 
 
 def pieces(length: int, breadth: int, entries: int) -> Iterator[slice]:
@@ -40,3 +66,30 @@ def cross_products(left: Array, right: Array) -> Array:
     products = np.empty((left.shape[1], right.shape[1]))
     native.inner_products(left.T, right.T, products)
     return products
+
+
+def in_single_precision(entries: Array, offset: Offset | None, factor: Array) -> Array:
+    """diag(factor) (entries - offset), rounded only after the subtraction. One axis of it is contiguous."""
+    height, width = entries.shape
+    left, right = offset or (np.zeros((height, 0)), np.zeros((0, width)))
+    down, across, by_rows = factor, np.ones(width), entries.strides[1] == entries.itemsize
+    if not by_rows:
+        entries, left, right, down, across = entries.T, right.T, left.T, across, down
+    is_complex = "c" in (entries.dtype.kind, left.dtype.kind, right.dtype.kind)
+    if entries.strides[1] != entries.itemsize or entries.dtype.char not in ("FD" if is_complex else "bfd"):
+        entries = np.array(entries, complex if is_complex else float, order="C")
+    if is_complex:
+        left, across = np.hstack([left.real, left.imag]), np.repeat(across, 2)
+        right = as_reals(np.ascontiguousarray(np.vstack([right, 1j * right])))
+    rounded = np.empty(entries.shape, np.complex64 if is_complex else np.float32)
+    left, right, down, across = (np.ascontiguousarray(each, float) for each in (left, right, down, across))
+    native.centre(as_reals(entries), left, right, down, across, as_reals(rounded))
+    return rounded if by_rows else rounded.T
+
+
+def own_products(entries: Array) -> Array:
+    """entries^H entries, by the real and symmetric product of BLAS."""
+    if entries.dtype.kind != "c":
+        return entries.T @ entries
+    products = own_products(as_reals(np.ascontiguousarray(entries))).view(entries.dtype)
+    return products[0::2] - 1j * products[1::2]

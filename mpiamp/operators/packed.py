@@ -2,16 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import cached_property
 
 import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.machine.kernels import native
-from mpiamp.operators.block import Block, Survey
+from mpiamp.operators.block import Block, Likeness, Survey
+from mpiamp.operators.gram import Offset, as_run
 from mpiamp.operators.store import Store
 
 _COLUMNS_AT_A_TIME = 256
+_FIRST_ROWS = 16
+"""So many show of most int8 matrices that they cannot be packed."""
+_MOST_MISSING = 0.1
+"""With a larger share of entries that are no small integers, floating point gives a Gram matrix sooner."""
+_INTEGER_GAIN = 16
+"""Integers are about so many times faster, but give the products among all columns of both factors."""
+_FEWEST_DECODED = 4
+"""From so many vectors on, a stack's product is faster if each entry is decoded only once."""
+_TILE_ROWS, _TILE_COLUMNS = 1024, 128
+"""So many decoded entries stay in cache until they are multiplied."""
+_LEVELS = 252
+"""The steps into which the rough kernel divides the range of a column's values."""
 
 
 class PackedBlock(Block):
@@ -37,11 +51,49 @@ class PackedBlock(Block):
                 return None
         return cls(codes, values, rows)
 
+    @classmethod
+    def of_bytes(cls, entries: Array) -> PackedBlock | None:
+        """A copy of an int8 array with one contiguous axis, if its entries differ by at most 3."""
+        (rows, columns), by_rows = entries.shape, entries.strides[1] == 1
+        if not entries.size or np.ptp(entries[:_FIRST_ROWS].astype(np.int16)) > 3:
+            return None
+        codes = np.empty((columns, -(-rows // 4)), np.uint8)
+        least, largest = native.pack_bytes(entries if by_rows else entries.T, by_rows, codes)
+        values = np.minimum(least + (np.arange(4.0) - least) % 4, largest)
+        return cls(codes, np.tile(values, (columns, 1)), rows) if largest - least <= 3 else None
+
     def forward(self, x: Array) -> Array:
-        return _each(self._store.forward, x, self.shape[0])
+        if x.ndim == 1 or np.count_nonzero(x) < _FEWEST_DECODED * self.shape[1]:
+            return _each(self._store.forward, x, self.shape[0])
+        product = np.zeros((len(x), self.shape[0]), np.result_type(x, float))
+        for rows, columns in self._tiles():
+            product[:, rows] += x[:, columns] @ self.panel(rows, columns).T
+        return product
 
     def adjoint(self, z: Array) -> Array:
-        return _each(self._store.adjoint, z, self.shape[1])
+        if z.ndim == 1 or len(z) < _FEWEST_DECODED:
+            return _each(self._dots, z, self.shape[1])
+        product = np.zeros((len(z), self.shape[1]), np.result_type(z, float))
+        for rows, columns in self._tiles():
+            product[:, columns] += z[:, rows] @ self.panel(rows, columns)
+        return product
+
+    def _dots(self, z: Array) -> Array:
+        if len(z) and (z == z[0]).all():
+            return np.asarray(z[0] * np.vecdot(self._counts, self._values))
+        return self._store.adjoint(z)
+
+    def _tiles(self) -> Iterator[tuple[slice, slice]]:
+        for left in range(0, self.shape[1], _TILE_COLUMNS):
+            for top in range(0, self.shape[0], _TILE_ROWS):
+                yield slice(top, top + _TILE_ROWS), slice(left, left + _TILE_COLUMNS)
+
+    @cached_property
+    def _counts(self) -> Array:
+        """How often each code occurs in each column."""
+        counts = np.empty(self._values.shape)
+        native.count_codes(self._codes, self.shape[0], counts)
+        return counts
 
     def survey(self, y: Array) -> Survey:
         ones = np.ones(self.shape[0])
@@ -54,11 +106,58 @@ class PackedBlock(Block):
         return self.recoded(self._values**2).adjoint(weights)
 
     def panel(self, rows: slice, columns: slice | Array) -> Array:
-        index = np.arange(*columns.indices(self.shape[1])) if isinstance(columns, slice) else columns
-        return self._store.lines(np.arange(*rows.indices(self.shape[0])), np.asarray(index, np.int64)).T
+        return self._store.lines(np.arange(*rows.indices(self.shape[0])), self.numbers(columns)).T
+
+    def gram(
+        self,
+        index: slice | Array,
+        other: slice | Array | None = None,
+        weights: Array | None = None,
+        offset: Offset | None = None,
+        rough: bool = False,
+    ) -> Array:
+        left = self.numbers(index)
+        right = left if other is None else self.numbers(other)
+        both = left if other is None else np.concatenate([left, right])
+        kernel, lowest, missing = self._integers
+        weight = 1.0 if weights is None else weights.max(initial=0)
+        if (
+            len(both) ** 2 > 2 * _INTEGER_GAIN * len(left) * len(right)
+            or missing[both].sum() > _MOST_MISSING * self.shape[0] * len(both)
+            or (weights is not None and ((weights != 0) & (weights != weight)).any())
+        ):
+            return super().gram(index, other, weights, offset, rough)
+        gram = np.empty((len(both), len(both)))
+        kernel.gram(both, None if weights is None else np.ascontiguousarray(weights, float), gram)
+        gram = weight * gram[: len(left), len(both) - len(right) :]
+        if lowest[both].any():
+            gram += self.offset_terms(
+                left, right, weights, Offset(np.ones((self.shape[0], 1)), lowest[np.newaxis])
+            )
+        return gram if offset is None else gram - self.offset_terms(left, right, weights, offset, rough)
+
+    @cached_property
+    def _integers(self) -> tuple[native.Columns, Array, Array]:
+        """The columns less their lowest values, those values, and how many entries are then not 0, 1, 2 or 3.
+
+        The last is infinite for a column in which such entries have more than one value.
+        """
+        lowest = np.floor(self._values.min(axis=1)).clip(-128, 0)
+        values = self._values - lowest[:, np.newaxis]
+        missing = ~np.isin(values, range(4))
+        counts = np.where(missing.sum(axis=1) > 1, np.inf, np.vecdot(missing, self._counts))
+        return native.Columns.packed(self._codes, values, self.shape[0]), lowest, counts
+
+    def compacts(self, neighbours: int) -> bool:
+        return True
+
+    def compacted(self, y: Array, first_row: int, total: Callable[[Array], Array]) -> tuple[Survey, Likeness]:
+        survey = self.survey(y)
+        return survey, RoughCodes(self, survey.mean)
 
     def columns(self, index: Array) -> Block:
-        return PackedBlock(self._codes[index], self._values[index], self.shape[0])
+        run = as_run(index)
+        return PackedBlock(self._codes[run], self._values[run], self.shape[0])
 
     def store(self) -> Store:
         return self._store
@@ -66,7 +165,30 @@ class PackedBlock(Block):
     def recoded(self, values: Array) -> PackedBlock:
         """The same codes, standing for other values: four for each column, or four for all."""
         values = np.ascontiguousarray(np.broadcast_to(values, self._values.shape), float)
-        return PackedBlock(self._codes, values, self.shape[0])
+        block = PackedBlock(self._codes, values, self.shape[0])
+        block._counts = self._counts
+        return block
+
+
+class RoughCodes(Likeness):
+    """A packed block's own codes, multiplied in 8-bit and 16-bit integers. The columns' means stay exact."""
+
+    def __init__(self, exact: PackedBlock, mean: Array) -> None:
+        self.exact, self._mean = exact, mean
+        self.shape, self.gain, self.nbytes = exact.shape, np.ones(exact.shape[1]), exact.nbytes
+        self._store = Store.of_codes(exact._codes, exact._values - mean[:, np.newaxis], exact.shape[0], True)
+
+    def forward(self, x: Array) -> Array:
+        return _each(self._store.forward, x, self.shape[0]) + (x @ self._mean)[..., np.newaxis]
+
+    def adjoint(self, z: Array) -> Array:
+        return _each(self._store.adjoint, z, self.shape[1]) + z.sum(axis=-1, keepdims=True) * self._mean
+
+    def error(self, variance: Array) -> float:
+        above = self.exact._values - self.exact._values.min(axis=1, keepdims=True)
+        step = np.maximum(above.max(axis=1, keepdims=True) / _LEVELS, np.finfo(float).tiny)
+        errors = np.vecdot(self.exact._counts, (above - step * np.rint(above / step)) ** 2)
+        return float(np.sum(errors[variance > 0] / variance[variance > 0]))
 
 
 def _each(product: Callable[[Array], Array], vectors: Array, length: int) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,12 @@ from mpiamp.arrays import Array
 from mpiamp.errors import InputError
 from mpiamp.machine.kernels import native
 from mpiamp.operators.block import Block, Survey
+from mpiamp.operators.gram import Offset
 from mpiamp.operators.store import SparseStore, Store
 
 _FEW = 3
+_CANCELLED = 1e-4
+"""If an offset leaves less than this share of a column's energy, it is taken from the entries themselves."""
 
 
 class SparseBlock(Block):
@@ -71,6 +75,36 @@ class SparseBlock(Block):
 
     def panel(self, rows: slice, columns: slice | Array) -> Array:
         return np.asarray(self._part(rows, columns).toarray())
+
+    def gram(
+        self,
+        index: slice | Array,
+        other: slice | Array | None = None,
+        weights: Array | None = None,
+        offset: Offset | None = None,
+        rough: bool = False,
+    ) -> Array:
+        left = self.numbers(index)
+        right = left if other is None else self.numbers(other)
+        if self._by_rows and not rough:
+            both = np.union1d(left, right)
+            parts, places = parts_of(self._picked(both)), (both.searchsorted(left), both.searchsorted(right))
+        else:
+            parts, places = self._by_columns, (left, right)
+        gram = np.empty((len(left), len(right)), self.matrix.dtype)
+        used = None if weights is None else np.ascontiguousarray(weights, float)
+        native.sparse_gram(*parts, *places, self.shape[0], used, gram)
+        if offset is None:
+            return gram
+        rest = gram - self.offset_terms(left, right, weights, offset, rough)
+        before, after = (
+            np.abs(each.diagonal()) if other is None else np.abs(each).max(initial=0) for each in (gram, rest)
+        )
+        return super().gram(index, other, weights, offset) if np.any(after < _CANCELLED * before) else rest
+
+    @cached_property
+    def _by_columns(self) -> tuple[Array, Array, Array]:
+        return parts_of(self.matrix.tocsc())
 
     def energies(self, weights: Array) -> Array:
         return np.asarray(abs(self.matrix.T).power(2) @ weights)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -99,13 +100,17 @@ class Standardised(Scaled):
         return self._panel(rows, columns)
 
     def gram(
-        self, index: slice | Array, other: slice | Array | None = None, weights: Array | None = None
+        self,
+        index: slice | Array,
+        other: slice | Array | None = None,
+        weights: Array | None = None,
+        rough: bool = False,
     ) -> Array:
         """A[:, index]^H diag(weights) A[:, other] over this rank's rows, as `Block.gram` defines it.
 
         It is real if the block is. A sealed block gives it too, since it involves no other rank's entries.
         """
-        gram = self._raw.gram(index, other, weights, self._offset())
+        gram = self._raw.gram(index, other, weights, self._offset, rough)
         gram *= self.scale[index, np.newaxis]
         gram *= self.scale[index if other is None else other]
         return gram
@@ -113,7 +118,7 @@ class Standardised(Scaled):
     def row_gram(self) -> Array:
         """A A^H for this rank's rows, over its columns."""
         self._require_open()
-        return self._raw.row_gram(np.arange(self.shape[0]), self.scale**2, self._offset())
+        return self._raw.row_gram(np.arange(self.shape[0]), self.scale**2, self._offset)
 
     def entries_and_scale(self, dtype: np.dtype) -> tuple[Array, Array]:
         """All entries, before the factor on each column. They may be a view, which must not be changed."""
@@ -188,6 +193,7 @@ class Standardised(Scaled):
         if self.sealed:
             raise LeakError("this would give away entries of A, which is private")
 
+    @cached_property
     def _offset(self) -> Offset | None:
         return None if self.shift is None else Offset(np.ones((self.shape[0], 1)), self.shift[np.newaxis])
 

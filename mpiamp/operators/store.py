@@ -26,9 +26,9 @@ class Store:
         return cls(native.Columns.dense(lines, by_rows), (rows, columns))
 
     @classmethod
-    def of_codes(cls, codes: Array, values: Array, rows: int) -> Store:
+    def of_codes(cls, codes: Array, values: Array, rows: int, rough: bool = False) -> Store:
         """Entry i of column j is values[j, k], where k is bits 2i and 2i + 1 of codes[j]."""
-        return cls(native.Columns.packed(codes, values, rows), (rows, len(codes)))
+        return cls(native.Columns.packed(codes, values, rows, rough), (rows, len(codes)))
 
     def forward(self, x: Array) -> Array:
         """A x, from just the columns that it uses."""

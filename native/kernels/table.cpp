@@ -19,6 +19,8 @@ namespace {
 #include "survey.hpp"
 #include "sweep.hpp"
 #include "wide_sweep.hpp"
+#include "code_gram.hpp"
+#include "rough_codes.hpp"
 
 template <class Stored, class Real>
 void sweep_as(const Sweep& job) {
@@ -66,6 +68,7 @@ double stream(const void* data, Index bytes, int threads) {
 
 #define MPIAMP_TEXT(word) #word
 #define MPIAMP_NAME(word) MPIAMP_TEXT(word)
-extern const Kernels table{MPIAMP_NAME(MPIAMP_ISA), sweep, survey, denoise, stream, dots, add, pack, sample, inner_products};
+extern const Kernels table{MPIAMP_NAME(MPIAMP_ISA), sweep, survey, denoise, stream, dots, add, pack, sample, inner_products,
+                           rough_dots, rough_add, code_gram};
 
 }  // namespace mpiamp::MPIAMP_ISA

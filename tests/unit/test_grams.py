@@ -17,6 +17,7 @@ KINDS = {
     "columns": np.asfortranarray,
     "single": lambda A: A.astype(np.complex64 if np.iscomplexobj(A) else np.float32),
     "sparse": sparse.csr_array,
+    "sparse columns": sparse.csc_array,
     "operator": aslinearoperator,
 }
 M, N = 300, 280
@@ -26,6 +27,8 @@ INDEX, OTHER = np.array([7, 3, 250, 11, 12, 100]), np.array([3, 0, 279])
 @pytest.fixture(autouse=True)
 def in_pieces(monkeypatch):
     monkeypatch.setattr("mpiamp.operators.block._GRAM_ENTRIES", 1)
+    monkeypatch.setattr("mpiamp.operators.block._PIECE_ENTRIES", 1)
+    monkeypatch.setattr("mpiamp.operators.block._SINGLE_ROWS", 1)
 
 
 def entries(is_complex, seed=0):
@@ -40,10 +43,15 @@ def check(block, B):
         (INDEX, None, None),
         (INDEX, OTHER, weights),
         (slice(5, 20), None, weights),
+        (np.arange(9, 10), None, None),
+        (INDEX[:0], None, None),
         (INDEX[:0], slice(None), None),
     ]:
         right = B[:, index if other is None else other] * (1 if w is None else w[:, None])
-        np.testing.assert_allclose(block.gram(index, other, w), B[:, index].conj().T @ right, atol=1e-10)
+        gram = B[:, index].conj().T @ right
+        np.testing.assert_allclose(block.gram(index, other, w), gram, atol=1e-10)
+        rough = block.gram(index, other, w, rough=True)
+        np.testing.assert_allclose(rough, gram, atol=1e-6 * np.abs(gram).max(initial=0))
 
 
 @pytest.mark.parametrize("is_complex", [False, True])
@@ -72,13 +80,22 @@ def test_what_solvers_see(kind, adjusted, intercept, is_complex):
     np.testing.assert_allclose(block.row_gram(), B @ B.conj().T, atol=1e-10)
 
 
+@pytest.mark.parametrize("rough", [False, True])
+@pytest.mark.parametrize("kind", ["rows", "columns", "sparse"])
 @pytest.mark.parametrize("weights", [None, np.linspace(0.5, 2, M)])
-def test_a_large_mean_costs_no_more_digits_than_it_takes_from_the_entries(weights):
+def test_a_large_mean_costs_no_more_digits_than_it_takes_from_the_entries(weights, kind, rough):
     def gram(A):
         settings = Settings(intercept=True, weights=weights)
-        return prepare(A, entries(False, 1)[:, 0], World(), None, settings).block.gram(INDEX)
+        problem = prepare(KINDS[kind](A), entries(False, 1)[:, 0], World(), None, settings)
+        return problem.block.gram(INDEX, rough=rough)
 
     np.testing.assert_allclose(gram(entries(False) + 1e8), gram(entries(False)), atol=1e-6)
+
+
+@pytest.mark.parametrize("size", [1e-80, 1e-21, 1e19, 1e80])
+def test_a_column_may_lie_outside_the_range_of_single_precision(size):
+    A, scale = entries(False), np.where(np.arange(N) == INDEX[1], size, 1)
+    check(Standardised(as_block(A * scale), 1 / scale, None), A)
 
 
 def test_a_sealed_block_gives_the_products_of_its_own_columns_only():

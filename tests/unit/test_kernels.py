@@ -18,16 +18,7 @@ from mpiamp.operators.sparse import SparseBlock
 SHAPES = [(1, 1), (1, 9), (9, 1), (0, 5), (5, 0), (7, 33), (53, 18), (301, 517)]
 DTYPES = ["float64", "float32", "int8", "complex128", "complex64"]
 
-
-@pytest.fixture(autouse=True, params=native.instruction_sets())
-def isa(request):
-    before = native.isa(), native.threads()
-    native.set_isa(request.param)
-    native.set_threads(3)
-    assert native.isa() == request.param
-    yield
-    native.set_isa(before[0])
-    native.set_threads(before[1])
+pytestmark = pytest.mark.usefixtures("isa")
 
 
 @pytest.fixture(params=[(dtype, order) for dtype in DTYPES for order in "CF"], ids="-".join)

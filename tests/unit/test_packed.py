@@ -1,0 +1,123 @@
+"""Packed and int8 blocks, on every instruction set that this processor has, against NumPy."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import relative_error
+
+from mpiamp.api import prepare
+from mpiamp.operators.dense import DenseBlock
+from mpiamp.operators.gram import Offset
+from mpiamp.operators.packed import PackedBlock
+from mpiamp.parallel.world import World
+from mpiamp.settings import Settings
+
+SHAPES = [(1, 1), (3, 17), (130, 33), (1027, 300), (17001, 35)]
+
+pytestmark = pytest.mark.usefixtures("isa")
+
+
+def genotypes(shape, missing=0.03, seed=0):
+    """A block with the codes of a .bed file, whose last byte is filled up at random, and its entries."""
+    (m, n), random = shape, np.random.default_rng(seed)
+    padded = (-(-m // 4) * 4, n)
+    codes = np.array([3, 2, 0])[random.binomial(2, random.uniform(0.02, 0.98, n), padded)]
+    codes[random.random(padded) < missing] = 1
+    values = np.tile([2.0, 0, 1, 0], (n, 1))
+    values[:, 1] = np.take_along_axis(values.T, codes, axis=0).mean(axis=0)
+    packed = (codes.T.reshape(n, -1, 4) << np.array([0, 2, 4, 6])).sum(axis=2).astype(np.uint8, order="C")
+    return PackedBlock(packed, values, m), np.take_along_axis(values.T, codes[:m], axis=0)
+
+
+def likeness_of(block):
+    return block.compacted(np.zeros(block.shape[0]), 0, lambda own: own)[1]
+
+
+@pytest.mark.parametrize("missing", [0, 0.03, 0.5])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_gram_matrices_of_genotypes(shape, missing):
+    (block, A), random = genotypes(shape, missing), np.random.default_rng(1)
+    (m, n), index = shape, random.permutation(shape[1])
+    offset = Offset(random.standard_normal((m, 2)), random.standard_normal((2, n)))
+    assert_allclose(block.gram(slice(None)), A.T @ A, rtol=1e-12)
+    B = A - offset.basis @ offset.loadings
+    for weights in (0.7 * random.integers(0, 2, m), random.random(m), np.zeros(m)):
+        gram = B.T * weights @ B
+        assert_allclose(
+            block.gram(index, index[:9], weights, offset), gram[index][:, index[:9]], atol=1e-11 * m
+        )
+        assert_allclose(
+            block.gram(index, None, weights, offset, True), gram[index][:, index], atol=2e-6 * gram.max()
+        )
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    ("least", "largest"), [(0, 2), (0, 3), (3, 3), (-1, 1), (-128, -125), (124, 127), (0, 4)]
+)
+def test_int8_entries_are_packed_and_multiplied_exactly(least, largest, order):
+    random = np.random.default_rng(2)
+    for shape in [(1, 1), (5, 1), (1, 70), (259, 4300), (33001, 5)]:
+        entries = random.integers(least, min(largest, least + 3), shape, endpoint=True).astype("i1", order)
+        entries[0, 0], entries[-1, -1] = least, largest
+        packed, some = PackedBlock.of_bytes(entries), entries[:, -40:].astype(float)
+        assert (packed is None) == (largest - least > 3 and entries.size > 1)
+        assert_array_equal(DenseBlock(entries).gram(slice(-40, None)), some.T @ some)
+        if packed:
+            assert_array_equal(packed.panel(slice(None), slice(None)), entries)
+
+
+@pytest.mark.parametrize("stack", [(), (2,), (9,)])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_exact_and_rough_products(shape, stack):
+    (block, A), random = genotypes(shape), np.random.default_rng(3)
+    x, z = random.standard_normal((*stack, shape[1])), random.standard_normal((*stack, shape[0]))
+    assert relative_error(block.forward(x), x @ A.T) < 1e-13
+    assert relative_error(block.adjoint(z + 1j), (z + 1j) @ A) < 1e-13
+    copy, spread = likeness_of(block), np.sqrt(np.sum((A - A.mean(axis=0)) ** 2, axis=0)) + 1e-9
+    for size in (1e-90, 1, 1e90):
+        assert np.linalg.norm(copy.forward(size * x) / size - x @ A.T) < 1e-3 * np.linalg.norm(x * spread)
+        limit = 2e-3 * np.linalg.norm(z) * np.linalg.norm(spread) / min(shape[0], 100) ** 0.5
+        assert np.linalg.norm(copy.adjoint(size * z) / size - z @ A) < limit
+    assert not copy.forward(0 * x).any()
+    assert not copy.adjoint(0 * z).any()
+    x[..., 0] = z[..., 0] = np.nan
+    assert np.isnan(copy.forward(x)).all()
+    assert np.isnan(copy.adjoint(z)).all()
+
+
+def test_the_survey_comes_from_counts_of_the_codes():
+    (block, A), y = genotypes((1027, 30)), np.random.default_rng(4).random(1027)
+    assert_allclose(block.survey(y), [A.mean(axis=0), len(A) * A.var(axis=0), y @ A], rtol=1e-12)
+
+
+def test_a_run_of_columns_is_a_view():
+    block, A = genotypes((50, 30))
+    assert np.shares_memory(block.columns(np.arange(3, 9))._codes, block._codes)
+    for entries in (A, np.asfortranarray(A + 1j)):
+        for index in (np.arange(3, 9), np.arange(3, 4)):
+            part = DenseBlock(entries).columns(index)
+            assert np.shares_memory(part.entries, entries)
+            assert_allclose(part.forward(index * 1.0), entries[:, index] @ index)
+
+
+@pytest.mark.parametrize("adjusted", ["", "weights", "covariates", "weights covariates"])
+@pytest.mark.parametrize("kind", ["packed", "genotypes", "int8", "float64"])
+def test_solvers_get_a_copy_whatever_is_taken_from_the_block(kind, adjusted, monkeypatch):
+    monkeypatch.setattr("mpiamp.problem.standardise.LEAST_COMPACTED", 0)
+    (block, A), random = genotypes((400, 90), 0.03 * (kind == "packed")), np.random.default_rng(5)
+    normal = 20 * random.standard_normal(A.shape)
+    given = {"packed": block, "genotypes": A.astype("i1"), "int8": normal.astype("i1"), "float64": normal}[
+        kind
+    ]
+    options = {"weights": random.integers(0, 4, 400), "covariates": random.standard_normal((400, 2))}
+    settings = Settings(method="mp-amp", intercept=True, **{name: options[name] for name in adjusted.split()})
+    problem = prepare(given, random.standard_normal(400), World(), None, settings)
+    x, z, limit = random.standard_normal(90), problem.y, 0.015 if kind == "float64" else 2e-3
+    assert problem.compact is not None
+    assert relative_error(problem.roughly().forward(x), problem.forward(x)) < limit
+    assert relative_error(problem.roughly().adjoint(z), problem.adjoint(z)) < limit
+    some = slice(10, 50)
+    assert relative_error(problem.compact.rows(some).forward(x), problem.forward(x)[some]) < limit
+    B = problem.block.forward(np.eye(90))
+    assert_allclose(problem.block.gram(slice(None), rough=True), B @ B.T, atol=5e-6)
