@@ -48,9 +48,9 @@ struct Meanings {
 
 void code_gram(const Columns& matrix, const Index* index, Index count, const double* used, double* out, int threads) {
     const Index padded = round_up(count, code_band), pitch = padded / quad_lanes, slab_size = slab_words * pitch;
-    auto* whole = static_cast<Quads*>(scratch((2 * padded * pitch + 6 * slab_size + 8 * pitch) * sizeof(Quads) + count * sizeof(double)));
+    auto* whole = static_cast<Quads*>(scratch((2 * padded * pitch + 6 * slab_size + 9 * pitch) * sizeof(Quads) + count * sizeof(double)));
     Quads* by_missing = whole + padded * pitch;  // M^T L in the low 16 bits, and M^T M in the high ones.
-    Quads *levels = by_missing + padded * pitch, *missing = levels + slab_size, *bytes = missing + slab_size;
+    Quads *levels = by_missing + padded * pitch, *missing = levels + slab_size, *marked = missing + slab_size, *bytes = marked + pitch;
     auto* meanings = static_cast<Meanings*>(__builtin_memset(bytes + 4 * slab_size, 0, pitch * sizeof(Meanings)));
     auto* filler = reinterpret_cast<double*>(meanings + pitch);
     for (Index c = 0; c < count; ++c) {
@@ -62,35 +62,42 @@ void code_gram(const Columns& matrix, const Index* index, Index count, const dou
             else own.missing[code][c % quad_lanes] = low_bits, filler[c] = value;
         }
     }
-    const auto lane_of = [&](Quads* array, Index word, Index c) { return reinterpret_cast<std::uint32_t*>(array) + word * padded + c; };
+    const auto lane_of = [=](Quads* array, Index word, Index c) { return reinterpret_cast<std::uint32_t*>(array) + word * padded + c; };
 
-    const auto decode = [&](Index band, Index first, Index words, const std::uint32_t* mask) {
-        const Index length = smaller<Index>(4 * words, matrix.lines.length - first / 4);
-        for (Index c = band * code_band; c < smaller(count, (band + 1) * code_band); ++c) {
-            const auto* line = static_cast<const std::uint8_t*>(matrix.lines.data) + index[c] * matrix.lines.stride + first / 4;
-            __builtin_prefetch(line + 4 * slab_words + 63, 0, 2), __builtin_prefetch(line + 4 * slab_words + 127, 0, 2);
-#pragma GCC unroll 4
-            for (Index word = 0; word < length / 4; ++word) __builtin_memcpy(lane_of(levels, word, c), line + 4 * word, 4);
-            if (length % 4) __builtin_memcpy(lane_of(levels, length / 4, c), line + length / 4 * 4, length % 4);
-        }
-        for (Index word = 0; word < words; ++word)
-            for (Index half = 0; half < 2; ++half) {
-                const Index at = word * pitch + 2 * band + half;
-                missing[at] = Meanings::of(levels[at], meanings[2 * band + half].missing) & mask[word];
-                const Quads level = levels[at] = Meanings::of(levels[at], meanings[2 * band + half].level) & mask[word];
-                for (int k = 0; k < 4; ++k) bytes[((band * slab_words + word) * 4 + k) * 2 + half] = level >> 2 * k & 0x03030303;
-            }
+    const auto line_of = [=](Index c, Index row) {
+        return static_cast<const std::uint8_t*>(matrix.lines.data) + index[smaller(c, count - 1)] * matrix.lines.stride + row / 4;
     };
-    const auto add_missing_rows = [&](Index c, Index words) {
-        std::uint32_t marked = 0;
-        for (Index word = 0; filler[c] != 0 && word < words; ++word) marked |= std::uint32_t{*lane_of(missing, word, c) != 0} << word;
-        for (; marked; marked &= marked - 1) {
-            const Index word = __builtin_ctz(marked);
+
+    // One register of columns, from row `first` on. Returns those with a missing call, as a bit for each word.
+    const auto decode = [=](Index part, Index first, Index words, const std::uint32_t* mask) {
+        std::uint32_t codes[quad_lanes][slab_words];
+        const Index length = matrix.lines.length - first / 4;
+        for (int lane = 0; lane < quad_lanes; ++lane) {
+            const std::uint8_t* line = line_of(part * quad_lanes + lane, first);
+            if (length >= 4 * slab_words) __builtin_memcpy(codes[lane], line, 4 * slab_words);
+            else __builtin_memcpy(__builtin_memset(codes[lane], 0, 4 * slab_words), line, length);
+        }
+        const Meanings meaning = meanings[part];
+        Quads found{}, *to = bytes + part / 2 * 8 * slab_words + part % 2;
+        for (Index word = 0; word < words; ++word, to += 8) {
+            Quads own;
+            for (int lane = 0; lane < quad_lanes; ++lane) own[lane] = codes[lane][word];
+            const Quads level = Meanings::of(own, meaning.level) & mask[word], marks = Meanings::of(own, meaning.missing) & mask[word];
+            for (int k = 0; k < 4; ++k) to[2 * k] = level >> 2 * k & 0x03030303;
+            levels[word * pitch + part] = level, missing[word * pitch + part] = marks;
+            found |= (Quads)(marks != 0) & 1u << word;
+        }
+        return found;
+    };
+    const auto add_missing_rows = [=](Index c) {
+        for (std::uint32_t words = *lane_of(marked, 0, c); words; words &= words - 1) {
+            const Index word = __builtin_ctz(words);
             for (std::uint32_t rows = *lane_of(missing, word, c); rows; rows &= rows - 1) {
-                const int shift = __builtin_ctz(rows);
-                Quads* __restrict sums = by_missing + c * pitch;
-                const Quads *level = levels + word * pitch, *mark = missing + word * pitch;
-                for (Index j = 0, end = pitch; j < end; ++j) sums[j] += (level[j] >> shift & 3) | (mark[j] >> shift & 1) << 16;
+                const std::uint32_t shift = __builtin_ctz(rows);
+                const Quads *level = levels + word * pitch, *mark = missing + word * pitch, shifts = Quads{} + shift;
+                Quads* sums = by_missing + c * pitch;
+#pragma GCC unroll 2
+                for (Index j = 0, end = pitch; j < end; ++j) sums[j] += (level[j] >> shifts & 3) | (mark[j] >> shifts & 1) << 16;
             }
         }
     };
@@ -107,15 +114,19 @@ void code_gram(const Columns& matrix, const Index* index, Index count, const dou
             for (Index row = used ? 0 : rows / word_rows * word_rows; row < rows; ++row)
                 mask[row / word_rows] |= (!used || used[first + row] != 0 ? 3u : 0u) << row % word_rows * 2;
 #pragma omp for
-            for (Index band = 0; band < pitch / 2; ++band) decode(band, first, words, mask);
+            for (Index part = 0; part < pitch; ++part) marked[part] = decode(part, first, words, mask);
 #pragma omp for schedule(static, 1)
             for (Index band = 0; band < pitch / 2; ++band) {
                 constexpr Index size = 8 * slab_words;
                 for (Index other = 0; other <= band; ++other)
-                    for (Index r = 0; r < code_band; r += 4)
+                    for (Index r = 0; r < code_band; r += 4) {
+                        // A slab's part of a column ends before the processor would read ahead.
+                        for (Index c = band * code_band + r; other == 0 && c < band * code_band + r + 4; ++c)
+                            for (int byte = 63; byte < 4 * slab_words; byte += 64) __builtin_prefetch(line_of(c, first + rows) + byte, 0, 2);
                         multiply_quads(reinterpret_cast<std::uint32_t*>(bytes + band * size) + r, bytes + other * size, 4 * words,
                                        whole + (band * code_band + r) * pitch + 2 * other, pitch);
-                for (Index c = band * code_band; c < smaller(count, (band + 1) * code_band); ++c) add_missing_rows(c, words);
+                    }
+                for (Index c = band * code_band; c < smaller(count, (band + 1) * code_band); ++c) add_missing_rows(c);
             }
         }
 #pragma omp for schedule(static, 1)
