@@ -58,9 +58,9 @@ Lines lines_of(const MatrixArgument& matrix);
 void transpose_bytes(const void* from, Index from_step, void* to, Index to_step, Index height, Index width);
 
 // The kernels of the same names on all rows, shared among this rank's threads.
-void column_dots(const Columns& matrix, const Index* index, Index count, const double* v, double* out);
+void column_dots(const Columns& matrix, const Index* index, Index count, const double* v, double* out, bool stacked = false);
 void add_columns(const Columns& matrix, const Index* index, Index count, const double* coefficients,
-                 const double* weights, double* sum);
+                 const double* weights, double* sum, bool stacked = false);
 
 void bind_runtime(nb::module_& module);
 void bind_denoisers(nb::module_& module);

@@ -17,23 +17,23 @@ int threads_of(const Columns& matrix, Index count) {
 
 }  // namespace
 
-void column_dots(const Columns& matrix, const Index* index, Index count, const double* v, double* out) {
+void column_dots(const Columns& matrix, const Index* index, Index count, const double* v, double* out, bool stacked) {
     const int threads = threads_of(matrix, count);
     const auto dots = matrix.rough ? kernels().rough_dots : kernels().dots;
-    if (threads == 1) return dots(matrix, {index, count, 0, matrix.rows}, v, out);
+    if (threads == 1) return dots(matrix, {index, count, 0, matrix.rows, stacked}, v, out);
 #pragma omp parallel for num_threads(threads)
     for (int thread = 0; thread < threads; ++thread) {
         const Index first = count * thread / threads, last = count * (thread + 1) / threads;
-        dots(matrix, {index + first, last - first, 0, matrix.rows}, v, out + first);
+        dots(matrix, {index + first, last - first, 0, matrix.rows, stacked}, v, out + first * (stacked ? stack_height : 1));
     }
 }
 
 void add_columns(const Columns& matrix, const Index* index, Index count, const double* coefficients,
-                 const double* weights, double* sum) {
+                 const double* weights, double* sum, bool stacked) {
     const int threads = threads_of(matrix, count);
     const auto add = [&](Index begin, Index end) {
         if (matrix.rough) return kernels().rough_add(matrix, {index, count, begin, end}, coefficients, sum + begin);
-        kernels().add(matrix, {index, count, begin, end}, coefficients, weights ? weights + begin : nullptr, sum + begin);
+        kernels().add(matrix, {index, count, begin, end, stacked}, coefficients, weights ? weights + begin : nullptr, sum + begin);
     };
     if (threads == 1) return add(0, matrix.rows);
     const Index share = (matrix.rows / threads / codes_per_word + 1) * codes_per_word;
@@ -72,14 +72,22 @@ Columns compressed(Positions starts, Positions places, Input values, Index rows)
     return {Columns::Layout::compressed, rows, Index(starts.size()) - 1, {}, values.data(), starts.data(), places.data()};
 }
 
+// The vectors in one vector, or in a stack of them.
+Index height_of(const Columns& matrix, Index dimensions) {
+    require(dimensions == 1 || (matrix.layout == Columns::Layout::packed && !matrix.rough), "these columns take no stack");
+    return dimensions == 1 ? 1 : stack_height;
+}
+
 void dots(const Columns& matrix, Positions index, Input v, Output out) {
-    require_below(index, matrix.count), require_size(v, matrix.rows), require_size(out, index.size());
-    column_dots(matrix, index.data(), index.size(), v.data(), out.data());
+    const Index height = height_of(matrix, v.ndim());
+    require_below(index, matrix.count), require_size(v, height * matrix.rows), require_size(out, height * index.size());
+    column_dots(matrix, index.data(), index.size(), v.data(), out.data(), height > 1);
 }
 
 void add(const Columns& matrix, Positions index, Input coefficients, Output sum) {
-    require_below(index, matrix.count), require_size(coefficients, index.size()), require_size(sum, matrix.rows);
-    add_columns(matrix, index.data(), index.size(), coefficients.data(), nullptr, sum.data());
+    const Index height = height_of(matrix, sum.ndim());
+    require_below(index, matrix.count), require_size(coefficients, height * index.size()), require_size(sum, height * matrix.rows);
+    add_columns(matrix, index.data(), index.size(), coefficients.data(), nullptr, sum.data(), height > 1);
 }
 
 // Each line of `out` becomes a column's entries in those rows.
@@ -135,46 +143,62 @@ void count_codes(Codes codes, Index rows, Output counts) {
         });
 }
 
-// The codes become the two lowest bits of int8 entries. Returns the least and the largest entry.
+// Packs the two lowest bits of int8 entries, and notes their range.
+struct BytePacker {
+    std::int8_t least = 127, largest = -128;
+
+    // Byte i is made of a[step i], b[step i], c[step i] and d[step i].
+    template <Index step>
+    void pack(const std::int8_t* a, const std::int8_t* b, const std::int8_t* c, const std::int8_t* d, Index bytes, std::uint8_t* __restrict to) {
+        std::int8_t low = least, high = largest;
+        for (Index i = 0; i < bytes; ++i) {
+            const std::int8_t p = a[step * i], q = b[step * i], r = c[step * i], s = d[step * i];
+            low = std::min(low, std::min(std::min(p, q), std::min(r, s)));
+            high = std::max(high, std::max(std::max(p, q), std::max(r, s)));
+            to[i] = (p & 3) | (q & 3) << 2 | (r & 3) << 4 | (s & 3) << 6;
+        }
+        least = low, largest = high;
+    }
+
+    void column(const std::int8_t* line, Index rows, std::uint8_t* codes) {
+        pack<4>(line, line + 1, line + 2, line + 3, rows / 4, codes);
+        const auto rest = [&](Index k) { return line + std::min(rows / 4 * 4 + k, rows - 1); };
+        if (rows % 4) pack<1>(rest(0), rest(1), rest(2), rest(3), 1, codes + rows / 4);
+    }
+
+    // Makes `height` bytes of each column, from byte `top` on, in tiles that are turned while they are in cache.
+    void rows(const Lines& lines, Index top, Index height, std::uint8_t* codes, Index stride) {
+        constexpr Index wide = 1024 + 64;
+        auto* tile = static_cast<std::uint8_t*>(scratch(height * wide));
+        for (Index left = 0; left < lines.length; left += wide) {
+            const Index width = std::min(wide, lines.length - left);
+            const auto row = [&](Index i) { return static_cast<const std::int8_t*>(lines.data) + std::min(4 * top + i, lines.count - 1) * lines.stride + left; };
+            for (Index b = 0; b < height; ++b) {
+                for (Index at = 0; at < 4 * wide; at += 64) __builtin_prefetch(row(4 * b + 8 + at / wide) + at % wide, 0, 2);
+                pack<1>(row(4 * b), row(4 * b + 1), row(4 * b + 2), row(4 * b + 3), width, tile + b * wide);
+            }
+            transpose_bytes(tile, wide, codes + left * stride + top, stride, height, width);
+        }
+    }
+};
+
+// Returns the least and the largest entry.
 std::pair<int, int> pack_bytes(MatrixArgument matrix, bool by_rows, NewCodes codes) {
+    constexpr Index tall = 256;
     const Lines lines = lines_of(matrix);
     const Index rows = by_rows ? lines.count : lines.length, count = by_rows ? lines.length : lines.count, stride = (rows + 3) / 4;
     require(lines.storage == Storage::int8, "the entries are not int8");
     require(Index(codes.shape(0)) == count && Index(codes.shape(1)) == stride, "the codes do not fit");
-    constexpr Index tall = 64, wide = 4096 + 64;  // A tile of codes, which is turned while it is in cache.
-    const auto* data = static_cast<const std::int8_t*>(lines.data);
-    std::int8_t least = 127, largest = -128;
-    // The four entries of byte b lie at first[between b + within k]. Only `taken` of them exist.
-    const auto pack = [](const std::int8_t* first, Index between, Index within, Index taken, Index bytes,
-                         std::uint8_t* __restrict to, std::int8_t& least, std::int8_t& largest) {
-        std::int8_t low = least, high = largest;
-        for (Index b = 0; b < bytes; ++b) {
-            std::uint8_t byte = 0;
-            for (Index k = 3; k >= 0; --k) {
-                const std::int8_t entry = first[between * b + within * std::min(k, taken - 1)];
-                low = std::min(low, entry), high = std::max(high, entry), byte = 4 * byte + (entry & 3);
-            }
-            to[b] = byte;
-        }
-        least = low, largest = high;
-    };
+    int least = 127, largest = -128;
 #pragma omp parallel for num_threads(threads_for(count * stride)) reduction(min : least) reduction(max : largest)
-    for (Index part = 0; part < (by_rows ? (stride + tall - 1) / tall : count); ++part)
+    for (Index part = 0; part < (by_rows ? (stride + tall - 1) / tall : count); ++part) {
+        BytePacker packer;
         vectorised([&] {
-            if (!by_rows) {
-                pack(data + part * lines.stride, 4, 1, 4, rows / 4, codes.data() + part * stride, least, largest);
-                return pack(data + part * lines.stride + rows / 4 * 4, 4, 1, rows % 4, rows % 4 > 0,
-                            codes.data() + part * stride + rows / 4, least, largest);
-            }
-            auto* tile = static_cast<std::uint8_t*>(scratch(tall * wide));
-            const Index top = part * tall, height = std::min(tall, stride - top);
-            for (Index left = 0; left < count; left += wide) {
-                const Index width = std::min(wide, count - left);
-                for (Index b = 0, row = 4 * top; b < height; ++b, row += 4)
-                    pack(data + row * lines.stride + left, 1, lines.stride, rows - row, width, tile + b * wide, least, largest);
-                transpose_bytes(tile, wide, codes.data() + left * stride + top, stride, height, width);
-            }
+            if (by_rows) packer.rows(lines, part * tall, std::min(tall, stride - part * tall), codes.data(), stride);
+            else packer.column(static_cast<const std::int8_t*>(lines.data) + part * lines.stride, rows, codes.data() + part * stride);
         });
+        least = std::min<int>(least, packer.least), largest = std::max<int>(largest, packer.largest);
+    }
     return {least, largest};
 }
 
@@ -226,6 +250,7 @@ void bind_columns(nb::module_& module) {
         .def("add", add, array("index"), array("coefficients"), array("sum"), unlocked)
         .def("gram", gram, array("index"), array("used").none(), array("out"), unlocked)
         .def("expand", expand, array("rows"), array("index"), array("out"), unlocked);
+    module.attr("STACK_HEIGHT") = stack_height;
     module.def("count_codes", count_codes, array("codes"), nb::arg("rows"), array("counts"), unlocked);
     module.def("pack_bytes", pack_bytes, array("lines"), nb::arg("by_rows"), array("codes"), unlocked);
     module.def("pack", pack, array("lines"), array("codes"), array("values"), unlocked);

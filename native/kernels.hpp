@@ -65,12 +65,13 @@ struct Columns {
     bool rough = false;            // If packed, whether products may be wrong by 1e-3.
 };
 
-constexpr Index codes_per_word = 32;
+constexpr Index codes_per_word = 32, stack_height = 4;
 
 // Some columns, on the rows from `begin` to `end`. `begin` is a multiple of codes_per_word.
 struct Panel {
     const Index* index;
     Index count, begin, end;
+    bool stacked = false;  // If the columns are packed: `stack_height` vectors of all rows, and so many numbers for each column.
 };
 
 constexpr int slabs = 3, widest_panel = 128;

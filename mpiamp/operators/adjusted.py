@@ -186,21 +186,29 @@ class Weighted(_Derived):
             return None
         given = np.zeros((self.raw.shape[0], len(offset.loadings)), offset.basis.dtype)
         given[self.weighting.index] = offset.basis / self.weighting.factor[:, np.newaxis]
-        return Offset(given, offset.loadings)
+        return offset._replace(basis=given)
 
 
 class Adjusted(_Derived):
     """A - U S, for a U of few columns.
 
     `basis` is this rank's rows of U, and `loadings` its columns of S. Columns that are not `alive` are
-    exactly 0. `energy` is each column's sum of |entry|^2 over this rank's rows, if that is known.
+    exactly 0. `energy` is each column's sum of |entry|^2 over this rank's rows, and `along` is
+    U^H A over them, if those are known.
     """
 
     def __init__(
-        self, raw: Block, basis: Array, loadings: Array, alive: Array, energy: Array | None = None
+        self,
+        raw: Block,
+        basis: Array,
+        loadings: Array,
+        alive: Array,
+        energy: Array | None = None,
+        along: Array | None = None,
     ) -> None:
         super().__init__(raw, raw.shape[0])
         self._basis, self._loadings, self._alive, self._energy = basis, loadings, alive, energy
+        self._along = along
         self._joined_offset: Latest[Offset | None] = Latest()
 
     def forward(self, x: Array) -> Array:
@@ -227,7 +235,11 @@ class Adjusted(_Derived):
         offset: Offset | None = None,
         rough: bool = False,
     ) -> Array:
-        joined = self._joined_offset.of(None, offset, lambda: self._joined(offset))
+        def whole_offset() -> Offset | None:
+            joined = self._joined(offset)
+            return joined._replace(products=self._along) if joined and weights is offset is None else joined
+
+        joined = self._joined_offset.of(weights, offset, whole_offset)
         gram = self.raw.gram(index, other, weights, joined, rough)
         gram[~self._alive[index]] = gram[:, ~self._alive[index if other is None else other]] = 0
         return gram

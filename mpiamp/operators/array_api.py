@@ -184,7 +184,7 @@ class ArrayBlock(Block):
         """The same, less the offset."""
         if offset is None:
             return self._tile(rows, columns)
-        dtype = np.result_type(*offset)
+        dtype = np.result_type(offset.basis, offset.loadings)
         basis, loadings = self._put(offset.basis[rows], dtype), self._put(offset.loadings[:, columns], dtype)
         return self._tile(rows, columns) - basis @ loadings
 

@@ -222,12 +222,17 @@ class Block(Products):
 
         With `prepare`, the products that this needs are made once for all columns.
         """
-        basis, loadings = offset
+        basis, loadings, known = offset
 
         def products(columns: slice | Array) -> Array:
             weighted = np.ascontiguousarray(basis.T if weights is None else basis.T * weights)
-            part = self if isinstance(columns, slice) else self.columns(columns)
-            return part.adjoint(weighted).conj() - weighted.conj() @ basis @ loadings[:, columns] / 2
+            if known is None:
+                along = (
+                    (self if isinstance(columns, slice) else self.columns(columns)).adjoint(weighted).conj()
+                )
+            else:
+                along = known[:, columns]
+            return along - weighted.conj() @ basis @ loadings[:, columns] / 2
 
         if prepare:
             whole = self._offset_products.of(weights, offset, lambda: products(slice(None)))

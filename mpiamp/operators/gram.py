@@ -30,6 +30,8 @@ class Offset(NamedTuple):
 
     basis: Array
     loadings: Array
+    products: Array | None = None
+    """basis^H diag(weights) A for the weights that come with it, if that is known."""
 
 
 class Latest(Generic[T]):
@@ -71,7 +73,7 @@ def cross_products(left: Array, right: Array) -> Array:
 def in_single_precision(entries: Array, offset: Offset | None, factor: Array) -> Array:
     """diag(factor) (entries - offset), rounded only after the subtraction. One axis of it is contiguous."""
     height, width = entries.shape
-    left, right = offset or (np.zeros((height, 0)), np.zeros((0, width)))
+    left, right = offset[:2] if offset else (np.zeros((height, 0)), np.zeros((0, width)))
     down, across, by_rows = factor, np.ones(width), entries.strides[1] == entries.itemsize
     if not by_rows:
         entries, left, right, down, across = entries.T, right.T, left.T, across, down

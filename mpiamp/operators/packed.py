@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -20,10 +20,6 @@ _MOST_MISSING = 0.1
 """With a larger share of entries that are no small integers, floating point gives a Gram matrix sooner."""
 _INTEGER_GAIN = 16
 """Integers are about so many times faster, but give the products among all columns of both factors."""
-_FEWEST_DECODED = 4
-"""From so many vectors on, a stack's product is faster if each entry is decoded only once."""
-_TILE_ROWS, _TILE_COLUMNS = 1024, 128
-"""So many decoded entries stay in cache until they are multiplied."""
 _LEVELS = 252
 """The steps into which the rough kernel divides the range of a column's values."""
 
@@ -63,30 +59,15 @@ class PackedBlock(Block):
         return cls(codes, np.tile(values, (columns, 1)), rows) if largest - least <= 3 else None
 
     def forward(self, x: Array) -> Array:
-        if x.ndim == 1 or np.count_nonzero(x) < _FEWEST_DECODED * self.shape[1]:
-            return _each(self._store.forward, x, self.shape[0])
-        product = np.zeros((len(x), self.shape[0]), np.result_type(x, float))
-        for rows, columns in self._tiles():
-            product[:, rows] += x[:, columns] @ self.panel(rows, columns).T
-        return product
+        return _each(self._store.forward, x, self.shape[0], native.STACK_HEIGHT)
 
     def adjoint(self, z: Array) -> Array:
-        if z.ndim == 1 or len(z) < _FEWEST_DECODED:
-            return _each(self._dots, z, self.shape[1])
-        product = np.zeros((len(z), self.shape[1]), np.result_type(z, float))
-        for rows, columns in self._tiles():
-            product[:, columns] += z[:, rows] @ self.panel(rows, columns)
-        return product
+        return _each(self._dots, z, self.shape[1], native.STACK_HEIGHT)
 
     def _dots(self, z: Array) -> Array:
-        if len(z) and (z == z[0]).all():
+        if z.ndim == 1 and len(z) and (z == z[0]).all():
             return np.asarray(z[0] * np.vecdot(self._counts, self._values))
         return self._store.adjoint(z)
-
-    def _tiles(self) -> Iterator[tuple[slice, slice]]:
-        for left in range(0, self.shape[1], _TILE_COLUMNS):
-            for top in range(0, self.shape[0], _TILE_ROWS):
-                yield slice(top, top + _TILE_ROWS), slice(left, left + _TILE_COLUMNS)
 
     @cached_property
     def _counts(self) -> Array:
@@ -191,9 +172,17 @@ class RoughCodes(Likeness):
         return float(np.sum(errors[variance > 0] / variance[variance > 0]))
 
 
-def _each(product: Callable[[Array], Array], vectors: Array, length: int) -> Array:
-    """A product that takes one real vector, on complex ones and on stacks."""
+def _each(product: Callable[[Array], Array], vectors: Array, length: int, height: int = 1) -> Array:
+    """A product that takes one real vector or `height` of them, on complex ones and on any stack."""
     if vectors.dtype.kind == "c":
-        return _each(product, vectors.real, length) + 1j * _each(product, vectors.imag, length)
-    products = [product(np.asarray(vector, float)) for vector in np.atleast_2d(vectors)]
-    return np.reshape(products, (*vectors.shape[:-1], length))
+        return _each(product, vectors.real, length, height) + 1j * _each(
+            product, vectors.imag, length, height
+        )
+    stack = np.atleast_2d(np.asarray(vectors, float))
+    products, stacked = np.empty((len(stack), length)), len(stack) // height * height if height > 1 else 0
+    for part in (
+        *(slice(first, first + height) for first in range(0, stacked, height)),
+        *range(stacked, len(stack)),
+    ):
+        products[part] = product(stack[part])
+    return products.reshape(*vectors.shape[:-1], length)

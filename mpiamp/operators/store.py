@@ -14,7 +14,7 @@ _ROWS_AT_A_TIME = 1024
 
 
 class Store:
-    """Vectors are float64, and an `index` is int64."""
+    """Vectors are float64, and an `index` is int64. Codes also take stacks of `native.STACK_HEIGHT`."""
 
     def __init__(self, kernel: native.Columns, shape: tuple[int, int]) -> None:
         self.kernel, self.shape = kernel, shape
@@ -32,14 +32,17 @@ class Store:
 
     def forward(self, x: Array) -> Array:
         """A x, from just the columns that it uses."""
-        index, product = np.flatnonzero(x), np.zeros(self.shape[0])
-        self.kernel.add(index, x[index], product)
+        index, product = (
+            np.flatnonzero(np.atleast_2d(x).any(axis=0)),
+            np.zeros((*x.shape[:-1], self.shape[0])),
+        )
+        self.kernel.add(index, np.ascontiguousarray(x.T[index]), product)
         return product
 
     def adjoint(self, z: Array) -> Array:
-        products = np.empty(self.shape[1])
+        products = np.empty((self.shape[1], *z.shape[:-1]))
         self.kernel.dots(np.arange(self.shape[1]), np.ascontiguousarray(z, float), products)
-        return products
+        return products.T
 
     def lines(self, rows: Array, index: Array) -> Array:
         """The entries in those rows, as one line for each of those columns."""

@@ -187,7 +187,7 @@ def _blocks(
         energy[cancelled] = power_sums(Adjusted(inner, vectors, terms, alive), cancelled, 2)
         noise = max(_IN_SPAN, rounding_error(raw.dtype) ** 2)
         alive = frame.columns.agree(alive & ((rows.sum(energy) > noise * before) | (before == 0)))
-    block: Block = Adjusted(inner, vectors, terms, alive, np.maximum(energy, 0))
+    block: Block = Adjusted(inner, vectors, terms, alive, np.maximum(energy, 0), along)
     if not explicit:
         block = _by_products(block, np.result_type(raw.dtype, basis) if basis.shape[1] else raw.dtype)
         block = block.without_norms() if settings.method == "lasso" and not settings.scale_columns else block

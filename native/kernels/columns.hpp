@@ -18,7 +18,7 @@ struct Plain {
 struct Coded {
     const std::uint8_t* line;
     const double* values;
-    Doubles table;
+    Doubles table, upper;  // With AVX2, the values' low and high halves, which are shuffled within 16 bytes.
     Coded() = default;
     Coded(const Columns& matrix, Index column)
         : line(static_cast<const std::uint8_t*>(matrix.lines.data) + column * matrix.lines.stride),
@@ -26,8 +26,9 @@ struct Coded {
 #if MPIAMP_VECTOR_BYTES == 64
         table = _mm512_maskz_broadcast_f64x4(0xff, _mm256_loadu_pd(values));  // Twice: a third bit is read.
 #elif MPIAMP_VECTOR_BYTES == 32
-        const __m256i low_halves_first = _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7);
-        table = (Doubles)_mm256_permutevar8x32_ps((__m256)_mm256_loadu_pd(values), low_halves_first);
+        const __m256 all = (__m256)_mm256_loadu_pd(values);
+        table = (Doubles)_mm256_permutevar8x32_ps(all, _mm256_setr_epi32(0, 2, 4, 6, 0, 2, 4, 6));
+        upper = (Doubles)_mm256_permutevar8x32_ps(all, _mm256_setr_epi32(1, 3, 5, 7, 1, 3, 5, 7));
 #endif
     }
     MPIAMP_INLINE Doubles part(Index row, int k) const {
@@ -40,8 +41,9 @@ struct Coded {
         using Ints = Vector<std::int32_t>;
         std::int32_t word;
         __builtin_memcpy(&word, line + (row >> 2) + k / 4 * sizeof word, sizeof word);
-        const Ints codes = (Ints{} + word) >> (Ints{0, 0, 2, 2, 4, 4, 6, 6} + k % 4 * 8) & 3;
-        return (Doubles)_mm256_permutevar8x32_ps((__m256)table, (__m256i)(codes | Ints{0, 4, 0, 4, 0, 4, 0, 4}));
+        const auto codes = (__m256i)((Ints{} + word) >> (Ints{0, 2, 8, 10, 4, 6, 12, 14} + k % 4 / 2 * 16));
+        const __m256 low = _mm256_permutevar_ps((__m256)table, codes), high = _mm256_permutevar_ps((__m256)upper, codes);
+        return (Doubles)(k % 2 ? _mm256_unpackhi_ps(low, high) : _mm256_unpacklo_ps(low, high));
 #else
         const unsigned codes = line[(row >> 2) + k / 2] >> k % 2 * 4;
         return Doubles{values[codes & 3], values[codes >> 2 & 3]};
@@ -51,61 +53,78 @@ struct Coded {
     MPIAMP_INLINE void prefetch(Index row) const { __builtin_prefetch(line + (row >> 2), 0, 2); }
 };
 
-template <class Column>
+// The vectors of a stack share each decoded entry.
+template <class Column, int width = 1>
 void dots_of(const Columns& matrix, const Panel& panel, const double* v, double* out) {
-    constexpr int group = 4;
+    constexpr int group = width == 1 ? 4 : 2, chains = width == 1 ? 2 : 1;
+    const Index rows = matrix.rows;
     for (Index first = 0; first < panel.count; first += group) {
         Column column[group], next[group];
         for (int c = 0; c < group; ++c) {
             column[c] = Column(matrix, panel.index[smaller(first + c, panel.count - 1)]);
             next[c] = Column(matrix, smaller(panel.index[smaller(first + c, panel.count - 1)] + group, matrix.count - 1));
         }
-        Doubles dot[group][2] = {};
+        Doubles dot[group][width][chains] = {};
         Index row = panel.begin;
         for (; row + codes_per_word <= panel.end; row += codes_per_word) {
             next[row / codes_per_word % group].prefetch(row);  // Short columns end before the processor would.
 #pragma GCC unroll 16
-            for (int k = 0; k < vectors_per_word; ++k) {
-                const Doubles factor = load<double>(v + (row - panel.begin) + k * lanes<double>);
+            for (int k = 0; k < vectors_per_word; ++k)
 #pragma GCC unroll 4
-                for (int c = 0; c < group; ++c) dot[c][k % 2] += column[c].part(row, k) * factor;
+                for (int w = 0; w < width; ++w) {
+                    const Doubles factor = load<double>(v + w * rows + (row - panel.begin) + k * lanes<double>);
+#pragma GCC unroll 4
+                    for (int c = 0; c < group; ++c) dot[c][w][k % chains] += column[c].part(row, k) * factor;
+                }
+        }
+        for (int c = 0; c < group; ++c)
+            for (int w = 0; w < width; ++w) {
+                double value = total(chains == 1 ? dot[c][w][0] : dot[c][w][0] + dot[c][w][chains - 1]);
+                for (Index rest = row; rest < panel.end; ++rest) value += column[c][rest] * v[w * rows + rest - panel.begin];
+                if (first + c < panel.count) out[(first + c) * width + w] = value;
             }
-        }
-        for (int c = 0; c < group; ++c) {
-            double value = total(dot[c][0] + dot[c][1]);
-            for (Index rest = row; rest < panel.end; ++rest) value += column[c][rest] * v[rest - panel.begin];
-            if (first + c < panel.count) out[first + c] = value;
-        }
     }
 }
 
-template <class Column, int group>
+template <class Column, int group, int width>
 void add_group(const Columns& matrix, const Panel& panel, Index first, const double* coefficients,
                const double* weights, double* sum) {
     Column column[group];
-    double factor[group];
-    for (int c = 0; c < group; ++c) column[c] = Column(matrix, panel.index[first + c]), factor[c] = coefficients[first + c];
-    const Index begin = panel.begin, end = panel.end;
+    double factor[group][width];
+    for (int c = 0; c < group; ++c) {
+        column[c] = Column(matrix, panel.index[first + c]);
+        for (int w = 0; w < width; ++w) factor[c][w] = coefficients[(first + c) * width + w];
+    }
+    const Index begin = panel.begin, end = panel.end, pitch = matrix.rows;
     Index row = begin;
     for (; row + codes_per_word <= end; row += codes_per_word)
 #pragma GCC unroll 16
-        for (int k = 0; k < vectors_per_word; ++k) {
-            const Index at = row - begin + k * lanes<double>;
-            Doubles part{};
+        for (int k = 0; k < vectors_per_word; k += 2) {
+            Doubles parts[2][width] = {};
+#pragma GCC unroll 16
+            for (int each = 0; each < 2 * group; ++each)
 #pragma GCC unroll 4
-            for (int c = 0; c < group; ++c) part += column[c].part(row, k) * factor[c];
-            store(sum + at, load<double>(sum + at) + (weights ? part * load<double>(weights + at) : part));
+                for (int w = 0; w < width; ++w) parts[each % 2][w] += column[each / 2].part(row, k + each % 2) * factor[each / 2][w];
+#pragma GCC unroll 8
+            for (int each = 0; each < 2 * width; ++each) {
+                const Index at = row - begin + (k + each % 2) * lanes<double>;
+                const Doubles part = parts[each % 2][each / 2];
+                double* to = sum + each / 2 * pitch + at;
+                store(to, load<double>(to) + (weights ? part * load<double>(weights + at) : part));
+            }
         }
     for (; row < end; ++row)
         for (int c = 0; c < group; ++c)
-            sum[row - begin] += column[c][row] * factor[c] * (weights ? weights[row - begin] : 1);
+            for (int w = 0; w < width; ++w)
+                sum[w * pitch + row - begin] += column[c][row] * factor[c][w] * (weights ? weights[row - begin] : 1);
 }
 
-template <class Column>
+template <class Column, int width = 1>
 void add_of(const Columns& matrix, const Panel& panel, const double* coefficients, const double* weights, double* sum) {
+    constexpr int group = width == 1 ? 4 : 8;
     Index first = 0;
-    for (; first + 4 <= panel.count; first += 4) add_group<Column, 4>(matrix, panel, first, coefficients, weights, sum);
-    for (; first < panel.count; ++first) add_group<Column, 1>(matrix, panel, first, coefficients, weights, sum);
+    for (; first + group <= panel.count; first += group) add_group<Column, group, width>(matrix, panel, first, coefficients, weights, sum);
+    for (; first < panel.count; ++first) add_group<Column, 1, width>(matrix, panel, first, coefficients, weights, sum);
 }
 
 template <class Stored>
@@ -155,6 +174,7 @@ auto with_type(const Lines& lines, Work work) {
 }
 
 void dots(const Columns& matrix, const Panel& panel, const double* v, double* out) {
+    if (panel.stacked) return dots_of<Coded, stack_height>(matrix, panel, v, out);
     if (matrix.layout == Columns::Layout::packed) return dots_of<Coded>(matrix, panel, v, out);
     if (matrix.layout == Columns::Layout::compressed) {
         for (Index c = 0; c < panel.count; ++c) out[c] = 0;
@@ -167,6 +187,7 @@ void dots(const Columns& matrix, const Panel& panel, const double* v, double* ou
 }
 
 void add(const Columns& matrix, const Panel& panel, const double* coefficients, const double* weights, double* sum) {
+    if (panel.stacked) return add_of<Coded, stack_height>(matrix, panel, coefficients, nullptr, sum);
     if (matrix.layout == Columns::Layout::packed) return add_of<Coded>(matrix, panel, coefficients, weights, sum);
     if (matrix.layout == Columns::Layout::compressed)
         return each_stored(matrix, panel, [&](Index c, Index row, double entry) {
