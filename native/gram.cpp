@@ -45,18 +45,24 @@ void inner_products(Stack a, Stack b, Output out) {
 // out = diag(down) (lines - left right) diag(across), which is rounded only at the end.
 template <class Stored>
 void centre_as(const Lines& lines, const double* left, const double* right, Index rank, const double* down, const double* across, float* out) {
-    constexpr Index piece = 256, ahead = 8;
+    constexpr Index piece = 128, ahead = 1024, cache_line = 64 / sizeof(Stored);
+    // A panel's part of a row ends before the processor would read ahead.
+    const Index later = lines.length < ahead ? std::min<Index>(ahead / lines.length, 16) * lines.stride : ahead / 2;
     for (Index line = 0; line < lines.count; ++line)
         for (Index first = 0; first < lines.length; first += piece) {
             const Index count = std::min(piece, lines.length - first);
             const Stored* entries = static_cast<const Stored*>(lines.data) + line * lines.stride + first;
-            // A panel's part of a row ends before the processor would read ahead.
-            const Stored* later = entries + (lines.length <= piece ? ahead : 1) * lines.stride;
-            for (Index j = 0; j < count; j += 64 / sizeof(Stored)) __builtin_prefetch(later + j, 0, 2);
+            for (Index j = 0; j < count + cache_line - 1; j += cache_line) __builtin_prefetch(entries + later + j, 0, 2);
+            const double factor = down[line], *own = left + line * rank;
+            float* __restrict to = out + line * lines.length + first;
+            if (rank <= 1) {
+                for (Index j = 0; j < count; ++j) to[j] = (entries[j] - (rank ? own[0] * right[first + j] : 0)) * factor * across[first + j];
+                continue;
+            }
             double rest[piece];
-            for (Index j = 0; j < count; ++j) rest[j] = entries[j] - (rank ? left[line * rank] * right[first + j] : 0);
-            for (Index k = 1; k < rank; ++k) add_multiple(rest, right + k * lines.length + first, -left[line * rank + k], count);
-            for (Index j = 0; j < count; ++j) out[line * lines.length + first + j] = rest[j] * down[line] * across[first + j];
+            std::copy_n(entries, count, rest);
+            for (Index k = 0; k < rank; ++k) add_multiple(rest, right + k * lines.length + first, -own[k], count);
+            for (Index j = 0; j < count; ++j) to[j] = rest[j] * factor * across[first + j];
         }
 }
 

@@ -8,7 +8,7 @@ from copy import copy
 import numpy as np
 
 from mpiamp.arrays import Array, energy
-from mpiamp.operators.block import Likeness, Products
+from mpiamp.operators.block import Likeness, Products, Survey
 from mpiamp.operators.lines import Lines
 from mpiamp.operators.packed import PackedBlock, RoughCodes
 
@@ -84,9 +84,9 @@ class Bytes(Compact):
 class PackedBytes(RoughCodes):
     """A 2-bit copy of an int8 block. Some of its rows are cheaper to take from the block."""
 
-    def __init__(self, packed: PackedBlock, exact: Lines, mean: Array) -> None:
-        super().__init__(packed, mean)
-        self._bytes = Bytes(exact, mean)
+    def __init__(self, packed: PackedBlock, exact: Lines, survey: Survey) -> None:
+        super().__init__(packed, survey)
+        self._bytes = Bytes(exact, survey.mean)
 
     def rows(self, rows: slice) -> Products:
         return self if len(range(self.shape[0])[rows]) == self.shape[0] else self._bytes.rows(rows)

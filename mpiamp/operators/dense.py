@@ -68,7 +68,7 @@ class DenseBlock(Lines, Block):
             survey = self.survey(y, (rounded.gain, rounded.lines, rounded.peak))
         elif packed := PackedBlock.of_bytes(self.entries):
             survey = packed.survey(y)
-            copy = compact.PackedBytes(packed, self, survey.mean)
+            copy = compact.PackedBytes(packed, self, survey)
         else:
             survey = self.survey(y)
             copy = compact.Bytes(self, survey.mean)

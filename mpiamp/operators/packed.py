@@ -134,7 +134,7 @@ class PackedBlock(Block):
 
     def compacted(self, y: Array, first_row: int, total: Callable[[Array], Array]) -> tuple[Survey, Likeness]:
         survey = self.survey(y)
-        return survey, RoughCodes(self, survey.mean)
+        return survey, RoughCodes(self, survey)
 
     def columns(self, index: Array) -> Block:
         run = as_run(index)
@@ -154,13 +154,22 @@ class PackedBlock(Block):
 class RoughCodes(Likeness):
     """A packed block's own codes, multiplied in 8-bit and 16-bit integers. The columns' means stay exact."""
 
-    def __init__(self, exact: PackedBlock, mean: Array) -> None:
-        self.exact, self._mean = exact, mean
+    def __init__(self, exact: PackedBlock, survey: Survey) -> None:
+        self.exact, self._mean = exact, survey.mean
         self.shape, self.gain, self.nbytes = exact.shape, np.ones(exact.shape[1]), exact.nbytes
-        self._store = Store.of_codes(exact._codes, exact._values - mean[:, np.newaxis], exact.shape[0], True)
+        centred = exact._values - survey.mean[:, np.newaxis]
+        self._store = Store.of_codes(exact._codes, centred, exact.shape[0], rough=True)
+        # Columns that are added together share a rounding step, which a rare variant would widen.
+        rarity = np.abs(centred).max(axis=1) / np.sqrt(np.where(survey.spread > 0, survey.spread, np.inf))
+        self._order = np.argsort(np.frexp(rarity)[1], kind="stable")
 
     def forward(self, x: Array) -> Array:
-        return _each(self._store.forward, x, self.shape[0]) + (x @ self._mean)[..., np.newaxis]
+        return _each(self._forward, x, self.shape[0])
+
+    def _forward(self, x: Array) -> Array:
+        index, product = self._order[x[self._order] != 0], np.zeros(self.shape[0])
+        self._store.kernel.add(index, x[index], product)
+        return np.asarray(product + (x @ self._mean - product.sum() / max(len(product), 1)))
 
     def adjoint(self, z: Array) -> Array:
         return _each(self._store.adjoint, z, self.shape[1]) + z.sum(axis=-1, keepdims=True) * self._mean

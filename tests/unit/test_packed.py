@@ -5,10 +5,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import relative_error
 
-from mpiamp.api import prepare
+from mpiamp.api import prepare, solve_block
 from mpiamp.operators.dense import DenseBlock
 from mpiamp.operators.gram import Offset
 from mpiamp.operators.packed import PackedBlock
+from mpiamp.parallel.partition import own_range
+from mpiamp.parallel.thread_world import on_threads
 from mpiamp.parallel.world import World
 from mpiamp.settings import Settings
 
@@ -121,3 +123,40 @@ def test_solvers_get_a_copy_whatever_is_taken_from_the_block(kind, adjusted, mon
     assert relative_error(problem.compact.rows(some).forward(x), problem.forward(x)[some]) < limit
     B = problem.block.forward(np.eye(90))
     assert_allclose(problem.block.gram(slice(None), rough=True), B @ B.T, atol=5e-6)
+
+
+def test_rare_variants_do_not_spoil_the_rough_product_of_common_ones():
+    random = np.random.default_rng(6)
+    A = (random.random((20000, 400)) < np.exp(random.uniform(-10, -1, 400))).astype("i1")
+    A[0] = 2
+    x = random.standard_normal(400) / A.std(axis=0)
+    assert relative_error(likeness_of(DenseBlock(A)).forward(x), A @ x) < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("split", "options"),
+    [
+        ("rows", {"method": "mp-amp", "private": True, "covariates": True}),
+        ("columns", {"method": "c-mp-amp", "covariates": True}),
+        ("rows", {"method": "stoiht", "sparsity": 5, "blocks": "all"}),
+    ],
+)
+def test_ranks_whose_copies_differ_in_kind_solve_together(split, options, monkeypatch):
+    monkeypatch.setattr("mpiamp.problem.standardise.LEAST_COMPACTED", 0)
+    random, x = np.random.default_rng(7), np.repeat([1.0, 0], [5, 295])
+    A, covariate = random.integers(-1, 2, (240, 300)).astype("i1"), random.standard_normal(240)
+    A[-1, -1] = 4  # The last rank's block cannot be packed.
+    y = A @ x + ("covariates" in options) * covariate
+
+    def work(world):
+        own = own_range(A.shape[split == "columns"], world.rank, world.size)
+        rows, columns = (own, slice(None)) if split == "rows" else (slice(None), own)
+        given = options | ({"covariates": covariate[rows]} if "covariates" in options else {})
+        settings = Settings(threads=1, **given)
+        block = prepare(A[rows, columns], y[rows], world, split, settings).block
+        B = block.forward(np.eye(block.shape[1]))
+        assert_allclose(block.gram(slice(None), rough=True), B @ B.T, atol=5e-6)
+        return solve_block(A[rows, columns], y[rows], world, split, settings).x
+
+    found = on_threads(2, work)
+    assert relative_error(np.concatenate(found) if split == "columns" else found[0], x) < 1e-3
