@@ -1,4 +1,8 @@
-"""Sparse recovery from y = Ax + noise across MPI ranks."""
+"""Sparse recovery from y = Ax + noise across MPI ranks.
+
+A solve passes through `call.py` (Python's arguments), `api.py` (its steps in order), `problem/` (the
+standardised problem), `solvers/` (the method, and the estimate of its error) and `report.py` (the result).
+"""
 
 import pkgutil
 from importlib import import_module

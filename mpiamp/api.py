@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -25,18 +25,23 @@ from mpiamp.problem.foreign import on_wanted_device
 from mpiamp.problem.inputs import as_block, as_measurements, as_weights
 from mpiamp.problem.lasso_options import check_lasso, for_side
 from mpiamp.problem.observations import Observations, observe
-from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.outcome import Answer, Assessment, Outcome
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.standardise import Wishes, standardise
+from mpiamp.problem.tails import without_tails
 from mpiamp.problem.watch import Watch
 from mpiamp.report import combine, report
 from mpiamp.result import Observer, Result, Split
 from mpiamp.robust import Refitter, check_huber, suspect
 from mpiamp.settings import DEFAULT_TOL, Settings
-from mpiamp.solvers import driver
+from mpiamp.solvers import auto, engines
+from mpiamp.solvers.assessment.assess import assess
+from mpiamp.solvers.heavy_tails import allow_for_heavy_tails
 from mpiamp.solvers.joint import solve_jointly
 from mpiamp.solvers.monitor import Monitor
-from mpiamp.solvers.verification.check import verify
+
+if TYPE_CHECKING:
+    from mpiamp.checkpoint.keeper import Keeper
 
 
 def solve_block(
@@ -58,7 +63,7 @@ def solve_block(
     A = on_wanted_device(A, settings.device, world)
     if apart:
         return _solve_apart(A, y, world, split, settings, truth, observer, losses)
-    return _solve_together(A, y, world, split, settings, truth, observer, Watch(world, settings.time_limit))
+    return _solve(A, y, world, split, settings, truth, observer, Watch(world, settings.time_limit))
 
 
 def _solve_apart(
@@ -96,7 +101,7 @@ def _solve_apart(
     world.require_same({"the number of right-hand sides": len(sides)})
     truths = [None] * len(sides) if truth is None else np.reshape(truth, (-1, len(sides))).T
     results = [
-        _solve_together(block, side, world, split, own, own_truth, observer, watch)
+        _solve(block, side, world, split, own, own_truth, observer, watch)
         for side, own, own_truth in zip(sides, each, truths, strict=True)
     ]
     result = combine(results)
@@ -105,7 +110,7 @@ def _solve_apart(
     return result
 
 
-def _solve_together(
+def _solve(
     A: Any,
     y: Any,
     world: World,
@@ -115,6 +120,7 @@ def _solve_together(
     observer: Observer | None,
     watch: Watch,
 ) -> Result:
+    """A whole solve: observe the rows, standardise, answer, report, and refit without outliers."""
     waited, sent = world.wait_seconds, world.bytes_sent
     with kernel_threads(settings.threads or world.placement.threads):
         observed, split = _observe(A, y, world, split, settings)
@@ -126,7 +132,7 @@ def _solve_together(
         if settings.checkpoint:
             from mpiamp.checkpoint.keeper import Keeper
 
-            keeper = Keeper(problems[0], settings)
+            keeper = Keeper(problems[0], settings, observed.given and observed.given.frame.shape[0])
             problems = [keeper.problem]
         if isinstance(settings.penalty, list):
             problems, truths = problems * len(settings.penalty), truths * len(settings.penalty)
@@ -134,20 +140,14 @@ def _solve_together(
             Monitor(problem, for_side(settings, k), own, observer if problem is problems[0] else None, keeper)
             for k, (problem, own) in enumerate(zip(problems, truths, strict=True))
         ]
-        outcomes = (
-            verify(monitors, [keeper.finished])
-            if keeper and keeper.finished
-            else _run(settings.method, monitors)
-        )
-        if keeper:
-            keeper.end(outcomes[0])
+        answers = _answers(monitors) if keeper is None else [_kept_answer(monitors[0], keeper)]
         results = []
-        for side, (result, misfit) in enumerate(report(monitors, outcomes, truths, waited)):
+        for side, (result, misfit) in enumerate(report(monitors, answers, truths, waited)):
             if suspect(result, misfit.kurtosis, problems[side], settings):
                 block, problem = observed.block, problems[side].on_observed_rows()
                 own = _sides(observed.y, block)[side]
                 again = partial(
-                    _solve_together,
+                    _solve,
                     block,
                     world=world,
                     split=split,
@@ -208,6 +208,8 @@ def prepare_all(observed: Observations, world: World, split: Split, watch: Watch
         problems = standardise(block, measurements, world, split, wishes._replace(frugal=frugal), watch)
     else:
         problems = adjust(block, measurements, world, split, settings, wishes, watch)
+    if settings.method != "lasso":  # It does not scale its columns, so faint ones do it no harm.
+        problems = without_tails(problems)
     if unscaled or (settings.method == "lasso" and not (settings.scale_columns or problems[0].explicit)):
         problems = [problem.in_given_units() for problem in problems]
     prior.check(next((each for each in problems if each.x_unit), problems[0]), settings)
@@ -258,20 +260,44 @@ def _truths(truth: Any, problems: list[Problem]) -> list[Array | None]:
     return list(np.reshape(truth, (length, len(problems))).T)
 
 
-def _run(method: str, monitors: list[Monitor]) -> list[Outcome]:
-    """Runs the method on each right-hand side that has something to explain."""
+def _answers(monitors: list[Monitor]) -> list[Answer]:
+    """For each right-hand side. Those that have nothing to explain get x = 0."""
+    settings = monitors[0].settings
     # The intercept has the classes' shares to explain, if nothing else.
-    if monitors[0].settings.loss == "logistic":
-        return driver.solve("gibbs", monitors)
-    live = [monitor for monitor in monitors if monitor.problem.x_unit]
-    run = partial(driver.solve, method)
-    if len(live) > 1 and live[0].settings.joint:
-        run = partial(solve_jointly, solve=run)
-    found = iter(run(live) if live else ())
-    details = {"duality_gap": 0.0} if method == "lasso" else {}
+    live = [each for each in monitors if each.problem.x_unit or settings.loss == "logistic"]
+    joint = settings.joint and len(live) > 1
+    found = iter(solve_jointly(live, _assessed) if joint else _assessed(live) if live else [])
+    details = {"duality_gap": 0.0} if settings.method == "lasso" else {}
     return [
         next(found)
-        if each.problem.x_unit
-        else Outcome("none", "converged", each.problem.zeros(), details=dict(details), uncertain=False)
+        if each in live
+        else Answer(
+            Outcome("none", "converged", each.problem.zeros(), details=dict(details)),
+            Assessment(None, False, []),
+        )
         for each in monitors
     ]
+
+
+def _assessed(monitors: list[Monitor]) -> list[Answer]:
+    """Runs the method, allows for noise that is not Gaussian, and estimates the error."""
+    problems, settings = [each.problem for each in monitors], monitors[0].settings
+    if settings.method == "auto":
+        outcomes = auto.solve(monitors)
+    else:
+        resumed = [[each.cut_short("diverged")] if each.resumed_method else [] for each in monitors]
+        outcomes = engines.OF_METHOD[settings.method](monitors, resumed)
+    outcomes = list(map(allow_for_heavy_tails, problems, outcomes))
+    return list(map(Answer, outcomes, assess(problems, settings, outcomes)))
+
+
+def _kept_answer(monitor: Monitor, keeper: Keeper) -> Answer:
+    """The checkpoint's answer if its solve is over, and otherwise a new one, which it then holds."""
+    if (outcome := keeper.finished) is None:
+        (answer,) = _answers([monitor])
+    else:
+        answer = Answer(
+            outcome, keeper.assessment or assess([monitor.problem], monitor.settings, [outcome])[0]
+        )
+    keeper.end(*answer)
+    return answer

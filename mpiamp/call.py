@@ -96,7 +96,8 @@ def solve(
     callback : function
         Is given a `mpiamp.result.Progress` after each iteration.
     method : str
-        "auto", "mp-amp", "c-mp-amp", "stoiht", "async-amp", "vamp", "descent", "adaptive", "lasso", "gibbs".
+        "auto", "mp-amp", "c-mp-amp", "stoiht", "async-amp", "vamp", "descent", "adaptive", "lasso",
+        "gibbs-amp" or "gibbs".
     loss : "squared", "huber" or "logistic"
         By default squared, but "auto" leaves out rows that it finds to be outliers.
         Under "logistic" y takes two values, and x is in log odds of the larger. They may be words: a note
@@ -230,12 +231,14 @@ def solve_quietly(
 def _classes(words: list[str], world: World) -> tuple[str, str] | None:
     """The control and the case, if y is in words. A rank may hold only one of them. Collective."""
     own = list({labels.folded(word): word for word in words}.values())
+    if not world.any(bool(own)):
+        return None
     with world.together():
         if len(own) > 2 and world.size > 1:  # They may be private, and are neither sent nor quoted.
             raise InputError(f"y must hold numbers or two classes, but has {len(own):,}")
     every = [word for some in world.share(own) for word in some]
     with world.together():
-        classes = labels.two_classes(every, "y") if every else None
+        classes = labels.two_classes(every, "y")
     return classes
 
 

@@ -1,4 +1,4 @@
-"""The table of methods. It loads none of their code, since the command line reads it at every start."""
+"""The table of methods. The command line reads it at every start, so solvers/engines.py has their code."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ _MODEL = frozenset({"noise_variance", "finish"})
 _BAYESIAN = _MODEL | {"denoiser", "sparsity", "rate", "variance", "nonnegative", "groups", "damping"}
 _AMP = _BAYESIAN | {"message_bits"}
 _ADAPTIVE = _MODEL | {"nonnegative", "joint", "scale_columns"}
+_SAMPLING = _MODEL | {"joint"}
 _LASSO = frozenset(
     {
         "penalty",
@@ -43,9 +44,6 @@ _STOIHT = _MODEL | {
 @dataclass(frozen=True)
 class Method:
     name: str
-    code: str
-    """`module:name` of an `Iteration`, or of a function from each right-hand side's Monitor to their
-    Outcomes."""
     options: frozenset[str] | set[str] = frozenset()
     """Those that it honours beyond COMMON. Any other is refused."""
     split: Split | None = None
@@ -67,17 +65,15 @@ METHODS = {
     for method in (
         Method(
             "auto",
-            "mpiamp.solvers.auto.choice:solve",
             _AMP | _ADAPTIVE,
             losses=("squared", "huber", "logistic"),
             private=True,
             orthogonal=True,
             compact=True,
         ),
-        Method("mp-amp", "mpiamp.solvers.amp.rows:RowAmp", _AMP, "rows", private=True, compact=True),
+        Method("mp-amp", _AMP, "rows", private=True, compact=True),
         Method(
             "c-mp-amp",
-            "mpiamp.solvers.amp.columns:ColumnAmp",
             _AMP | {"inner"},
             "columns",
             private=True,
@@ -85,7 +81,6 @@ METHODS = {
         ),
         Method(
             "stoiht",
-            "mpiamp.solvers.asynchronous.stoiht:solve",
             _STOIHT,
             "rows",
             needs="sparsity",
@@ -95,23 +90,17 @@ METHODS = {
         ),
         Method(
             "async-amp",
-            "mpiamp.solvers.asynchronous.amp:solve",
             _AMP,
             "rows",
             private=True,
             asynchronous=True,
             compact=True,
         ),
-        Method(
-            "vamp", "mpiamp.solvers.vamp:Vamp", _BAYESIAN | {"scale_columns"}, private=True, orthogonal=True
-        ),
-        Method("descent", "mpiamp.solvers.penalised.descent:Descent", _ADAPTIVE - {"joint"}, private=True),
-        Method("adaptive", "mpiamp.solvers.adaptive.iteration:Adaptive", _ADAPTIVE, private=True),
-        Method(
-            "lasso", "mpiamp.solvers.penalised.lasso:solve", _LASSO, losses=("squared", "huber"), private=True
-        ),
-        Method(
-            "gibbs", "mpiamp.solvers.gibbs.sampler:Gibbs", {"noise_variance"}, losses=("squared", "logistic")
-        ),
+        Method("vamp", _BAYESIAN | {"scale_columns"}, private=True, orthogonal=True),
+        Method("descent", _ADAPTIVE - {"joint"}, private=True),
+        Method("adaptive", _ADAPTIVE, private=True),
+        Method("lasso", _LASSO, losses=("squared", "huber"), private=True),
+        Method("gibbs", _SAMPLING, losses=("squared", "logistic")),
+        Method("gibbs-amp", _SAMPLING, losses=("squared", "logistic"), private=True, compact=True),
     )
 }

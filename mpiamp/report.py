@@ -15,7 +15,7 @@ from mpiamp.arrays import Array, energy
 from mpiamp.machine.kernels import native
 from mpiamp.methods import METHODS
 from mpiamp.parallel.guard import unguarded
-from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.outcome import Answer, Assessment, Outcome
 from mpiamp.problem.problem import Problem, true_residuals
 from mpiamp.problem.standardise import SIDES_AT_A_TIME
 from mpiamp.result import REMEDIES, Result
@@ -42,10 +42,10 @@ class Misfit(NamedTuple):
 
 
 def report(
-    monitors: list[Monitor], outcomes: list[Outcome], truths: list[Array | None], waited: float
+    monitors: list[Monitor], answers: list[Answer], truths: list[Array | None], waited: float
 ) -> list[tuple[Result, Misfit]]:
     """For each right-hand side. Collective. `waited` is the world's waiting time when the solve began."""
-    problems = [monitor.problem for monitor in monitors]
+    problems, outcomes = [monitor.problem for monitor in monitors], [answer.outcome for answer in answers]
     wait = problems[0].world.wait_seconds - waited
     seconds = {"work_seconds": time.perf_counter() - problems[0].watch.started - wait, "wait_seconds": wait}
     world, first = unguarded(problems[0].world), monitors[0]
@@ -66,11 +66,11 @@ def report(
     per_rank = [{name: next(values).astype(type(value)) for name, value in own.items()} for own in facts]
     return [
         (
-            _result(monitor, *_verified(monitor.problem, outcome, misfit.norm), truth, shared, ranks, own),
+            _result(monitor, *_verified(monitor.problem, answer, misfit.norm), truth, shared, ranks, own),
             misfit,
         )
-        for monitor, outcome, misfit, truth, ranks, own in zip(
-            monitors, outcomes, _misfits(problems, outcomes), truths, per_rank, notes, strict=True
+        for monitor, answer, misfit, truth, ranks, own in zip(
+            monitors, answers, _misfits(problems, outcomes), truths, per_rank, notes, strict=True
         )
     ]
 
@@ -84,6 +84,7 @@ class _Shared(NamedTuple):
 def _result(
     monitor: Monitor,
     outcome: Outcome,
+    assessment: Assessment,
     residual: float,
     truth: Array | None,
     shared: _Shared,
@@ -117,13 +118,13 @@ def _result(
         effects = problem.fixed_effects(outcome.x, outcome.coordinates)
         result.intercept = effects[0].item() + outcome.offset * problem.y_unit
         result.covariate_effects = None if settings.covariates is None else effects[1:]
-    if outcome.credible_sets is not None:
-        result.credible_sets = [np.array(each) for each in outcome.credible_sets]
-    if outcome.posterior is not None:
+    if assessment.credible_sets is not None:
+        result.credible_sets = [np.array(each) for each in assessment.credible_sets]
+    if assessment.posterior is not None:
         scale = problem.block.scale
         with np.errstate(over="ignore"):  # A column that is all but zero leaves its entry free.
-            result.variance = (np.sqrt(outcome.posterior.variance) * (scale * problem.y_unit)) ** 2
-        result.support_probability = np.where(scale > 0, outcome.posterior.support_probability, 0.0)
+            result.variance = (np.sqrt(assessment.posterior.variance) * (scale * problem.y_unit)) ** 2
+        result.support_probability = np.where(scale > 0, assessment.posterior.support_probability, 0.0)
     if outcome.noise_variance is not None:
         found, given = outcome.noise_variance * problem.y_unit**2, settings.noise_variance
         result.noise_variance = found if given is None else given
@@ -133,8 +134,8 @@ def _result(
             and found > _NOISIER * given + (problem.precision * problem.y_unit) ** 2
         ):
             result.notes.append(f"The fit leaves a noise variance of {found:.3g}, far more than was given.")
-    result.estimated_nmse, result.uncertain = outcome.nmse, outcome.uncertain is not False
-    result.notes += outcome.doubts
+    result.estimated_nmse, result.uncertain = assessment.nmse, assessment.uncertain
+    result.notes += assessment.notes
     if truth is not None:
         error, size = problem.columns.total([energy(x - truth), energy(truth * 1.0)])
         result.nmse = float(error / size) if size else None
@@ -243,19 +244,20 @@ def _misfits(problems: list[Problem], outcomes: list[Outcome]) -> list[Misfit]:
     return [found[side] for side in range(len(problems))]
 
 
-def _verified(problem: Problem, outcome: Outcome, residual: float) -> tuple[Outcome, float]:
-    """The outcome as it stands with that residual."""
+def _verified(problem: Problem, answer: Answer, residual: float) -> tuple[Outcome, Assessment, float]:
+    """The answer as it stands with that residual."""
+    outcome, assessment = answer
     if not math.isfinite(residual):
         empty = Outcome(outcome.method, "diverged", problem.zeros(), details=outcome.details)
-        return empty, problem.true_residual(empty.x)
+        return empty, Assessment(None, True, []), problem.true_residual(empty.x)
     if (
         outcome.status == "converged"
         and not outcome.exact
         and outcome.coordinates is None
         and residual > 1.05 * problem.norm(problem.given_y)
     ):
-        return replace(outcome, status="diverged"), residual
-    return outcome, residual
+        return replace(outcome, status="diverged"), assessment, residual
+    return outcome, assessment, residual
 
 
 def _straggler(per_rank: dict[str, Array]) -> list[str]:

@@ -12,11 +12,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mpiamp.arrays import Array, energy
+from mpiamp.arrays import Array, energy, squares
 from mpiamp.problem.inputs import as_covariates
 from mpiamp.problem.problem import Problem
 from mpiamp.result import Result
 from mpiamp.settings import Settings
+from mpiamp.solvers.heavy_tails import entries
 from mpiamp.solvers.outliers import HUBER, robust_deviation, winsorised
 
 _HEAVY_TAILS = 4.5
@@ -30,6 +31,8 @@ _IN_RUNS = 0.75
 """If this share of them has another for a neighbour, they are a feature that the fit has missed."""
 _CLEARER = 0.8
 """A fit has gained if the bulk of its residual is this much of what it was."""
+_MOST_LOST = 0.2
+"""Outliers may take this share of the energy of a column with them."""
 _ROUNDS = 6
 
 
@@ -72,10 +75,13 @@ class Refitter:
         told, m = self.settings.loss == "huber", self.problem.shape[0]
         result, r, out = first, self._residual(first), np.zeros(len(self.y), bool)
         deviation = before = self._deviation(r)
+        carriers = np.zeros_like(out)
         for round_ in range(_ROUNDS):
             # A row that was left out has not drawn the fit towards itself.
             unseen = max(deviation, math.sqrt(result.noise_variance or 0))
             far = self.problem.rows.agree(self._sizes(r, out) > _FAR * np.where(out, unseen, deviation))
+            carriers |= self._carriers(first, far) & (not told)
+            far &= ~carriers
             if not self._count(far != out) or self._count(far) > _MOST_ROWS * m:
                 break
             if not (told or round_ or self._isolated_and_large(r, far)):
@@ -97,7 +103,7 @@ class Refitter:
         ):
             return first
         if told and result.converged and result.estimated_nmse != 0:
-            # One step of Huber's estimator from there, in which no row pulls harder than the threshold.
+            # One step of Huber's estimator from there, in which no row counts for more than the threshold.
             result = self._solved(self.y - r + winsorised(r, HUBER * deviation), None)
             r, result.details = (
                 self._residual(result),
@@ -120,6 +126,21 @@ class Refitter:
             details=result.details | {"outliers": places},
             notes=result.notes + [note] * (self.settings.loss is None),
         )
+
+    def _carriers(self, result: Result, far: Array) -> Array:
+        """The rows of the rare effects that would lose much of their evidence with the `far` ones.
+
+        Which of a few rows that disagree is the outlier, nothing can tell.
+        """
+        problem, found = self.problem, np.zeros(len(far))
+        if result.support_probability is None:
+            return found > 0
+        for _, columns in entries(
+            problem, problem.columns.agree(np.flatnonzero(result.support_probability > 1 / 2))
+        ):
+            shares = squares(columns)
+            found += (problem.rows.sum(shares @ far) > _MOST_LOST) @ (shares > _MOST_LOST / 2)
+        return problem.columns.total(found) > 0
 
     def _isolated_and_large(self, r: Array, far: Array) -> bool:
         padded = np.pad(far, 1)

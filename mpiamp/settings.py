@@ -173,8 +173,8 @@ class Settings:
             (self.denoiser == "soft", "the soft threshold has no prior", PRIOR_OPTIONS[1:]),
             (
                 self.loss == "logistic",
-                "the loss logistic is fitted by gibbs, with a prior and a noise of its own",
-                METHODS["auto"].options | {"private"},
+                "the loss logistic is fitted by sampling, with a prior and a noise of its own",
+                METHODS["auto"].options,
             ),
             ("rate" in given, "rate fixes the share of nonzeros", ["sparsity"]),
             (self.tally != "bayes", f"the tally {self.tally} infers nothing", ["inference"]),

@@ -57,11 +57,6 @@ Lines lines_of(const MatrixArgument& matrix);
 // Rows start `from_step` and `to_step` bytes apart, and `from` has that height and width.
 void transpose_bytes(const void* from, Index from_step, void* to, Index to_step, Index height, Index width);
 
-// The kernels of the same names on all rows, shared among this rank's threads.
-void column_dots(const Columns& matrix, const Index* index, Index count, const double* v, double* out, bool stacked = false);
-void add_columns(const Columns& matrix, const Index* index, Index count, const double* coefficients,
-                 const double* weights, double* sum, bool stacked = false);
-
 void bind_runtime(nb::module_& module);
 void bind_denoisers(nb::module_& module);
 void bind_sweeps(nb::module_& module);
@@ -74,7 +69,7 @@ void bind_gram(nb::module_& module);
 void bind_sparse(nb::module_& module);
 void bind_sparse_sweeps(nb::module_& module);
 void bind_columns(nb::module_& module);
-void bind_gibbs(nb::module_& module);
+void bind_panels(nb::module_& module);
 void bind_supports(nb::module_& module);
 
 }  // namespace mpiamp

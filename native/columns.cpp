@@ -1,4 +1,4 @@
-// A matrix whose columns are used one at a time, as Python sees it.
+// A matrix of 2 bits an entry, as Python sees it.
 #include <nanobind/stl/pair.h>
 #include <omp.h>
 
@@ -12,10 +12,8 @@ namespace {
 
 // Threads meet after every panel, so each needs more work than a whole pass would ask for.
 int threads_of(const Columns& matrix, Index count) {
-    return matrix.layout == Columns::Layout::compressed ? 1 : threads_for(matrix.rows * count / 16);
+    return threads_for(matrix.rows * count / 16);
 }
-
-}  // namespace
 
 void column_dots(const Columns& matrix, const Index* index, Index count, const double* v, double* out, bool stacked) {
     const int threads = threads_of(matrix, count);
@@ -28,20 +26,17 @@ void column_dots(const Columns& matrix, const Index* index, Index count, const d
     }
 }
 
-void add_columns(const Columns& matrix, const Index* index, Index count, const double* coefficients,
-                 const double* weights, double* sum, bool stacked) {
+void add_columns(const Columns& matrix, const Index* index, Index count, const double* coefficients, double* sum, bool stacked) {
     const int threads = threads_of(matrix, count);
     const auto add = [&](Index begin, Index end) {
         if (matrix.rough) return kernels().rough_add(matrix, {index, count, begin, end}, coefficients, sum + begin);
-        kernels().add(matrix, {index, count, begin, end, stacked}, coefficients, weights ? weights + begin : nullptr, sum + begin);
+        kernels().add(matrix, {index, count, begin, end, stacked}, coefficients, sum + begin);
     };
     if (threads == 1) return add(0, matrix.rows);
     const Index share = (matrix.rows / threads / codes_per_word + 1) * codes_per_word;
 #pragma omp parallel for num_threads(threads)
     for (Index begin = 0; begin < matrix.rows; begin += share) add(begin, std::min(begin + share, matrix.rows));
 }
-
-namespace {
 
 using Positions = nb::ndarray<const Index, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Codes = nb::ndarray<const std::uint8_t, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
@@ -52,29 +47,17 @@ void require_below(const Positions& index, Index limit) {
             "an index is out of range");
 }
 
-Columns dense(MatrixArgument matrix, bool by_rows) {
-    const Lines lines = lines_of(matrix);
-    if (by_rows) return {Columns::Layout::by_rows, lines.count, lines.length, lines, nullptr, nullptr, nullptr};
-    return {Columns::Layout::by_columns, lines.length, lines.count, lines, nullptr, nullptr, nullptr};
-}
-
 Columns packed(Codes codes, Input values, Index rows, bool rough) {
     const Index count = codes.shape(0), stride = codes.shape(1);
     require(0 <= rows && rows <= 4 * stride, "there are fewer codes than rows");
     require_size(values, 4 * count);
     const Lines lines{codes.data(), Storage::int8, count, stride, stride};
-    return {Columns::Layout::packed, rows, count, lines, values.data(), nullptr, nullptr, rough};
-}
-
-Columns compressed(Positions starts, Positions places, Input values, Index rows) {
-    require(starts.size() > 0, "the columns' starts lack their end");
-    require_size(values, places.size()), require_below(starts, places.size() + 1);
-    return {Columns::Layout::compressed, rows, Index(starts.size()) - 1, {}, values.data(), starts.data(), places.data()};
+    return {rows, count, lines, values.data(), rough};
 }
 
 // The vectors in one vector, or in a stack of them.
 Index height_of(const Columns& matrix, Index dimensions) {
-    require(dimensions == 1 || (matrix.layout == Columns::Layout::packed && !matrix.rough), "these columns take no stack");
+    require(dimensions == 1 || !matrix.rough, "rough products take no stack");
     return dimensions == 1 ? 1 : stack_height;
 }
 
@@ -87,7 +70,7 @@ void dots(const Columns& matrix, Positions index, Input v, Output out) {
 void add(const Columns& matrix, Positions index, Input coefficients, Output sum) {
     const Index height = height_of(matrix, sum.ndim());
     require_below(index, matrix.count), require_size(coefficients, height * index.size()), require_size(sum, height * matrix.rows);
-    add_columns(matrix, index.data(), index.size(), coefficients.data(), nullptr, sum.data(), height > 1);
+    add_columns(matrix, index.data(), index.size(), coefficients.data(), sum.data(), height > 1);
 }
 
 // Each line of `out` becomes a column's entries in those rows.
@@ -107,7 +90,7 @@ void expand(const Columns& matrix, Positions rows, Positions index, Output out) 
         for (Index c = 0; c < count; ++c) {
             double *line = out.data() + c * height, *entries = adjacent ? line : span.data();
             std::fill(entries, entries + (end - begin), 0.0);
-            kernels().add(matrix, {index.data() + c, 1, begin, end}, &one, nullptr, entries);
+            kernels().add(matrix, {index.data() + c, 1, begin, end}, &one, entries);
             for (Index i = 0; !adjacent && i < height; ++i) line[i] = entries[rows.data()[i] - begin];
         }
     }
@@ -115,7 +98,6 @@ void expand(const Columns& matrix, Positions rows, Positions index, Output out) 
 
 void gram(const Columns& matrix, Positions index, Input used, Output out) {
     const Index count = index.size();
-    require(matrix.layout == Columns::Layout::packed, "the columns are not packed");
     require_below(index, matrix.count), require_size(out, count * count);
     if (used.is_valid()) require_size(used, matrix.rows);
     kernels().code_gram(matrix, index.data(), count, used.data(), out.data(), threads_for(count * count));
@@ -202,13 +184,6 @@ std::pair<int, int> pack_bytes(MatrixArgument matrix, bool by_rows, NewCodes cod
     return {least, largest};
 }
 
-bool pack(MatrixArgument matrix, NewCodes codes, Output values) {
-    const Lines lines = lines_of(matrix);
-    require(Index(codes.shape(0)) == lines.count && Index(4 * codes.shape(1)) >= lines.length, "the codes do not fit");
-    require_size(values, 4 * lines.count);
-    return kernels().pack(lines, codes.data(), codes.shape(1), values.data());
-}
-
 // Each line of `to` becomes the codes at those places in a line of `from`.
 void select_codes(Codes from, Positions places, NewCodes to) {
     const Index count = from.shape(0), taken = places.size(), width = to.shape(1);
@@ -241,11 +216,8 @@ void select_codes(Codes from, Positions places, NewCodes to) {
 void bind_columns(nb::module_& module) {
     const nb::call_guard<nb::gil_scoped_release> unlocked;
     nb::class_<Columns>(module, "Columns")
-        .def_static("dense", dense, array("lines"), nb::arg("by_rows"), nb::keep_alive<0, 1>())
         .def_static("packed", packed, array("codes"), array("values"), nb::arg("rows"), nb::arg("rough") = false,
                     nb::keep_alive<0, 1>(), nb::keep_alive<0, 2>())
-        .def_static("compressed", compressed, array("starts"), array("places"), array("values"), nb::arg("rows"),
-                    nb::keep_alive<0, 1>(), nb::keep_alive<0, 2>(), nb::keep_alive<0, 3>())
         .def("dots", dots, array("index"), array("vector"), array("out"), unlocked)
         .def("add", add, array("index"), array("coefficients"), array("sum"), unlocked)
         .def("gram", gram, array("index"), array("used").none(), array("out"), unlocked)
@@ -253,7 +225,6 @@ void bind_columns(nb::module_& module) {
     module.attr("STACK_HEIGHT") = stack_height;
     module.def("count_codes", count_codes, array("codes"), nb::arg("rows"), array("counts"), unlocked);
     module.def("pack_bytes", pack_bytes, array("lines"), nb::arg("by_rows"), array("codes"), unlocked);
-    module.def("pack", pack, array("lines"), array("codes"), array("values"), unlocked);
     module.def("select_codes", select_codes, array("codes"), array("places"), array("out"), unlocked);
 }
 

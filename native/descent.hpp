@@ -44,10 +44,10 @@ void move_to(const Net<T>& net, Count j, T value) {
 
 // The soft threshold.
 template <class T>
-T shrunk(T pull, double l1, bool nonnegative) {
-    if (nonnegative) pull = std::max(std::real(pull), 0.0);
-    const double length = std::abs(pull);
-    return length > l1 ? pull * (1 - l1 / length) : T(0);
+T shrunk(T correlation, double l1, bool nonnegative) {
+    if (nonnegative) correlation = std::max(std::real(correlation), 0.0);
+    const double length = std::abs(correlation);
+    return length > l1 ? correlation * (1 - l1 / length) : T(0);
 }
 
 // Minimises along one coordinate. Returns the breach of optimality that it mended.

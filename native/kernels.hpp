@@ -55,14 +55,12 @@ struct Strided {
     Index count, between, within;
 };
 
-// A real matrix whose columns can be used one at a time.
+// A real matrix of 2 bits an entry, whose columns can be used one at a time.
 struct Columns {
-    enum class Layout { by_columns, by_rows, packed, compressed } layout;
     Index rows, count;
-    Lines lines;           // If packed, one line of bytes per column: 2 bits an entry, low bits first.
-    const double* values;  // If packed, the four values of each column's codes. If compressed, its entries.
-    const Index *starts, *places;  // If compressed, where each column starts, and each entry's row.
-    bool rough = false;            // If packed, whether products may be wrong by 1e-3.
+    Lines lines;           // One line of bytes per column, low bits first.
+    const double* values;  // The four values of each column's codes.
+    bool rough;            // Whether products may be wrong by 1e-3.
 };
 
 constexpr Index codes_per_word = 32, stack_height = 4;
@@ -71,24 +69,7 @@ constexpr Index codes_per_word = 32, stack_height = 4;
 struct Panel {
     const Index* index;
     Index count, begin, end;
-    bool stacked = false;  // If the columns are packed: `stack_height` vectors of all rows, and so many numbers for each column.
-};
-
-constexpr int slabs = 3, widest_panel = 128;
-
-// One panel's turn in a sweep of Gibbs sampling. The arrays but the prior's have an entry for each column.
-struct Sampling {
-    Index count, width;
-    const double* gram;  // width x width
-    const double *products, *energies;  // with the residual, and with itself
-    const double *shares, *variances;   // of the spike and the Gaussians, and of the Gaussians
-    double noise;
-    std::uint64_t key;  // With `place`, it fixes the random numbers.
-    Index place;
-    double* x;
-    std::int8_t* classes;  // 0 is the spike
-    double* moments;       // Null, or rows of `pitch`: each effect's mean, mean square and chance to be nonzero.
-    Index pitch;
+    bool stacked = false;  // `stack_height` vectors of all rows, and so many numbers for each column.
 };
 
 constexpr int max_components = 8;
@@ -124,16 +105,13 @@ struct Kernels {
     void (*survey)(const Survey&);
     void (*denoise)(const Denoiser&, const Denoising&);
     double (*stream)(const void* data, Index bytes, int threads);  // reads, and does nothing else
-    // out = panel^T v. Like `sum` and `weights` below, v starts at the panel's first row.
+    // out = panel^T v. Like `sum` below, v starts at the panel's first row.
     void (*dots)(const Columns&, const Panel&, const double* v, double* out);
-    // sum += weights (panel coefficients), entry by entry. `weights` may be null.
-    void (*add)(const Columns&, const Panel&, const double* coefficients, const double* weights, double* sum);
-    // Codes for each line and their four values. False if a line has more values than that.
-    bool (*pack)(const Lines&, std::uint8_t* codes, Index stride, double* values);
-    void (*sample)(const Sampling&);
+    // sum += panel coefficients.
+    void (*add)(const Columns&, const Panel&, const double* coefficients, double* sum);
     // out[i][j] = a_i . b_j. `length` is at least 1.
     void (*inner_products)(const Strided& a, const Strided& b, Index length, double* out, int threads);
-    // `dots` and `add` for packed columns, in 8-bit and 16-bit integers.
+    // `dots` and `add` in 8-bit and 16-bit integers.
     void (*rough_dots)(const Columns&, const Panel&, const double* v, double* out);
     void (*rough_add)(const Columns&, const Panel&, const double* coefficients, double* sum);
     // The Gram matrix of packed columns, over the rows where `used` is not 0, or over all if it is null.

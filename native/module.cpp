@@ -15,6 +15,6 @@ NB_MODULE(_native, module) {
     mpiamp::bind_sparse(module);
     mpiamp::bind_sparse_sweeps(module);
     mpiamp::bind_columns(module);
-    mpiamp::bind_gibbs(module);
+    mpiamp::bind_panels(module);
     mpiamp::bind_supports(module);
 }

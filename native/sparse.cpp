@@ -17,40 +17,40 @@ constexpr double kLeastSpread = 0.01;  // Over the mean's energy. With less, a p
 
 // Each column's mean, and its sum of |entry - mean|^2. A line is a column, or else a row.
 template <class T, class I>
-void sparse_survey(Vector<const I> starts_, Vector<const I> places_, Vector<const T> values_, bool by_columns,
+void sparse_survey(Vector<const I> indptr_, Vector<const I> indices_, Vector<const T> values_, bool by_columns,
                    Index rows, Vector<T> mean_, Output spread_) {
-    const Index lines = Index(starts_.size()) - 1, columns = mean_.size();
-    require_size(spread_, columns), require_size(places_, values_.size());
+    const Index lines = Index(indptr_.size()) - 1, columns = mean_.size();
+    require_size(spread_, columns), require_size(indices_, values_.size());
     require(lines == (by_columns ? columns : rows), "an array has the wrong size");
-    const I *starts = starts_.data(), *places = places_.data();
+    const I *indptr = indptr_.data(), *indices = indices_.data();
     const T* values = values_.data();
     T* mean = mean_.data();
     double* spread = spread_.data();
     const double share = 1.0 / std::max<Index>(rows, 1);
     nb::gil_scoped_release released;
     if (by_columns) {
-#pragma omp parallel for num_threads(threads_for(starts[lines]))
+#pragma omp parallel for num_threads(threads_for(indptr[lines]))
         for (Index j = 0; j < columns; ++j) {
             T sum = 0;
-            for (Index k = starts[j]; k < starts[j + 1]; ++k) sum += values[k];
+            for (Index k = indptr[j]; k < indptr[j + 1]; ++k) sum += values[k];
             const T centre = sum * share;
-            double squares = (rows - (starts[j + 1] - starts[j])) * std::norm(centre);
+            double squares = (rows - (indptr[j + 1] - indptr[j])) * std::norm(centre);
 #pragma omp simd reduction(+ : squares)
-            for (Index k = starts[j]; k < starts[j + 1]; ++k) squares += std::norm(values[k] - centre);
+            for (Index k = indptr[j]; k < indptr[j + 1]; ++k) squares += std::norm(values[k] - centre);
             mean[j] = centre, spread[j] = squares;
         }
         return;
     }
     // Each thread has some of the columns. Within a row they are in order, so it can find its own.
-#pragma omp parallel num_threads(threads_for(starts[lines]))
+#pragma omp parallel num_threads(threads_for(indptr[lines]))
     {
         const Index begin = columns * omp_get_thread_num() / omp_get_num_threads();
         const Index end = columns * (omp_get_thread_num() + 1) / omp_get_num_threads();
         const auto each_entry = [&](auto visit) {
             for (Index row = 0; row < lines; ++row) {
-                const I* last = places + starts[row + 1];
-                for (const I* at = std::lower_bound(places + starts[row], last, begin); at < last && *at < end; ++at)
-                    visit(*at, values[at - places]);
+                const I* last = indices + indptr[row + 1];
+                for (const I* at = std::lower_bound(indices + indptr[row], last, begin); at < last && *at < end; ++at)
+                    visit(*at, values[at - indices]);
             }
         };
         std::fill(mean + begin, mean + end, T(0)), std::fill(spread + begin, spread + end, 0);
@@ -73,7 +73,7 @@ void sparse_survey(Vector<const I> starts_, Vector<const I> places_, Vector<cons
 // The residual is kept up to a constant, which centred columns do not see.
 template <class I>
 struct SparseLasso {
-    const I *starts, *places;
+    const I *indptr, *indices;
     const double *values, *mean, *l1;
     bool nonnegative;
     Index rows, columns;
@@ -86,12 +86,12 @@ struct SparseLasso {
     double sweep(const std::vector<Index>& index) {
         double largest = 0;
         for (Index j : index) {
-            double pull = energy[j] * x[j] - mean[j] * total;
-#pragma omp simd reduction(+ : pull)
-            for (Index k = starts[j]; k < starts[j + 1]; ++k) pull += values[k] * r[places[k]];
-            const double move = descent::shrunk(pull, l1[j], nonnegative) / energy[j] - x[j];
+            double correlation = energy[j] * x[j] - mean[j] * total;
+#pragma omp simd reduction(+ : correlation)
+            for (Index k = indptr[j]; k < indptr[j + 1]; ++k) correlation += values[k] * r[indices[k]];
+            const double move = descent::shrunk(correlation, l1[j], nonnegative) / energy[j] - x[j];
             if (move == 0) continue;
-            for (Index k = starts[j]; k < starts[j + 1]; ++k) r[places[k]] -= move * values[k];
+            for (Index k = indptr[j]; k < indptr[j + 1]; ++k) r[indices[k]] -= move * values[k];
             x[j] += move, total -= move * rows * mean[j];
             largest = std::max(largest, std::abs(move) * energy[j]);
         }
@@ -139,7 +139,7 @@ struct SparseLasso {
         for (Index j = 0; j < columns; ++j) {
             double sum = -rows * mean[j] * mean[j];
 #pragma omp simd reduction(+ : sum)
-            for (Index k = starts[j]; k < starts[j + 1]; ++k) sum += values[k] * values[k];
+            for (Index k = indptr[j]; k < indptr[j + 1]; ++k) sum += values[k] * values[k];
             energy.push_back(sum), centred |= mean[j] != 0;
             if (sum >= descent::kLeastEnergy) all.push_back(j);
         }
@@ -161,20 +161,20 @@ struct SparseLasso {
 };
 
 template <class I>
-void descend_sparse(Vector<const I> starts, Vector<const I> places, Input values, Input mean, Input l1,
+void descend_sparse(Vector<const I> indptr, Vector<const I> indices, Input values, Input mean, Input l1,
                     bool nonnegative, Output x, Output r, double tolerance, Index sweeps) {
     const Index columns = x.size();
-    require_size(starts, columns + 1), require_size(mean, columns), require_size(l1, columns);
-    require_size(places, values.size());
+    require_size(indptr, columns + 1), require_size(mean, columns), require_size(l1, columns);
+    require_size(indices, values.size());
     nb::gil_scoped_release released;
-    SparseLasso<I>{starts.data(), places.data(), values.data(), mean.data(), l1.data(), nonnegative,
+    SparseLasso<I>{indptr.data(), indices.data(), values.data(), mean.data(), l1.data(), nonnegative,
                    Index(r.size()), columns, x.data(), r.data()}
         .minimise(tolerance, sweeps);
 }
 
 template <class T, class I>
 void bind_survey(nb::module_& module) {
-    module.def("sparse_survey", &sparse_survey<T, I>, array("starts"), array("places"), array("values"),
+    module.def("sparse_survey", &sparse_survey<T, I>, array("indptr"), array("indices"), array("values"),
                nb::arg("by_columns"), nb::arg("rows"), array("mean"), array("spread"));
 }
 
@@ -182,7 +182,7 @@ template <class I>
 void bind_for(nb::module_& module) {
     bind_survey<double, I>(module);
     bind_survey<Complex, I>(module);
-    module.def("descend_sparse", &descend_sparse<I>, array("starts"), array("places"), array("values"),
+    module.def("descend_sparse", &descend_sparse<I>, array("indptr"), array("indices"), array("values"),
                array("mean"), array("l1"), nb::arg("nonnegative"), array("x"), array("r"), nb::arg("tolerance"),
                nb::arg("sweeps"), "Updates x in place, and r = y - A x up to a constant.");
 }

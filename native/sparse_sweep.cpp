@@ -16,42 +16,42 @@ using Vector = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
 
 // The calling thread's lines, which hold its share of the entries.
 template <class I>
-std::pair<Index, Index> own_lines(const I* starts, Index lines) {
+std::pair<Index, Index> own_lines(const I* indptr, Index lines) {
     const auto first = [&](int thread) -> Index {
         if (thread == omp_get_num_threads()) return lines;
-        return std::lower_bound(starts, starts + lines, Index{starts[lines]} * thread / omp_get_num_threads()) - starts;
+        return std::lower_bound(indptr, indptr + lines, Index{indptr[lines]} * thread / omp_get_num_threads()) - indptr;
     };
     return {first(omp_get_thread_num()), first(omp_get_thread_num() + 1)};
 }
 
 // As `residual_sweep`: values becomes values - lines . in, and out becomes values^T lines.
 template <class I>
-void sparse_sweep(Vector<const I> starts_, Vector<const I> places_, Input entries_, Index length, Input in_, Output values_, Output out_) {
+void sparse_sweep(Vector<const I> indptr_, Vector<const I> indices_, Input entries_, Index length, Input in_, Output values_, Output out_) {
     const Index lines = values_.size();
-    require_size(starts_, lines + 1), require_size(places_, entries_.size());
+    require_size(indptr_, lines + 1), require_size(indices_, entries_.size());
     if (in_.is_valid()) require_size(in_, length);
     if (out_.is_valid()) require_size(out_, length);
-    const I *starts = starts_.data(), *places = places_.data();
+    const I *indptr = indptr_.data(), *indices = indices_.data();
     const double *entries = entries_.data(), *in = in_.is_valid() ? in_.data() : nullptr;
     double *values = values_.data(), *out = out_.is_valid() ? out_.data() : nullptr;
     // Each further thread has a sum of its own to clear and to add up.
-    const int threads = std::min<Index>(threads_for(starts[lines]), out ? 1 + starts[lines] / (length + 1) : lines + 1);
+    const int threads = std::min<Index>(threads_for(indptr[lines]), out ? 1 + indptr[lines] / (length + 1) : lines + 1);
     double* others = static_cast<double*>(scratch(out ? (threads - 1) * length * sizeof(double) : 0));
 #pragma omp parallel num_threads(threads)
     {
         const int thread = omp_get_thread_num(), team = omp_get_num_threads();
         double* sum = thread ? others + (thread - 1) * length : out;
         if (out) std::fill_n(sum, length, 0.0);
-        for (auto [line, end] = own_lines(starts, lines); line < end; ++line) {
-            const Index first = starts[line], last = starts[line + 1];
+        for (auto [line, end] = own_lines(indptr, lines); line < end; ++line) {
+            const Index first = indptr[line], last = indptr[line + 1];
             if (in) {
                 double even = 0, odd = 0;
                 Index k = first;
-                for (; k + 1 < last; k += 2) even += entries[k] * in[places[k]], odd += entries[k + 1] * in[places[k + 1]];
-                values[line] -= even + odd + (k < last ? entries[k] * in[places[k]] : 0);
+                for (; k + 1 < last; k += 2) even += entries[k] * in[indices[k]], odd += entries[k + 1] * in[indices[k + 1]];
+                values[line] -= even + odd + (k < last ? entries[k] * in[indices[k]] : 0);
             }
             if (const double value = values[line]; out && value != 0)
-                for (Index k = first; k < last; ++k) sum[places[k]] += value * entries[k];
+                for (Index k = first; k < last; ++k) sum[indices[k]] += value * entries[k];
         }
 #pragma omp barrier
         for (int other = 0; out && other < team - 1; ++other)
@@ -65,12 +65,12 @@ nb::ndarray<nb::numpy, T> handed_over(std::vector<T>&& values) {
     return {held->data(), {held->size()}, nb::capsule(held, [](void* each) noexcept { delete static_cast<std::vector<T>*>(each); })};
 }
 
-// The entries at the places `wanted`, compressed along the other axis: where each lies now, its line, and where
+// The entries at the indices `wanted`, compressed along the other axis: where each lies now, its line, and where
 // those of each wanted place start. `wanted` rises.
 template <class I>
-auto sparse_pick(Vector<const I> starts_, Vector<const I> places_, Index length, Vector<const Index> wanted_) {
-    const Index lines = Index(starts_.size()) - 1, count = wanted_.size(), *wanted = wanted_.data();
-    const I *starts = starts_.data(), *places = places_.data();
+auto sparse_pick(Vector<const I> indptr_, Vector<const I> indices_, Index length, Vector<const Index> wanted_) {
+    const Index lines = Index(indptr_.size()) - 1, count = wanted_.size(), *wanted = wanted_.data();
+    const I *indptr = indptr_.data(), *indices = indices_.data();
     require(std::is_sorted(wanted, wanted + count) && (!count || (wanted[0] >= 0 && wanted[count - 1] < length)), "an index is out of range");
     struct Hit { I entry, line, number; };
     std::vector<I> entries, owners, new_starts(count + 2);
@@ -80,16 +80,16 @@ auto sparse_pick(Vector<const I> starts_, Vector<const I> places_, Index length,
         std::vector<std::uint64_t> bits(length / 64 + 1);
         std::vector<I> before(bits.size());
         for (Index i = count - 1; i >= 0; --i) bits[wanted[i] >> 6] |= std::uint64_t{1} << (wanted[i] & 63), before[wanted[i] >> 6] = i;
-        std::vector<std::vector<Hit>> found(threads_for(starts[lines]));
+        std::vector<std::vector<Hit>> found(threads_for(indptr[lines]));
 #pragma omp parallel num_threads(found.size())
         {
-            const auto [first, end] = own_lines(starts, lines);
+            const auto [first, end] = own_lines(indptr, lines);
             found[omp_get_thread_num()] = vectorised([&, line = first, end = end, words = bits.data()]() mutable {
                 std::vector<Hit> own;
-                for (Index k = starts[line], last = starts[end]; k < last; ++k) {
-                    const std::uint64_t place = places[k], word = words[place >> 6];
+                for (Index k = indptr[line], last = indptr[end]; k < last; ++k) {
+                    const std::uint64_t place = indices[k], word = words[place >> 6];
                     if (__builtin_expect(!(word >> (place & 63) & 1), true)) continue;
-                    while (starts[line + 1] <= k) ++line;
+                    while (indptr[line + 1] <= k) ++line;
                     own.push_back({I(k), I(line), I(before[place >> 6] + __builtin_popcountll(word << (63 - (place & 63))) - 1)});
                 }
                 return own;
@@ -111,9 +111,9 @@ auto sparse_pick(Vector<const I> starts_, Vector<const I> places_, Index length,
 
 template <class I>
 void bind_for(nb::module_& module) {
-    module.def("sparse_sweep", &sparse_sweep<I>, array("starts"), array("places"), array("entries"), nb::arg("length"),
+    module.def("sparse_sweep", &sparse_sweep<I>, array("indptr"), array("indices"), array("entries"), nb::arg("length"),
                array("vector").none(), array("values"), array("out").none(), nb::call_guard<nb::gil_scoped_release>());
-    module.def("sparse_pick", &sparse_pick<I>, array("starts"), array("places"), nb::arg("length"), array("wanted"));
+    module.def("sparse_pick", &sparse_pick<I>, array("indptr"), array("indices"), nb::arg("length"), array("wanted"));
 }
 
 }  // namespace

@@ -11,7 +11,7 @@ template <class T>
 using Values = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
 
 template <class T>
-void sample(Values<const T> table, Values<const Index> places, nb::object fetch, Input energies, Input units, Index rows, Index candidates,
+void sample(Values<const T> table, Values<const Index> places, nb::object fetch, Input energies, Input units, Index rows,
             bool nonnegative, Index burn_in, Values<const T> correlations, Input totals, Input given_noises, Input starts,
             Values<const std::uint64_t> seeds, Values<std::int32_t> members, Values<T> values, Output noises, Output scores,
             Values<T> means, Output squares, Output probabilities) {
@@ -35,7 +35,7 @@ void sample(Values<const T> table, Values<const Index> places, nb::object fetch,
             return false;
         }
     };
-    const supports::Model<T> model{rows, n, std::max(candidates, n), sides, largest, table.data(), places.data(), fetch_row,
+    const supports::Model<T> model{rows, n, sides, largest, table.data(), places.data(), fetch_row,
                                    energies.data(), units.data(), nonnegative, burn_in, kept};
     const auto work = [&](supports::Chain<T>& chain, Index r) {
         const supports::Run<T> run{correlations.data() + r * sides * n, totals.data()[r], given_noises.data()[r],
@@ -66,7 +66,7 @@ void sample(Values<const T> table, Values<const Index> places, nb::object fetch,
 template <class T>
 void bind_for(nb::module_& module) {
     module.def("sample_supports", &sample<T>, array("table"), array("places"), nb::arg("fetch"), array("energies"),
-               array("units"), nb::arg("rows"), nb::arg("candidates"), nb::arg("nonnegative"), nb::arg("burn_in"), array("correlations"),
+               array("units"), nb::arg("rows"), nb::arg("nonnegative"), nb::arg("burn_in"), array("correlations"),
                array("totals"), array("given_noises"), array("starts"), array("seeds"), array("members"), array("values"),
                array("noises"), array("scores"), array("means"), array("squares"), array("probabilities"),
                "Runs a chain for each first index, into zeroed arrays. One that is unfinished scores NaN, and a wreck -inf.");

@@ -83,6 +83,8 @@ SOLVES = {
     "auto-in-mean-field": Solve(problem(0.97, 40), {"sparsity": 5}, "mean-field"),
     "auto-after-search": Solve(problem(0, 40), {}, None),
 }
+WEIGHTED = Solve(problem(), {"weights": np.arange(len(problem()[1])) % 3}, "vamp", 2)
+"""Release 0.2.0 took these weights for repeats."""
 PROBLEMS = {"dense": problem(), "sparse": measured(very_sparse(30, 50, 3), 4, 0.01)}
 
 
@@ -101,7 +103,7 @@ def write_problem(folder, name):
 
 def write_solve(folder, name):
     """A checkpoint and, for each method, a result file with a copy of the fields that it should hold."""
-    (A, y, x), options, stopped_in, after = SOLVES[name]
+    (A, y, x), options, stopped_in, after = SOLVES.get(name, WEIGHTED)
     methods = []
 
     def stop_in_time(progress):
@@ -122,6 +124,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         for name in PROBLEMS:
             write_problem(Path(folder), name)
-        for name in SOLVES:
+        for name in [*SOLVES, "weighted"]:
             write_solve(Path(folder), name)
         shutil.make_archive(sys.argv[1].removesuffix(".zip"), "zip", folder)

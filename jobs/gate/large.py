@@ -71,9 +71,14 @@ def pooled_tests(random: Random, m: int, n: int) -> Any:
 
 
 def draw(
-    matrix: Matrix, nonzeros: int, seed: int, shape: tuple[int, int] = (1500, 6000), shuffled: bool = False
+    matrix: Matrix,
+    nonzeros: int,
+    seed: int,
+    shape: tuple[int, int] = (1500, 6000),
+    shuffled: bool = False,
+    snr_db: float = 25,
 ) -> Problem:
-    """Columns of norm 1, Gaussian nonzeros on columns that have at least ten entries, and 25 dB."""
+    """Columns of norm 1, Gaussian nonzeros on columns that have at least ten entries."""
     random = generator("large", seed)
     A = matrix(random, *shape)
     norms = np.sqrt((abs(A) ** 2).sum(axis=0))
@@ -83,5 +88,5 @@ def draw(
     support = random.permutation(np.flatnonzero((A != 0).sum(axis=0) >= 10))[:nonzeros]
     x = np.zeros(shape[1], A.dtype)
     x[support] = standard_normal(random, len(support), A)
-    problem = measured(random, A, x, 25)
+    problem = measured(random, A, x, snr_db)
     return shuffle_columns(problem, random) if shuffled else problem

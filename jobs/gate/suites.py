@@ -48,23 +48,24 @@ def _battery(size: battery.Size) -> dict[str, Family]:
     return {name: Family(partial(battery.draw, name, size=size), name in held_out) for name in battery.KINDS}
 
 
+LARGE_MATRICES = {
+    "chain": battery.autoregressive(0.9),
+    "factors": large.common_factors,
+    "power-law": large.power_law,
+    "chaos": large.polynomial_chaos,
+    "words": large.word_counts,
+    "steering": large.sensor_array,
+    "lead-field": large.lead_field,
+}
+
+
 def _large() -> dict[str, Family]:
-    chain = battery.autoregressive(0.9)
-    matrices = {
-        "chain": chain,
-        "factors": large.common_factors,
-        "power-law": large.power_law,
-        "chaos": large.polynomial_chaos,
-        "words": large.word_counts,
-        "steering": large.sensor_array,
-        "lead-field": large.lead_field,
-    }
     families = {
         f"{name}-{nonzeros}": Family(partial(large.draw, matrix, nonzeros), name in ("chaos", "lead-field"))
-        for name, matrix in matrices.items()
+        for name, matrix in LARGE_MATRICES.items()
         for nonzeros in (100, 300)
     }
-    shuffled = Family(partial(large.draw, chain, 300, shuffled=True), held_out=True)
+    shuffled = Family(partial(large.draw, LARGE_MATRICES["chain"], 300, shuffled=True), held_out=True)
     return families | {"shuffled-chain-300": shuffled}
 
 

@@ -11,7 +11,6 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import h5py
@@ -20,7 +19,7 @@ import numpy as np
 from mpiamp.arrays import Array
 from mpiamp.checkpoint import seal
 from mpiamp.errors import InputError
-from mpiamp.io.atomic import remove_leftovers, replacing_together, writing
+from mpiamp.io.atomic import backup_name, remove_leftovers, replacing_together, writing
 from mpiamp.io.formats.stored import reading
 from mpiamp.io.hdf5_output import as_json, editing
 from mpiamp.io.output import check_file
@@ -79,13 +78,16 @@ def check_path(
         remove_leftovers(own)
 
 
-def discard(path: str, problem: Problem) -> None:
-    """Deletes a checkpoint, so that the solve starts afresh. Collective."""
+def discard(path: str, problem: Problem, keep: bool = False) -> None:
+    """Deletes a checkpoint, or keeps it as a numbered backup, so that the solve starts afresh. Collective."""
     world = problem.world
     world.barrier()  # This raises if a rank has died, and so has made a good checkpoint look bad.
     with world.together(), writing(path):
-        if own := _own_path(path, world.rank, problem.private):
-            Path(own).unlink(missing_ok=True)
+        if (own := _own_path(path, world.rank, problem.private)) and os.path.exists(own):
+            if keep:
+                os.rename(own, backup_name(own))
+            else:
+                os.remove(own)
 
 
 class CheckpointFile:

@@ -6,7 +6,7 @@ import math
 import os
 import time
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,17 +19,14 @@ from mpiamp.denoisers.base import Posterior
 from mpiamp.errors import InputError
 from mpiamp.parallel import notices
 from mpiamp.problem.history import History
-from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.outcome import Assessment, Exact, Outcome
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.state import State
 from mpiamp.problem.watch import STOPS
 from mpiamp.settings import Settings
 
-_SCALARS = [
-    field.name
-    for field in fields(Outcome)
-    if field.name not in ("x", "posterior", "rank_facts", "rival", "belief")
-]
+_OF_OUTCOME = ("method", "status", "noise_variance", "details", "residual", "offset", "coordinates")
+"""The fields that the file holds under these names."""
 _WORK_PER_WRITE, _LONGEST_WAIT = 30, 600
 """An interval is stretched, up to so many seconds, until writing takes about 3% of the time."""
 
@@ -37,7 +34,9 @@ _WORK_PER_WRITE, _LONGEST_WAIT = 30, 600
 class Keeper:
     """Constructing one is collective, and refuses a named file that is not this solve's."""
 
-    def __init__(self, problem: Problem, settings: Settings) -> None:
+    def __init__(self, problem: Problem, settings: Settings, given_rows: int | None = None) -> None:
+        """`given_rows` is the user's number of rows, if some are weighted or left out."""
+        self._given_rows = given_rows
         self.problem = problem
         """As the stored state needs it. An operator's estimated scales change with its blocks."""
         self.history = History()
@@ -45,6 +44,8 @@ class Keeper:
         """The state to go on from."""
         self.finished: Outcome | None = None
         """The outcome, if the run is already over under these same stopping rules."""
+        self.assessment: Assessment | None = None
+        """Of that outcome. Format version 1 holds none."""
 
         self._path, self._interval = os.fspath(settings.checkpoint or ""), settings.checkpoint_interval
         self._stopping = [settings.tol, settings.atol, settings.max_iterations]
@@ -80,7 +81,7 @@ class Keeper:
                 self._write()
         return self._failure is None
 
-    def end(self, outcome: Outcome) -> None:
+    def end(self, outcome: Outcome, assessment: Assessment) -> None:
         """Brings the file up to date, once the solver has returned. Collective."""
         notes = self.history.notes
         if self.finished is not None:
@@ -96,7 +97,8 @@ class Keeper:
         if outcome.status in STOPS:
             self._write()
         elif not self._passing or self.problem.world.any(self.due):
-            self._write(outcome)  # With the last state, for a run with a tighter tolerance or a higher limit.
+            # With the last state, for a run with a tighter tolerance or a higher limit.
+            self._write(self._finished(outcome, assessment))
         if self._resumed_at:
             notes.append(f"Resumed from {self._path} after iteration {self._resumed_at}.")
         if outcome.status in STOPS:
@@ -105,6 +107,13 @@ class Keeper:
     def _open(self, settings: Settings) -> None:
         self._file = CheckpointFile(self._path, self.problem)
         stored = self._file.read("fingerprint")
+        if stored is not None and self._is_on_other_rows(stored):
+            discard(self._path, self.problem, keep=True)
+            self._file, stored = CheckpointFile(self._path, self.problem), None
+            self.history.notes.append(
+                f"{self._path} counted weighted or empty rows in another way, so the solve began anew. "
+                "The old file has a numbered name beside it."
+            )
         self._fingerprint = {"fingerprint": (own := self._recognise(settings, stored))}
         if stored is not None and stored.facts.get("reduction") != own.facts["reduction"]:
             self.history.notes.append(
@@ -112,6 +121,13 @@ class Keeper:
             )
         else:
             self._load()
+
+    def _is_on_other_rows(self, stored: Section) -> bool:
+        """Whether it is from before rows were counted by their evidence, and that changes this problem."""
+        (rows, columns), weighted = stored.facts["shape"], stored.facts["settings"].get("weights") is not None
+        if "reduction" in stored.facts or self._given_rows is None or columns != self.problem.shape[1]:
+            return False
+        return bool(weighted or rows == self._given_rows != self.problem.on_observed_rows().shape[0])
 
     def _recognise(self, settings: Settings, stored: Section | None) -> Section:
         problem = self.problem
@@ -135,11 +151,8 @@ class Keeper:
             and over.facts["stopping"] == self._stopping
             and math.isclose(over.facts["y_unit"], problem.y_unit)
         ):
-            section, arrays = over, over.arrays.like_x
-            posterior = (
-                Posterior(*(arrays[name] for name in Posterior._fields)) if "variance" in arrays else None
-            )
-            self.finished = Outcome(x=arrays["x"], posterior=posterior, **over.facts["outcome"])
+            section = over
+            self._recall(over.facts["outcome"], over.arrays.like_x)
         if section is None:
             return
         facts, records = section.facts, section.arrays.replicated.pop("_records")
@@ -148,23 +161,22 @@ class Keeper:
         self.history = History(
             facts["method"], facts["first_iteration"], facts["notes"], list(map(tuple, records.tolist()))
         )
+        if "memory.classes" in section.arrays.replicated:  # Only the x of that sampler's chain is of use now.
+            self.history.method = "single-site gibbs"
         if self.finished is None:
             self.resumed = (
                 section.arrays if facts.get("by_name") else version1.migrate(facts["method"], section.arrays)
             )
 
-    def _write(self, outcome: Outcome | None = None) -> None:
+    def _write(self, finished: Section | None = None) -> None:
         sections, alone, started = {}, False, time.monotonic()
         if self._unsaved is not None and self._failure is None:
             (snapshot, x, history, alone), self._unsaved = self._unsaved, None
             state = snapshot()
             state.like_x[ESTIMATE], state.replicated[INTERCEPT] = self._estimate(x)
             sections["state"] = self._section(history, {"by_name": True}, state)
-        if outcome is not None:
-            arrays = {"x": outcome.x} | (outcome.posterior._asdict() if outcome.posterior else {})
-            scalars = {name: getattr(outcome, name) for name in _SCALARS}
-            facts = {"stopping": self._stopping, "outcome": scalars, "y_unit": self.problem.y_unit}
-            sections["outcome"] = self._section(self.history, facts, State(like_x=arrays))
+        if finished is not None:
+            sections["outcome"] = finished
         try:
             if sections:
                 self._file.write(self._fingerprint | sections, {"state"} - sections.keys(), alone)
@@ -176,6 +188,28 @@ class Keeper:
         self._due_at = now + (
             self._interval and max(self._interval, min(_WORK_PER_WRITE * (now - started), _LONGEST_WAIT))
         )
+
+    def _finished(self, outcome: Outcome, assessment: Assessment) -> Section:
+        nmse, uncertain, notes, posterior, sets = assessment
+        scalars = {name: getattr(outcome, name) for name in _OF_OUTCOME} | {"exact": outcome.exact}
+        scalars |= {"nmse": nmse, "uncertain": uncertain, "doubts": notes, "credible_sets": sets}
+        facts = {"stopping": self._stopping, "outcome": scalars, "y_unit": self.problem.y_unit}
+        return self._section(
+            self.history, facts, State({"x": outcome.x} | (posterior._asdict() if posterior else {}))
+        )
+
+    def _recall(self, scalars: dict[str, Any], arrays: dict[str, Array]) -> None:
+        """The inverse."""
+        own = {name: scalars[name] for name in _OF_OUTCOME if name in scalars}
+        own["offset"] = _number(own.get("offset", 0.0))
+        own["coordinates"] = own.get("coordinates") and list(map(_number, own["coordinates"]))
+        self.finished = Outcome(x=arrays["x"], evidence=Exact() if scalars["exact"] else None, **own)
+        if scalars.get("uncertain") is not None:
+            posterior = (
+                Posterior(*(arrays[name] for name in Posterior._fields)) if "variance" in arrays else None
+            )
+            verdict = (scalars[name] for name in ("nmse", "uncertain", "doubts"))
+            self.assessment = Assessment(*verdict, posterior, scalars["credible_sets"])  # type: ignore[call-arg]
 
     def _estimate(self, x: Array) -> tuple[Array, Array]:
         """x and the intercept in the user's units, without a call that a rank could not make alone."""
@@ -191,3 +225,8 @@ class Keeper:
         }
         state.replicated["_records"] = history.table(self.problem)
         return Section(position | facts, state)
+
+
+def _number(stored: Any) -> Any:
+    """JSON holds a complex number as text."""
+    return complex(stored) if isinstance(stored, str) else stored

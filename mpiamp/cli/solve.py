@@ -273,12 +273,8 @@ def _choose_split(
     rows, columns = source.shape
     if ranks > 1 and min(rows, columns) < 100 * ranks:
         return "columns" if columns > rows else "rows"
-    # By columns the sampler's ranks would take turns.
-    return (
-        "rows"
-        if ranks > 1 and (settings.method == "gibbs" or settings.loss == "logistic")
-        else source.natural_split
-    )
+    # By columns the exact sampler's ranks would take turns.
+    return "rows" if ranks > 1 and settings.method == "gibbs" else source.natural_split
 
 
 def _require_memory(source: Cohort | ProblemSource, split: Split, settings: Settings, world: World) -> None:

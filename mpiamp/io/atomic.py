@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import itertools
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -117,6 +118,11 @@ def writing(path: str | os.PathLike[str]) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def backup_name(path: str) -> str:
+    """The first of PATH.~1~, PATH.~2~ and so on that is free."""
+    return next(name for count in itertools.count(1) if not os.path.lexists(name := f"{path}.~{count}~"))
 
 
 def remove_leftovers(path: str) -> None:

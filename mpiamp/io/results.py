@@ -17,7 +17,7 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
-from mpiamp.io.atomic import replacing, replacing_together, writing
+from mpiamp.io.atomic import backup_name, replacing, replacing_together, writing
 from mpiamp.io.csv_output import write_csv
 from mpiamp.io.formats.plink import HAPLOID, chromosome_code
 from mpiamp.io.formats.stored import reading
@@ -98,7 +98,7 @@ def _keep_unmarked(path: str) -> list[str]:
     """A result of release 0.1.0 in a .npy file cannot be told from the user's own true x."""
     if unmarked_length(path) is None:
         return []
-    copy = next(name for count in itertools.count(1) if not os.path.lexists(name := f"{path}.~{count}~"))
+    copy = backup_name(path)
     with replacing(copy) as temporary:
         shutil.copy(path, temporary)
     return [f"The earlier {path} may not have been a result, so it is kept as {copy}."]

@@ -15,11 +15,14 @@ from mpiamp.problem.problem import Problem
 FLOOR = 1e-13
 """The relative residual at which double precision has nothing more to give."""
 _TINY = float(np.finfo(float).tiny)
-_QUICK_BYTES, _QUICK_STEPS = 64e6, 8
-"""On a stored matrix up to this size, so many steps take a fraction of a second. One look at the clock serves
-them."""
-_TOLERANCE, _LIMIT = 1e-3, 200
-"""Of `solve_positive`, whose answers go into statistics that are far less sure than that."""
+_QUICK_STEPS = 8
+"""On a small stored matrix one look at the clock, which is a collective, serves so many steps."""
+_QUICK_BYTES = 64e6
+"""Up to this size those steps take a fraction of a second."""
+_TOLERANCE = 1e-3
+"""The answers of `solve_positive` go into statistics that are far less sure than this."""
+_LIMIT = 200
+"""It stops after so many steps, since its caller starts the next solve from that answer."""
 _MOST_STEPS = 600
 """Of least squares, which in exact arithmetic would need one per column, and in fact needs about three."""
 

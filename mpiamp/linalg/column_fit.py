@@ -16,12 +16,15 @@ from mpiamp.linalg.products import cholesky
 from mpiamp.problem.problem import Problem
 
 _MOST_COLUMNS = 300
-"""Real ones. The Gram matrix of so many costs what the steps' passes over them do."""
-_WORK, _WORK_PER_RANK = 1e7, 2e8
-"""The m k^2 that costs less than the steps' overhead in one process, and than their collectives in
-several."""
-_RIDGE, _REFINEMENTS = 1e-11, 3
-"""Dependent columns share their weight, as they do under conjugate gradients. Refinement undoes the rest."""
+"""The Gram matrix of so many real columns costs what the steps' passes over them do."""
+_WORK = 1e7
+"""In one process a Gram matrix with m k^2 up to this costs less than the steps' overhead."""
+_WORK_PER_RANK = 2e8
+"""On several ranks one with this much for each costs less than the steps' collectives."""
+_RIDGE = 1e-11
+"""With this ridge dependent columns share their weight, as they do under conjugate gradients."""
+_REFINEMENTS = 3
+"""So many steps of iterative refinement undo its bias, unless the columns are nearly dependent."""
 
 
 class ColumnFit:

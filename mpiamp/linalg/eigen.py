@@ -22,6 +22,7 @@ _LONGEST_IN_PROCESS = 2.5e9
 _LARGEST_FOR_NUMPY = 32 << 20
 """Bytes. NumPy's method is the quicker, but needs four more matrices where SciPy's needs one."""
 _POLL_SECONDS = 0.02
+"""The clock is read this often while another process diagonalises, so that a stop seems immediate."""
 _SET_PARENT_DEATH_SIGNAL = 1
 
 

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.linalg import cg
 from mpiamp.linalg.products import blas_threads_for, inner_products
 from mpiamp.machine.cores import allowed_cores
 from mpiamp.machine.kernels import native
@@ -18,6 +17,7 @@ from mpiamp.problem.masked import MaskedProblem
 from mpiamp.problem.problem import Problem
 
 _PANEL_ENTRIES = 1 << 20
+"""A panel of so many entries is enough for BLAS, and small beside the workspace."""
 _NEW_AT_A_TIME = 128
 """Columns that join a Gram matrix together: enough for BLAS, and few products among them are made twice."""
 _WHOLE_UPDATE_BYTES = 32 << 20
@@ -32,9 +32,6 @@ _SHARE_OF_BLOCK = 0.15
 """What may be taken beyond the workspace, if a rank is to stay within 1.2 blocks."""
 _NEGLIGIBLE = 1e-13
 """An eigenvalue this far below the largest is rounding error."""
-_LEAST_VALUE, _PROBES = 1e-12, 4
-"""For the trace of an inverse: a floor under the eigenvalues, and probes enough to tell it within a factor of
-2."""
 
 
 class ShortGram:
@@ -55,20 +52,21 @@ class ShortGram:
         if problem.on_device and len(self.axis.lengths) > 1 and short * long > MOST_FROM_DEVICE:
             return False  # Products among different ranks' entries would take those through the host.
         quick = short**2 * (long + 10 * short) <= max(_ALWAYS_CHEAP, _WORK_PER_BYTE * stored)
-        return quick and copies * short**2 * problem.y.itemsize <= _room(problem)
+        return quick and copies * short**2 * problem.y.itemsize <= room(problem)
 
     def whole(self) -> Array:
         """For all rows; replicated. It is kept for later methods and right-hand sides."""
-        return self.problem.once("gram", self._make)
+        return self.problem.once(_short_gram)
 
     def forget(self) -> None:
         """Free the matrix. It is computed again if it is wanted."""
-        self.problem.known.pop("gram", None)
+        self.problem.memo.pop(_short_gram, None)
 
-    def _make(self) -> Array:
+    def make(self) -> Array:
         problem, m = self.problem, self.problem.shape[0]
         if not self.wide:
-            return column_gram(problem, np.arange(problem.block.shape[1]))
+            index = np.arange(problem.block.shape[1])
+            return np.asarray(_column_grams(problem, index, np.zeros(m, np.int8), 1)[0][0])
         if _in_place(problem, problem.rows):
             return _total(problem, np.asarray(problem.block.row_gram(), problem.y.dtype))
         gram = np.zeros((m, m), problem.y.dtype)
@@ -125,9 +123,9 @@ class GrowingGram:
         self._share = problem.columns.deal(problem.block.shape[0])
         self._in_place = _in_place(problem, problem.columns)
         self._entries = np.zeros((0, 0 if self._in_place else self._share.stop - self._share.start), dtype)
-        rows, room = -(-problem.shape[0] // problem.world.size), _room(problem) / dtype.itemsize
+        rows, entries = -(-problem.shape[0] // problem.world.size), room(problem) / dtype.itemsize
         # The columns, the matrix, and two more of its size for coordinate descent.
-        self._capacity = min(int((math.sqrt(rows**2 + 12 * room) - rows) / 6), problem.shape[1])
+        self._capacity = min(int((math.sqrt(rows**2 + 12 * entries) - rows) / 6), problem.shape[1])
 
     def hold(self, index: Array) -> bool:
         """Takes in those local columns, unless there is no room."""
@@ -194,38 +192,23 @@ def _in_place(problem: Problem, axis: Axis) -> bool:
     return problem.on_device and len(axis.lengths) == 1
 
 
-def _room(problem: Problem) -> float:
+def _short_gram(problem: Problem) -> Array:
+    return ShortGram(problem).make()
+
+
+def room(problem: Problem) -> float:
+    """The bytes that a rank may spend on Gram matrices."""
     return problem.workspace_bytes + _SHARE_OF_BLOCK * problem.stored_bytes / problem.world.size
 
 
-def column_gram(problem: Problem, index: Array) -> Array:
-    """A^H A on the local columns `index` of all ranks; replicated. Collective."""
-    return _column_grams(problem, index, np.zeros(problem.shape[0], np.int8), 1)[0][0]
-
-
-def trace_of_inverse(problem: Problem, index: Array) -> float:
-    """Of `column_gram`. Where that may not be made, Hutchinson's estimate from products. Collective."""
-    if not problem.private:
-        return float(np.sum(1 / np.maximum(np.linalg.eigvalsh(column_gram(problem, index)), _LEAST_VALUE)))
-    part, drawn = (
-        problem.restricted(index),
-        np.random.default_rng(0).standard_normal((_PROBES, problem.shape[1])),
-    )
-    probes = drawn[:, problem.columns.own][:, index].astype(problem.y.dtype)
-    solved = cg.solve_positive(
-        part, part.columns, lambda v: part.adjoint(part.forward(v)) + _LEAST_VALUE * v, probes, probes
-    )
-    return float(problem.columns.total(np.vdot(probes, solved).real)) / _PROBES
-
-
 def gram_without(problem: Problem, index: Array, left_out: Array) -> Array:
-    """As `column_gram`, without the rows that a mask over all of them marks."""
+    """A^H A on the local columns `index` of all ranks, without the rows that a mask over all rows marks."""
     (gram,), (sums,) = _column_grams(problem, index, left_out.view(np.int8), 1)
     return _centred(problem, gram, sums, int(np.sum(~left_out)))
 
 
 def grams_without_each(problem: Problem, index: Array, labels: Array, count: int) -> Array:
-    """As `column_gram`, without the rows of each label in turn, and last with all rows."""
+    """The same without the rows of each label in turn, and last with all rows."""
     grams, sums = _column_grams(problem, index, labels, count, spare=1)
     remaining = len(labels) - np.bincount(labels)
     native.leave_out(

@@ -16,11 +16,13 @@ from mpiamp.arrays import Array, energy
 from mpiamp.linalg import cg
 from mpiamp.linalg.gram import ShortGram, eigenpairs
 from mpiamp.problem.masked import MaskedProblem
+from mpiamp.problem.problem import Problem
 from mpiamp.problem.state import LikeX, LikeY
 
 _RIDGES = np.geomspace(1e-14, 1e10, 49)
 """From below rounding error to where x is all but zero, two to a decade."""
 _EIGHTHS = np.linspace(0, 1, 9)
+"""A bracket of the root is cut into eight, since NumPy takes hardly longer for nine points than for one."""
 _TRUST = 0.1
 """The weight of the denoiser's own error estimate against the residual's, per eigenvalue."""
 
@@ -55,20 +57,20 @@ class LinearStep(ABC):
     caution = 0.0
     """The variance is kept above this multiple of the first guess."""
 
-    def __init__(self, rows: MaskedProblem) -> None:
-        self.rows, self.problem = rows, rows.problem
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
 
     @abstractmethod
     def correct(self, e: Array, variance: float, noise: float, learn_noise: bool) -> Correction:
         """The step for the residual e, from first guesses at the two variances. Collective."""
 
 
-def choose_step(rows: MaskedProblem, seed: int) -> LinearStep:
+def choose_step(problem: Problem, seed: int) -> LinearStep:
     """The cheapest step that suits the matrix. Collective."""
-    problem, gram = rows.problem, ShortGram(rows.problem)
+    gram = ShortGram(problem)
     if problem.row_energy and problem.block.shift is None and gram.wide:
-        return OrthogonalStep(rows)
-    return DirectStep(rows) if gram.affordable(copies=3) else IterativeStep(rows, seed)
+        return OrthogonalStep(problem)
+    return DirectStep(problem) if gram.affordable(copies=3) else IterativeStep(problem, seed)
 
 
 class OrthogonalStep(LinearStep):
@@ -76,20 +78,19 @@ class OrthogonalStep(LinearStep):
 
     name, flat = "closed form", True
 
-    def __init__(self, rows: MaskedProblem) -> None:
-        super().__init__(rows)
-        problem, block = self.problem, self.problem.block
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
         self._value = float(
-            (problem.row_energy or 0) * problem.columns.total(energy(block.scale)) / problem.shape[1]
+            (problem.row_energy or 0) * problem.columns.total(energy(problem.block.scale)) / problem.shape[1]
         )
 
     def correct(self, e: Array, variance: float, noise: float, learn_noise: bool) -> Correction:
-        spectrum = np.array([[self._value], [self.rows.count], [self.problem.rows.total(energy(e))]])
+        spectrum = np.array([[self._value], [self.problem.shape[0]], [self.problem.rows.total(energy(e))]])
         variance, noise = _fit_variances(spectrum, variance, None if learn_noise else noise)
         weight = 1 / (self._value + noise / variance)
         gain = self._value * weight
         return Correction(
-            self.problem.adjoint(weight * e), gain * e, float(gain * self.rows.count), variance, noise
+            self.problem.adjoint(weight * e), gain * e, float(gain * self.problem.shape[0]), variance, noise
         )
 
 
@@ -98,28 +99,28 @@ class DirectStep(LinearStep):
 
     name = "eigenvectors"
 
-    def __init__(self, rows: MaskedProblem) -> None:
-        super().__init__(rows)
-        gram = ShortGram(self.problem)
-        problem, self._gram, self._wide = self.problem, gram, gram.wide
-        matrix, self._places = gram.on(rows)
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self._gram = gram = ShortGram(problem)
+        self._wide, matrix = gram.wide, gram.whole().copy()
         self.values, self._vectors = eigenpairs(problem, matrix)
         full = len(self.values) >= len(matrix) - 1 and len(self.values) > 0
         self.flat = bool(full and self.values[-1] < 1.5 * self.values[min(1, len(self.values) - 1)])
         self._beyond: Array | None = None
 
-    def analyse(self, e: Array) -> Array:
+    def _analyse(self, e: Array) -> Array:
         """e along the left singular vectors of A. Collective."""
         short = e if self._wide else self.problem.adjoint(e)
-        along = (self._vectors @ self._gram.axis.gather(short)[self._places].conj()).conj()
+        along = (self._vectors @ self._gram.axis.gather(short).conj()).conj()
         return along if self._wide else along / np.sqrt(self.values)
 
-    def regress(self, along: Array, ridge: float) -> Array:
+    def _regress(self, along: Array, ridge: float) -> Array:
         """The ridge regression of an analysed vector, as `ShortGram.to_x` takes it; replicated."""
-        return self._combine(along * (1 if self._wide else np.sqrt(self.values)) / (self.values + ridge))
+        weights = along * (1 if self._wide else np.sqrt(self.values)) / (self.values + ridge)
+        return np.asarray(weights @ self._vectors)
 
     def correct(self, e: Array, variance: float, noise: float, learn_noise: bool) -> Correction:
-        along = self.analyse(e)
+        along = self._analyse(e)
         self._beyond = self._unexplained() if self._beyond is None else self._beyond
         spectrum = np.column_stack(
             [np.array([self.values, np.ones(len(along)), np.abs(along) ** 2]), self._beyond]
@@ -129,29 +130,25 @@ class DirectStep(LinearStep):
         variance, noise = self.problem.world.settled(np.array(fit)).tolist()
         variance = max(variance, least)
         gain = self.values / (self.values + noise / variance)
-        d = self._gram.to_x(self.regress(along, noise / variance))
-        fitted = self._combine(gain * along)[self.problem.rows.own] if self._wide else self.rows.forward(d)
+        d = self._gram.to_x(self._regress(along, noise / variance))
+        fitted = (
+            (gain * along @ self._vectors)[self.problem.rows.own] if self._wide else self.problem.forward(d)
+        )
         return Correction(d, fitted, float(gain.sum()), variance, noise)
 
     def _unexplained(self) -> Array:
         """The eigenvalue 0, and the dimension and energy of the part of y that no x can explain."""
-        problem, rows = self.problem, self.rows
-        dimension = rows.count - (problem.means is not None) - len(self.values)
+        problem, y, m = self.problem, self.problem.y, self.problem.shape[0]
+        dimension = m - (problem.means is not None) - len(self.values)
         if dimension <= 0:
             return np.zeros(3)
-        y = rows.project(problem.y)
         left = problem.rows.total(
-            energy(y - rows.forward(self._gram.to_x(self.regress(self.analyse(y), 0.0))))
+            energy(y - problem.forward(self._gram.to_x(self._regress(self._analyse(y), 0.0))))
         )
         live = problem.columns.total(np.count_nonzero(problem.block.scale))
-        if left <= max(problem.precision, 1e-7) ** 2 * rows.count and len(self.values) < 0.9 * live:
+        if left <= max(problem.precision, 1e-7) ** 2 * m and len(self.values) < 0.9 * live:
             return np.zeros(3)  # Repeated equations agree with each other however noisy they are.
         return np.array([0, dimension, left])
-
-    def _combine(self, weights: Array) -> Array:
-        short = np.zeros(min(self.problem.shape), self.problem.y.dtype)
-        short[self._places] = weights @ self._vectors
-        return short
 
 
 class IterativeStep(LinearStep):
@@ -159,14 +156,13 @@ class IterativeStep(LinearStep):
 
     name = "conjugate gradients"
 
-    def __init__(self, rows: MaskedProblem, seed: int) -> None:
-        super().__init__(rows)
-        problem = self.problem
+    def __init__(self, problem: Problem, seed: int) -> None:
+        super().__init__(problem)
         self._wide = problem.shape[0] <= problem.shape[1]
         self._axis = problem.rows if self._wide else problem.columns
         signs = np.random.default_rng(seed).choice([-1.0, 1.0], min(problem.shape))
         if self._wide:
-            self._probe = rows.project(rows.centre(signs[problem.rows.own]))
+            self._probe = MaskedProblem(problem).centre(signs[problem.rows.own])
         else:
             self._probe = signs[problem.columns.own] * (problem.block.scale != 0)
 
@@ -177,13 +173,13 @@ class IterativeStep(LinearStep):
         ridge = max(noise / variance, 1e-8)
         w, probed = self._solve(np.array([e if self._wide else problem.adjoint(e), self._probe]), ridge)
         d = problem.adjoint(w) if self._wide else w
-        fitted = self.rows.forward(d)
+        fitted = self.problem.forward(d)
         size, overlap = self._axis.total([energy(self._probe), np.vdot(self._probe, probed).real])
         freedom = float(max(size - ridge * overlap, 1e-3 * size / (1 + ridge)))
         # MacKay's updates, whose fixed point is that of `_fit_variances`.
         if learn_noise:
             noise = float(problem.rows.total(energy(e - fitted))) / max(
-                self.rows.count - freedom, ridge * overlap
+                self.problem.shape[0] - freedom, ridge * overlap
             )
         trust = _TRUST * size
         seen = float((problem.columns.total(energy(d)) + trust * variance) / (freedom + trust))
@@ -191,8 +187,8 @@ class IterativeStep(LinearStep):
 
     def _solve(self, targets: Array, ridge: float) -> Array:
         def apply(v: Array) -> Array:
-            rows, adjoint = self.rows, self.problem.adjoint
-            return ridge * v + (rows.forward(adjoint(v)) if self._wide else adjoint(rows.forward(v)))
+            forward, adjoint = self.problem.forward, self.problem.adjoint
+            return ridge * v + (forward(adjoint(v)) if self._wide else adjoint(forward(v)))
 
         start = self.starts.like_y if self._wide else self.starts.like_x
         solutions = cg.solve_positive(

@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.operators.block import Block, Likeness, Survey
+from mpiamp.operators.block import Block, CompactCopy, Survey
 from mpiamp.operators.gram import Latest, Offset
 from mpiamp.operators.standardised import Scaled
 
@@ -63,13 +63,17 @@ class _Derived(Block):
         self.groups, self.paired, self.context = raw.groups, raw.paired, raw.context
         self.on_device = raw.on_device
 
-    def unadjusted(self) -> Block:
-        return self.raw.unadjusted()
+    def by_columns(self) -> Block:
+        derived = copy(self)
+        derived.raw = self.raw.by_columns()
+        return derived
 
     def compacts(self, neighbours: int) -> bool:
         return self.raw.compacts(neighbours)
 
-    def compacted(self, y: Array, first_row: int, total: Callable[[Array], Array]) -> tuple[Survey, Likeness]:
+    def compacted(
+        self, y: Array, first_row: int, total: Callable[[Array], Array]
+    ) -> tuple[Survey, CompactCopy]:
         return self.survey(y), _OnCopy(self, first_row, total)
 
     def _survey(self, y: Array, energy: Array) -> Survey:
@@ -81,13 +85,13 @@ class _Derived(Block):
         return Survey(mean, spread, self.adjoint(y))
 
 
-class _OnCopy(Likeness):
-    """A derived block's products, on the likeness of the block that it is derived from."""
+class _OnCopy(CompactCopy):
+    """A derived block's products, on the compact copy of the block that it is derived from."""
 
     def __init__(self, derived: _Derived, first_row: int, total: Callable[[Array], Array]) -> None:
         raw = derived.raw
         if isinstance(raw, _Derived):
-            self._copy: Likeness = _OnCopy(raw, first_row, total)
+            self._copy: CompactCopy = _OnCopy(raw, first_row, total)
         else:
             self._copy = raw.compacted(np.zeros(raw.shape[0]), first_row, total)[1]
         self._derived = copy(derived)

@@ -11,10 +11,8 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.devices import Device, numpy_type, to_host
-from mpiamp.errors import InputError
-from mpiamp.operators.block import MOST_FROM_DEVICE, Block, ColumnSubset, Products, Survey
+from mpiamp.operators.block import Block, ColumnSubset, Products, Survey
 from mpiamp.operators.gram import Offset
-from mpiamp.operators.store import Store
 
 _PIECE_BYTES = 1 << 26
 """Entries are converted so many at a time: enough to hide the cost of a call, and little beside a block."""
@@ -107,13 +105,6 @@ class ArrayBlock(Block):
 
         with self.device.active():
             return self._get(reduce(iadd, map(term, self._pieces(self.shape[1], 2 * self.shape[0]))))
-
-    def store(self) -> Store:
-        if self.shape[0] * self.shape[1] > MOST_FROM_DEVICE:
-            raise InputError(
-                "the method needs all entries of A on the host: give the device cpu to copy them"
-            )
-        return super().store()
 
     def rows(self, rows: slice) -> Products:
         with self.device.active():

@@ -21,7 +21,6 @@ from mpiamp.operators.gram import (
     own_products,
     pieces,
 )
-from mpiamp.operators.store import Store
 from mpiamp.result import Split
 
 MOST_FROM_DEVICE = 1 << 21
@@ -64,7 +63,7 @@ class Products(ABC):
 
     shape: tuple[int, int]
     is_copy = False
-    """Whether it is a `Likeness`."""
+    """Whether it is a `CompactCopy`."""
 
     @abstractmethod
     def forward(self, x: Array) -> Array:
@@ -98,14 +97,14 @@ class Products(ABC):
         return self if len(range(self.shape[0])[rows]) == self.shape[0] else RowSubset(self, rows)
 
 
-class Likeness(Products):
+class CompactCopy(Products):
     """A copy of A diag(gain) that is cheaper to read, and a little wrong."""
 
     is_copy = True
     gain: Array
     nbytes: int
 
-    def joined(self, join: Callable[[Array], Array]) -> Likeness:
+    def joined(self, join: Callable[[Array], Array]) -> CompactCopy:
         """That of all ranks' rows, where `join` puts their arrays one below the other. For dense blocks."""
         raise NotImplementedError
 
@@ -267,15 +266,9 @@ class Block(Products):
         given = np.arange(*columns.indices(self.shape[1])) if isinstance(columns, slice) else columns
         return np.ascontiguousarray(given, np.int64)
 
-    def unadjusted(self) -> Block:
-        """The block as it was before any weights and covariates."""
+    def by_columns(self) -> Block:
+        """This block, or a copy of it whose `columns` cost no pass over the others."""
         return self
-
-    def store(self) -> Store:
-        """The entries of a real block, for a method that uses one column at a time. By default a copy."""
-        return Store.of_lines(
-            np.ascontiguousarray(self.panel(slice(None), slice(None)).T, float), by_rows=False
-        )
 
     def within(self, row_energy: float | None, overdue: Callable[[], bool]) -> Block:
         """This block, told the `row_energy` of the whole A, and when a survey or a panel may be cut short."""
@@ -286,11 +279,13 @@ class Block(Products):
         return self
 
     def compacts(self, neighbours: int) -> bool:
-        """Whether it has a likeness, and room for it with so many ranks on this node."""
+        """Whether it has a compact copy, and room for it with so many ranks on this node."""
         return False
 
-    def compacted(self, y: Array, first_row: int, total: Callable[[Array], Array]) -> tuple[Survey, Likeness]:
-        """`survey`, and a likeness from the same pass. `total` completes a sum over rows."""
+    def compacted(
+        self, y: Array, first_row: int, total: Callable[[Array], Array]
+    ) -> tuple[Survey, CompactCopy]:
+        """`survey`, and a compact copy from the same pass. `total` completes a sum over rows."""
         raise NotImplementedError
 
     def columns(self, index: Array) -> Block:

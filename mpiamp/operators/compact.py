@@ -8,7 +8,7 @@ from copy import copy
 import numpy as np
 
 from mpiamp.arrays import Array, energy
-from mpiamp.operators.block import Likeness, Products, Survey
+from mpiamp.operators.block import CompactCopy, Products, Survey
 from mpiamp.operators.lines import Lines
 from mpiamp.operators.packed import PackedBlock, RoughCodes
 
@@ -27,7 +27,7 @@ def gain_for(power: Array) -> Array:
     return _TYPICAL_LEVEL / np.sqrt(np.where(power > 0, power, 1.0))
 
 
-class Compact(Lines, Likeness):
+class Compact(Lines, CompactCopy):
     """round(A diag(gain)) as int8."""
 
     single = True
@@ -48,7 +48,7 @@ class Compact(Lines, Likeness):
         part.shape = end - first, self.shape[1]
         return part
 
-    def joined(self, join: Callable[[Array], Array]) -> Likeness:
+    def joined(self, join: Callable[[Array], Array]) -> CompactCopy:
         (m, n), whole = self.shape, copy(self)
         rows = self.lines if self.by_rows else self.lines.reshape(n, m, self._parts).transpose(1, 0, 2)
         whole.lines, whole.by_rows = join(rows.reshape(m, n * self._parts)), True
@@ -91,5 +91,5 @@ class PackedBytes(RoughCodes):
     def rows(self, rows: slice) -> Products:
         return self if len(range(self.shape[0])[rows]) == self.shape[0] else self._bytes.rows(rows)
 
-    def joined(self, join: Callable[[Array], Array]) -> Likeness:
+    def joined(self, join: Callable[[Array], Array]) -> CompactCopy:
         return self._bytes.joined(join)

@@ -16,7 +16,7 @@ from mpiamp.errors import SetupError
 from mpiamp.machine import gpus
 from mpiamp.operators import compact
 from mpiamp.operators.array_api import ArrayBlock
-from mpiamp.operators.block import Likeness, Products, RowSubset, Survey
+from mpiamp.operators.block import CompactCopy, Products, RowSubset, Survey
 
 _WARP = 32
 _ALIGNMENT = 16
@@ -98,7 +98,9 @@ class CudaBlock(ArrayBlock):
             return bool(self._cupy.cuda.runtime.memGetInfo()[0] >= neighbours * gpus.WORKSPACE_BYTES)
         return False
 
-    def compacted(self, y: Array, first_row: int, total: Callable[[Array], Array]) -> tuple[Survey, Likeness]:
+    def compacted(
+        self, y: Array, first_row: int, total: Callable[[Array], Array]
+    ) -> tuple[Survey, CompactCopy]:
         with self.device.active():
             copy = _Copy(self._levels(), self.device)
         count = min(max(compact.SAMPLE_ROWS - first_row, 0), self.shape[0])
@@ -176,7 +178,7 @@ class CudaBlock(ArrayBlock):
         return across, along
 
 
-class _Copy(CudaBlock, Likeness):
+class _Copy(CudaBlock, CompactCopy):
     """round(A diag(gain)) as int8. Its sums are in single precision."""
 
     squared_errors: Array
@@ -189,7 +191,7 @@ class _Copy(CudaBlock, Likeness):
         """A part of a column need not be aligned."""
         return super().rows(rows) if self._by_rows else RowSubset(self, rows)
 
-    def joined(self, join: Callable[[Array], Array]) -> Likeness:
+    def joined(self, join: Callable[[Array], Array]) -> CompactCopy:
         raise NotImplementedError("ranks share rows in the host's memory only")
 
     def error(self, variance: Array) -> float:

@@ -11,11 +11,10 @@ from mpiamp.arrays import Array, as_reals
 from mpiamp.machine import memory
 from mpiamp.machine.kernels import native
 from mpiamp.operators import compact
-from mpiamp.operators.block import Block, ColumnSubset, Likeness, Products, Survey
+from mpiamp.operators.block import Block, ColumnSubset, CompactCopy, Products, Survey
 from mpiamp.operators.gram import Offset, as_run
 from mpiamp.operators.lines import Lines
 from mpiamp.operators.packed import PackedBlock
-from mpiamp.operators.store import Store
 
 _SPARE_SHARE, _SPARE_BYTES = 0.17, 100e6
 """What copies may take, if a rank is to stay within 1.2 blocks and 200 MB."""
@@ -44,8 +43,7 @@ class DenseBlock(Lines, Block):
         self.by_rows = entries.size == 0 or entries.shape[1] == 1 or entries.strides[1] == entries.itemsize
         self.lines = as_reals(entries if self.by_rows else entries.T)
         self.natural_split = "rows" if self.by_rows else "columns"
-        self._copy: Callable[[], Likeness | None] = lambda: None
-        self._store: Store | None = None
+        self._copy: Callable[[], CompactCopy | None] = lambda: None
 
     @property
     def spare_bytes(self) -> float:
@@ -57,12 +55,14 @@ class DenseBlock(Lines, Block):
     def compacts(self, neighbours: int) -> bool:
         return memory.fits(2 * neighbours * self.lines.size / (4 if self.dtype == np.int8 else 1))
 
-    def compacted(self, y: Array, first_row: int, total: Callable[[Array], Array]) -> tuple[Survey, Likeness]:
+    def compacted(
+        self, y: Array, first_row: int, total: Callable[[Array], Array]
+    ) -> tuple[Survey, CompactCopy]:
         # The first rows of the whole A are the same however it is split, and so the copy is the same too.
         rows = self.entries[: max(compact.SAMPLE_ROWS - first_row, 0)]
         sample = DenseBlock(rows).survey(np.zeros(len(rows)))
         power = total(sample.spread + len(rows) * np.abs(sample.mean) ** 2) / compact.SAMPLE_ROWS
-        copy: Likeness
+        copy: CompactCopy
         if self.dtype != np.int8:
             copy = rounded = compact.Compact(self, power)
             survey = self.survey(y, (rounded.gain, rounded.lines, rounded.peak))
@@ -111,6 +111,9 @@ class DenseBlock(Lines, Block):
             return packed.gram(slice(None), None, weights, part, rough)
         return super().gram(index, other, weights, offset, rough)
 
+    def by_columns(self) -> Block:
+        return self._packed(slice(None)) or self
+
     def _packed(self, columns: slice | Array) -> PackedBlock | None:
         """Those columns, if they are genotypes in int8 and there is room for a copy."""
         columns = as_run(columns)
@@ -129,18 +132,6 @@ class DenseBlock(Lines, Block):
         taken = np.empty((len(part), len(columns)), self.dtype)
         native.gather(part, np.ascontiguousarray(columns, np.int64), taken)
         return taken
-
-    def store(self) -> Store:
-        """Packed, or at least by columns, if there is room for the copy."""
-        if self._store is None:
-            packed = PackedBlock.of(self) if self.entries.size / 4 <= self.spare_bytes else None
-            if packed is not None:
-                self._store = packed.store()
-            elif self.by_rows and self.nbytes <= self.spare_bytes:
-                self._store = Store.of_lines(np.ascontiguousarray(self.entries.T), by_rows=False)
-            else:
-                self._store = Store.of_lines(self.lines, self.by_rows)
-        return self._store
 
     def rows(self, rows: slice) -> Products:
         return DenseBlock(self.entries[rows])

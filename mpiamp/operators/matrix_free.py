@@ -13,6 +13,7 @@ from mpiamp.arrays import Array, energy
 from mpiamp.devices import numpy_type, to_host
 from mpiamp.errors import InputError
 from mpiamp.operators.block import Block, Survey
+from mpiamp.operators.dense import DenseBlock
 from mpiamp.operators.matrix_free_probes import column_statistics, gaussian, stack_height, unit_vectors
 from mpiamp.operators.real_form import RealForm
 
@@ -83,6 +84,9 @@ class MatrixFreeBlock(Block):
             else:
                 entries[:, part] = self.forward(unit_vectors(column_index[part], n))[:, rows].T
         return entries
+
+    def by_columns(self) -> Block:
+        return DenseBlock(np.asfortranarray(self.panel(slice(None), slice(None))))
 
     def _product(self, name: str, vectors: Array, length: int) -> Array:
         if vectors.dtype.kind == "c" and self.dtype.kind != "c":

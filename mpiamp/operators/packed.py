@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.machine.kernels import native
-from mpiamp.operators.block import Block, Likeness, Survey
+from mpiamp.operators.block import Block, CompactCopy, Survey
 from mpiamp.operators.gram import Offset, as_run
-from mpiamp.operators.store import Store
 
-_COLUMNS_AT_A_TIME = 256
 _FIRST_ROWS = 16
 """So many show of most int8 matrices that they cannot be packed."""
 _MOST_MISSING = 0.1
@@ -31,21 +29,8 @@ class PackedBlock(Block):
 
     def __init__(self, codes: Array, values: Array, rows: int) -> None:
         self._codes, self._values = codes, values
-        self._store = Store.of_codes(codes, values, rows)
-        self.shape, self.nbytes = self._store.shape, codes.nbytes
-
-    @classmethod
-    def of(cls, block: Block) -> PackedBlock | None:
-        """A copy of a real dense block, unless some column has more than four values."""
-        rows, columns = block.shape
-        codes, values = np.empty((columns, -(-rows // 4)), np.uint8), np.zeros((columns, 4))
-        for first in range(0, columns, _COLUMNS_AT_A_TIME):
-            part = slice(first, first + _COLUMNS_AT_A_TIME)
-            if not native.pack(
-                np.ascontiguousarray(block.panel(slice(None), part).T), codes[part], values[part]
-            ):
-                return None
-        return cls(codes, values, rows)
+        self._kernel = native.Columns.packed(codes, values, rows)
+        self.shape, self.nbytes = (rows, len(codes)), codes.nbytes
 
     @classmethod
     def of_bytes(cls, entries: Array) -> PackedBlock | None:
@@ -59,15 +44,22 @@ class PackedBlock(Block):
         return cls(codes, np.tile(values, (columns, 1)), rows) if largest - least <= 3 else None
 
     def forward(self, x: Array) -> Array:
-        return _each(self._store.forward, x, self.shape[0], native.STACK_HEIGHT)
+        return _each(self._forward, x, self.shape[0], native.STACK_HEIGHT)
+
+    def _forward(self, x: Array) -> Array:
+        """From just the columns that x uses."""
+        index = np.flatnonzero(np.atleast_2d(x).any(axis=0))
+        product = np.zeros((*x.shape[:-1], self.shape[0]))
+        self._kernel.add(index, np.ascontiguousarray(x.T[index]), product)
+        return product
 
     def adjoint(self, z: Array) -> Array:
-        return _each(self._dots, z, self.shape[1], native.STACK_HEIGHT)
+        return _each(self._adjoint, z, self.shape[1], native.STACK_HEIGHT)
 
-    def _dots(self, z: Array) -> Array:
+    def _adjoint(self, z: Array) -> Array:
         if z.ndim == 1 and len(z) and (z == z[0]).all():
             return np.asarray(z[0] * np.vecdot(self._counts, self._values))
-        return self._store.adjoint(z)
+        return _dots(self._kernel, self.shape[1], z)
 
     @cached_property
     def _counts(self) -> Array:
@@ -87,7 +79,10 @@ class PackedBlock(Block):
         return self.recoded(self._values**2).adjoint(weights)
 
     def panel(self, rows: slice, columns: slice | Array) -> Array:
-        return self._store.lines(np.arange(*rows.indices(self.shape[0])), self.numbers(columns)).T
+        numbers, index = np.arange(*rows.indices(self.shape[0])), np.ascontiguousarray(self.numbers(columns))
+        lines = np.empty((len(index), len(numbers)))
+        self._kernel.expand(numbers, index, lines)
+        return lines.T
 
     def gram(
         self,
@@ -132,16 +127,15 @@ class PackedBlock(Block):
     def compacts(self, neighbours: int) -> bool:
         return True
 
-    def compacted(self, y: Array, first_row: int, total: Callable[[Array], Array]) -> tuple[Survey, Likeness]:
+    def compacted(
+        self, y: Array, first_row: int, total: Callable[[Array], Array]
+    ) -> tuple[Survey, CompactCopy]:
         survey = self.survey(y)
         return survey, RoughCodes(self, survey)
 
     def columns(self, index: Array) -> Block:
         run = as_run(index)
         return PackedBlock(self._codes[run], self._values[run], self.shape[0])
-
-    def store(self) -> Store:
-        return self._store
 
     def recoded(self, values: Array) -> PackedBlock:
         """The same codes, standing for other values: four for each column, or four for all."""
@@ -151,14 +145,14 @@ class PackedBlock(Block):
         return block
 
 
-class RoughCodes(Likeness):
+class RoughCodes(CompactCopy):
     """A packed block's own codes, multiplied in 8-bit and 16-bit integers. The columns' means stay exact."""
 
     def __init__(self, exact: PackedBlock, survey: Survey) -> None:
         self.exact, self._mean = exact, survey.mean
         self.shape, self.gain, self.nbytes = exact.shape, np.ones(exact.shape[1]), exact.nbytes
         centred = exact._values - survey.mean[:, np.newaxis]
-        self._store = Store.of_codes(exact._codes, centred, exact.shape[0], rough=True)
+        self._kernel = native.Columns.packed(exact._codes, centred, exact.shape[0], rough=True)
         # Columns that are added together share a rounding step, which a rare variant would widen.
         rarity = np.abs(centred).max(axis=1) / np.sqrt(np.where(survey.spread > 0, survey.spread, np.inf))
         self._order = np.argsort(np.frexp(rarity)[1], kind="stable")
@@ -168,17 +162,24 @@ class RoughCodes(Likeness):
 
     def _forward(self, x: Array) -> Array:
         index, product = self._order[x[self._order] != 0], np.zeros(self.shape[0])
-        self._store.kernel.add(index, x[index], product)
+        self._kernel.add(index, x[index], product)
         return np.asarray(product + (x @ self._mean - product.sum() / max(len(product), 1)))
 
     def adjoint(self, z: Array) -> Array:
-        return _each(self._store.adjoint, z, self.shape[1]) + z.sum(axis=-1, keepdims=True) * self._mean
+        dots = partial(_dots, self._kernel, self.shape[1])
+        return _each(dots, z, self.shape[1]) + z.sum(axis=-1, keepdims=True) * self._mean
 
     def error(self, variance: Array) -> float:
         above = self.exact._values - self.exact._values.min(axis=1, keepdims=True)
         step = np.maximum(above.max(axis=1, keepdims=True) / _LEVELS, np.finfo(float).tiny)
         errors = np.vecdot(self.exact._counts, (above - step * np.rint(above / step)) ** 2)
         return float(np.sum(errors[variance > 0] / variance[variance > 0]))
+
+
+def _dots(kernel: native.Columns, columns: int, z: Array) -> Array:
+    products = np.empty((columns, *z.shape[:-1]))
+    kernel.dots(np.arange(columns), np.ascontiguousarray(z, float), products)
+    return products.T
 
 
 def _each(product: Callable[[Array], Array], vectors: Array, length: int, height: int = 1) -> Array:

@@ -12,7 +12,6 @@ from mpiamp.errors import InputError
 from mpiamp.machine.kernels import native
 from mpiamp.operators.block import Block, Survey
 from mpiamp.operators.gram import Offset
-from mpiamp.operators.store import SparseStore, Store
 
 _FEW = 3
 _CANCELLED = 1e-4
@@ -109,8 +108,8 @@ class SparseBlock(Block):
     def energies(self, weights: Array) -> Array:
         return np.asarray(abs(self.matrix.T).power(2) @ weights)
 
-    def store(self) -> Store:
-        return SparseStore(self.matrix)
+    def by_columns(self) -> Block:
+        return SparseBlock(self.matrix.tocsc())
 
     def columns(self, index: Array) -> Block:
         return SparseBlock(self._part(slice(None), index))
@@ -130,16 +129,16 @@ class SparseBlock(Block):
         """Those columns of a CSR matrix, as a CSC array, from one threaded pass."""
         from scipy.sparse import csc_array
 
-        (starts, places, entries), (distinct, numbers) = self._parts, np.unique(index, return_inverse=True)
-        found, *structure = native.sparse_pick(starts, places, self.shape[1], distinct.astype(np.int64))
+        (indptr, indices, entries), (distinct, numbers) = self._parts, np.unique(index, return_inverse=True)
+        found, *structure = native.sparse_pick(indptr, indices, self.shape[1], distinct.astype(np.int64))
         part = csc_array((entries[found], *structure), (self.shape[0], len(distinct)))
         return part if np.array_equal(distinct, index) else part[:, numbers]
 
 
 def parts_of(matrix: Any) -> tuple[Array, Array, Array]:
-    """The starts, places and values of a CSR or CSC matrix, as the kernels take them."""
-    starts = np.ascontiguousarray(matrix.indptr, matrix.indices.dtype)
-    return starts, np.ascontiguousarray(matrix.indices), np.ascontiguousarray(matrix.data)
+    """The indptr, indices and values of a CSR or CSC matrix, as the kernels take them."""
+    indptr = np.ascontiguousarray(matrix.indptr, matrix.indices.dtype)
+    return indptr, np.ascontiguousarray(matrix.indices), np.ascontiguousarray(matrix.data)
 
 
 def _compressed(given: Any) -> Any:

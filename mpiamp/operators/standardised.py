@@ -12,9 +12,8 @@ import numpy as np
 from mpiamp.arrays import Array, energy, squares
 from mpiamp.denoisers.base import Denoiser
 from mpiamp.errors import LeakError
-from mpiamp.operators.block import Block, ColumnStep, Likeness, Products
+from mpiamp.operators.block import Block, ColumnStep, CompactCopy, Products
 from mpiamp.operators.gram import Offset
-from mpiamp.operators.store import Store
 
 FEWEST_SECRET_ROWS = 3
 """The products with one row are multiples of it, and two rows follow from their columns' means and norms."""
@@ -133,22 +132,9 @@ class Standardised(Scaled):
         columns.data *= np.repeat(self.scale[index], np.diff(columns.indptr))
         return columns, np.zeros(len(index)) if self.shift is None else (self.shift * self.scale)[index]
 
-    def given_columns(self, index: Array) -> Array:
-        """Those of the user's own columns, before any weights and covariates."""
-        self._require_open()
-        return self._raw.unadjusted().panel(slice(None), index)
-
-    def store(self) -> Store:
-        """The user's own entries, for a method that uses one column at a time."""
-        self._require_open()
-        return self._raw.unadjusted().store()
-
-    def fourth_powers(self, index: Array) -> Array:
-        """The sum of |entry|^4 in each of those columns."""
-        if self.shift is None and (columns := self._raw.compressed(index)) is not None:
-            return np.asarray(abs(columns).power(4).sum(axis=0) * self.scale[index] ** 4)
-        sizes = squares(self._panel(slice(None), index))
-        return np.einsum("ij,ij->j", sizes, sizes)
+    def by_columns(self) -> Standardised:
+        """The same block, in a form whose `columns` cost no pass over the others."""
+        return Standardised(self._raw.by_columns(), self.scale, self.shift, self.sealed)
 
     def sketch(self, index: Array, rows: int) -> tuple[int, int, float, float]:
         """Of about so many rows of those columns: the shape, the kurtosis, and the largest squared cosine."""
@@ -180,14 +166,14 @@ class Standardised(Scaled):
         """The same block with another scale and shift."""
         return Standardised(self._raw, scale, shift, self.sealed)
 
-    def likeness(self, copy: Likeness) -> Scaled:
+    def on_copy(self, copy: CompactCopy) -> Scaled:
         """What this would be on that copy of the block."""
         return Scaled(copy, self.scale / copy.gain, None if self.shift is None else self.shift * copy.gain)
 
-    def joined_likeness(self, own: Scaled, join: Callable[[Array], Array]) -> Scaled:
-        """From this rank's `likeness`, that of all ranks' rows."""
+    def joined_copy(self, own: Scaled, join: Callable[[Array], Array]) -> Scaled:
+        """From this rank's `on_copy`, that of all ranks' rows."""
         self._require_open()
-        return self.likeness(cast(Likeness, own._raw).joined(join))
+        return self.on_copy(cast(CompactCopy, own._raw).joined(join))
 
     def _require_open(self) -> None:
         if self.sealed:

@@ -85,10 +85,6 @@ class Axis:
         """Where this rank's `count` items lie in what `gather` gives."""
         return slice(0, count)
 
-    def subset(self, count: int) -> Axis:
-        """The axis of `count` of this rank's places, and of those that the others choose."""
-        return Axis(self._world, count)
-
     def deal(self, count: int) -> slice:
         """This rank's share of the work on `count` items that had to be gathered."""
         return slice(0, count)
@@ -140,9 +136,6 @@ class SplitAxis(Axis):
 
     def place(self, count: int) -> slice:
         return _place(self._world.each(count), self._world.rank)
-
-    def subset(self, count: int) -> Axis:
-        return SplitAxis(self._world, self._world.each(count), self.secret)
 
     def deal(self, count: int) -> slice:
         return own_range(count, self._world.rank, self._world.size)

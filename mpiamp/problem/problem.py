@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from mpiamp.arrays import Array, energy
+from mpiamp.arrays import Array, energy, squares
 from mpiamp.operators.standardised import Scaled, Standardised
 from mpiamp.parallel.world import World
 from mpiamp.problem.axis import Axis
@@ -25,6 +25,8 @@ _THIN_FROM = 1 << 22
 """Entries below which dense work is quick, however sparse A is."""
 LARGE_FROM = 1 << 20
 """Entries above which an operator is not worth writing out."""
+_LEAST_NOISE = 1e-24
+"""A variance that is all rounding error, beside a y of unit power."""
 _COVER = 8
 """Enough columns that several are in use even if a sign constraint silences half of them."""
 
@@ -49,7 +51,7 @@ class Problem:
     block: Standardised
     """Its columns have norm 1 over all rows, but for those that carry no information, which are 0."""
     compact: Scaled | None
-    """An 8-bit likeness of `block`, on all ranks or on none."""
+    """An 8-bit copy of `block`, on all ranks or on none."""
     explicit: bool
     """False if any rank knows its block only by its products."""
     stored_bytes: int
@@ -84,8 +86,8 @@ class Problem:
     """Whether any rank's entries lie outside the host's memory."""
     workspace_bytes: int = 128 << 20
     """What Gram matrices and their factors may take on a rank, whatever the size of its block."""
-    known: dict[str, Any] = field(default_factory=dict)
-    """What `once` has found out about A. All right-hand sides share it."""
+    memo: dict[Callable[[Problem], Any], Any] = field(default_factory=dict)
+    """The values of `once`. All right-hand sides share it, and every other view of A has its own."""
 
     @property
     def private(self) -> bool:
@@ -93,9 +95,8 @@ class Problem:
         return self.block.sealed
 
     @property
-    def is_table(self) -> bool:
-        """Whether an intercept or covariates are fitted. The rows are then samples, in no order, and the
-        columns have no units in common."""
+    def has_fixed_effects(self) -> bool:
+        """Whether an intercept or covariates are fitted."""
         return self.means is not None or (self.fixed is not None and self.fixed.basis.shape[1] > 0)
 
     @property
@@ -109,17 +110,15 @@ class Problem:
         """Whether A is known by its products, and too large to write out."""
         return not self.explicit and math.prod(self.shape) > LARGE_FROM
 
-    def once(self, name: str, find: Callable[[], T]) -> T:
-        """What `find` returns, which may be collective and must not depend on y."""
-        if name not in self.known:
-            self.known[name] = find()
-        found: T = self.known[name]
-        return found
+    def once(self, find: Callable[[Problem], T]) -> T:
+        """find(self), which may be collective, and must depend on A alone.
 
-    def afresh(self) -> Problem:
-        """Without what `once` has found. Whatever `once` keeps may hold only this: a cycle would keep A in
-        memory after the solve, until Python happens to look for garbage."""
-        return replace(self, known={})
+        Its value must not refer to the problem: that cycle would keep A in memory after the solve.
+        """
+        if find not in self.memo:
+            self.memo[find] = find(self)
+        found: T = self.memo[find]
+        return found
 
     def zeros(self) -> Array:
         """A new x of zeros."""
@@ -160,6 +159,13 @@ class Problem:
         """Of a vector like y. Collective."""
         return math.sqrt(self.rows.total(energy(z)))
 
+    def kurtosis(self, z: Array) -> float:
+        """Of the entries of a vector like y, or of a stack. It is 3 if they are real and Gaussian.
+        Collective."""
+        sizes = squares(z)
+        second, fourth, count = self.rows.total([sizes.sum(), energy(sizes), sizes.size]).tolist()
+        return float(count * fourth / second / second) if fourth else 0.0
+
     def residual(self, x: Array) -> float:
         """||y - A x||. Collective."""
         return self.norm(self.y - self.forward(x))
@@ -175,30 +181,15 @@ class Problem:
     def on(self, part: Standardised, **changes: Any) -> Problem:
         """The same, given the block of those columns. On small problems `replace` would be felt."""
         problem = object.__new__(Problem)
-        vars(problem).update(vars(self), block=part, compact=None, **changes)
+        vars(problem).update(vars(self), block=part, compact=None, **{"memo": {}} | changes)
         return problem
-
-    def narrowed(self, index: Array) -> Problem:
-        """As `restricted`, but a whole problem of its own, which knows only how many columns it was chosen
-        from. Collective."""
-        columns, means = self.columns.subset(len(index)), self.column_means[index]
-        return replace(
-            self.restricted(index),
-            shape=(self.shape[0], columns.length),
-            columns=columns,
-            correlation=self.correlation[index],
-            column_means=means,
-            means=self.means and (means, self.means[1]),
-            known={"candidates": self.shape[1]},
-        )
 
     def rescaled(self, scale: Array) -> Problem:
         """The problem with other factors on its columns."""
         own = self.block.scale
         correlation = self.correlation * np.divide(scale, own, np.ones_like(own), where=own > 0)
-        return replace(
-            self, block=self.block.restandardised(scale, self.block.shift), correlation=correlation
-        )
+        block = self.block.restandardised(scale, self.block.shift)
+        return replace(self, block=block, correlation=correlation, memo={})
 
     def given_norms(self) -> Array:
         """Of the user's columns, about their means if an intercept is fitted. An operator's are estimates."""
@@ -227,7 +218,8 @@ class Problem:
         removed = 1 - min(1, math.sqrt(largest / (m * self.columns.total(energy(mean * block.scale)))))
         y = self.given_y - removed * self.rows.sum(np.asarray(self.given_y.sum(-1, keepdims=True))) / m
         block = block.restandardised(block.scale, removed * mean if removed else None)
-        return self.on(block, y=y / self.y_unit, mean_kept=1 - removed)
+        memo = self.once(_memo_with_means) if largest == _LARGEST_MEAN else {}
+        return self.on(block, y=y / self.y_unit, mean_kept=1 - removed, memo=memo)
 
     def on_observed_rows(self) -> Problem:
         """The problem on the m observed rows, where this one has the m - k that the covariates leave.
@@ -248,7 +240,7 @@ class Problem:
             y=y / (self.y_unit or 1),
             given_y=y,
             fixed=replace(fixed, reduction=None),
-            known=self.once("on observed rows", dict),
+            memo={},
         )
 
     def to_user(self, x: Array) -> Array:
@@ -259,6 +251,24 @@ class Problem:
         """The inverse. Columns that carry no information get 0."""
         unit = self.block.scale * self.y_unit
         return np.divide(x, unit, self.zeros(), where=unit > 0)
+
+    def user_weights(self) -> Array:
+        """What the square of each entry of x counts for in the user's units, about 1 on a typical column."""
+        return np.square(self.block.scale * (self.y_unit / self.x_unit if self.x_unit else 1))
+
+    def relative_error(self, squares: Array, x: Array, unseen: bool = True, least: float = 0.0) -> float:
+        """The sum of an error's squares over the energy of the true x, in the user's units. Collective.
+
+        That energy is the one of x, and of the error too if it is `unseen` in x, but no less than `least`.
+        """
+        weights = self.user_weights()
+        error, size = self.columns.total([(squares @ weights).sum(), np.vdot(x, x * weights).real]).tolist()
+        size = max(size + error * (unseen or not size), least)
+        return float(error / size) if size else 1.0
+
+    def least_noise(self, given: float | None) -> float:
+        """The noise variance that the user has stated, or else one that is safe to divide by."""
+        return max((given or 0) / self.y_unit**2, _LEAST_NOISE)
 
     def intercept(self, x: Array) -> Any:
         """The user's intercept that goes with x. Collective."""
@@ -281,6 +291,11 @@ class Problem:
     def true_residual(self, x: Array) -> float:
         """||y - A x - intercept|| for the user's own A and y. Collective."""
         return self.norm(true_residuals([self], [x])[0])
+
+
+def _memo_with_means(problem: Problem) -> dict[Any, Any]:
+    """Shared by the views that `with_column_means` makes for each right-hand side and engine."""
+    return {}
 
 
 def true_residuals(problems: list[Problem], estimates: list[Array]) -> list[Array]:

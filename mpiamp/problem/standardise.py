@@ -10,7 +10,7 @@ import numpy as np
 
 from mpiamp.arrays import Array, energy, squares
 from mpiamp.errors import InputError
-from mpiamp.operators.block import Block, Likeness, Survey
+from mpiamp.operators.block import Block, CompactCopy, Survey
 from mpiamp.operators.compact import COPY_ERROR, SAMPLE_ROWS
 from mpiamp.operators.standardised import FEWEST_SECRET_ROWS, Standardised
 from mpiamp.parallel.guard import guarded
@@ -119,7 +119,7 @@ def standardise(
     scale = _over(1.0, norms)
     block = Standardised(raw, scale, None if kept == 1 else (1 - kept) * mean, private)
     total, live = columns.total([energy(norms), np.count_nonzero(norms)]).tolist()
-    likeness = block.likeness(copy) if copy else None
+    on_copy = block.on_copy(copy) if copy else None
 
     shifted = y if kept == 1 else centred + kept * y_means[:, np.newaxis]
     sizes = np.sqrt(
@@ -139,7 +139,7 @@ def standardise(
         problems.append(
             Problem(
                 *(guarded(world) if rows.secret else world, split, frame.shape, rows, columns, watch),
-                *(block, likeness, explicit, stored_bytes, row_energy, kept),
+                *(block, on_copy, explicit, stored_bytes, row_energy, kept),
                 y=shifted[side] * inverse,
                 correlation=(correlations[side] + kept**2 * m * y_means[side] * mean.conj())
                 * scale
@@ -151,7 +151,7 @@ def standardise(
                 column_means=mean,
                 precision=max(1e-12, 8 * blur * inverse),
                 on_device=any(part.on_device for part in parts),
-                known=problems[0].known if problems else {},
+                memo=problems[0].memo if problems else {},
             )
         )
     return problems
@@ -226,7 +226,7 @@ def _check_measurements(y: Array, rows: Axis, world: World, replicated: bool) ->
 
 def _first_pass(
     frame: Frame, raw: Block, sides: Array, wishes: Wishes, watch: Watch
-) -> tuple[Survey, Likeness | None]:
+) -> tuple[Survey, CompactCopy | None]:
     """The survey over all rows and, from the same read of A, a compact copy if that is worth having."""
     world, rows, (m, n) = frame.world, frame.rows, frame.shape
     add = rows.sum_roughly if wishes.frugal else rows.sum

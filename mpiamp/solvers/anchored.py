@@ -13,7 +13,9 @@ from mpiamp.operators.compact import COPY_ERROR
 from mpiamp.operators.standardised import Scaled
 from mpiamp.solvers.lockstep import ColumnSweep, RowSweep, Run
 
-_IN_GOOD_TIME = 2.0
+_EARLY_ANCHOR = 2.0
+"""Where one anchor is to serve to the end, it is set while the step is still this multiple of the copy's
+error."""
 _SHARE_OF_RESIDUAL = 0.1
 """An error of this size in a residual adds 1% to its energy."""
 
@@ -54,7 +56,7 @@ class Anchored:
         """
         self.drift = 0.0 if self.due or not self.compact else self.drift + step
         error = COPY_ERROR * self.drift
-        self.due = step < error * (_IN_GOOD_TIME if error > negligible > 0 else 1)
+        self.due = step < error * (_EARLY_ANCHOR if error > negligible > 0 else 1)
         return error
 
     def fitted(self, target: Array, z: Array) -> None:

@@ -9,21 +9,43 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpiamp.arrays import Array
+from mpiamp.arrays import Array, energy
 from mpiamp.denoisers.base import Denoiser
+from mpiamp.problem.outcome import GaussianView
+from mpiamp.problem.problem import Problem
 
 AT_REST = 1e-24
 """A mean square, against 1 for y, that is all rounding error."""
 CHANCE_GAIN = 8.0
 """Twice the log-likelihood that a learned prior, or the best of many fits, gains on pure noise only
 rarely."""
-_BETTER_MERIT, _SHORTER_STEP = 0.98, 0.9
-"""Progress is a merit or a step of at most this much of the least so far. Less than that can be chance."""
+_BETTER_MERIT = 0.98
+"""A merit below this share of the least so far is progress. A smaller gain can be chance."""
+_SHORTER_STEP = 0.9
+"""So is a step below this share of the shortest so far. Steps scatter more than merits do."""
+SMALLEST_VARIANCE = 1e-32
+"""A floor for variances that is below rounding error, and yet safe to divide by."""
+_LEAST_SPARE = 0.005
+"""A fit that leaves less of the rows is an interpolation."""
+_DOUBT = 10.0
+"""Fitting tau^2 and the prior to the same data makes the posterior too sure. Simulations with 150 to 1,500
+rows are calibrated if tau^2 is taken to be larger by this many parts in m."""
 
 
 def no_worse(residual: float, y_norm: float) -> bool:
     """Whether a fit is as good as x = 0, within the 1% that a shrunken fit of pure noise can lose."""
     return residual <= 1.01 * y_norm
+
+
+def gcv(square: float, spare: float, rows: int, doubt: float | None = None) -> float:
+    """The generalised cross-validation score (Golub, Heath and Wahba), which estimates the error on new rows.
+
+    `square` is the mean square residual, and `spare` the share of the rows that the degrees of freedom leave.
+    That is lowered by its standard error, `doubt`, since the score is void for a fit that interpolates.
+    """
+    spare = min(max(spare, 0.0), 1.0)
+    spare -= math.sqrt(2 * spare * (1 - spare) / rows) if doubt is None else doubt
+    return square / spare**2 if spare > _LEAST_SPARE else math.inf
 
 
 class Damping(NamedTuple):
@@ -117,3 +139,18 @@ class Prior:
                 self.denoise(f[self._share], tau2)[1] if statistics is None else statistics, tau2
             )
             statistics = None
+
+
+def gaussian_view(
+    problem: Problem, denoiser: Denoiser, x: Array, f: Array, tau2: float, variance: float
+) -> GaussianView:
+    """For x = eta(f; tau2), where `variance` is tau2 times the sum of eta'. Collective.
+
+    Its error is the posterior's variance if there is a posterior, and otherwise Stein's unbiased estimate.
+    """
+    posterior = denoiser.posterior(f, tau2 * (1 + _DOUBT / problem.shape[0]))
+    if denoiser.bayesian:
+        return GaussianView(float(variance), posterior)
+    # Zero columns measure nothing, so their entries of f carry no noise.
+    misfit, noise = problem.columns.total([energy(x - f), tau2 * np.count_nonzero(problem.block.scale)])
+    return GaussianView(max(float(misfit + 2 * variance - noise), 0.0), posterior)

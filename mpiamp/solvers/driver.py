@@ -1,20 +1,17 @@
-"""Runs any method to its end: limits, stopping, damping, learning, the finish, checkpoints and
-verification."""
+"""Runs any method to its end: limits, stopping, damping, learning, the finish and checkpoints."""
 
 from __future__ import annotations
 
 import math
-import pkgutil
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, field
-from functools import cache, partial
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.linalg.cg import FLOOR
-from mpiamp.methods import METHODS
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.standardise import SIDES_AT_A_TIME
 from mpiamp.problem.state import State, pack, unpack
@@ -26,23 +23,10 @@ from mpiamp.solvers.finish import Finish
 from mpiamp.solvers.iteration import Iterate, Iteration
 from mpiamp.solvers.lockstep import Run, serve
 from mpiamp.solvers.monitor import Monitor
-from mpiamp.solvers.verification.check import verify
 
 _VERDICTS: tuple[Status | None, ...] = (None, "converged", "diverged")
 
 Start = Callable[[], Iteration[Any]]
-load = cache(pkgutil.resolve_name)
-"""From `module:name` to the code. Loading all methods would take longer than a small solve."""
-
-
-def solve(name: str, monitors: Sequence[Monitor]) -> list[Outcome]:
-    """Runs that method of the table on right-hand sides of one block. Collective."""
-    code = load(METHODS[name].code)
-    if isinstance(code, type):
-        return verify(
-            monitors, drive([(each, partial(code, each.problem, each.settings)) for each in monitors])
-        )
-    return verify(monitors, code(monitors))
 
 
 def drive(runs: Sequence[tuple[Monitor, Start]]) -> list[Outcome]:
@@ -117,13 +101,11 @@ class Course:
             fit := self._finish.attempt(monitor.problem, self._settings, iteration.trigger, clue, ending)
         ):
             return None
-        bayesian = iteration.prior is not None and iteration.prior.denoiser.bayesian
-        return fit.outcome(iteration.name, bayesian, iteration.details(self._backoff.damping))
+        return fit.outcome(iteration.name, iteration.details(self._backoff.damping))
 
     def outcome(self, status: Status) -> Outcome:
         outcome = self.iteration.outcome(self.now, status)
-        outcome.details = self.iteration.details(self._backoff.damping) | outcome.details
-        return outcome
+        return replace(outcome, details=self.iteration.details(self._backoff.damping) | outcome.details)
 
     def snapshot(self) -> Callable[[], State]:
         """Gives the state as it is now, even if it is called later. It does not keep the iteration alive."""
@@ -166,7 +148,7 @@ class Course:
                 now.residual * now.residual < ceiling * y_energy and math.isfinite(now.merit + now.step)
             )
             if blown_up or (adaptive and self._backoff.stalled(rule, now.merit, step, y_energy)):
-                harmless = not blown_up and iteration.flickers(now, self._best, self._backoff.damping)
+                harmless = not blown_up and iteration.oscillates(now, self._best, self._backoff.damping)
                 self._roll_back()
                 if harmless:
                     return "converged"

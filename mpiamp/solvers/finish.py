@@ -12,18 +12,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.denoisers.base import Posterior
 from mpiamp.linalg import cg
 from mpiamp.linalg.cg import FLOOR
 from mpiamp.linalg.column_fit import ColumnFit
-from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.outcome import Exact, Outcome
 from mpiamp.problem.problem import Problem
 from mpiamp.settings import Settings
 
-_ROUNDS, _PAYS = 12, 0.6
-"""The pursuit goes on for at most so many rounds, and while each leaves under this much of the residual."""
+_ROUNDS = 12
+"""A pursuit that can reach an exact fit does so within so many rounds."""
+_LEAST_PROGRESS = 0.6
+"""A round that leaves more than this share of the residual's norm has reached the noise."""
 _NEXT_TRY = 0.1
-"""After a failure the doubt must fall to this much of what it was, and of what least squares left."""
+"""After a failed try the error must fall to this share before the next, so that tries stay few."""
 
 
 class Fit(NamedTuple):
@@ -34,12 +35,13 @@ class Fit(NamedTuple):
     exact: bool = False
     """x explains y to rounding, and not merely because it has enough columns to explain anything."""
 
-    def outcome(self, method: str, bayesian: bool, details: dict[str, Any]) -> Outcome:
+    def is_answer(self, problem: Problem, settings: Settings) -> bool:
+        """Whether it is exact, and has the signs that the user has stated."""
+        return self.exact and not (settings.nonnegative and problem.columns.total(np.sum(self.x < 0)))
+
+    def outcome(self, method: str, details: dict[str, Any]) -> Outcome:
         """For an exact fit."""
-        posterior = Posterior(np.zeros(len(self.x)), (self.x != 0).astype(float)) if bayesian else None
-        return Outcome(
-            method, "converged", self.x, posterior, 0.0, 0.0, True, details, residual=self.residual
-        )
+        return Outcome(method, "converged", self.x, Exact(), 0.0, 0.0, details, residual=self.residual)
 
 
 class Trigger(NamedTuple):
@@ -80,7 +82,7 @@ class Finish:
         if not (clue.doubt < self.below or (ending and self.below > 0 and clue.doubt < trigger.last)):
             return None
         fit = pursue(problem, significant(problem, clue.f, clue.tau2), clue.x)
-        if fit.exact and not (settings.nonnegative and problem.columns.total(np.sum(fit.x < 0))):
+        if fit.is_answer(problem, settings):
             return fit
         self.below = _NEXT_TRY * min(clue.doubt, fit.residual**2 / problem.shape[0])
         return None
@@ -95,6 +97,18 @@ def least_squares(problem: Problem, index: Array, start: Array) -> Fit:
     """The best x on those columns, from `start`, which is shaped like x."""
     x, _, residual = ColumnFit(problem, index).solve(start[index], slack=1e-10)
     return Fit(_scattered(problem, index, x), residual)
+
+
+def correct_mean(problem: Problem, x: Array, variance: Array, noise: float, nonnegative: bool) -> Array:
+    """x after a Kalman step on the mean of y, which is known far better than its shrunken weight says."""
+    m, kept = problem.shape[0], problem.mean_kept
+    if problem.block.shift is None or kept == 0:
+        return x
+    row = problem.block.shift * problem.block.scale / (1 - kept)
+    unexplained = problem.rows.total(problem.y.sum(axis=-1)) / (m * kept) - problem.columns.total(x @ row)
+    doubt = problem.columns.total(variance @ np.abs(row) ** 2) + noise / m
+    x = x + variance * row.conj() * (unexplained / np.where(doubt > 0, doubt, np.inf))[..., np.newaxis]
+    return np.maximum(x, 0) if nonnegative else x
 
 
 def significant(problem: Problem, f: Array, tau2: float) -> Array:
@@ -126,7 +140,7 @@ def pursue(problem: Problem, index: Array, start: Array) -> Fit:
         x, before, residual = _scattered(problem, index, values), residual, left
         if residual <= problem.precision * math.sqrt(m):
             return _pruned(problem, fit.part, index, values, residual)
-        if not residual < _PAYS * before:
+        if not residual < _LEAST_PROGRESS * before:
             break
         tau2 = residual**2 / (m - count)
         gradient = problem.rows.sum((problem.compact or problem.block).adjoint(r))

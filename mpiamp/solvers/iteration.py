@@ -76,7 +76,7 @@ class Iteration(ABC, Generic[T]):
         """Whether all further change is small beside the error that will remain, though `tol` is not met."""
         return False
 
-    def flickers(self, now: T, best: T, damping: float) -> bool:
+    def oscillates(self, now: T, best: T, damping: float) -> bool:
         """Whether a stall is so slight that the best iterate counts as converged."""
         return False
 

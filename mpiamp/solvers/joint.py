@@ -9,14 +9,14 @@ from dataclasses import replace
 import numpy as np
 
 from mpiamp.denoisers.base import Posterior
-from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.outcome import Answer
 from mpiamp.solvers.monitor import Monitor
 
 
 def solve_jointly(
-    monitors: Sequence[Monitor], solve: Callable[[list[Monitor]], list[Outcome]]
-) -> list[Outcome]:
-    """An outcome for each side. Collective.
+    monitors: Sequence[Monitor], solve: Callable[[list[Monitor]], list[Answer]]
+) -> list[Answer]:
+    """An answer for each side. Collective.
 
     Each side is measured against its own size, unless the user has stated something in the units of y.
     """
@@ -35,18 +35,12 @@ def solve_jointly(
     )
     if settings.start is not None:
         settings = replace(settings, start=np.transpose([each.settings.start for each in monitors]))
-    (found,) = solve([Monitor.over(monitors, joined, settings, factors[:, 0] * unit / units)])
+    ((found, assessment),) = solve([Monitor.over(monitors, joined, settings, factors[:, 0] * unit / units)])
 
-    def side(k: int, factor: float) -> Outcome:
-        noise, error, posterior = found.noise_variance, found.squared_error, found.posterior
-        return replace(
-            found,
-            x=found.x[k] / factor,
-            posterior=posterior
-            and Posterior(posterior.variance[k] / factor**2, posterior.support_probability),
-            noise_variance=noise and noise / factor**2,
-            squared_error=error and error / len(problems) / factor**2,
-            residual=None,
-        )
+    def side(k: int, factor: float) -> Answer:
+        noise, posterior = found.noise_variance, assessment.posterior
+        own = replace(found, x=found.x[k] / factor, noise_variance=noise and noise / factor**2, residual=None)
+        posterior = posterior and Posterior(posterior.variance[k] / factor**2, posterior.support_probability)
+        return Answer(own, assessment._replace(posterior=posterior))
 
     return [side(k, factor) for k, factor in enumerate(factors[:, 0].tolist())]

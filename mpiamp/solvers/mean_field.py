@@ -2,8 +2,7 @@
 
 Its fixed points are x = eta(x + A^H (y - A x); tau^2), the local minima of a free energy. Among nearly
 parallel columns they can fit y far worse than the convex fit predicts rows that it has not seen. So the steps
-towards
-one end where the residual would pass that mark. It serves where VAMP does not converge.
+towards one end where the residual would pass that mark. It serves where VAMP does not converge.
 """
 
 from __future__ import annotations
@@ -41,27 +40,24 @@ class MeanFieldIterate(Iterate):
     """Steps since the momentum was last dropped."""
     curvature: float
     tau2: float
-    error: float
     noise: float
-    """The convex fit's estimates of its squared error and of the noise."""
+    """The convex fit's estimates of its error on new rows, and of the noise."""
 
 
 class MeanField(Iteration[MeanFieldIterate]):
     name, limit = "mean-field", 2 * _STEPS
     prior: Prior
 
-    def __init__(self, problem: Problem, settings: Settings, start: Outcome | None) -> None:
+    def __init__(self, problem: Problem, settings: Settings, start: Outcome | None = None) -> None:
         super().__init__(problem, settings)
         self._start = start or Outcome(self.name, "converged", problem.zeros())
         self.prior = Prior(prior.build(problem, settings), _SCHEDULE, problem.columns.total)
 
     def first(self) -> MeanFieldIterate:
         start = self._start
-        x, error, noise = start.x, start.squared_error or 0.0, start.noise_variance or 0.0
-        tau2 = max(start.unexplained or 0.0, noise, AT_REST)
-        return MeanFieldIterate(
-            x, self.problem.residual(x), math.inf, math.inf, x, 0, 1.0, tau2, error, noise
-        )
+        x, noise = start.x, start.noise_variance or 0.0
+        tau2 = max(min(start.prediction_error, 1), noise, AT_REST)
+        return MeanFieldIterate(x, self.problem.residual(x), math.inf, math.inf, x, 0, 1.0, tau2, noise)
 
     def advance(self, old: MeanFieldIterate, damping: float) -> MeanFieldIterate:
         problem, tau2 = self.problem, old.tau2
@@ -90,7 +86,6 @@ class MeanField(Iteration[MeanFieldIterate]):
             run,
             curvature,
             tau2,
-            old.error,
             old.noise,
         )
 
@@ -101,4 +96,4 @@ class MeanField(Iteration[MeanFieldIterate]):
         return {"prior": self.prior.denoiser.describe(self.problem.x_unit)}
 
     def outcome(self, now: MeanFieldIterate, status: Status) -> Outcome:
-        return Outcome(self.name, status, now.x, noise_variance=now.noise, squared_error=now.error)
+        return Outcome(self.name, status, now.x, None, now.noise, now.tau2)

@@ -73,7 +73,7 @@ class Monitor:
             raise Stopped(stop)
 
     def cut_short(self, status: Status) -> Outcome:
-        """The outcome of a method that was stopped before it had a state."""
+        """The outcome of a method that was stopped before it had a state: the checkpoint's x, if any."""
         stored = self._resumed.like_x.get("now.x") if self._resumed else None
         return Outcome(
             self.resumed_method or self.settings.method,

@@ -9,12 +9,14 @@ import numpy as np
 from mpiamp.arrays import Array
 from mpiamp.problem.problem import Problem
 
-_LAGS, _SIGNIFICANT = 4, 4.0
-"""At most so many, each in both directions, and each by so many standard errors."""
+_LAGS = 4
+"""So many lags, each in both directions, reach the eight neighbours of a pixel."""
+_SIGNIFICANT = 4.0
+"""A lag's autocorrelation must be so many standard errors, since it is the largest of many."""
 
 
 def neighbourhood(problem: Problem, sizes: Array) -> Array:
-    """For both twins, the mean size of each entry's neighbours. Collective.
+    """For each vector of a stack, the mean size of each entry's neighbours. Collective.
 
     A rank whose columns are private looks only at its own.
     """

@@ -1,4 +1,4 @@
-"""Stagewise pursuit, for a matrix with so few entries in a column that AMP flickers for ever.
+"""Stagewise pursuit, for a matrix with so few entries in a column that AMP oscillates for ever.
 
 Each iteration takes in the columns that the residual points to, fits by least squares, and drops those that
 the fit can spare. It costs one pass over A, and little else while x has few nonzeros.
@@ -12,20 +12,27 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpiamp.arrays import Array, energy
-from mpiamp.linalg import cg
+from mpiamp.linalg.column_fit import ColumnFit
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.state import LikeY
 from mpiamp.result import Status
+from mpiamp.solvers.control import SMALLEST_VARIANCE
 from mpiamp.solvers.finish import Clue, Trigger
 from mpiamp.solvers.iteration import Iterate, Iteration
 
 _SHARE_OF_TOP = 0.4
-"""A column that shares a row with a true one is pulled too, but mostly by less than this much of its pull."""
-_SLACK, _GAIN = 0.02, 0.005
-"""Of least squares; and the share of the residual's energy that an iteration must remove."""
-_MOST_USED, _WEAK, _MOST_WEAK = 0.35, 3.0, 0.3
-"""x is too dense for a pursuit if it needs that share of the rows, or if the last share of its entries is
-within that factor of the threshold."""
+"""A column joins only with this share of the largest gradient. One that merely shares a row with a true
+column mostly has less."""
+_SLACK = 0.02
+"""Least squares stops at this ratio of gradient to residual, since the support will change again."""
+_LEAST_GAIN = 0.005
+"""An iteration that removes less than this share of the residual's energy is fitting noise."""
+_MOST_USED = 0.35
+"""With more nonzeros than this share of the rows, greedy selection is unreliable."""
+_WEAK = 3.0
+"""An entry whose square is within this factor of the threshold could as well have been missed."""
+_MOST_WEAK = 0.3
+"""If more than this share of the entries are weak, many others were missed, and x is not sparse enough."""
 
 
 @dataclass(frozen=True)
@@ -44,24 +51,24 @@ class Pursuit(Iteration[PursuitIterate]):
 
     def advance(self, old: PursuitIterate, damping: float) -> PursuitIterate:
         problem, m, index = self.problem, self.problem.shape[0], np.flatnonzero(old.x != 0)
-        pulls = np.abs(problem.adjoint(old.r) if len(index) or self.count else problem.correlation)
-        pulls[index] = 0
-        top = float(problem.columns.gather_product(pulls.max(initial=0, keepdims=True)).max())
+        gradient = np.abs(problem.adjoint(old.r) if len(index) or self.count else problem.correlation)
+        gradient[index] = 0
+        top = float(problem.columns.gather_product(gradient.max(initial=0, keepdims=True)).max())
         level = self._level(old.x[index], old.merit)
         index = problem.covered(
-            np.concatenate([index, np.flatnonzero(pulls > max(level**0.5, _SHARE_OF_TOP * top))])
+            np.concatenate([index, np.flatnonzero(gradient > max(level**0.5, _SHARE_OF_TOP * top))])
         )
         if not 0 < problem.columns.count(index) < m / 2:
             return PursuitIterate(old.x, old.residual, 0.0, old.merit, old.r, math.inf)
-        part = problem.restricted(index)
-        values, r = cg.least_squares(part, old.x[index], problem.y, _SLACK)
-        level = self._level(values, problem.norm(r) ** 2)
-        kept = part.covered(np.flatnonzero(np.abs(values) ** 2 > level))
-        values, r = cg.least_squares(part.restricted(kept), values[kept], problem.y, _SLACK)
-        x, merit = problem.zeros(), problem.norm(r) ** 2
+        fit = ColumnFit(problem, index)
+        values, r, residual = fit.solve(old.x[index], _SLACK)
+        level = self._level(values, residual**2)
+        kept = fit.part.covered(np.flatnonzero(np.abs(values) ** 2 > level))
+        values, r, residual = ColumnFit(fit.part, kept).solve(values[kept], _SLACK)
+        x, merit = problem.zeros(), residual**2
         x[index[kept]] = values
         return PursuitIterate(
-            x, merit**0.5, math.inf if merit < (1 - _GAIN) * old.merit else 0.0, merit, r, level
+            x, residual, math.inf if merit < (1 - _LEAST_GAIN) * old.merit else 0.0, merit, r, level
         )
 
     def _level(self, values: Array, misfit: float) -> float:
@@ -69,7 +76,9 @@ class Pursuit(Iteration[PursuitIterate]):
         (m, n), parts = self.problem.shape, values.itemsize // 8
         count, size = self.problem.columns.total([len(values), energy(values)]).tolist()
         noise = max(
-            misfit / max(m - count, 1), (self.settings.noise_variance or 0) / self.problem.y_unit**2, 1e-30
+            misfit / max(m - count, 1),
+            (self.settings.noise_variance or 0) / self.problem.y_unit**2,
+            SMALLEST_VARIANCE,
         )
         return noise * (2 / parts * math.log(n / (count + 1) + 1) + math.log1p(size / (count + 1) / noise))
 
@@ -84,4 +93,5 @@ class Pursuit(Iteration[PursuitIterate]):
         ).tolist()
         lost = status == "converged" and not (weak < _MOST_WEAK * count and count < _MOST_USED * m)
         noise = now.merit / (m - count)
-        return Outcome(self.name, "diverged" if lost else status, now.x, None, noise, (count + weak) * noise)
+        error = math.inf if lost else noise * (1 + (count + weak) / m)
+        return Outcome(self.name, "diverged" if lost else status, now.x, None, noise, error)

@@ -23,8 +23,10 @@ from mpiamp.solvers.asynchronous.blocks import Layout
 from mpiamp.solvers.asynchronous.stoiht_worker import StoihtWorker
 from mpiamp.solvers.asynchronous.worker import Rows, Worker
 
-PAPER_ATOL, PAPER_LIMIT = 1e-7, 1500
-"""The paper's criterion, and its limit in time steps."""
+PAPER_ATOL = 1e-7
+"""The residual at which the paper ends a run."""
+PAPER_LIMIT = 1500
+"""The time steps after which the paper gives a run up."""
 SCREEN_ROWS = 16
 """The residual on so many rows rules out nearly every x that the residual on all rows would."""
 

@@ -1,4 +1,4 @@
-"""The columns that pull hardest, over all ranks."""
+"""The columns with the largest gradients, over all ranks."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ from mpiamp.arrays import Array
 from mpiamp.problem.problem import Problem
 
 
-def strongest(problem: Problem, pull: Array, eligible: Array, count: int) -> Array:
-    """Marks the `count` eligible columns, over all ranks, whose pull is largest. Collective."""
-    # Single precision makes the pulls of equal columns equal, on any number of ranks.
-    pull = pull.astype(np.float32)
-    return problem.columns.agree(eligible & (pull >= np.float64(problem.columns.cut(pull[eligible], count))))
+def strongest(problem: Problem, gradient: Array, eligible: Array, count: int) -> Array:
+    """Marks the `count` eligible columns, over all ranks, whose gradient is largest. Collective."""
+    # Single precision makes the gradients of equal columns equal, on any number of ranks.
+    gradient = gradient.astype(np.float32)
+    return problem.columns.agree(
+        eligible & (gradient >= np.float64(problem.columns.cut(gradient[eligible], count)))
+    )

@@ -11,7 +11,7 @@ f = r + d / b,  x = eta(f; tau^2)
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,13 +19,12 @@ import numpy as np
 from mpiamp.arrays import energy
 from mpiamp.linalg.ridge import Starts, choose_step
 from mpiamp.problem import prior
-from mpiamp.problem.masked import MaskedProblem
-from mpiamp.problem.outcome import Outcome, denoised_error
+from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.state import LikeX, LikeY, State, unpack
 from mpiamp.result import Status
 from mpiamp.settings import DEFAULT_TOL, Settings
-from mpiamp.solvers.control import Damping, Prior, Schedule
+from mpiamp.solvers.control import SMALLEST_VARIANCE, Damping, Prior, Schedule, gaussian_view, gcv
 from mpiamp.solvers.finish import Clue, Trigger
 from mpiamp.solvers.iteration import Iterate, Iteration
 
@@ -41,22 +40,26 @@ _DAMPING = Damping(
     warm_up=3,
 )
 _SCHEDULE = Schedule(first_steps=6, steps=1, iterations=60)
-"""On orthogonal rows, which leave fewer iterations to learn in, each has twice the steps."""
-_TENTATIVE_LIMIT = 200
-"""Of a run that `auto` can do without."""
+"""Orthogonal rows leave fewer iterations to learn in, so there each iteration has twice the steps."""
+_TENTATIVE_LIMIT = 100
+"""Iterations after which `auto` gives up a run, since another engine is then likely to do better."""
 _CAUTION = 1.3
 """Once a run has needed more damping, the denoiser's errors are taken to be this much larger than it says.
 Among correlated columns it is overconfident, and the linear step then corrects it too little."""
-_SETTLED, _SETTLED_IF_ORTHOGONAL = 50, 250
-"""x has settled once its step is at most this times tol times the error that it still has. On an orthogonal A
-it never crawls, so a small step there means that only the prior is still drifting."""
-_FLICKER, _FLICKER_MERIT = 3000, 1.2
-"""The same for steps that have stopped shrinking, while the merit is within this factor of its best. Entries
-at the edge of detection can flicker for ever."""
+_SETTLED = 50
+"""x has settled once its step is at most this times `tol` times the error that it still has."""
+_SETTLED_IF_ORTHOGONAL = 250
+"""On an orthogonal A convergence is never slow, so a small step means that only the prior still drifts."""
+_OSCILLATION = 3000
+"""The same multiple for steps that have stopped shrinking. Entries at the edge of detection can oscillate for
+ever."""
+_OSCILLATION_MERIT = 1.2
+"""An oscillation is harmless only while the merit stays within this factor of its best."""
 _RESTLESS_PATIENCE = 3
-"""Under a prior that always flickers, a stall is the usual end, and is not waited out."""
-_FIRST_NOISE, _SMALLEST_VARIANCE = 0.01, 1e-30
-"""A first guess of 20 dB, and a floor that is below rounding error."""
+"""Under a prior that always oscillates a stall is the usual end, so it is awaited for only so many
+iterations."""
+_FIRST_NOISE = 0.01
+"""The first guess at the noise's share of y is 20 dB, from which EM can move either way."""
 
 
 @dataclass(frozen=True)
@@ -76,22 +79,12 @@ class VampIterate(Iterate):
 
 
 class Vamp(Iteration[VampIterate]):
-    """On all rows, or on those of `masked`, which must be of `problem.with_column_means()`."""
-
     name, trigger = "vamp", Trigger(first=1e-3, last=1e-6)
     prior: Prior
 
-    def __init__(
-        self,
-        problem: Problem,
-        settings: Settings,
-        tentative: bool = False,
-        masked: MaskedProblem | None = None,
-    ) -> None:
-        self.masked = masked or MaskedProblem(problem.with_column_means())
-        super().__init__(problem := self.masked.problem, settings, tentative)
-        self._step, self._y = choose_step(self.masked, settings.seed), self.masked.project(problem.y)
-        self.y_norm = problem.norm(self._y)
+    def __init__(self, problem: Problem, settings: Settings, tentative: bool = False) -> None:
+        super().__init__(problem := problem.with_column_means(), settings, tentative)
+        self._step, self.y_norm = choose_step(problem, settings.seed), problem.norm(problem.y)
         self.damping = _DAMPING._replace(first=1.0) if self._step.flat else _DAMPING
         self.limit = _TENTATIVE_LIMIT if tentative else self.limit
         denoiser, alive = prior.build(problem, settings), problem.block.scale != 0
@@ -104,15 +97,15 @@ class Vamp(Iteration[VampIterate]):
 
     def first(self) -> VampIterate:
         problem, given = self.problem, self.settings.noise_variance
-        noise = max(_FIRST_NOISE if given is None else given / problem.y_unit**2, _SMALLEST_VARIANCE)
-        x, nothing, tau2 = problem.zeros(), np.zeros_like(self._y), problem.shape[0] / self._live
-        if self._step.flat and self.masked.count > 0.9 * self._live:
+        noise = max(_FIRST_NOISE if given is None else given / problem.y_unit**2, SMALLEST_VARIANCE)
+        x, nothing, tau2 = problem.zeros(), np.zeros_like(problem.y), problem.shape[0] / self._live
+        if self._step.flat and problem.shape[0] > 0.9 * self._live:
             tau2 /= 2  # Otherwise x would at once explain all of y, and no noise could ever be learned.
         # With slope 1/2 the first message is r = 0, with variance tau2.
         return VampIterate(x, self.y_norm, math.inf, math.inf, x, nothing, nothing, tau2, 0.5, noise, 0.0)
 
     def advance(self, old: VampIterate, damping: float) -> VampIterate:
-        problem, y, a = self.problem, self._y, old.slope
+        problem, y, a = self.problem, self.problem.y, old.slope
         r, r_fitted = (old.x - a * old.f) / (1 - a), (old.fitted - a * old.f_fitted) / (1 - a)
         self._step.caution = _CAUTION * self._backed_off(damping)
         linear = self._step.correct(
@@ -124,7 +117,7 @@ class Vamp(Iteration[VampIterate]):
         f = old.f + weight * (r + linear.d / b - old.f)
         f_fitted = old.f_fitted + weight * (r_fitted + linear.fitted / b - old.f_fitted)
         tau = weight * math.sqrt(linear.variance * (1 - b) / b) + (1 - weight) * math.sqrt(old.tau2)
-        tau2 = max(problem.world.settled(tau * tau), _SMALLEST_VARIANCE)
+        tau2 = max(problem.world.settled(tau * tau), SMALLEST_VARIANCE)
 
         self.prior.learn(
             f, tau2, _SCHEDULE.steps * (1 + self._step.flat) if self.count else _SCHEDULE.first_steps
@@ -132,7 +125,7 @@ class Vamp(Iteration[VampIterate]):
         x, statistics = self.prior.denoise(f, tau2)
         self.prior.learn(f, tau2, 1, statistics)
         a = min(max(float(statistics[0]) / self._live, 1e-10), 0.99)
-        fitted = self.masked.forward(x)
+        fitted = problem.forward(x)
 
         parts = (
             y - fitted + a / (1 - a) * (f_fitted - fitted),
@@ -163,10 +156,12 @@ class Vamp(Iteration[VampIterate]):
     def yardstick(self, now: VampIterate) -> float:
         return (_SETTLED_IF_ORTHOGONAL if self._step.flat else _SETTLED) * math.sqrt(self._variance(now))
 
-    def flickers(self, now: VampIterate, best: VampIterate, damping: float) -> bool:
-        slight = now.step < _FLICKER * min(self.settings.tol, DEFAULT_TOL) * math.sqrt(self._variance(now))
+    def oscillates(self, now: VampIterate, best: VampIterate, damping: float) -> bool:
+        slight = now.step < _OSCILLATION * min(self.settings.tol, DEFAULT_TOL) * math.sqrt(
+            self._variance(now)
+        )
         expected = self.prior.denoiser.restless or self._backed_off(damping)
-        return slight and expected and now.merit < _FLICKER_MERIT * best.merit
+        return slight and expected and now.merit < _OSCILLATION_MERIT * best.merit
 
     def clue(self, now: VampIterate) -> Clue:
         return Clue(self._variance(now) / self.problem.shape[0], now.x, now.f, now.tau2)
@@ -183,19 +178,13 @@ class Vamp(Iteration[VampIterate]):
     def outcome(self, now: VampIterate, status: Status) -> Outcome:
         apart = status == "converged" and now.residual > max(2 * now.linear_residual, self.y_norm / 2)
         details = {"unexplained": min(now.merit / self.y_norm**2, 1.0) if self.y_norm else 1.0}
-        found = Outcome(
-            "vamp", "diverged" if apart else status, now.x, details=details, orthogonal=self._step.flat
-        )
-        if found.status == "diverged" or now.merit == math.inf:
-            return found
-        denoiser = self.prior.denoiser
-        error = denoised_error(self.problem, denoiser, now.x, now.f, now.tau2, self._variance(now))
-        return replace(
-            found,
-            posterior=denoiser.posterior(now.f, now.tau2),
-            noise_variance=now.noise,
-            squared_error=error,
-            unexplained=details["unexplained"],
+        if apart or status == "diverged" or now.merit == math.inf:
+            return Outcome(self.name, "diverged" if apart else status, now.x, details=details)
+        view = gaussian_view(self.problem, self.prior.denoiser, now.x, now.f, now.tau2, self._variance(now))
+        m = self.problem.shape[0]
+        error = gcv(now.residual**2 / m, 1 - self._live * now.slope / m, m, 0.0)
+        return Outcome(
+            self.name, status, now.x, view, now.noise, min(max(error, now.noise), now.merit / m), details
         )
 
     def memory(self) -> Starts:

@@ -1,20 +1,8 @@
-// Dot products with a few columns, and sums of them, in each layout. Packed codes are decoded in registers.
+// Dot products with a few packed columns, and sums of them. The codes are decoded in registers.
 
 constexpr int vectors_per_word = codes_per_word / lanes<double>;
 
-// Reads a column that is contiguous, codes_per_word entries at a time.
-template <class Stored>
-struct Plain {
-    const Stored* line;
-    Plain() = default;
-    Plain(const Columns& matrix, Index column)
-        : line(static_cast<const Stored*>(matrix.lines.data) + column * matrix.lines.stride) {}
-    MPIAMP_INLINE Doubles part(Index row, int k) const { return load<double>(line + row + k * lanes<double>); }
-    MPIAMP_INLINE double operator[](Index row) const { return line[row]; }
-    MPIAMP_INLINE void prefetch(Index) const {}
-};
-
-// The same for a packed one. Its four values lie in a register, which the codes permute.
+// Reads a column, codes_per_word entries at a time. Its four values lie in a register, which the codes permute.
 struct Coded {
     const std::uint8_t* line;
     const double* values;
@@ -54,15 +42,15 @@ struct Coded {
 };
 
 // The vectors of a stack share each decoded entry.
-template <class Column, int width = 1>
+template <int width>
 void dots_of(const Columns& matrix, const Panel& panel, const double* v, double* out) {
     constexpr int group = width == 1 ? 4 : 2, chains = width == 1 ? 2 : 1;
     const Index rows = matrix.rows;
     for (Index first = 0; first < panel.count; first += group) {
-        Column column[group], next[group];
+        Coded column[group], next[group];
         for (int c = 0; c < group; ++c) {
-            column[c] = Column(matrix, panel.index[smaller(first + c, panel.count - 1)]);
-            next[c] = Column(matrix, smaller(panel.index[smaller(first + c, panel.count - 1)] + group, matrix.count - 1));
+            column[c] = Coded(matrix, panel.index[smaller(first + c, panel.count - 1)]);
+            next[c] = Coded(matrix, smaller(panel.index[smaller(first + c, panel.count - 1)] + group, matrix.count - 1));
         }
         Doubles dot[group][width][chains] = {};
         Index row = panel.begin;
@@ -86,13 +74,12 @@ void dots_of(const Columns& matrix, const Panel& panel, const double* v, double*
     }
 }
 
-template <class Column, int group, int width>
-void add_group(const Columns& matrix, const Panel& panel, Index first, const double* coefficients,
-               const double* weights, double* sum) {
-    Column column[group];
+template <int group, int width>
+void add_group(const Columns& matrix, const Panel& panel, Index first, const double* coefficients, double* sum) {
+    Coded column[group];
     double factor[group][width];
     for (int c = 0; c < group; ++c) {
-        column[c] = Column(matrix, panel.index[first + c]);
+        column[c] = Coded(matrix, panel.index[first + c]);
         for (int w = 0; w < width; ++w) factor[c][w] = coefficients[(first + c) * width + w];
     }
     const Index begin = panel.begin, end = panel.end, pitch = matrix.rows;
@@ -110,134 +97,27 @@ void add_group(const Columns& matrix, const Panel& panel, Index first, const dou
                 const Index at = row - begin + (k + each % 2) * lanes<double>;
                 const Doubles part = parts[each % 2][each / 2];
                 double* to = sum + each / 2 * pitch + at;
-                store(to, load<double>(to) + (weights ? part * load<double>(weights + at) : part));
+                store(to, load<double>(to) + part);
             }
         }
     for (; row < end; ++row)
         for (int c = 0; c < group; ++c)
             for (int w = 0; w < width; ++w)
-                sum[w * pitch + row - begin] += column[c][row] * factor[c][w] * (weights ? weights[row - begin] : 1);
+                sum[w * pitch + row - begin] += column[c][row] * factor[c][w];
 }
 
-template <class Column, int width = 1>
-void add_of(const Columns& matrix, const Panel& panel, const double* coefficients, const double* weights, double* sum) {
+template <int width>
+void add_of(const Columns& matrix, const Panel& panel, const double* coefficients, double* sum) {
     constexpr int group = width == 1 ? 4 : 8;
     Index first = 0;
-    for (; first + group <= panel.count; first += group) add_group<Column, group, width>(matrix, panel, first, coefficients, weights, sum);
-    for (; first < panel.count; ++first) add_group<Column, 1, width>(matrix, panel, first, coefficients, weights, sum);
-}
-
-template <class Stored>
-void dots_across(const Columns& matrix, const Panel& panel, const double* v, double* __restrict out) {
-    constexpr Index ahead = 8, cache_line = 64 / sizeof(Stored);
-    const Index count = panel.count, stride = matrix.lines.stride;
-    bool adjacent = true;
-    for (Index c = 0; c < count; ++c) out[c] = 0, adjacent &= panel.index[c] == panel.index[0] + c;
-    for (Index row = panel.begin; count && row < panel.end; ++row) {
-        const Stored* line = static_cast<const Stored*>(matrix.lines.data) + row * stride;
-        const double factor = v[row - panel.begin];
-        Index c = 0;
-        if (adjacent) {
-            const Stored* piece = line + panel.index[0];
-            for (Index at = 0; at < count; at += cache_line) __builtin_prefetch(piece + ahead * stride + at);
-            for (; c + lanes<double> <= count; c += lanes<double>)
-                store(out + c, load<double>(out + c) + load<double>(piece + c) * factor);
-        }
-        for (; c < count; ++c) out[c] += line[panel.index[c]] * factor;
-    }
-}
-
-template <class Stored>
-void add_across(const Columns& matrix, const Panel& panel, const double* coefficients, const double* weights, double* sum) {
-    for (Index row = panel.begin; row < panel.end; ++row) {
-        const Stored* line = static_cast<const Stored*>(matrix.lines.data) + row * matrix.lines.stride;
-        double part = 0;
-        for (Index c = 0; c < panel.count; ++c) part += line[panel.index[c]] * coefficients[c];
-        sum[row - panel.begin] += weights ? part * weights[row - panel.begin] : part;
-    }
-}
-
-// Calls work(column's place in the panel, row's place in the panel, entry) for each stored entry.
-template <class Work>
-void each_stored(const Columns& matrix, const Panel& panel, Work work) {
-    for (Index c = 0; c < panel.count; ++c)
-        for (Index at = matrix.starts[panel.index[c]]; at < matrix.starts[panel.index[c] + 1]; ++at)
-            if (const Index row = matrix.places[at]; panel.begin <= row && row < panel.end)
-                work(c, row - panel.begin, matrix.values[at]);
-}
-
-// Calls work with a value of the lines' type.
-template <class Work>
-auto with_type(const Lines& lines, Work work) {
-    if (lines.storage == Storage::float64) return work(double{});
-    return lines.storage == Storage::float32 ? work(float{}) : work(std::int8_t{});
+    for (; first + group <= panel.count; first += group) add_group<group, width>(matrix, panel, first, coefficients, sum);
+    for (; first < panel.count; ++first) add_group<1, width>(matrix, panel, first, coefficients, sum);
 }
 
 void dots(const Columns& matrix, const Panel& panel, const double* v, double* out) {
-    if (panel.stacked) return dots_of<Coded, stack_height>(matrix, panel, v, out);
-    if (matrix.layout == Columns::Layout::packed) return dots_of<Coded>(matrix, panel, v, out);
-    if (matrix.layout == Columns::Layout::compressed) {
-        for (Index c = 0; c < panel.count; ++c) out[c] = 0;
-        return each_stored(matrix, panel, [&](Index c, Index row, double entry) { out[c] += entry * v[row]; });
-    }
-    with_type(matrix.lines, [&](auto type) {
-        if (matrix.layout == Columns::Layout::by_rows) dots_across<decltype(type)>(matrix, panel, v, out);
-        else dots_of<Plain<decltype(type)>>(matrix, panel, v, out);
-    });
+    (panel.stacked ? dots_of<stack_height> : dots_of<1>)(matrix, panel, v, out);
 }
 
-void add(const Columns& matrix, const Panel& panel, const double* coefficients, const double* weights, double* sum) {
-    if (panel.stacked) return add_of<Coded, stack_height>(matrix, panel, coefficients, nullptr, sum);
-    if (matrix.layout == Columns::Layout::packed) return add_of<Coded>(matrix, panel, coefficients, weights, sum);
-    if (matrix.layout == Columns::Layout::compressed)
-        return each_stored(matrix, panel, [&](Index c, Index row, double entry) {
-            sum[row] += entry * coefficients[c] * (weights ? weights[row] : 1);
-        });
-    with_type(matrix.lines, [&](auto type) {
-        if (matrix.layout == Columns::Layout::by_rows) add_across<decltype(type)>(matrix, panel, coefficients, weights, sum);
-        else add_of<Plain<decltype(type)>>(matrix, panel, coefficients, weights, sum);
-    });
-}
-
-// Codes a piece of a line by the values seen so far. Returns how many of its entries are none of them.
-template <class Stored>
-int code_piece(const Stored* __restrict piece, int count, const Stored* seen, std::uint8_t* __restrict codes) {
-    const Stored a = seen[0], b = seen[1], c = seen[2], d = seen[3];
-    int strangers = 0;
-    for (int i = 0; i < count; ++i) {
-        const Stored entry = piece[i];
-        codes[i] = (entry != a) * (1 + (entry != b) * (1 + (entry != c)));
-        strangers += (entry != a) & (entry != b) & (entry != c) & (entry != d);
-    }
-    return strangers;
-}
-
-template <class Stored>
-bool pack_line(const Stored* line, Index length, std::uint8_t* packed, double* values) {
-    constexpr int piece = 512;
-    Stored seen[4] = {line[0], line[0], line[0], line[0]};
-    int known = 1;
-    for (Index first = 0; first < length; first += piece) {
-        const int count = smaller<Index>(piece, length - first);
-        std::uint32_t quads[piece / 4] = {};
-        while (code_piece(line + first, count, seen, reinterpret_cast<std::uint8_t*>(quads))) {
-            if (known == 4) return false;
-            const Stored* stranger = line + first;
-            while (*stranger == seen[0] || *stranger == seen[1] || *stranger == seen[2]) ++stranger;
-            seen[known++] = *stranger;
-        }
-        for (int q = 0; q < (count + 3) / 4; ++q)
-            packed[first / 4 + q] = quads[q] | quads[q] >> 6 | quads[q] >> 12 | quads[q] >> 18;
-    }
-    for (int code = 0; code < 4; ++code) values[code] = seen[code];
-    return true;
-}
-
-bool pack(const Lines& lines, std::uint8_t* codes, Index stride, double* values) {
-    return with_type(lines, [&](auto type) {
-        const auto* data = static_cast<const decltype(type)*>(lines.data);
-        for (Index line = 0; lines.length && line < lines.count; ++line)
-            if (!pack_line(data + line * lines.stride, lines.length, codes + line * stride, values + 4 * line)) return false;
-        return true;
-    });
+void add(const Columns& matrix, const Panel& panel, const double* coefficients, double* sum) {
+    (panel.stacked ? add_of<stack_height> : add_of<1>)(matrix, panel, coefficients, sum);
 }

@@ -154,5 +154,5 @@ void rough_add(const Columns& matrix, const Panel& panel, const double* coeffici
 
 #else
 void rough_dots(const Columns& matrix, const Panel& panel, const double* v, double* out) { dots(matrix, panel, v, out); }
-void rough_add(const Columns& matrix, const Panel& panel, const double* coefficients, double* sum) { add(matrix, panel, coefficients, nullptr, sum); }
+void rough_add(const Columns& matrix, const Panel& panel, const double* coefficients, double* sum) { add(matrix, panel, coefficients, sum); }
 #endif

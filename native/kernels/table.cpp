@@ -14,7 +14,6 @@ namespace {
 #include "vectors.hpp"
 #include "columns.hpp"
 #include "denoise.hpp"
-#include "gibbs.hpp"
 #include "inner_products.hpp"
 #include "survey.hpp"
 #include "sweep.hpp"
@@ -68,7 +67,7 @@ double stream(const void* data, Index bytes, int threads) {
 
 #define MPIAMP_TEXT(word) #word
 #define MPIAMP_NAME(word) MPIAMP_TEXT(word)
-extern const Kernels table{MPIAMP_NAME(MPIAMP_ISA), sweep, survey, denoise, stream, dots, add, pack, sample, inner_products,
+extern const Kernels table{MPIAMP_NAME(MPIAMP_ISA), sweep, survey, denoise, stream, dots, add, inner_products,
                            rough_dots, rough_add, code_gram};
 
 }  // namespace mpiamp::MPIAMP_ISA

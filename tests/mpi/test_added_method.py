@@ -1,6 +1,7 @@
 """The method of docs/extending.md gets everything that the page promises from the driver."""
 
 import re
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 import mpiamp
 from mpiamp.methods import METHODS, Method
+from mpiamp.solvers import engines
 from mpiamp.synthetic import Recipe
 
 pytestmark = [pytest.mark.mpi, pytest.mark.filterwarnings("ignore::mpiamp.ConvergenceWarning")]
@@ -16,11 +18,14 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 @pytest.mark.parametrize("split", ["rows", "columns"])
 def test_the_example_runs_stops_and_resumes(world, shared_folder, split, monkeypatch):
-    source, row = re.findall(r"```python\n(.*?)```", (DOCS / "extending.md").read_text(), re.DOTALL)
+    source, row, engine = re.findall(r"```python\n(.*?)```", (DOCS / "extending.md").read_text(), re.DOTALL)
     assert source == (DOCS / "examples" / "iht.py").read_text() and source.count("\n") < 60
     assert not re.search("checkpoint|time_limit|split", source)
     monkeypatch.syspath_prepend(DOCS / "examples")
-    monkeypatch.setitem(METHODS, "iht", eval(row.replace("mpiamp.solvers.", ""), {"Method": Method}))
+    monkeypatch.setitem(METHODS, "iht", eval(row, {"Method": Method}))
+    names = {"Iht": import_module("iht").Iht, "iterate": engines.iterate, "OF_METHOD": {}}
+    exec(engine, names)
+    monkeypatch.setitem(engines.OF_METHOD, "iht", names["OF_METHOD"]["iht"])
 
     A, y, x = Recipe(120, 300, 8).make(world, split)
     options = {"comm": world.comm, "split": split, "method": "iht", "sparsity": 8, "tol": 1e-9, "true_x": x}

@@ -11,7 +11,7 @@ from mpiamp.api import prepare
 from mpiamp.parallel.partition import own_range
 from mpiamp.parallel.world import World
 from mpiamp.settings import Settings
-from mpiamp.solvers import driver
+from mpiamp.solvers import engines
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.synthetic import Recipe
 
@@ -49,7 +49,7 @@ def within(workspace_bytes, A, y, world, split, settings):
     own = own_range(A.shape[split == "columns"], world.rank, world.size)
     block, y = (A[own], y[own]) if split == "rows" else (A[:, own], y)
     problem = replace(prepare(block, y, world, split, settings), workspace_bytes=workspace_bytes)
-    (outcome,) = driver.solve(settings.method, [Monitor(problem, settings, None, None, None)])
+    (outcome,) = engines.OF_METHOD[settings.method]([Monitor(problem, settings, None, None, None)], [[]])
     return problem.columns.gather(outcome.x)
 
 

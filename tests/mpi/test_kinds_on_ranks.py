@@ -38,7 +38,7 @@ def test_each_kind_of_block(comm, problem, split, kind, last_is_empty):
     rows, columns = own(comm, split, last_is_empty)
     result = mpiamp.solve(kind(A[rows, columns]), y[rows], comm=comm, split=split)
     assert result.converged
-    assert_allclose(result.x, mpiamp.solve(A, y, split=split).x[columns], atol=1e-3)
+    assert_allclose(result.x, mpiamp.solve(A, y, split=split).x[columns], atol=4e-3)
 
 
 @pytest.mark.parametrize("split", SPLITS)

@@ -28,7 +28,7 @@ RUNS = [
     for split in ("rows", "columns")
     if METHODS[method].private
     and METHODS[method].split in (None, split)
-    and (method, split) != ("lasso", "columns")
+    and (method, split) not in [("lasso", "columns"), ("gibbs-amp", "rows")]
 ]
 
 

@@ -12,9 +12,9 @@ from mpiamp.api import prepare
 from mpiamp.parallel.world import World
 from mpiamp.settings import Settings
 from mpiamp.solvers.adaptive.krylov import deviance, ridge_fit
-from mpiamp.solvers.adaptive.twins import Twins
+from mpiamp.solvers.adaptive.perturbed import PerturbedPair
 from mpiamp.solvers.neighbours import neighbourhood
-from mpiamp.solvers.structure import structured
+from mpiamp.solvers.traits import is_instrument
 from mpiamp.synthetic import Recipe
 from mpiamp.transforms import SubsampledDCT, Wavelets
 
@@ -100,21 +100,21 @@ def test_a_run_resumes_after_any_fit(tmp_path):
     np.testing.assert_allclose(result.x, whole.x, atol=1e-10)
 
 
-def test_the_twins_count_a_ridge_regression_s_freedom_and_likelihood():
+def test_a_perturbed_y_counts_a_ridge_regression_s_freedom_and_likelihood():
     A, y, _ = Recipe(2000, 25, 25, snr_db=3, matrix="correlated").make()
-    twins = Twins(problem := standardised(A, y), Settings())
+    pair = PerturbedPair(problem := standardised(A, y), Settings())
     A, y = problem.block.panel(slice(None), slice(None)), problem.y
-    fit = twins.scored(ridge_fit(twins, np.ones(1), 30))
+    fit = pair.scored(ridge_fit(pair, np.ones(1), 30))
     ridges = A.T @ (y - A @ fit.x[0]) / fit.x[0]
     np.testing.assert_allclose(ridges, ridges[0], rtol=1e-4)
-    hat = A @ np.linalg.solve(A.T @ A + ridges[0] * np.eye(25), A.T @ twins.signs)
-    assert 2000 * (1 - fit.spare) == pytest.approx(twins.signs @ hat, rel=1e-3)
+    hat = A @ np.linalg.solve(A.T @ A + ridges[0] * np.eye(25), A.T @ pair.signs)
+    assert 2000 * (1 - fit.spare) == pytest.approx(pair.signs @ hat, rel=1e-3)
 
     left, singular, _ = np.linalg.svd(A, full_matrices=False)
     ridges, along = np.geomspace(1e-5, 1, 200)[:, np.newaxis], (left.T @ y) ** 2 / 2000
     quadratic = 1 / (singular**2 + ridges) @ along + (1 - along.sum()) / ridges[:, 0]
     exact = np.log(quadratic * ridges[:, 0]) + np.log1p(singular**2 / ridges).sum(axis=1) / 2000
-    assert deviance(twins, np.ones(1), 30) == pytest.approx(exact.min(), abs=0.02)
+    assert deviance(pair, np.ones(1), 30) == pytest.approx(exact.min(), abs=0.02)
 
 
 def test_a_picture_s_width_is_found():
@@ -123,17 +123,19 @@ def test_a_picture_s_width_is_found():
     assert np.corrcoef(found, np.roll(sizes, 37) + np.roll(sizes, -37))[0, 1] > 0.9
 
 
-def test_structure_is_told_from_randomness():
+def test_an_instrument_is_told_from_a_random_operator():
     order, basis = np.random.default_rng(0).permutation(400), Wavelets((40, 40), "db2")
     scanner = SubsampledDCT((40, 40), np.hypot(*PLACE) < 0.6, randomise=False)
-    stored = [Recipe(100, 300, 1, matrix=kind).make()[0] for kind in ("binary", "correlated", "fourier")]
     kinds = {
-        True: [pulses(400), blur(), aslinearoperator(pulses(400)[order]), scanner @ basis],
-        False: [*stored, SubsampledDCT((40, 40), 0.3) @ basis, aslinearoperator(stored[0])],
+        True: [blur(), aslinearoperator(pulses(400)[order]), scanner @ basis],
+        False: [
+            SubsampledDCT((40, 40), 0.3) @ basis,
+            aslinearoperator(Recipe(100, 300, 1, matrix="binary").make()[0]),
+        ],
     }
     for expected, matrices in kinds.items():
         for A in matrices:
-            assert structured(standardised(A, A @ spikes(A.shape[1])), Settings()) == expected
+            assert is_instrument(standardised(A, A @ spikes(A.shape[1]))) == expected
 
 
 @pytest.mark.parametrize(
@@ -164,3 +166,18 @@ def test_joint_on_ranks_with_a_side_of_zeros(split, method):
     alone = mpiamp.solve(A, Y, joint=True, method=method)
     np.testing.assert_allclose(on_ranks(A, Y, split, joint=True, method=method).x, alone.x, atol=1e-4)
     np.testing.assert_allclose(alone.x, np.column_stack([x, 1j * x.conj(), 0 * x]), atol=0.05)
+
+
+def test_rounding_does_not_move_a_joint_answer():
+    random, X = np.random.default_rng(2), np.zeros((25, 3))
+    A, X[[18, 20]] = (
+        np.exp(-0.5 * ((np.arange(40)[:, None] * 25 / 40 - np.arange(25)) / 1.5) ** 2),
+        random.standard_normal((2, 3)),
+    )
+    Y = A @ X + 0.008 * random.standard_normal((40, 3))
+    one, *others = (
+        mpiamp.solve(each, Y, joint=True, method="adaptive").x
+        for each in (A, A * (1 + 1e-15), sparse.csr_array(A))
+    )
+    np.testing.assert_allclose([one, one], others, atol=1e-4)
+    np.testing.assert_allclose(one, X, atol=0.05)

@@ -130,7 +130,7 @@ def test_the_compact_copy_does_not_change_the_answer(kind, order, monkeypatch):
         A = stream.standard_t(3, A.shape) if kind == "heavy tails" else stream.uniform(-1, 1, A.shape)
         y = A @ x + 0.5 * stream.standard_normal(500)
     A = np.asarray(A, order=order)
-    fast, exact = mpiamp.solve(A, y, tol=1e-4), mpiamp.solve(A, y, tol=1e-4, compact=False)
+    fast, exact = (mpiamp.solve(A, y, method="mp-amp", tol=1e-4, compact=each) for each in (True, False))
     assert fast.details["compact"] == (kind != "heavy tails")
     assert relative_error(fast.x, exact.x) < 1e-4
 

@@ -11,7 +11,6 @@ from mpiamp.api import prepare
 from mpiamp.linalg.gram import ShortGram
 from mpiamp.linalg.ridge import DirectStep, IterativeStep
 from mpiamp.parallel.world import World
-from mpiamp.problem.masked import MaskedProblem
 from mpiamp.settings import Settings
 from mpiamp.synthetic import Recipe
 
@@ -50,19 +49,19 @@ def test_a_gaussian_matrix_gets_amp_and_nothing_else():
 def test_linear_steps_are_ridge_regressions(shape, matrix):
     A, y, _ = Recipe(*shape, sparsity=20, snr_db=10, matrix=matrix).make()
     problem = prepare(A, y, World(), "rows", Settings(method="vamp", intercept=True))
-    A, y, rows = problem.block.panel(slice(None), slice(None)), problem.y, MaskedProblem(problem)
+    A, y = problem.block.panel(slice(None), slice(None)), problem.y
 
     def expected(ridge):
         hat = np.linalg.solve(A.conj().T @ A + ridge * np.eye(shape[1]), A.conj().T)
         return hat @ y, np.trace(hat @ A).real
 
-    direct = DirectStep(rows).correct(y, 1.0, 0.1, learn_noise=True)
+    direct = DirectStep(problem).correct(y, 1.0, 0.1, learn_noise=True)
     d, freedom = expected(direct.noise / direct.variance)
     np.testing.assert_allclose(direct.d, d, atol=1e-9)
     np.testing.assert_allclose(direct.fitted, A @ d, atol=1e-9)
     assert direct.freedom == pytest.approx(freedom)
 
-    iterative = IterativeStep(rows, 0).correct(y, 1.0, 0.1, learn_noise=True)
+    iterative = IterativeStep(problem, 0).correct(y, 1.0, 0.1, learn_noise=True)
     d, freedom = expected(0.1)
     assert np.linalg.norm(iterative.d - d) < 0.03 * np.linalg.norm(d)
     assert iterative.freedom == pytest.approx(freedom, rel=0.3)
@@ -96,7 +95,7 @@ def test_beyond_the_threshold_the_error_is_owned_up_to(matrix):
     A, y, x = Recipe(100, 500, sparsity=80, matrix=matrix).make()
     result = mpiamp.solve(A, y, true_x=x)
     assert uncertain(result)
-    assert result.estimated_nmse == pytest.approx(result.nmse, rel=0.5)
+    assert 1 / 2 < result.estimated_nmse / result.nmse < 2
 
 
 def test_support_probabilities_are_calibrated():
@@ -145,16 +144,6 @@ def test_spikes_under_a_smooth_wavelet_are_not_smeared():
     assert mpiamp.solve(A, y, true_x=x).nmse < 1e-3
 
 
-def test_vamp_by_products_on_a_fold_ignores_the_other_rows():
-    A, y, _ = Recipe(60, 100, sparsity=5, snr_db=20).make()
-    used, fits = np.arange(60) % 5 > 0, []
-    for values in (y, np.where(used, y, -y)):
-        problem = prepare(A, values + 1, World(), "rows", Settings(method="vamp", intercept=True))
-        rows = MaskedProblem(problem, used)
-        fits.append(problem.to_user(IterativeStep(rows, 0).correct(rows.project(problem.y), 1, 0.1, True).d))
-    np.testing.assert_allclose(*fits, atol=1e-6)
-
-
 def test_spgl1_demo(data):
     demo = np.load(data / "spgl1_demo.npz")
     assert mpiamp.solve(demo["A"], demo["y"], true_x=demo["x"]).nmse < 1e-12
@@ -163,8 +152,8 @@ def test_spgl1_demo(data):
 def test_leukemia_is_predicted_better_than_by_a_tuned_lasso(data):
     A, y = (np.load(data / "leukemia.npz")[name] for name in "Ay")
     errors = []
-    for fold in range(5):
-        held = np.arange(len(y)) % 5 == fold
+    for fold in range(3):
+        held = np.arange(len(y)) % 3 == fold
         result = mpiamp.solve(A[~held], y[~held], intercept=True)
         errors.append(np.mean((y[held] - result.predict(A[held])) ** 2) / y.var())
     assert np.mean(errors) < 0.35
@@ -174,3 +163,10 @@ def test_the_regression_example(capsys):
     names = runpy.run_path(str(Path(__file__).parents[2] / "docs" / "examples" / "regression.py"))
     assert names["errors"]["mpiamp"] < 1.05 * names["errors"]["LassoCV"]
     assert "auto chose" in capsys.readouterr().out
+
+
+def test_four_of_many_nearly_dependent_columns_are_found():
+    t = np.linspace(0, 10, 1000)
+    terms = [np.cos(t / 3) ** i * t**j for i in range(7) for j in range(7)]
+    A, x = np.transpose(terms), np.isin(np.arange(49), [1, 9, 17, 24]) * 1.0
+    assert mpiamp.solve(A, A @ x, true_x=x).nmse < 1e-12

@@ -53,10 +53,9 @@ def test_a_solver_has_no_collective_that_hands_over_private_rows():
     def work(world):
         A, y, _ = Recipe(40, 60, 4).make(world, "rows")
         problem = prepare(A, y, world, "rows", Settings(private=True))
-        for rows in problem.rows, problem.rows.subset(5):
-            for send in rows.gather, rows.gather_product, rows.first:
-                with pytest.raises(LeakError):
-                    send(y)
+        for send in problem.rows.gather, problem.rows.gather_product, problem.rows.first:
+            with pytest.raises(LeakError):
+                send(y)
         for name in (
             *("concatenate", "concatenate_at_root", "stack", "exchange", "scatter", "whole_on_each_node"),
             *("broadcast", "share", "agree"),

@@ -46,7 +46,7 @@ def sending(number, iteration):
         (COMPLEX, {"method": "c-mp-amp"}),
         (CORRELATED, {"method": "vamp"}),
         (CORRELATED, {"method": "descent"}),
-        (CORRELATED, {}),
+        (CORRELATED, {"method": "gibbs-amp"}),
     ],
 )
 def test_a_run_that_is_stopped_again_and_again_ends_like_an_unbroken_one(path, problem, options):

@@ -130,7 +130,7 @@ def test_the_host_and_a_device_without_double_precision(device):
 )
 def test_what_crosses_to_the_host_does_not_grow_as_the_entries_do(monkeypatch, matrix, options):
     """Four times the rows make four times the entries. Both matrices are too large to be gathered."""
-    monkeypatch.setattr("mpiamp.solvers.supports.limits._ENTRIES", 0)
+    monkeypatch.setattr("mpiamp.solvers.traits._MOST_SMALL", 0)
     sizes, crossed = count_crossings(monkeypatch), []
     for m in (100, 400):
         A, y, _ = Recipe(m, 4000, 6, snr_db=30, matrix=matrix).make()

@@ -10,7 +10,6 @@ from mpiamp.api import prepare, solve_block
 from mpiamp.cli import main
 from mpiamp.io.results import read_result
 from mpiamp.methods import METHODS
-from mpiamp.operators.dense import DenseBlock
 from mpiamp.operators.packed import PackedBlock
 from mpiamp.parallel.partition import own_range
 from mpiamp.parallel.thread_world import on_threads
@@ -102,7 +101,7 @@ def test_that_holds_for_two_classes():
 
 @pytest.mark.parametrize(
     "form",
-    [np.asfortranarray, sparse.csr_array, aslinearoperator, lambda A: PackedBlock.of(DenseBlock(A))],
+    [np.asfortranarray, sparse.csr_array, aslinearoperator, lambda A: PackedBlock.of_bytes(A.astype("i1"))],
 )
 def test_empty_rows_in_any_kind_of_a_with_a_constant_column(form):
     calls = np.c_[np.ones(M), np.random.default_rng(1).binomial(2, 0.3, (M, N - 1))]
@@ -134,8 +133,9 @@ def test_outliers_keep_the_users_row_numbers(split):
     assert_same(result, mpiamp.solve(A, wild, covariates=C))
 
 
-@pytest.mark.parametrize("split", ["rows", "columns"])
-@pytest.mark.parametrize("method", ["descent", "gibbs"])
+@pytest.mark.parametrize(
+    ("method", "split"), [("descent", "rows"), ("descent", "columns"), ("gibbs", "rows")]
+)
 def test_ranks_reduce_the_rows_as_one_process_does(method, split):
     options = {"covariates": np.c_[PAIRS[:, :20], C], "weights": WEIGHTS, "intercept": True}
     assert_same(on_ranks(A, y, split, method=method, **options), mpiamp.solve(A, y, method=method, **options))

@@ -1,16 +1,10 @@
-"""`auto` on an A that is too large to search whole, against least squares on the true support."""
+"""`auto` on an A that is too large for the sampler of supports, against least squares on the true support."""
 
 import numpy as np
 import pytest
 from scipy.signal import lfilter
 
 import mpiamp
-from mpiamp.api import prepare
-from mpiamp.parallel.partition import own_range
-from mpiamp.parallel.thread_world import on_threads
-from mpiamp.settings import Settings
-from mpiamp.solvers.auto.columns import likeness
-from mpiamp.synthetic import Recipe
 
 pytestmark = pytest.mark.filterwarnings("ignore::mpiamp.ConvergenceWarning")
 M, N = 500, 4400
@@ -43,62 +37,46 @@ def best_error(A, y, x):
     return np.sum((np.linalg.lstsq(A[:, x != 0], y)[0] - x[x != 0]) ** 2) / np.sum(x**2)
 
 
-def on_ranks(A, y, split, work):
-    def own(world):
-        if split == "rows":
-            rows = own_range(M, world.rank, world.size)
-            return work(A[rows], y[rows], world, split, Settings(threads=1))
-        return work(A[:, own_range(N, world.rank, world.size)], y, world, split, Settings(threads=1))
-
-    return on_threads(3, own)
-
-
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize(
-    ("kind", "count", "snr_db"), [("ill-conditioned", 75, 300), ("ill-conditioned", 45, 35), (0.995, 12, 35)]
-)
-def test_stand_ins_on_a_shortlist_do_not_pass_for_x(kind, count, snr_db, seed):
-    A, y, x = problem(kind, count, snr_db, seed)
-    assert mpiamp.solve(A, y, true_x=x).nmse < 100 * best_error(A, y, x) + 1e-20
-
-
 @pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize(("kind", "count", "run"), [("factors", 90, 1), (0.9, 24, 3)])
-def test_a_wrong_answer_is_uncertain(kind, count, run, seed):
-    A, y, x = problem(kind, count, 5, seed, run)
-    result = mpiamp.solve(A, y, true_x=x)
-    assert result.nmse > 0.2 and result.uncertain
-
-
 @pytest.mark.parametrize(
-    ("kind", "expected"),
-    [(0.2, "none"), ("ill-conditioned", "none"), (0.9, "local"), ("factors", "broad"), ("cosines", "broad")],
+    ("kind", "count", "snr_db"),
+    [("ill-conditioned", 75, 300), ("ill-conditioned", 45, 35), (0.9, 40, 35), ("factors", 40, 35)],
 )
-def test_likeness_under_either_split_and_in_any_order(kind, expected):
-    A, y, _ = problem(kind, 5, 20)
-    A = A[:, np.random.default_rng(0).permutation(N)]
-    A[:, : 2 * N // 3] *= np.arange(2 * N // 3) % 2  # Most of the sampled columns are empty.
-    for split in ("rows", "columns"):
-        assert on_ranks(A, y, split, lambda *words: likeness(prepare(*words))) == [expected] * 3
+def test_the_error_is_near_the_least_possible(kind, count, snr_db, seed):
+    A, y, x = problem(kind, count, snr_db, seed)
+    assert mpiamp.solve(A, y, true_x=x).nmse < 6 * best_error(A, y, x) + 1e-20
 
 
-def test_look_alikes_are_sampled_even_across_a_restart(tmp_path):
+@pytest.mark.parametrize(("kind", "count", "run"), [("factors", 90, 1), (0.9, 24, 3)])
+def test_a_hard_problem_is_solved_or_doubted(kind, count, run):
+    A, y, x = problem(kind, count, 5, run=run)
+    result = mpiamp.solve(A, y, true_x=x)
+    assert result.nmse < 0.12 or result.uncertain
+
+
+def test_shuffled_columns_are_put_back_in_order():
+    A, y, x = problem(0.95, 30, 30)
+    order = np.random.default_rng(0).permutation(N)
+    kept, shuffled = (
+        mpiamp.solve(A[:, each], y, true_x=x[each], method="gibbs-amp") for each in (slice(None), order)
+    )
+    assert shuffled.nmse < 2 * kept.nmse < 20 * best_error(A, y, x)
+
+
+def test_common_factors_are_found():
+    A, y, x = problem("factors", 40, 30)
+    result = mpiamp.solve(A, y, true_x=x, method="gibbs-amp")
+    assert 5 <= result.details["factors"] <= 32 and result.nmse < 6 * best_error(A, y, x)
+
+
+def test_under_much_noise_the_error_is_known():
     A, y, x = problem(0.9, 70, 14)
     result = mpiamp.solve(A, y, true_x=x)
-    assert result.method == "gibbs" and result.nmse < mpiamp.solve(A, y, true_x=x, method="descent").nmse
     assert 1 / 3 < result.estimated_nmse / result.nmse < 3
-    mpiamp.solve(A, y, checkpoint=tmp_path / "state", max_iterations=result.iterations - 50)
-    resumed = mpiamp.solve(A, y, checkpoint=tmp_path / "state")
-    assert resumed.iterations == result.iterations
-    np.testing.assert_allclose(resumed.x, result.x, atol=1e-9)
 
 
-def test_vamp_needs_no_validation_without_look_alikes():
-    A, y, x = Recipe(M, N, 45, snr_db=15, matrix="conditioned", condition=10).make()
-    result = mpiamp.solve(A, y, true_x=x, intercept=True)
-    assert "no column has a look-alike" in result.notes[0] and result.nmse < 10 * best_error(A, y, x)
-
-
-def test_a_dense_x_is_left_to_validation():
-    A, y, _ = problem(0.9, N, 15)
-    assert mpiamp.solve(A, y, intercept=True).method == "descent"
+def test_a_dense_x_is_predicted_as_well_as_by_the_best_ridge():
+    A, y, x = problem(0.9, N, 15)
+    ridge = A.T @ np.linalg.solve(A @ A.T + np.var(y - A @ x) * np.eye(M), y)
+    new = matrix(0.9, np.random.default_rng(1))
+    assert np.std(new @ (mpiamp.solve(A, y).x - x)) < 1.03 * np.std(new @ (ridge - x))

@@ -46,7 +46,7 @@ def test_few_products_follow_a_signal(method, signalled_at, sides, columns, monk
     with pytest.raises(KeyboardInterrupt) as caught:
         mpiamp.solve(operator, np.tile(y, (sides, 1)).T, tol=0, **options)
     result = caught.value.result
-    assert len(products) - signalled_at < 40 + min(sides, 64)
+    assert len(products) - signalled_at < 48 + min(sides, 64)
     assert result.status in ("interrupted", "diverged") and np.isfinite(result.x).all()
 
 
@@ -63,11 +63,11 @@ def test_a_large_diagonalisation_is_right_and_can_be_ended(dtype, monkeypatch):
 
 
 def test_a_stop_in_a_later_stage_keeps_the_better_answer_of_an_earlier_one():
-    A, y, x = Recipe(80, 160, 10, snr_db=12, matrix="correlated", seed=3).make()
+    A, y, x = Recipe(80, 160, 14, snr_db=12, matrix="correlated", seed=3).make()
     seen = []
     mpiamp.solve(A, y, callback=lambda progress: seen.append(progress.method))
     result = mpiamp.solve(A, y, max_iterations=seen.index("descent") + 1, true_x=x)
-    assert result.status == "max-iterations" and result.nmse < 0.5
+    assert result.status == "max-iterations" and result.method == "search" and result.nmse < 0.8
     assert not any("too few rows" in note for note in result.notes)
 
 

@@ -189,3 +189,22 @@ def test_an_offset_in_y_is_not_taken_for_the_rounding_of_a_float32_matrix(shape)
     A = random.standard_normal(shape).astype("f4")
     result = mpiamp.solve(A, A @ x + 0.05 * random.standard_normal(len(A)) + 1e7, intercept=True, true_x=x)
     assert result.nmse < 1e-3 and result.noise_variance == pytest.approx(0.05**2, rel=0.5)
+
+
+@pytest.mark.parametrize("zeroed", [False, True])
+@pytest.mark.parametrize("seed", range(3))
+def test_far_tails_of_peaks_get_no_huge_entries(zeroed, seed):
+    A, x = (
+        np.exp(-0.5 * ((2 * np.arange(30)[:, None] - np.arange(60)) / 1.5) ** 2),
+        np.isin(np.arange(60), [40, 52]),
+    )
+    y, kept = A @ x + 0.03 * np.random.default_rng(seed).standard_normal(30), np.arange(30) >= 15
+    result = mpiamp.solve(A * kept[:, None], y * kept) if zeroed else mpiamp.solve(A[kept], y[kept])
+    assert np.abs(result.x).max() < 100 and not result.x[:20].any()
+
+
+def test_a_rare_indicator_in_small_units_keeps_its_effect():
+    random = np.random.default_rng(0)
+    A = 1e6 * random.standard_normal((200, 20))
+    A[:, 0] = np.arange(200) == 7
+    assert mpiamp.solve(A, 30 * A[:, 0] + random.standard_normal(200)).x[0] == pytest.approx(30, abs=4)

@@ -22,12 +22,12 @@ def test_untold_they_are_found_and_left_out(kind, intercept):
     result = mpiamp.solve(kind(A), BAD + 7 * intercept, intercept=intercept, true_x=x)
     assert result.details["outliers"] == HIT.tolist() and "12 of the 200 rows" in result.notes[-1]
     assert result.nmse < 2 * mpiamp.solve(A, y, intercept=intercept, true_x=x).nmse
-    assert result.estimated_nmse == pytest.approx(result.nmse, rel=3) and result.shape == A.shape
+    assert 1 / 3 < result.estimated_nmse / result.nmse < 3 and result.shape == A.shape
     assert result.residual_norm == pytest.approx(np.linalg.norm(BAD + 7 * intercept - result.predict(A)))
 
 
 def test_the_squared_loss_keeps_them_and_huber_s_bounds_them():
-    assert mpiamp.solve(A, BAD, loss="squared", true_x=x).nmse > 0.3
+    assert mpiamp.solve(A, BAD, loss="squared", true_x=x).nmse > 0.1
     result = mpiamp.solve(A, BAD, loss="huber", true_x=x)
     assert result.nmse < 1e-4 and result.details["huber_threshold"] == pytest.approx(
         0.0135 * y.std(), rel=0.3

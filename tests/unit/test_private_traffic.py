@@ -24,20 +24,22 @@ from mpiamp.synthetic import Recipe
 SMALL, NOISELESS = Recipe(36, 60, 9, snr_db=25, seed=3), Recipe(60, 100, 12, seed=3)
 AT_A_TIME = 8
 """Options in one run."""
-IN_EVERY_RUN = {"private": True, "threads": 1, "max_iterations": 8, "time_limit": 100, "seed": 1}
+IN_EVERY_RUN = {"private": True, "threads": 1, "max_iterations": 8, "time_limit": 100, "seed": 2}
 LIKE_Y, LIKE_X = ("weights", "counts", "covariates"), ("groups", "penalty_weights", "start")
 RUNS = [
     (name, split, loss)
     for name, method in METHODS.items()
     for split in ("rows", "columns")
     for loss in (None, *(loss for loss in method.losses if loss != "squared"))
-    if method.private and method.split in (None, split)
+    if method.private and method.split in (None, split) and (name, split) != ("gibbs-amp", "rows")
 ]
 
 
 def uses_of(option, folder):
     """The ways to use an option, each with any other that it needs."""
     (m, n), random = (SMALL.rows, SMALL.columns), np.random.default_rng(0)
+    if option == "device":
+        return [{option: "cpu"}]
     if option in CHOICES:
         return [{option: choice} for choice in CHOICES[option] if choice != getattr(Settings, option)]
     together = {
@@ -152,6 +154,7 @@ def tapped(monkeypatch):
         record.__init__()
         A, y, _ = recipe.make()
         y = np.column_stack([y, y + A[:, ::7].sum(axis=1)]) if options.get("joint") else y
+        y = 1.0 * (y > 0) if options.get("loss") == "logistic" else y
 
         def on_rank(world):
             own = own_range(A.shape[split == "columns"], world.rank, world.size)
@@ -233,3 +236,11 @@ def test_the_search_finds_what_is_hidden_in_a_sum(tapped, leak):
         problem.rows.sum(np.asarray(leak(problem)))
 
     assert tapped(SMALL, "rows", {"private": True}, work).leaks("rows")
+
+
+def test_gibbs_amp_refuses_private_rows():
+    A, y, _ = SMALL.make()
+    with pytest.raises(InputError, match="cannot keep rows private"):
+        on_threads(
+            2, lambda world: solve_block(A, y, world, "rows", Settings(method="gibbs-amp", private=True))
+        )

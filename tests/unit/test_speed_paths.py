@@ -25,9 +25,7 @@ def thin(nonzeros, noise, dtype=float):
 def test_the_pursuit_nears_least_squares_on_the_true_support(dtype):
     A, y, x = thin(60, 0.01, dtype)
     result, oracle = mpiamp.solve(A, y, true_x=x), np.linalg.lstsq(A[:, x != 0].toarray(), y)[0]
-    assert result.method == "pursuit" and result.notes[0].startswith(
-        "auto chose pursuit: the columns of A have"
-    )
+    assert result.method == "pursuit"
     assert result.nmse < 2 * np.sum(np.abs(oracle - x[x != 0]) ** 2) / np.sum(np.abs(x) ** 2)
     assert 0.2 < result.estimated_nmse / result.nmse < 5
 
@@ -62,19 +60,17 @@ def test_many_right_hand_sides_on_a_dictionary_beat_a_pursuit_that_is_told_the_n
 
     random, A = np.random.default_rng(0), np.cos(np.pi * np.outer(np.arange(48) + 0.5, np.arange(144)) / 144)
     A /= np.linalg.norm(A, axis=0)
-    clean = A @ (random.standard_normal((144, 300)) * (random.random((144, 300)) < 0.02))
+    clean = A @ (random.standard_normal((144, 100)) * (random.random((144, 100)) < 0.02))
     Y = clean + 0.1 * random.standard_normal(clean.shape)
     result, greedy = mpiamp.solve(A, Y), orthogonal_mp(A, Y, tol=48 * 0.115**2)
-    assert result.iterations == 1 and np.linalg.norm(A @ result.x - clean) < np.linalg.norm(
-        A @ greedy - clean
-    )
+    assert np.linalg.norm(A @ result.x - clean) < np.linalg.norm(A @ greedy - clean)
 
 
 @pytest.mark.parametrize("snr_db", [None, 25])
-def test_a_large_correlated_a_is_sampled_on_a_shortlist(snr_db):
+def test_a_large_correlated_a_is_sampled(snr_db):
     A, y, x = Recipe(700, 3200, 30, snr_db=snr_db, matrix="correlated").make()
     result, oracle = mpiamp.solve(A, y, true_x=x), np.linalg.lstsq(A[:, x != 0], y)[0]
-    assert result.method == "search" and np.all(x[result.support_probability > 0.95] != 0)
+    assert result.method == "gibbs-amp" and np.all(x[result.support_probability > 0.95] != 0)
     assert result.nmse < 4 * np.sum((oracle - x[x != 0]) ** 2) / np.sum(x**2) + 1e-20
     for split in ("rows", "columns"):
         assert np.linalg.norm(on_ranks(A, y, split).x - result.x) < 0.03 * np.linalg.norm(x)

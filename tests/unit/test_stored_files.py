@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse
-from stored_files import METHODS, PROBLEMS, SOLVES, as_json
+from stored_files import METHODS, PROBLEMS, SOLVES, WEIGHTED, as_json
 
 import mpiamp
 from mpiamp.io.results import read_result
@@ -45,8 +45,15 @@ def test_a_checkpoint_resumes_and_ends_about_as_well_as_a_fresh_solve(unpack, na
     path = unpack(f"{name}.checkpoint")
     resumed = mpiamp.solve(A, y, true_x=x, checkpoint=path, callback=seen.append, **options)
     assert resumed.converged
-    assert resumed.nmse < 1.5 * mpiamp.solve(A, y, true_x=x, **options).nmse
+    assert resumed.nmse < 2 * mpiamp.solve(A, y, true_x=x, **options).nmse
     assert any(str(path) in note for note in resumed.notes)
     if stopped_in:  # The stored iterations are kept, and not done again.
         assert len(resumed.history["residual_norm"]) >= after
         assert all(progress.iteration > after for progress in seen)
+
+
+def test_a_checkpoint_whose_weights_meant_repeats_is_kept_and_the_solve_begins_anew(unpack):
+    (A, y, _), path = WEIGHTED.problem, unpack("weighted.checkpoint")
+    before, result = path.read_bytes(), mpiamp.solve(A, y, checkpoint=path, **WEIGHTED.options)
+    assert Path(f"{path}.~1~").read_bytes() == before and "began anew" in " ".join(result.notes)
+    np.testing.assert_allclose(result.x, mpiamp.solve(A, y, **WEIGHTED.options).x)

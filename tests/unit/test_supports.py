@@ -1,7 +1,7 @@
 """The search and the sampler over supports."""
 
 import math
-from itertools import combinations, product
+from itertools import product
 
 import numpy as np
 import pytest
@@ -9,9 +9,8 @@ from thread_ranks import on_ranks
 
 import mpiamp
 from mpiamp.machine.kernels import native
-from mpiamp.solvers.supports.greedy import Greedy
-from mpiamp.solvers.supports.sampler import Design, Draws, Effort, Sampler
-from mpiamp.solvers.supports.support import Dictionary, Support
+from mpiamp.settings import Settings
+from mpiamp.solvers.supports.chains import Design, Draws, Sampler
 from mpiamp.synthetic import Recipe
 
 
@@ -19,39 +18,9 @@ def never():
     return False
 
 
-def dictionary_of(*shape, **kind):
-    A, y, x = Recipe(*shape, **kind).make()
-    return Dictionary(A, y[:, np.newaxis]), x[:, np.newaxis]
-
-
-@pytest.mark.parametrize("ridge", [0.0, 0.3])
-def test_updates_agree_with_a_new_factorisation(ridge):
-    A, y, _ = Recipe(20, 30, 3, snr_db=10, matrix="complex").make()
-    dictionary = Dictionary(A, np.column_stack([y, y[::-1]]))
-    start = Support.of(dictionary, np.array([3, 7, 11]), ridge)
-    updated, fresh = (
-        start.plus(20).without(1).plus(7),
-        Support.of(dictionary, np.array([3, 11, 20, 7]), ridge),
-    )
-    for name in ("H", "T", "beta", "s", "q", "misfit"):
-        np.testing.assert_allclose(getattr(updated, name), getattr(fresh, name), atol=1e-10)
-    swapped = Support.of(dictionary, np.array([3, 11, 25]), ridge).misfit
-    assert start.misfit + start.losses()[1] - start.prospects(1)[1][25] == pytest.approx(swapped)
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_the_search_finds_the_best_triple(seed):
-    dictionary, _ = dictionary_of(20, 16, 3, snr_db=20, matrix="correlated", correlation=0.95, seed=seed)
-    (greedy := Greedy(dictionary, never)).run([])
-    misfits = [
-        np.linalg.lstsq(dictionary.A[:, each], dictionary.Y)[1][0] for each in combinations(range(16), 3)
-    ]
-    assert greedy.best[3][0] == pytest.approx(min(misfits))
-
-
 def sampler_of(A, y, noise=0.0):
-    design = Design(np.asfortranarray(A), np.ones(A.shape[1]), len(A), is_table=False)
-    return Sampler(design, y.T.reshape(1, -1, len(A)), np.full(1, noise), False, never)
+    design = Design(np.asfortranarray(A), np.ones(A.shape[1]), len(A))
+    return Sampler(design, y.T.reshape(1, -1, len(A)), np.full(1, noise), Settings(), never)
 
 
 @pytest.mark.parametrize("isa", native.instruction_sets())
@@ -81,7 +50,7 @@ def test_sweeps_draw_from_the_posterior(matrix, sides, isa):
         mean += weight * variances[:, np.newaxis] * (A.conj().T @ solved)
     sampler, before = sampler_of(A, Y, noise), native.isa()
     native.set_isa(isa)
-    draws = Draws(sampler.design, sampler.chains([np.zeros((1, sides, 3), A.dtype)], 0, Effort(10, 20000)))
+    draws = Draws(sampler.design, sampler.chains([np.zeros((1, sides, 3), A.dtype)], 20000))
     native.set_isa(before)
     np.testing.assert_allclose(draws.probability[0], inclusion / odds, atol=0.02)
     np.testing.assert_allclose(draws.mean[0].T, mean / odds, atol=0.03 * np.abs(mean / odds).max())
@@ -93,7 +62,7 @@ def test_the_draws_score_any_answer():
         A, y, x = Recipe(40, 80, 4, snr_db=20, matrix="correlated", seed=seed).make()
         sampler = sampler_of(A, y)
         draws, least_norm = (
-            Draws(sampler.design, sampler.chains([None, None], 0, Effort(8, 12))),
+            Draws(sampler.design, sampler.chains([None, None])),
             np.linalg.lstsq(A, y)[0],
         )
         nmse = [np.sum((each - x) ** 2) / np.sum(x**2) for each in (least_norm, draws.mean)]
@@ -107,9 +76,7 @@ def test_two_steps_that_help_only_together():
     x[[60, 63]] = 9, -9
     y = A @ x + np.random.default_rng(0).standard_normal(150) + 3
     result = mpiamp.solve(A, y, intercept=True, true_x=x)
-    assert (
-        result.method == "search" and result.nmse < 0.05 and result.support_probability[[60, 63]].min() > 0.8
-    )
+    assert result.nmse < 0.05 and result.support_probability[[60, 63]].min() > 0.8
     for split in ("rows", "columns"):
         assert np.linalg.norm(on_ranks(A, y, split, intercept=True).x - x) < 0.25 * np.linalg.norm(x)
 
@@ -119,7 +86,7 @@ def test_a_smooth_tiny_residual_is_not_fitted():
     A = np.vander(np.sin(t), 8, increasing=True) * np.cos(t)[:, np.newaxis]
     result = mpiamp.solve(A, A[:, 2] + 1e-6 * np.sin(2 * t + 1))
     np.testing.assert_allclose(result.x, np.eye(8)[2], atol=1e-5)
-    assert np.count_nonzero(result.x) == 1 and result.estimated_nmse != 0
+    assert np.count_nonzero(result.support_probability > 0.1) == 1 and result.estimated_nmse != 0
 
 
 def test_noise_under_the_identity_is_not_taken_for_signal():

@@ -32,6 +32,7 @@ def test_every_method_runs(method):
 
 
 OTHER_VALUES = {
+    "device": "cpu",
     **{"method": "vamp", "intercept": True, "private": True, "denoiser": "soft", "sparsity": 5, "rate": 0.1},
     **{"variance": 2.0, "noise_variance": 0.1, "nonnegative": True, "groups": np.zeros(200), "inner": [2, 1]},
     **{"damping": 0.5, "finish": False, "compact": False, "tally": "count", "inference": "iterated"},

@@ -45,7 +45,7 @@ class Cohort:
 
     forced_split, own_bytes, dtype = None, 0, np.dtype(np.uint8)
     natural_split: Split = "rows"
-    """Under which `gibbs` shares out its work, and not only its memory."""
+    """Under which both samplers share out their work, and no panel ends at a rank's edge."""
 
     def __init__(self, files: CohortFiles, as_values: bool, world: World) -> None:
         self._world, self._genotypes, self._encoding = world, Genotypes(files.genotypes), files.encoding

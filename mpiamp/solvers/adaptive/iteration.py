@@ -25,7 +25,7 @@ from mpiamp.problem.problem import Problem
 from mpiamp.result import Status
 from mpiamp.settings import DEFAULT_TOL, Settings
 from mpiamp.solvers.adaptive.krylov import deviance, ridge_fit
-from mpiamp.solvers.adaptive.twins import Scored, Twins, own_and_difference
+from mpiamp.solvers.adaptive.perturbed import PerturbedPair, Scored, own_and_difference
 from mpiamp.solvers.finish import Clue, Trigger
 from mpiamp.solvers.iteration import Iterate, Iteration
 from mpiamp.solvers.neighbours import neighbourhood
@@ -33,28 +33,52 @@ from mpiamp.solvers.penalised.proximal import Accelerated, Point, magnitudes, so
 
 _RIDGE, _LOCAL, _SPARSE, _LASSO, _LONG_RIDGE, _DONE = range(6)
 _NAMES = ("ridge", "local variances", "sparse variances", "weighted lasso", "ridge", "zero")
-_STEPS, _LONG_STEPS, _SMOOTH = 30, 100, 2.0
-"""Golub-Kahan steps of a fit. If ridge scores that many times better than local variances, x is smooth, and
-the work goes into a longer ridge fit."""
-_UNEVEN, _EVIDENCE_STEPS, _CLEAR_EVIDENCE = 0.35, 20, 0.03
-"""Above this deviation of the logarithms of the column norms, the units matter. Unit columns must then lower
-the deviance per row by so much, since a tie goes to the user's units."""
+_STEPS = 30
+"""So many Golub-Kahan steps make a fit that is good enough to give the next its variances."""
+_LONG_STEPS = 100
+"""A last ridge fit takes up to so many, since nothing will refine it."""
+_SMOOTH = 2.0
+"""If ridge scores this many times better than local variances, x is smooth, and sparse fits are skipped."""
+_UNEVEN = 0.35
+"""Below this standard deviation of the logarithms of the column norms, their units hardly matter."""
+_EVIDENCE_STEPS = 20
+"""So many steps of quadrature suffice to compare the marginal likelihoods of the two units."""
+_CLEAR_EVIDENCE = 0.03
+"""Unit columns must lower the deviance per row by so much, since a tie goes to the user's units."""
 _FLOOR = 0.02
-"""Added to u, over its mean, so that no entry is ruled out for good."""
+"""This share of the mean of u is added to it, so that no entry is ruled out for good."""
 _GAIN = 0.97
-"""A later fit has learned more from y, and must lower the score by more than the probe's own noise."""
-_LOCAL_ROUNDS, _SPARSE_ROUNDS, _DIP, _SPARSER = 2, 7, 1.3, 0.02
-"""Sparse fits go on through a score that many times the best, while each spares that much more of the
-rows."""
+"""A later fit must lower the score to this share, since a smaller gain can be the probe's own noise."""
+_LOCAL_ROUNDS = 2
+"""Fits under local variances. The second learns from edges that the first has sharpened."""
+_SPARSE_ROUNDS = 7
+"""The most fits under sparse variances, after which the lasso sharpens x more cheaply."""
+_DIP = 1.3
+"""Sparse fits go on through a score this many times the best, since it can rise before the support is
+found."""
+_SPARSER = 0.02
+"""Each such fit must shed degrees of freedom by this share of the rows, or no support is emerging."""
 _TRULY_SPARSE = 0.7
-"""A fit that spares less of the rows is no guide to a support."""
-_FIRST_PENALTY, _RATIO, _PATIENCE, _LEAST_SPARE = 16, 0.5, 2, 0.2
-"""The path starts at this multiple of the error on new noise, and ends after so many penalties without a
-gain, or near interpolation."""
-_STAGE_STEPS, _SPARSE_STAGE_STEPS, _PATH_STEPS, _FEWEST_STEPS = 20, 60, 240, 7
-"""For a penalty, and for all. Look-alike columns take long to part, but only a sparse x gains by it."""
+"""A fit whose degrees of freedom leave less than this share of the rows is no guide to a support."""
+_FIRST_PENALTY = 16
+"""The path starts at this multiple of the predicted error's root, which is well above the best penalty."""
+_RATIO = 0.5
+"""Each penalty is this share of the last. The score is flat enough for so coarse a grid."""
+_PATIENCE = 2
+"""The path ends after so many penalties without a gain, since one can be chance."""
+_LEAST_SPARE = 0.2
+"""A fit that leaves less than this share of the rows is near interpolation, where scores are too hopeful."""
+_STAGE_STEPS = 20
+"""The most proximal steps for one penalty. The next starts from its answer, and makes up the rest."""
+_SPARSE_STAGE_STEPS = 60
+"""Correlated columns take longer than that to separate, but only a sparse x gains by it."""
+_PATH_STEPS = 240
+"""The most steps for the whole path, which keeps its cost near that of the ridge fits."""
+_FEWEST_STEPS = 7
+"""New columns need so many steps to enter, before optimality on the support means anything."""
 _TOLERANCE = 0.03
-"""The root mean square breach of optimality on the support, over the penalty, at the default `tol`."""
+"""At the default `tol`, the optimality conditions must hold to this share of the penalty, in root mean
+square."""
 
 
 @dataclass(frozen=True)
@@ -84,23 +108,25 @@ class Adaptive(Iteration[AdaptiveIterate]):
 
     name, trigger = "adaptive", Trigger(first=1e-8, last=1e-8)
 
-    def __init__(self, problem: Problem, settings: Settings, tentative: bool = False) -> None:
-        super().__init__(problem := problem.with_column_means(), settings, tentative)
+    def __init__(self, problem: Problem, settings: Settings) -> None:
+        super().__init__(problem := problem.with_column_means(), settings)
         self.y_norm, self._gain = problem.norm(problem.y), min(_GAIN, 1 - settings.tol)
-        self._twins = cache(lambda unit: Twins(problem if unit else problem.in_given_units(), settings))
+        self._pair = cache(
+            lambda unit: PerturbedPair(problem if unit else problem.in_given_units(), settings)
+        )
 
     def first(self) -> AdaptiveIterate:
-        twins = self._twins(True)
-        zero = twins.scored(twins.zeros(), twins.y)
+        pair = self._pair(True)
+        zero = pair.scored(pair.zeros(), pair.y)
         return AdaptiveIterate(zero.x[0], zero.residual, math.inf, math.inf, zero, zero, zero, True)
 
     def advance(self, old: AdaptiveIterate, damping: float) -> AdaptiveIterate:
         if old.stage == _RIDGE:
             old = replace(old, unit_columns=self._prefers_unit_columns())
-        twins = self._twins(old.unit_columns)
-        now = self._on_the_path(twins, old) if old.stage == _LASSO else self._by_ridge(twins, old)
+        pair = self._pair(old.unit_columns)
+        now = self._on_the_path(pair, old) if old.stage == _LASSO else self._by_ridge(pair, old)
         if now.last.score < _GAIN * old.best.score:
-            x = self.problem.from_user(twins.problem.to_user(now.last.x[0]))
+            x = self.problem.from_user(pair.problem.to_user(now.last.x[0]))
             now = replace(
                 now, x=x, residual=now.last.residual, merit=now.last.score, best=now.last, winner=old.stage
             )
@@ -116,7 +142,7 @@ class Adaptive(Iteration[AdaptiveIterate]):
         return Clue(score, now.x, now.x, score) if sparse else None
 
     def outcome(self, now: AdaptiveIterate, status: Status) -> Outcome:
-        best, count = now.best, self._twins(True).count
+        best, count = now.best, self._pair(True).count
         spare, unit = min(max(best.spare, 1 / count), 1), self.problem.y_unit**2
         predicted = min(now.sure_score, self.y_norm**2 / count)
         details: dict[str, Any] = {
@@ -125,13 +151,7 @@ class Adaptive(Iteration[AdaptiveIterate]):
             "degrees_of_freedom": (1 - spare) * self.problem.shape[0],
             "predicted_mse": predicted * unit,
         }
-        units = "on columns of norm 1" if now.unit_columns else "in the given units"
-        return Outcome(
-            *(self.name, status, now.x, None, best.residual**2 / (count * spare)),
-            details=details,
-            unexplained=predicted,
-            remark=f"the best predictions came from {details['fit']}, {units}",
-        )
+        return Outcome(self.name, status, now.x, None, best.residual**2 / (count * spare), predicted, details)
 
     def _prefers_unit_columns(self) -> bool:
         """By the marginal likelihood. Predictions cannot tell: unit columns fit a blurred picture better, and
@@ -143,19 +163,19 @@ class Adaptive(Iteration[AdaptiveIterate]):
         count, first, second = self.problem.columns.total([len(logs), logs.sum(), energy(logs)])
         if second / count - (first / count) ** 2 < _UNEVEN**2:
             return False
-        unit, given = (deviance(self._twins(each), np.ones(1), _EVIDENCE_STEPS) for each in (True, False))
+        unit, given = (deviance(self._pair(each), np.ones(1), _EVIDENCE_STEPS) for each in (True, False))
         return unit < given - _CLEAR_EVIDENCE
 
-    def _by_ridge(self, twins: Twins, old: AdaptiveIterate) -> AdaptiveIterate:
-        problem, stage, s, steps = twins.problem, old.stage, np.ones(1), _STEPS
+    def _by_ridge(self, pair: PerturbedPair, old: AdaptiveIterate) -> AdaptiveIterate:
+        problem, stage, s, steps = pair.problem, old.stage, np.ones(1), _STEPS
         if stage in (_LOCAL, _SPARSE):
             u = self._sizes(old.last.x) + _FLOOR
             s = (u * neighbourhood(problem, u)) ** 0.25 if stage == _LOCAL else u**0.75
         elif stage == _LONG_RIDGE:
-            pair = 2 * old.x.itemsize * twins.count // problem.shape[0] * max(problem.columns.lengths)
-            steps = min(max(problem.workspace_bytes // pair, _STEPS), _LONG_STEPS)
-        x = ridge_fit(twins, s, steps)
-        fit = twins.scored(np.maximum(x, 0) if self.settings.nonnegative else x)
+            step_bytes = 2 * old.x.itemsize * pair.count // problem.shape[0] * max(problem.columns.lengths)
+            steps = min(max(problem.workspace_bytes // step_bytes, _STEPS), _LONG_STEPS)
+        x = ridge_fit(pair, s, steps)
+        fit = pair.scored(np.maximum(x, 0) if self.settings.nonnegative else x)
         now, gained = replace(old, last=fit, rounds=old.rounds + 1), fit.score < self._gain * old.guide.score
         if stage == _RIDGE:
             return replace(now, stage=_LOCAL, rounds=0)
@@ -172,37 +192,35 @@ class Adaptive(Iteration[AdaptiveIterate]):
             return now
         return replace(now, stage=_LASSO, rounds=0)
 
-    def _on_the_path(self, twins: Twins, old: AdaptiveIterate) -> AdaptiveIterate:
-        problem, u, sides = twins.problem, self._sizes(old.guide.x), twins.count / self.problem.shape[0]
+    def _on_the_path(self, pair: PerturbedPair, old: AdaptiveIterate) -> AdaptiveIterate:
+        problem, u, sides = pair.problem, self._sizes(old.guide.x), pair.count / self.problem.shape[0]
         if old.sparse:
             weights, ridge = 1 / (1 + u), np.zeros(1)
         else:
-            # A little ridge keeps look-alike columns of a picture together.
+            # A little ridge keeps correlated columns of a picture together.
             v = 1 + (u + neighbourhood(problem, u)) / 2
             weights, ridge = v**-0.5, 1 / (4 * v * self._mean_size(magnitudes(problem, old.guide.x)))
         penalty, x = old.penalty, old.last.x
         if not penalty:
-            pulls = magnitudes(problem, problem.correlation) / weights[0]
-            top = max(problem.world.each(float(pulls.max(initial=0))))
+            gradient = magnitudes(problem, problem.correlation) / weights[0]
+            top = max(problem.world.each(float(gradient.max(initial=0))))
             penalty, x = min(top, _FIRST_PENALTY * math.sqrt(sides * old.guide.score)), old.guide.x
         l1, cover = _RATIO * penalty * weights, np.isin(np.arange(u.shape[-1]), problem.cover())
         shrink = soft_threshold(problem, l1, l1 * ridge, self.settings.nonnegative, cover)
-        evaluate, tolerance = twins.residual_and_gradient, _TOLERANCE * self.settings.tol / DEFAULT_TOL
+        evaluate, tolerance = pair.residual_and_gradient, _TOLERANCE * self.settings.tol / DEFAULT_TOL
         stepper = Accelerated(
             problem, evaluate, Point(x, *evaluate(x)), old.curvature, 1.0, own_and_difference
         )
         for steps in range(1, 1 + (_SPARSE_STAGE_STEPS if old.sparse else _STAGE_STEPS)):
             problem.watch.check()
-            breach = stepper.step(shrink)[0] / (l1[0] + 1e-300)
-            loose, used = problem.columns.total([energy(breach), np.count_nonzero(stepper.now.x[0])])
+            violation = stepper.step(shrink)[0] / (l1[0] + 1e-300)
+            loose, used = problem.columns.total([energy(violation), np.count_nonzero(stepper.now.x[0])])
             if steps >= _FEWEST_STEPS and loose <= tolerance**2 * used / sides:
                 break
-        fit = twins.scored(stepper.now.x, stepper.now.r)
+        fit = pair.scored(stepper.now.x, stepper.now.r)
         gained, spent = fit.score < self._gain * old.path_score, old.spent + steps
         idle = 0 if gained else old.rounds + 1
-        # A search that is to follow will do more for a sparse x than the rest of the path.
-        budget = _PATH_STEPS // 4 if self.tentative and old.sparse else _PATH_STEPS
-        over = idle >= _PATIENCE or spent >= budget or fit.spare < _LEAST_SPARE
+        over = idle >= _PATIENCE or spent >= _PATH_STEPS or fit.spare < _LEAST_SPARE
         return replace(
             old,
             stage=_DONE if over else _LASSO,
@@ -215,7 +233,7 @@ class Adaptive(Iteration[AdaptiveIterate]):
         )
 
     def _sizes(self, x: Array) -> Array:
-        """|x| over its mean, for each twin."""
+        """|x| over its mean, for each fit of the step_bytes."""
         sizes = magnitudes(self.problem, x)
         return sizes / self._mean_size(sizes)
 

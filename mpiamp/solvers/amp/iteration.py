@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,14 +11,14 @@ import numpy as np
 from mpiamp.arrays import Array
 from mpiamp.denoisers.base import Denoiser
 from mpiamp.problem import prior
-from mpiamp.problem.outcome import Outcome, denoised_error
+from mpiamp.problem.outcome import GaussianView, Outcome
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.state import LikeX, LikeY, State, unpack
 from mpiamp.result import Status
 from mpiamp.settings import Settings
 from mpiamp.solvers.anchored import Anchored
-from mpiamp.solvers.control import Damping, Prior, Schedule
-from mpiamp.solvers.finish import Trigger
+from mpiamp.solvers.control import SMALLEST_VARIANCE, Damping, Prior, Schedule, gaussian_view
+from mpiamp.solvers.finish import Trigger, correct_mean
 from mpiamp.solvers.iteration import Iterate, Iteration
 
 DAMPING = Damping(
@@ -32,28 +32,27 @@ DAMPING = Damping(
     ceiling_if_fixed=1e6,
 )
 SCHEDULE = Schedule(first_steps=8, steps=3, iterations=150)
-SMALLEST_VARIANCE = 1e-32
-"""Below rounding error, and yet safe to divide by."""
 _STEPS_LEFT = 3
 """x has about this many times its last step still to go."""
 _NOISE_WEIGHT = 100
 """x settles against the smaller of y and this many times z, so at a high SNR against the error that
 remains."""
-_NEGLIGIBLE, _NOISE_BOUND, _FASTEST_PACE = 0.005, 4, 0.75
-"""A share of the squared error that is 0.02 dB; the most times the noise's energy that an error due to noise
-can be; and the least ratio of squared steps that is believed."""
+_NEGLIGIBLE = 0.005
+"""A change by this share of the squared error is 0.02 dB, and not worth more iterations."""
+_NOISE_BOUND = 4
+"""An error above this multiple of the noise's energy is due to a lack of rows, and may yet collapse."""
+_FASTEST_PACE = 0.75
+"""Squared steps are assumed to shrink by no less than this ratio, since one short step can be chance."""
 _WORTH_STOPPING = 1 << 20
 """Entries of A. With fewer, chance moves the error more than that from step to step, and little time is
 saved."""
 _WORTH_SHARING = 1 << 14
 """Entries of x. Denoising so many takes longer than a collective does, but for a link so slow that its
 messages are compressed."""
-_SLOW_LEARNING, _SLOW_PER_ROW = 0.06, 4e-6
-"""Beyond this NMSE the prior is learned so slowly that small steps still add up. With few rows that begins
-sooner, since chance gives a run more plateaus."""
-_DOUBT = 10.0
-"""Fitting tau^2 and the prior to the same data makes the posterior too sure. Simulations with 150 to 1,500
-rows are calibrated if tau^2 is taken to be larger by this many parts in m."""
+_SLOW_LEARNING = 0.06
+"""Beyond this NMSE the prior is learned so slowly that small steps still add up."""
+_SLOW_PER_ROW = 4e-6
+"""With few rows that begins at this NMSE per row, since chance gives a run more plateaus."""
 
 
 @dataclass(frozen=True)
@@ -144,7 +143,7 @@ class Amp(Iteration[T]):
     def _negligible(self, now: T) -> float:
         """A change of x that is small beside its error. 0 unless noise causes that error: where rows are
         lacking, a run can crawl for long and then find x."""
-        free = self.settings.method == "auto" and not self.settings.tol_is_given
+        free = self.tentative and not self.settings.tol_is_given
         if not (
             free
             and math.prod(self.problem.shape) >= _WORTH_STOPPING
@@ -163,16 +162,11 @@ class Amp(Iteration[T]):
     def outcome(self, now: T, status: Status) -> Outcome:
         if status == "diverged" or not len(now.statistics):
             return Outcome(self.name, status, now.x)
-        found = believed(
-            Outcome(self.name, status, now.x),
-            self.problem,
-            self.prior.denoiser,
-            now.f,
-            now.tau2,
-            now.statistics[0] * now.mean_tau2,
+        view = gaussian_view(
+            self.problem, self.prior.denoiser, now.x, now.f, now.tau2, now.statistics[0] * now.mean_tau2
         )
-        found.noise_variance = max(now.merit - (found.squared_error or 0), 0) / self.problem.shape[0]
-        return correct_mean(self.problem, found, self.settings.nonnegative)
+        noise = max(now.merit - view.squared_error, 0) / self.problem.shape[0]
+        return outcome_of(self.name, status, self.problem, self.settings, now.x, view, noise)
 
     def memory(self) -> _Anchor | None:
         block = self._anchored
@@ -206,27 +200,16 @@ def details(problem: Problem, denoiser: Denoiser, damping: float) -> dict[str, A
     }
 
 
-def believed(
-    outcome: Outcome, problem: Problem, denoiser: Denoiser, f: Array, tau2: float, variance: float
+def outcome_of(
+    name: str,
+    status: Status,
+    problem: Problem,
+    settings: Settings,
+    x: Array,
+    view: GaussianView,
+    noise: float,
 ) -> Outcome:
-    """With the posterior and the error of x = eta(f; tau2). `variance` is tau2 times the sum of eta'."""
-    posterior = denoiser.posterior(f, tau2 * (1 + _DOUBT / problem.shape[0]))
-    return replace(
-        outcome,
-        posterior=posterior,
-        squared_error=denoised_error(problem, denoiser, outcome.x, f, tau2, variance),
-    )
-
-
-def correct_mean(problem: Problem, outcome: Outcome, nonnegative: bool) -> Outcome:
-    """After a Kalman step on the mean of y, which is known far better than its shrunken weight says."""
-    x, m, kept = outcome.x, problem.shape[0], problem.mean_kept
-    if outcome.status != "converged" or problem.block.shift is None or kept == 0:
-        return outcome
-    noise = outcome.noise_variance or 0.0
-    variance = outcome.posterior.variance if outcome.posterior else noise * (x != 0)
-    row = problem.block.shift * problem.block.scale / (1 - kept)
-    unexplained = problem.rows.total(problem.y.sum()) / (m * kept) - problem.columns.total(row @ x)
-    doubt = problem.columns.total(variance @ np.abs(row) ** 2) + noise / m
-    x = x + variance * row.conj() * (unexplained / doubt if doubt > 0 else 0)
-    return replace(outcome, x=np.maximum(x, 0) if nonnegative else x)
+    if status == "converged":
+        variance = view.posterior.variance if view.posterior else noise * (x != 0)
+        x = correct_mean(problem, x, variance, noise, settings.nonnegative)
+    return Outcome(name, status, x, view, noise, noise + view.squared_error / problem.shape[0])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,10 +15,10 @@ from mpiamp.problem import prior
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.watch import Stopped
 from mpiamp.result import Status
-from mpiamp.solvers.amp.iteration import Amp, believed, correct_mean, details
+from mpiamp.solvers.amp.iteration import Amp, details, outcome_of
 from mpiamp.solvers.asynchronous.amp_worker import AmpWorker, fields
 from mpiamp.solvers.asynchronous.worker import Rows, one_by_one, run_until_check
-from mpiamp.solvers.control import no_worse
+from mpiamp.solvers.control import gaussian_view, no_worse
 from mpiamp.solvers.finish import Clue, Finish, Trigger
 from mpiamp.solvers.monitor import Monitor
 
@@ -51,11 +52,12 @@ def solve(monitor: Monitor) -> Outcome:
         board.close()
         if outcome.status != "diverged":
             break
-    outcome.rank_facts = {"reliability": float(np.nan_to_num(worker.reliabilities()[world.rank]))}
+    facts = {"reliability": float(np.nan_to_num(worker.reliabilities()[world.rank]))}
     denoiser.parameters = problem.columns.first(denoiser.parameters)
-    outcome.details = details(problem, denoiser, min(world.each(float(worker.backoff.damping))))
-    outcome.details["torn_reads"] = sum(world.each(board.torn_reads))
-    return outcome
+    found = details(problem, denoiser, min(world.each(float(worker.backoff.damping))))
+    return replace(
+        outcome, details=found | {"torn_reads": sum(world.each(board.torn_reads))}, rank_facts=facts
+    )
 
 
 class _Checker:
@@ -95,7 +97,7 @@ class _Checker:
             if stop != "interrupted" and (
                 fit := self._finish.attempt(problem, self._settings, _TRIGGER, clue, True)
             ):
-                return fit.outcome(_METHOD, worker.denoiser.bayesian, {})
+                return fit.outcome(_METHOD, {})
         worker.laggard_goal = min(worker.laggard_goal, max(self._finish.below, self._enough))
         worker.goal, stop = min(worker.goal, worker.laggard_goal), stop or problem.watch.stop
         if stop and (tau2 > self._enough or stop == "interrupted"):
@@ -124,18 +126,11 @@ class _Checker:
         )
         (tau2, noise), denoiser.parameters = figures[:2].tolist(), figures[2:]
         estimate, statistics = denoiser.apply(f, tau2)
-        found = believed(
-            Outcome(_METHOD, status, estimate if x is None else x),
-            problem,
-            denoiser,
-            f,
-            tau2,
-            statistics[0] * tau2,
-        )
-        found.noise_variance = (
-            noise if denoiser.bayesian else max(tau2 - (found.squared_error or 0) / problem.shape[0], 0.0)
-        )
-        return correct_mean(problem, found, self._settings.nonnegative) if x is None else found
+        x = estimate if x is None else x
+        view = gaussian_view(problem, denoiser, x, f, tau2, statistics[0] * tau2)
+        if not denoiser.bayesian:
+            noise = max(tau2 - view.squared_error / problem.shape[0], 0.0)
+        return outcome_of(_METHOD, status, problem, self._settings, x, view, noise)
 
     def _cut_short(self, stop: Status) -> Outcome:
         """Also says what was left out."""

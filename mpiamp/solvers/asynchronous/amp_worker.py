@@ -19,17 +19,25 @@ from mpiamp.parallel.board import Board, Fields
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.state import State
 from mpiamp.settings import DEFAULT_TOL, Settings
-from mpiamp.solvers.amp.iteration import DAMPING, SCHEDULE, SMALLEST_VARIANCE, least_variance, yardstick
+from mpiamp.solvers.amp.iteration import (
+    DAMPING,
+    SCHEDULE,
+    damped,
+    least_variance,
+    yardstick,
+)
 from mpiamp.solvers.asynchronous.worker import BLOWN_UP, COMMON_FIELDS, Rows, Worker
-from mpiamp.solvers.control import AT_REST, Backoff, Prior
+from mpiamp.solvers.control import AT_REST, SMALLEST_VARIANCE, Backoff, Prior
 
 OPENING_ITERATIONS = 3
 """For so long a rank may keep to the view that all started from, while the first slots come in."""
 LAGGARD_SLACK = 60
 """Each of a slow rank's iterations is dear, and to move x by this times tol of its error gains no
 accuracy."""
-LAGGARD_DAMPING, NEARLY_CURRENT = 0.8, 0.8
-"""A slow rank damps its view once the previous one has that much of full weight, and so is worth keeping."""
+LAGGARD_DAMPING = 0.8
+"""A slow rank damps its view by this factor, since the others would oscillate with it."""
+NEARLY_CURRENT = 0.8
+"""It does so once its previous view has this share of full weight, and so is worth keeping."""
 CURRENT = 0.02
 """A view is current if its rows lack at most this fraction of full weight."""
 
@@ -219,7 +227,7 @@ class AmpWorker(Worker):
             damping = min(damping, LAGGARD_DAMPING)
         if damping < 1 and draft["iterations"] > 1:
             z, view, interference = (
-                old + damping * (new - old)
+                damped(new, old, damping)
                 for new, old in ((z, self._z), (view, draft["view"]), (interference, draft["interference"]))
             )
         self._z = z

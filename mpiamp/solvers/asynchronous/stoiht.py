@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mpiamp.arrays import Array, energy
+from mpiamp.arrays import Array
 from mpiamp.operators.dense import DenseBlock
 from mpiamp.operators.standardised import Standardised
 from mpiamp.problem.outcome import Outcome
@@ -24,8 +24,10 @@ from mpiamp.solvers.asynchronous.tally import largest
 from mpiamp.solvers.asynchronous.worker import Rows, one_by_one, run_until_check
 from mpiamp.solvers.monitor import Monitor
 
-_LEAST_LIMIT, _LIMIT_PER_BLOCK = 1500, 100
+_LIMIT_PER_BLOCK = 100
 """The paper allows 1,500 iterations for 15 blocks."""
+_LEAST_LIMIT = 1500
+"""Fewer blocks do not converge sooner in proportion, so they keep the paper's limit."""
 _STEP_SIZES = (1.0, 0.3, 0.1)
 """Unless the user has chosen one: the paper's, then shorter ones if correlated columns make it blow up."""
 _MARGIN = 0.5
@@ -57,8 +59,8 @@ def solve(monitor: Monitor) -> Outcome:
     if outcome is None:
         monitor.notes.append("The steps were too long for this matrix: lower --step-size.")
         outcome = Outcome("stoiht", "diverged", problem.zeros())
-    outcome.rank_facts = {"reliability": float(worker.reliabilities()[world.rank])}
-    outcome.details = {
+    facts = {"reliability": float(worker.reliabilities()[world.rank])}
+    details = {
         "blocks": layout.block_count,
         "block_size": int(np.diff(layout.edges).max()),
         "step_size": step_size,
@@ -69,7 +71,7 @@ def solve(monitor: Monitor) -> Outcome:
             "Each rank owns fewer rows than x has nonzeros, which stoiht copes with badly: use --method "
             "async-amp, or fewer ranks."
         )
-    return outcome
+    return replace(outcome, details=details, rank_facts=facts)
 
 
 @contextmanager
@@ -90,7 +92,7 @@ def _blocks(problem: Problem, layout: Layout) -> Iterator[tuple[list[Rows], Arra
             return windows.enter_context(world.whole_on_each_node(own))
 
         whole = Standardised(DenseBlock(join(block.given_entries())), block.scale, block.shift)
-        compact = problem.compact and block.joined_likeness(problem.compact, join)
+        compact = problem.compact and block.joined_copy(problem.compact, join)
         yield layout.blocks_of(world.rank, whole, y, 0, compact)
 
 
@@ -162,7 +164,7 @@ class _Checker:
                 self._monitor.notes.append(
                     f"It takes {count} nonzeros to explain y, more than the sparsity given."
                 )
-            return free.outcome("stoiht", False, {})
+            return free.outcome("stoiht", {})
         fit = self._best_fit(free.x)
         return self._noisy_outcome(fit.x, fit.residual, free.residual)
 
@@ -219,7 +221,4 @@ class _Checker:
             )
         status: Status = "diverged" if doubt else "converged"
         noise = max(noise, (stated or 0) / problem.y_unit**2)
-        # Least squares' own error, and the coefficients that are no larger than chance would make them.
-        chance = np.abs(x) ** 2 < 2 * math.log(n) * noise * (sparsity < n)
-        error = float(problem.columns.total(sparsity * noise * m / (m - sparsity) + energy(x[chance])))
-        return Outcome("stoiht", status, x, None, noise, error, residual=residual)
+        return Outcome("stoiht", status, x, None, noise, residual=residual)

@@ -25,8 +25,10 @@ STALE_AFTER = 10
 """Iterations by the ranks that set the pace, after which another's iterate would hold them back."""
 SAMPLE_ROWS = 64
 """The residual is estimated from about this many of the rows last drawn, and from at least two blocks."""
-STALL_EPOCHS, STALL_RATIO = 4, 0.9
-"""Progress has stalled when the residual's energy keeps this fraction over so many passes through A."""
+STALL_EPOCHS = 4
+"""The residual is averaged over so many passes through A, since single blocks scatter."""
+STALL_RATIO = 0.9
+"""Progress has stalled when that average keeps this share of its least value so far."""
 
 
 def fields(layout: Layout, settings: Settings, dtype: np.dtype) -> Fields:

@@ -15,8 +15,10 @@ from mpiamp.settings import Settings
 
 PRIOR = 1.0
 """Of every Beta parameter: the uniform distribution. The native kernels know it too."""
-MOST_PASSES, SETTLED = 200, 1e-6
-"""Iterated inference ends when no E[u] moves by more than SETTLED."""
+SETTLED = 1e-6
+"""Iterated inference ends when no E[u] moves by more than this, which is near the evidence's precision."""
+MOST_PASSES = 200
+"""It also ends after so many passes, since it need not converge."""
 
 
 def largest(values: Array, count: int) -> Array:

@@ -24,9 +24,10 @@ COMMON_FIELDS: Fields = [("iterations", np.int64), ("calls", np.int64)]
 """Every slot counts its rank's iterations, and the checks that the rank has called for or attended."""
 BLOWN_UP = 1e8
 """A mean square residual, against 1 for x = 0, from which no method comes back."""
-_POLL_SECONDS, _LONGEST_REST = 2e-4, 0.1
-"""A resting rank looks for news this often, and iterates again after this long, so that it still sees the
-limits."""
+_POLL_SECONDS = 2e-4
+"""A resting rank looks for news this often, which leaves its core nearly free."""
+_LONGEST_REST = 0.1
+"""It iterates again after so many seconds, so that it still sees the limits."""
 _FEWEST_ANCHORED = 32
 """On fewer rows an anchor's vectors would cost as much as the compact copy saves."""
 _LINGER = 0.15

@@ -1,1 +1,1 @@
-"""Posterior sampling under a learned mixture prior."""
+"""Posterior sampling on panels of correlated columns: all panels at once within AMP, or one after another."""

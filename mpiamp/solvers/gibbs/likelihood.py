@@ -1,215 +1,165 @@
-"""How y depends on the fit B x: through Gaussian noise, or as one of two classes. Everything is
-collective."""
+"""How y depends on the fit: through Gaussian noise, or as one of two classes. Everything is collective.
+
+The samplers know only Gaussian noise, so a likelihood gives them a response that has it.
+"""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from mpiamp.arrays import Array, energy
 from mpiamp.problem.problem import Problem
-from mpiamp.problem.state import LikeY
 from mpiamp.settings import Settings
-from mpiamp.solvers.gibbs.design import Design
+from mpiamp.solvers.gibbs.factors import Factors
 
-_LEAST_NOISE = 1e-14
-"""Below it the rounding of products with A would pass for signal."""
+_LEAST_NOISE = 1e-9
+"""Below it the rounding of the Gram matrices would pass for signal. Least squares takes over long before."""
 _WIDE_PRIOR = 5.0
 """The deviation, in probits, of each unpenalised term. It matters only if that term separates the classes."""
-_PACE = 0.15
-"""Of the running moments and of the sites. They settle within the burn-in, and average over a dozen draws."""
-_LEAST_CURVATURE = 0.25
-"""Of that at x = 0. As classes come apart it goes to 0, and the sites would leap."""
-_CURVE_STEPS = 12
-"""Of Newton's method, on a convex function of two numbers."""
+_LEAST_CURVATURE = 0.1
+"""Of that at x = 0. As classes come apart it goes to 0, and the response would leap."""
+_NEWTON_STEPS = 12
+"""They are ample for a convex function of two numbers."""
 
 
-@dataclass(frozen=True)
-class Target:
-    """What B x is to explain in a sweep."""
+class Scale(NamedTuple):
+    """What turns a sampler's fit into the answer."""
 
-    values: LikeY
-    noise: float
-    coordinates: Array
-    """Of the unpenalised part in U, where a likelihood draws them."""
-    sites: LikeY
-    """Rows of whatever else a likelihood carries from sweep to sweep."""
-
-
-class Summary(NamedTuple):
-    """What the draws say of y, in the units of the problem."""
-
-    residual: float
     factor: float = 1.0
-    """Turns the chain's x into the answer."""
     coordinates: list[float] | None = None
-    unexplained: float | None = None
+    residual: float | None = None
 
 
 class Gaussian:
-    """y = B x + noise, whose variance has a flat prior: Jeffreys' lets it collapse to 0 when A is wide."""
+    first_noise = 1.0
+    """The variance of the response at x = 0."""
 
-    unit = 1.0
-    """The variance of the fit that a row tells, if x is 0."""
+    def __init__(self, problem: Problem, settings: Settings) -> None:
+        self._problem, self._y = problem, np.atleast_2d(problem.y)
+        self._given = (settings.noise_variance or 0) / problem.y_unit**2
+        self.least_noise = max(self._given, _LEAST_NOISE)
+        self.first_offset = np.zeros_like(self._y)
+        self.precisions: Array | float = 1.0
+        """What each row counts for in the variance of a gradient."""
 
-    def __init__(self, problem: Problem, design: Design, settings: Settings) -> None:
-        self._problem = problem
-        given, m = settings.noise_variance, problem.shape[0]
-        self._given = None if given is None else max(given / problem.y_unit**2, _LEAST_NOISE)
-        self.y_norm = problem.norm(problem.y)
-        self._dof = max(m - design.basis.shape[1] - 2, 1)
-        self.first = Target(problem.y, self._given or 0.5, np.zeros(0), np.zeros((1, len(problem.y))))
+    def with_covariates(self, factors: Factors) -> Factors:
+        """Those that the response has not had projected out."""
+        return factors
 
-    def target(self, last: Target, fit: Array, random: np.random.Generator) -> Target:
-        """For the next sweep."""
-        return last
+    def expected_response(self, cavity: Array, variance: float) -> Array:
+        """For a fit of that mean and variance, which each row has had no say in."""
+        return self._y
 
-    def noise(self, misfit: float, last: float, random: np.random.Generator) -> float:
-        """A draw, given ||target - B x||^2."""
-        drawn = min(misfit / random.chisquare(self._dof), self.y_norm**2 / self._dof)
-        return self._given or max(drawn, _LEAST_NOISE)
+    def error(self, cavity: Array, variance: float, noise: float) -> float:
+        """What such a fit should leave of new rows, over what x = 0 does. `noise` is that of the response."""
+        return noise
 
-    def tracked(self, fit: Array, coordinates: Array) -> Array:
-        """What is averaged for each row. Small residuals keep their variance better than the fit does."""
-        return self._problem.y - fit
+    def residual(self, residual: Array, error: float) -> float:
+        """The figure that shows progress, from that of the response and from the `error`."""
+        return self._problem.norm(residual)
 
-    def scatter(self, means: Array, noise: float, variance: float) -> float:
-        """The variance among predictions from a stack of means of `tracked`, over a prediction's error."""
-        scatter = float(self._problem.rows.total(means.var(axis=0, ddof=1).sum()))
-        return scatter / self._problem.shape[0] / (noise + variance)
+    def drawn_response(self, fit: Array, random: np.random.Generator) -> Array:
+        return self._y
 
-    def summary(self, mean: Array, variance: float, noise: float, coordinates: Array) -> Summary:
-        """From the mean of `tracked`, its variance in an average row, and the means of the other two."""
-        # A row pins down its own fit. Leaving it out turns the variance v there into v / (1 - v / noise).
-        return Summary(self._problem.norm(mean), unexplained=noise / max(1 - variance / noise, noise, 1e-300))
+    def drawn_noise(self, misfits: Array, random: np.random.Generator) -> Array:
+        """For each chain. The variance has a flat prior: Jeffreys' lets it collapse to 0 when A is wide."""
+        parts = self._y.itemsize // 8
+        degrees = max(
+            parts * len(self._y) * (self._problem.shape[0] - (self._problem.means is not None)) - 2, 1
+        )
+        drawn = np.clip(parts * misfits / random.chisquare(degrees, len(misfits)), _LEAST_NOISE, 1)
+        return np.full(len(misfits), self.least_noise) if self._given else drawn
+
+    def scale(self, fit: Array, variance: float) -> Scale:
+        """From the posterior mean of the fit, and its variance in a new row."""
+        return Scale()
 
 
 class Probit(Gaussian):
-    """y is the sign of B x + U q + standard noise. That sum is drawn for each row (Albert and Chib), which
-    keeps the Gram matrices fixed."""
+    """y is the sign of the fit plus standard noise. A row's weight is the exponent of its likelihood."""
 
-    def __init__(self, problem: Problem, order: Array) -> None:
+    def __init__(self, problem: Problem, settings: Settings) -> None:
         from scipy.special import ndtri
 
-        self._problem = problem
+        super().__init__(problem, settings)
         assert problem.fixed is not None
-        self._basis, self._order, self._signs = problem.fixed.basis, order, problem.given_y
-        self._factor, self._to_intercept = problem.fixed.weighting.factor, problem.fixed.to_basis[0]
-        self.y_norm = problem.norm(self._factor) / problem.y_unit
-        self._weights = self._factor**2 / problem.rows.total(energy(self._factor))
-        self._ones = problem.rows.total(self._factor @ self._basis) * self._to_intercept.any()
-        """The coordinates of the intercept."""
-        share = self._average(self._signs > 0)
-        self.unit = share * (1 - share) * 2 * math.pi * math.exp(ndtri(share) ** 2)
-        self.first = Target(problem.y, 1.0, ndtri(share) * self._ones, np.zeros((1, len(problem.y))))
+        self._signs, self._basis, self._roots = (
+            problem.given_y,
+            problem.fixed.basis,
+            problem.fixed.weighting.factor,
+        )
+        self._total_weight = float(problem.rows.total(energy(self._roots)))
+        self.precisions = self._roots**2 * (problem.shape[0] / self._total_weight)
+        self._has_intercept = bool(problem.fixed.to_basis[0].any())
+        share = self._average(self._signs > 0) if self._has_intercept else 0.5
+        self.first_noise = share * (1 - share) * 2 * math.pi * math.exp(ndtri(share) ** 2)
+        self.first_offset = ndtri(share) * self._roots[np.newaxis]
 
-    def target(self, last: Target, fit: Array, random: np.random.Generator) -> Target:
+    def with_covariates(self, factors: Factors) -> Factors:
+        return factors.with_free(self._basis.T, 1 - 1 / (1 + self._total_weight * _WIDE_PRIOR**2))
+
+    def expected_response(self, cavity: Array, variance: float) -> Array:
+        """By expectation propagation, with one variance for all rows."""
+        spread = self._spread(variance)
+        margin = self._signs * cavity[0] / (self._roots * spread)
+        score = _score(margin)
+        curvature = max(self._average(score * (score + margin)), _LEAST_CURVATURE / self.first_noise)
+        return np.asarray(cavity + self._roots * self._signs * score * (spread / curvature))
+
+    def error(self, cavity: Array, variance: float, noise: float) -> float:
+        from scipy.special import log_ndtr
+
+        fits = cavity[0] / self._spread(variance), self.first_offset[0]
+        own, without = (self._average(log_ndtr(self._signs * fit / self._roots)) for fit in fits)
+        return own / without
+
+    def residual(self, residual: Array, error: float) -> float:
+        return math.sqrt(self._problem.shape[0] * min(error, 1))
+
+    def drawn_response(self, fit: Array, random: np.random.Generator) -> Array:
+        """The latent values of Albert and Chib."""
         from scipy.special import log_ndtr, ndtri_exp
 
-        margin = self._signs * self.tracked(fit, last.coordinates)
-        drawn = -ndtri_exp(
-            log_ndtr(margin) - random.standard_exponential(self._problem.shape[0])[self._order]
-        )
+        margin = self._signs * fit / self._roots
+        uniform = random.standard_exponential((*fit.shape[:-1], self._problem.shape[0]))[
+            ..., self._problem.rows.own
+        ]
+        drawn, score = -ndtri_exp(log_ndtr(margin) - uniform), _score(margin)
         # A row of weight w stands for the mean of w draws, which scatters less about the same value.
-        score = _score(margin)
-        latent = self._signs * (self._factor * (margin + score) + drawn - score)
-        return self._projected(latent, 1.0, last.sites, random)
+        return np.asarray(self._signs * (self._roots * (margin + score) + drawn - score))
 
-    def _projected(self, latent: Array, noise: float, sites: Array, random: np.random.Generator) -> Target:
-        along = self._problem.rows.total(latent @ self._basis)
-        gain = 1 - noise / (noise + (self.y_norm * _WIDE_PRIOR) ** 2)
-        return Target(
-            latent - self._basis @ along, noise, random.normal(gain * along, math.sqrt(gain * noise)), sites
-        )
+    def drawn_noise(self, misfits: Array, random: np.random.Generator) -> Array:
+        return np.ones(len(misfits))
 
-    def noise(self, misfit: float, last: float, random: np.random.Generator) -> float:
-        return last
+    def scale(self, fit: Array, variance: float) -> Scale:
+        """The logistic curve that is nearest to the predicted probabilities puts x in log odds."""
+        from scipy.special import expit, ndtr
 
-    def tracked(self, fit: Array, coordinates: Array) -> Array:
-        return (fit + self._basis @ coordinates) / self._factor
-
-    def summary(self, mean: Array, variance: float, noise: float, coordinates: Array) -> Summary:
-        from scipy.special import expit, log_ndtr, ndtr
-
-        # A new row's chance averages over the draws, whose variance there is more than in a row that was
-        # fitted.
-        new = variance
-        for _ in range(_CURVE_STEPS):
-            score = mean / math.sqrt(1 + new)
-            information = self._average(np.exp(-(score**2) - log_ndtr(score) - log_ndtr(-score))) / (
-                2 * math.pi
+        problem, spread = self._problem, self._spread(variance)
+        probits = fit[0] / (self._roots * spread)
+        terms, curve = np.array([probits, np.full(len(probits), self._has_intercept)]), np.array([1.6, 0.0])
+        for _ in range(_NEWTON_STEPS):
+            chances, weighted = expit(curve @ terms), terms * self.precisions
+            hessian, slope = (
+                weighted * chances * (1 - chances) @ terms.T,
+                weighted @ (ndtr(probits) - chances),
             )
-            new = variance + new**2 * information / (1 + new)
-        # The logistic curve that is nearest to those chances puts x on the scale of log odds.
-        chances, terms = ndtr(score), np.array([score, np.full(len(score), self._to_intercept.any())])
-        curve = np.array([math.sqrt(8 / math.pi), 0.0])
-        for _ in range(_CURVE_STEPS):
-            fitted = expit(curve @ terms)
-            weighted = terms * self._weights
-            system = np.column_stack(
-                [weighted * fitted * (1 - fitted) @ terms.T, weighted @ (chances - fitted)]
-            )
-            system = self._problem.rows.total(system)
-            curve += np.linalg.lstsq(system[:, :2], system[:, 2], rcond=1e-9)[0]
-        slope = curve[0] / math.sqrt(1 + new)
-        residual = self._problem.norm(self._factor * ((self._signs > 0) - expit(curve @ terms)))
-        unit = self._problem.y_unit
-        return Summary(residual / unit, slope / unit, (slope * coordinates + curve[1] * self._ones).tolist())
+            system = problem.rows.total(np.column_stack([hessian, slope]))
+            curve += np.linalg.lstsq(system[:, :2], system[:, 2])[0]
+        log_odds = curve @ terms
+        coordinates = problem.rows.total(self._roots * log_odds @ self._basis)
+        residual = problem.norm(self._roots * ((self._signs > 0) - expit(log_odds)))
+        return Scale(curve[0] / spread / problem.y_unit, coordinates.tolist(), residual / problem.y_unit)
 
-    def scatter(self, means: Array, noise: float, variance: float) -> float:
-        from scipy.special import ndtr
-
-        # Far from the boundary the latent values wander, and no probability changes.
-        share = self._average(self._signs > 0)
-        return self._average(ndtr(means / math.sqrt(1 + variance)).var(axis=0, ddof=1)) / (
-            share * (1 - share)
-        )
+    def _spread(self, variance: float) -> float:
+        """The deviation of a latent value about a fit that has that variance in an average weighted row."""
+        return math.sqrt(1 + variance * self._problem.shape[0] / self._total_weight)
 
     def _average(self, values: Array) -> float:
-        return float(self._problem.rows.total(self._weights @ values))
-
-
-class ProbitSites(Probit):
-    """The same by expectation propagation, with one variance for all rows.
-
-    A drawn latent value tells far more than its row does, most of all if a class is rare, and the chain
-    crawls.
-    Here each row is a Gaussian site, which changes the mean and, on average, the variance of the row's fit
-    as its class would. The sites follow running moments of the chain, which mixes as under a squared loss.
-    """
-
-    def __init__(self, problem: Problem, order: Array) -> None:
-        super().__init__(problem, order)
-        mean = self.tracked(0 * problem.y, self.first.coordinates)
-        self.first = replace(
-            self.first, noise=self.unit, sites=np.array([self._sites(mean, 0), mean, 0 * mean])
-        )
-
-    def target(self, last: Target, fit: Array, random: np.random.Generator) -> Target:
-        (values, mean, variances), noise = last.sites, last.noise
-        step = self.tracked(fit, last.coordinates) - mean
-        mean, variances = mean + _PACE * step, (1 - _PACE) * (variances + _PACE * step**2)
-        # Without its own site a row's fit has this variance, in units of the noise. No site pins it down
-        # fully.
-        share = min(self._average(variances) / noise, 0.9)
-        cavity = share / (1 - share)
-        values = values + _PACE * (self._sites(mean - cavity * (values - mean), cavity * noise) - values)
-        return self._projected(self._factor * values, noise, np.array([values, mean, variances]), random)
-
-    def noise(self, misfit: float, last: float, random: np.random.Generator) -> float:
-        """Theory gives it too, but the signal would then be a small difference of two estimates."""
-        return max(misfit / random.chisquare(self._problem.shape[0]), 1.0)
-
-    def _sites(self, mean: Array, variance: float) -> Array:
-        """Their values, for fits of that mean and variance."""
-        spread = math.sqrt(1 + variance)
-        margin = self._signs * mean / spread
-        score = _score(margin)
-        curvature = max(self._average(score * (score + margin)), _LEAST_CURVATURE / self.unit) / spread**2
-        return mean + self._signs * score / (spread * curvature)
+        return float(self._problem.rows.total(np.sum(self.precisions * values))) / self._problem.shape[0]
 
 
 def _score(margin: Array) -> Array:

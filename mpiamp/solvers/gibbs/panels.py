@@ -1,106 +1,242 @@
-"""The columns in panels, and a sweep through them that is the same on any number of ranks.
+"""The columns in panels, with their Gram matrices, and the kernel that samples them (native/panels.hpp).
 
-A panel's products with the residual are taken at once, and summed over ranks. Its effects are then drawn in
-order, by every rank alike, while its Gram matrix keeps the products current. No rank ever draws against a
-stale residual. Everything is collective.
+Under a row split the ranks share out the panels, and each keeps the Gram matrices of its own.
 """
 
 from __future__ import annotations
 
+from copy import copy
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpiamp.arrays import Array
+from mpiamp.arrays import Array, energy
 from mpiamp.machine.kernels import native
-from mpiamp.solvers.gibbs.design import Design
-from mpiamp.solvers.gibbs.prior import Mixture
+from mpiamp.machine.threads import side_by_side
+from mpiamp.problem.problem import Problem
+from mpiamp.solvers.gibbs.layout import STRONG, Correlations, Layout, find_layout
+from mpiamp.solvers.gibbs.prior import levels_of
+from mpiamp.solvers.traits import UNEVEN_NORMS
 
-_WIDEST, _NARROWEST = 128, 16
-"""Columns in a panel. Wider ones mean fewer messages and longer jumps, but dearer Gram matrices."""
-_TALL, _FEW_COLUMNS = 4096, 4096
-"""With fewer rows the widest Gram matrices outweigh a packed A, which matters with more columns than this."""
-_GRAM_BITS_PER_ENTRY = 0.5
-"""Of A, which the Gram matrices may take if that is more than the workspace."""
-_ENTRIES_BETWEEN_CHECKS = 1 << 28
+_ENTRIES_AT_A_TIME = 1 << 19
+"""Of Gram matrices, which share one message and one look at the clock."""
 
 
-class Draw(NamedTuple):
-    """What a sweep leaves."""
+class Sweeps(NamedTuple):
+    burn_in: int
+    kept: int
+    first_noise: float = 0.0
+    """During the burn-in the noise falls from this, if it is the larger."""
+    keeps_supports: bool = False
+
+
+class Sample(NamedTuple):
+    """What the kept sweeps of each chain leave, for the columns of a cut in its order."""
 
     x: Array
-    classes: Array
-    product: Array
-    """The design's `given_product` of x."""
-    moments: Array
-    """Each effect's mean, mean square and chance to be nonzero, given the others when it was drawn."""
+    """The last draw, by chain, side and column."""
+    mean: Array
+    squares: Array
+    """The mean of |x|^2, summed over the sides."""
+    probability: Array
+    """That an effect is clear of the noise."""
+    supports: Array
+    """Those effects by chain, sweep and column, if they were asked for."""
+    figures: Array
+    """By chain, panel and sweep: what the draw adds to the misfit, the energy of its fit, and its effects."""
+    totals: Array
+    """By chain: the trace of K times the covariance, and then the histogram that the prior learns from."""
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Panels that hold each of some local columns once."""
+
+    index: Array
+    """Those columns, panel after panel."""
+    edges: Array
+    norms: Array
+    """Of those columns of F A, which the Gram matrices have been scaled by."""
+    levels: Array
+    """Of those norms in the user's units."""
+    own: range
+    """The panels that this rank samples."""
+    grams: Array
+    """Of those, flat and in single precision."""
+    starts: Array
+    """Where each begins."""
+
+    def gram(self, panel: int) -> Array:
+        first, width = self.starts[panel - self.own.start], self.edges[panel + 1] - self.edges[panel]
+        return self.grams[first : first + width**2].reshape(width, width)
+
+    @property
+    def margins(self) -> Array:
+        """Each local column's distance from the nearest edge between two panels."""
+        place, inner = np.arange(len(self.index)), np.concatenate([[-np.inf], self.edges[1:-1], [np.inf]])
+        after = np.searchsorted(inner, place, side="right")
+        return self.unordered(np.minimum(place - inner[after - 1], inner[after] - 1 - place))
+
+    def unordered(self, values: Array) -> Array:
+        """From the order of this cut to that of the local columns."""
+        restored = np.empty_like(values)
+        restored[..., self.index] = values
+        return restored
+
+    def only(self, panel: int) -> Cut:
+        columns, held = slice(*self.edges[panel : panel + 2]), panel in self.own
+        edges = np.array([0, columns.stop - columns.start])
+        grams = self.gram(panel).ravel() if held else self.grams[:0]
+        return Cut(
+            self.index[columns],
+            edges,
+            self.norms[columns],
+            self.levels[columns],
+            range(held),
+            grams,
+            edges**2,
+        )
+
+    def sample(
+        self,
+        problem: Problem,
+        gradient: Array,
+        centre: Array,
+        x: Array,
+        model: Model,
+        sweeps: Sweeps,
+        seed: int,
+    ) -> Sample:
+        """Takes each chain on from its x. `gradient` is A^H F^2 times the residual at `centre`.
+
+        Collective under a row split. Under a column split the totals are this rank's own.
+        """
+        edges = self.edges[self.own.start : self.own.stop + 1]
+        own, chains, kept = slice(edges[0], edges[-1]), len(x), sweeps.kept
+        norms = self.norms[own]
+        inverse = np.divide(1, norms, np.zeros_like(norms), where=norms > 0)
+
+        def scaled(values: Array, factors: Array) -> Array:
+            return np.multiply(np.broadcast_to(values, x.shape)[..., own], factors, order="C")
+
+        draw = scaled(x, norms)
+        mean, (squares, probability) = np.zeros_like(draw), np.zeros((2, chains, len(norms)))
+        supports = np.zeros((chains, kept * sweeps.keeps_supports, len(norms)), bool)
+        histogram, traces = (
+            np.zeros((chains, native.LEVELS * native.BINS), np.int64),
+            np.zeros((chains, len(self.own))),
+        )
+        figures = np.zeros((chains, len(self.own), kept, 3))
+        panels = self.grams, edges + problem.columns.own.start, self.levels[own]
+        inputs = *panels, scaled(gradient, inverse), scaled(centre, norms), *model
+        outputs = draw, mean, squares, probability, histogram, traces, figures, supports
+        arguments: Any = *inputs, sweeps.first_noise, sweeps.burn_in, seed, *outputs
+        native.sample_panels(*arguments)
+        totals = np.column_stack([traces.sum(axis=1), histogram])
+        found = Sample(
+            *(draw * inverse, mean * (inverse / kept), squares * (inverse**2 / kept), probability / kept),
+            *(supports, figures, totals),
+        )
+        if len(problem.rows.lengths) == 1:
+            return found
+        joined = (problem.rows.gather(np.ascontiguousarray(each.T)).T for each in found[:5])
+        figures = problem.rows.gather(np.ascontiguousarray(figures.swapaxes(0, 1))).swapaxes(0, 1)
+        return Sample(*joined, figures, problem.rows.sum(totals))  # type: ignore[call-arg]
+
+
+class Model(NamedTuple):
+    variances: Array
+    shares: Array
+    """By chain, as the next two are."""
+    factors: Array
+    """On the variances, for each level."""
+    noises: Array
 
 
 class Panels:
-    """Consecutive panels hold each column once. After them come those that `extend` adds."""
+    """Two cuts of the columns, half a panel apart, so that no edge is always in the way. Making them is
+    collective."""
 
-    def __init__(self, design: Design) -> None:
-        self._design, (m, n) = design, design.problem.shape
-        room = max(design.problem.workspace_bytes, m * n * _GRAM_BITS_PER_ENTRY / 8)
-        self.width = _WIDEST // 2 if m < _TALL and n > _FEW_COLUMNS else _WIDEST
-        while self.width > _NARROWEST and 8 * n * self.width > room:
-            self.width //= 2
-        self.width = min(self.width, n)
-        self._homes = np.split(np.arange(n), range(self.width, n, self.width))
-        self._grams = design.grams(self._homes, self.width)
-        energies = np.diagonal(self._grams, axis1=1, axis2=2).ravel()[:n]
-        # The kernel shares its logarithms among columns of exactly equal energy.
-        self.energies = np.where(np.abs(energies - 1) < 1e-7, 1, np.maximum(energies, 0))
-        self.extend([])
+    def __init__(self, problem: Problem, fewest_factors: int = 0) -> None:
+        self.layout = layout = find_layout(problem, fewest_factors)
+        count, width = len(layout.order), max(layout.width, 1)
+        edges = [np.arange(width, count, width), np.arange(width // 2, count * (width < count), width)]
+        self.cuts = [_cut(problem, layout, each) for each in edges[: 1 + problem.world.any(width < count)]]
 
-    def extend(self, more: list[Array]) -> None:
-        """Replaces the further panels."""
-        self._more_grams, panels = self._design.grams(more, self.width), self._homes + more
-        self._columns, self._starts = np.concatenate(panels), np.cumsum([0, *map(len, panels)])
-        # Under a column split a rank's residual lacks the others' changes, which it needs only when its
-        # turn comes.
-        self._meets = np.zeros(len(panels), bool)
-        if len(self._design.problem.columns.lengths) > 1:
-            holders = [self._design.holders(index).tolist() for index in panels]
-            self._meets[1:] = [len(now) > 1 or now != last for last, now in pairwise(holders)]
+    def joined(self, problem: Problem, effects: Array) -> Panels:
+        """Without the edges that part strongly correlated ones of those local columns on both cuts.
 
-    def sweep(self, old: Draw, target: Array, prior: Mixture, noise: float, key: int) -> Draw:
-        """Draws each effect anew, for target = B x + noise. The target must be orthogonal to U."""
-        design, problem = self._design, self._design.problem
-        base = design.weighting.adjoint(target)
-        x, classes, residual = old.x.copy(), old.classes.copy(), base - old.product
-        moments, products, known = np.zeros((3, len(x))), np.zeros(self.width), residual.copy()
-        sweep = native.GibbsSweep(
-            *(design.store.kernel, problem.columns.own.start, self._columns, self._starts),
-            *(self._grams, self._more_grams, design.scale, self.energies, design.loadings),
-            weights=design.weights,
-            shares=prior.shares,
-            variances=prior.variances,
-            noise=noise,
-            key=key,
-            x=x,
-            classes=classes,
-            residual=residual,
-            along=design.along(x),
-            moments=moments,
+        Message passing would give such columns an effect each, where one may stand in for the others.
+        """
+        layout, factors = self.layout, self.layout.factors
+        places = np.sort(np.argsort(layout.order)[effects])
+        index = layout.order[places]
+        gram = (
+            problem.rows.sum(problem.block.gram(index)) - factors.correction(index, index)
+            if len(index)
+            else np.eye(0)
         )
+        norms = factors.norms(problem)[index]
+        pairs = places[np.argwhere(np.triu(np.abs(gram) > STRONG * np.outer(norms, norms), 1))]
+        parted = np.all(
+            [np.diff(np.searchsorted(cut.edges, pairs, "right"))[:, 0] for cut in self.cuts], axis=0
+        )
+        edges = [cut.edges for cut in self.cuts]
+        for first, last in problem.columns.agree(pairs[parted]):
+            merged = [each[(each <= first) | (each > last)] for each in edges]
+            if max(np.diff(each).max() for each in merged) <= problem.once(Correlations).widest:
+                edges = merged
+        if not problem.world.any(len(edges[0]) < len(self.cuts[0].edges)):
+            return self
+        panels = copy(self)
+        panels.cuts = [_cut(problem, layout, each[1:-1]) for each in edges]
+        return panels
 
-        def meet() -> None:
-            residual[:] = known[:] = known + problem.columns.sum(residual - known)
 
-        count, step = len(self._meets), max(_ENTRIES_BETWEEN_CHECKS // (problem.shape[0] * self.width), 1)
-        for first in range(0, count, step):
-            if first:
-                problem.watch.check()
-            if problem.world.size == 1:
-                sweep.run(first, min(first + step, count))
-                continue
-            for panel in range(first, min(first + step, count)):
-                if self._meets[panel]:
-                    meet()
-                sweep.dots(panel, products)
-                sweep.sample(panel, problem.world.sum(products))
-        if len(problem.columns.lengths) > 1:
-            meet()
-        return Draw(x, classes, base - residual, moments)
+def _levels(problem: Problem, layout: Layout) -> Array:
+    scale = problem.block.scale
+    norms = np.divide(layout.factors.norms(problem), scale, np.zeros_like(scale), where=scale > 0)
+    logs = np.log(norms[norms > 0])
+    count, first, second = problem.columns.total([len(logs), logs.sum(), energy(logs)]).tolist()
+    mean = first / max(count, 1)
+    return levels_of(
+        norms / np.exp(mean) if second > count * (mean**2 + UNEVEN_NORMS**2) else np.ones(len(norms))
+    )
+
+
+def _cut(problem: Problem, layout: Layout, inner_edges: Array) -> Cut:
+    order, factors = layout.order, layout.factors
+    edges, norms = np.concatenate([[0], inner_edges, [len(order)]]), factors.norms(problem)[order]
+    dealt, sizes = problem.rows.deal(len(edges) - 1), np.diff(edges) ** 2
+    starts, dtype = np.cumsum([0, *sizes[dealt]]), np.complex64 if problem.y.dtype.kind == "c" else np.float32
+    cut = Cut(
+        order,
+        edges,
+        norms,
+        _levels(problem, layout)[order],
+        range(dealt.start, dealt.stop),
+        np.empty(starts[-1], dtype),
+        starts,
+    )
+    inverse = np.divide(1, norms, np.zeros_like(norms), where=norms > 0)
+    columns = [order[first:end] for first, end in pairwise(edges)]
+
+    def fill(panels: range, grams: dict[int, Array]) -> None:
+        grams.update({panel: problem.block.gram(columns[panel], rough=rough) for panel in panels})
+
+    rough, threads = factors.are_slight(problem), native.threads()
+    step = min(problem.world.each(max(_ENTRIES_AT_A_TIME // max(sizes.max(), 1), threads)))
+    for turn in range(max(problem.world.each(-(-len(columns) // step)))):
+        problem.watch.check()
+        panels, grams = range(len(columns))[turn * step : (turn + 1) * step], dict[int, Array]()
+        side_by_side(fill, ((panels[thread::threads], grams) for thread in range(threads)), threads)
+        for panel in panels:
+            gram = problem.rows.sum(grams[panel])
+            if panel in cut.own:
+                if len(factors.removed):
+                    gram = gram - factors.correction(columns[panel], columns[panel])
+                scale = inverse[edges[panel] : edges[panel + 1]]
+                np.multiply(gram * scale, scale[:, np.newaxis], out=cut.gram(panel), casting="same_kind")
+    return cut

@@ -1,69 +1,121 @@
-"""The prior of an effect on a unit column: 0, or Gaussian with 0.01, 0.1 or 1 times a common scale.
+"""The prior of an effect: 0, or Gaussian with one of a fixed ladder of variances.
 
-The shares of the four and the scale are drawn too, so nothing is tuned. y has a variance of about 1.
+Those apply either to columns of norm 1 or in the user's units. That choice and the shares of the components
+are learned, so nothing is tuned. Nothing here communicates.
 """
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from mpiamp.arrays import Array
+from mpiamp.machine.kernels import native
 
-_RATIOS = np.array([0.01, 0.1, 1.0])
-_DIRICHLET = np.array([1.0, 0.1, 0.1, 0.1])
-"""With more weight on the spike a dense signal is lost. With more on the others they fill with idle
-effects."""
-_SCALE_DOF, _SCALE = 4.0, 10.0
-"""The scale is inverse chi-squared. At this value the largest Gaussian's effects can just be told from
-noise."""
-_FIRST_SIGNAL = 0.5
-"""The share of y's variance with which a chain starts, spread evenly over the Gaussians."""
+_RATIO = 4.0
+"""Of each variance to the last. A finer ladder describes no more distributions that data could tell apart."""
+_FAINTEST = 1 / 8
+"""The least variance in use, over the noise's. Many smaller effects act as fewer of this size do."""
+_DISTINCT = 5.0
+"""The variance, over the noise's, from which a Gaussian cannot pass for noise."""
+_LEAST_SIGNAL = 1 / 4
+"""A narrower one is in use only if it could explain this share of y, with an effect on every column."""
+_FIRST_SIGNAL = 0.4
+"""The share of the energy of y with which a chain starts, spread evenly over the Gaussians."""
+_PSEUDO_COUNT = 0.02
+"""Effects that each component is taken to have unseen, so that none dies out for good."""
+_STEPS = 32
+"""Of expectation-maximisation on one histogram. With many more, correlated columns would overshoot."""
+_TYPICAL_LEVEL = 9
+"""That of a column of typical norm. Most levels lie below, since faint columns are the ones that matter."""
+
+_OCTAVES, _PARTS = np.divmod(np.arange(native.BINS), native.BINS_PER_OCTAVE)
+_BIN_CENTRES = 2.0 ** (_OCTAVES + native.LOWEST_OCTAVE) * (1 + (_PARTS + 0.5) / native.BINS_PER_OCTAVE)
+_FACTORS = np.array([np.ones(native.LEVELS), _RATIO ** (np.arange(native.LEVELS) - _TYPICAL_LEVEL)])
+"""On the variances at each level: for unit columns, and for the user's."""
 
 
-@dataclass(frozen=True)
-class Mixture:
-    shares: Array
-    scale: float
-    typical: float = _SCALE
-    """The parameter of the scale's own prior."""
+def levels_of(relative_norms: Array) -> Array:
+    """From the norms of the user's columns, over a typical one."""
+    steps = 2 * np.log(np.maximum(relative_norms, np.finfo(float).tiny)) / np.log(_RATIO)
+    return np.clip(np.rint(steps) + _TYPICAL_LEVEL, 0, native.LEVELS - 1).astype(np.int8)
 
-    @classmethod
-    def first(cls, rows: int, columns: int, unit: float) -> Mixture:
-        """`unit` is the variance of the noise if there is no effect."""
-        scale = _SCALE * unit
-        shares = np.minimum(_FIRST_SIGNAL * rows / len(_RATIOS) / (scale * _RATIOS) / columns, 0.1)
-        return cls(np.append(1 - shares.sum(), shares), scale, scale)
 
-    @property
-    def variances(self) -> Array:
-        return self.scale * _RATIOS
+class Ladder:
+    """For a y of that `energy` in each of its `sides`, and so many columns that are not zero.
 
-    def drawn(self, x: Array, classes: Array, live: int, random: np.random.Generator) -> Mixture:
-        """Given the effects, and their classes with 0 for the spike. Only `live` columns count."""
-        used = np.flatnonzero(classes > 0)
-        slabs = classes[used] - 1
-        counts = np.append(live - len(used), np.bincount(slabs, minlength=len(_RATIOS)))
-        shares = np.maximum(random.gamma(_DIRICHLET + counts), 1e-100)
-        size = _SCALE_DOF * self.typical + float(np.sum(x[used] ** 2 / _RATIOS[slabs]))
-        return Mixture(shares / shares.sum(), size / random.chisquare(_SCALE_DOF + len(used)), self.typical)
+    A prior is an array of the components' shares, followed by 1 if it is in the user's units and else by 0.
+    """
 
-    def stretched(self, mean: float, deviation: float, random: np.random.Generator) -> tuple[Mixture, float]:
-        """A Metropolis step that multiplies all effects and the scale's root by one factor, also returned.
+    def __init__(self, energy: float, columns: int, sides: int, is_complex: bool) -> None:
+        self.variances = np.append(0, energy * _RATIO ** np.arange(3.0 - native.COMPONENTS, 2))
+        self._energy, self._columns, self._sides, self._parts = energy, max(columns, 1), sides, 1 + is_complex
 
-        The likelihood of that factor is Gaussian. Many weak effects and their scale would otherwise hold each
-        other in place.
+    def first(self, noise: float) -> Array:
+        unseen = self._pseudo_counts(noise)
+        used = unseen[1:] > 0
+        counts = _FIRST_SIGNAL * self._energy / used.sum() * used / self.variances[1:]
+        counts = unseen + np.append(max(self._columns - counts.sum(), 0), counts)
+        return np.append(counts / counts.sum(), 0)
+
+    def for_kernel(self, priors: Array) -> tuple[Array, Array, Array]:
+        """The variances, and each chain's shares and factors."""
+        return self.variances, np.ascontiguousarray(priors[:, :-1]), _FACTORS[priors[:, -1].astype(int)]
+
+    def learned(
+        self, prior: Array, histogram: Array, noise: float, share: float, steps: int = _STEPS
+    ) -> Array:
+        """One under which the kernel's histogram of |f|^2 / noise is likelier.
+
+        Where A is very wide, y hardly tells many faint effects from noise. The `share` of the rows that the
+        fit takes for its degrees of freedom therefore has the density 1 - share, which keeps it from
+        interpolating.
         """
-        factor, chance = random.normal(mean, deviation), random.random()
-        if factor <= 0:
-            return self, 1.0
-        odds = -(_SCALE_DOF + 1) * math.log(factor) - _SCALE_DOF * self.typical / (2 * self.scale) * (
-            factor**-2 - 1
+        penalty = share / (1 - share) / self._columns
+        filled, unseen = np.flatnonzero(histogram), self._pseudo_counts(noise) / self._columns
+        (levels, bins), seen = np.divmod(filled, native.BINS), histogram[filled] / max(histogram.sum(), 1)
+        found = []
+        for units, factors in enumerate(_FACTORS[: 1 + np.any(levels != _TYPICAL_LEVEL)]):
+            left = noise / (np.outer(factors, self.variances) + noise)
+            logs = (
+                self._parts
+                / 2
+                * (self._sides * np.log(left)[levels] - _BIN_CENTRES[bins, None] * left[levels])
+            )
+            logs[:, unseen == 0] = -np.inf
+            tops = logs.max(axis=1)
+            densities, shares = np.exp(logs - tops[:, np.newaxis]), prior[:-1] + unseen
+            for _ in range(steps):
+                shares = shares * (seen / (densities @ shares) @ densities)
+                shares[1:] /= 1 + penalty / max(shares[1:].sum(), 1 / self._columns)
+                shares += unseen
+            shares /= shares.sum()
+            found.append((seen @ (tops + np.log(densities @ shares)), units, np.append(shares, units)))
+        return max(found)[2]
+
+    def clear_effects(self, prior: Array, noise: float) -> float:
+        """Their expected number."""
+        return self._columns * float(prior[:-1] @ self._clear(noise))
+
+    def cost(self, prior: Array, noise: float) -> float:
+        """The nats that a typical clear effect must gain to be worth its place."""
+        shares, ratios = prior[:-1][clear := self._clear(noise)], self.variances[clear] / noise
+        costs = self._parts * self._sides / 2 * np.log1p(ratios) - np.log(
+            shares / prior[0] + np.finfo(float).tiny
         )
-        return (
-            (replace(self, scale=self.scale * factor**2), factor)
-            if math.exp(min(odds, 0)) > chance
-            else (self, 1.0)
-        )
+        return float(shares @ costs / shares.sum())
+
+    def described(self, prior: Array, unit: float) -> dict[str, Any]:
+        """For `Result.details`, where x = 1 is the user's x = `unit`. It leaves out the idle Gaussians."""
+        used = np.flatnonzero(prior[1:-1] * self._columns >= 1 / 2) + 1
+        variances = self.variances[used] * unit**2
+        return {"rate": float(1 - prior[0]), "shares": prior[used].tolist(), "variances": variances.tolist()}
+
+    def _clear(self, noise: float) -> Array:
+        return self.variances >= native.CLEAR_VARIANCE * noise
+
+    def _pseudo_counts(self, noise: float) -> Array:
+        """0 for the Gaussians that are not in use."""
+        least = np.clip(_LEAST_SIGNAL * self._energy / self._columns, _FAINTEST * noise, _DISTINCT * noise)
+        return np.append(1, _PSEUDO_COUNT * (self.variances[1:] >= min(least, self._energy)))

@@ -1,263 +1,250 @@
-"""Gibbs sampling. An iteration is one sweep:
-
-    target ~ the likelihood: y itself, or a latent value for each row
-    x_j    ~ p(x_j | the other effects), for each column in turn, with jumps between look-alike columns
-    prior, noise ~ p(. | x)
-
-The answer is the mean over the sweeps after the burn-in.
-"""
+"""What the two schedules have in common: the model, the rule to stop, and the answer. All is collective."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from mpiamp.arrays import Array, energy
+from mpiamp.arrays import Array, squares
 from mpiamp.denoisers.base import Posterior
-from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.outcome import Outcome, Reference
 from mpiamp.problem.problem import Problem
-from mpiamp.problem.state import State, unpack
 from mpiamp.result import Status
 from mpiamp.settings import DEFAULT_TOL, Settings
-from mpiamp.solvers.gibbs.credible import credible_sets
-from mpiamp.solvers.gibbs.design import Design
-from mpiamp.solvers.gibbs.likelihood import Gaussian, Probit, ProbitSites, Summary, Target
-from mpiamp.solvers.gibbs.lookalikes import Sample, row_order
-from mpiamp.solvers.gibbs.panels import Draw, Panels
-from mpiamp.solvers.gibbs.prior import Mixture
-from mpiamp.solvers.gibbs.tally import BATCHES, BURN_IN, Batch, Tally
+from mpiamp.solvers.credible import COVERAGE, credible_sets
+from mpiamp.solvers.duplicates import SPLIT, shared_with_duplicates
+from mpiamp.solvers.finish import Clue, Trigger, correct_mean
+from mpiamp.solvers.gibbs.likelihood import Gaussian, Probit
+from mpiamp.solvers.gibbs.panels import Panels
+from mpiamp.solvers.gibbs.prior import Ladder
 from mpiamp.solvers.iteration import Iterate, Iteration
 
-_FEWEST_SWEEPS, _FEWEST_IF_CHEAP, _CHEAP_ENTRIES = 160, 600, 1 << 22
-"""The first settles predictions. Probabilities gain from more, which an A of so few entries can afford, as
-it can the exact chain for two classes."""
-_FEWEST_FOR_CLASSES = 400
-"""A class tells less than a number, so less of a draw is signal."""
-_WORTHWHILE = 0.003
-"""The chain ends once _FEWEST_SWEEPS more would cut the squared error of predictions by less than this
-share, under the default `tol`."""
-_NOTICEABLE = 2.0
-"""Standard errors. Smaller effects, which a dense signal has everywhere, do not make a credible set."""
-_LEAST_NOISE_IF_TENTATIVE = 0.02
-"""With less of y's variance in the noise, single effects hardly move, and other methods can find x
-exactly."""
-_MOST_STARTERS = 8
-"""Effects with which a chain starts. Each costs a pass over A."""
-_MOST_ANCHORS = 64
-"""So many of the largest effects get a panel of their look-alikes, wherever in A those lie."""
+_DRIFT = 0.04
+"""A chain is still on its way if its prediction error falls, or its fit's energy changes, by this share."""
+_PRIOR_DRIFT = 0.25
+"""The same for the number of clear effects, which varies more and matters less."""
+_LONG_RUN = 6
+"""Times the iterations that are averaged. Few runs need more to settle."""
+LARGEST_SHARE = 0.9
+"""Of the rows, for the degrees of freedom. Nearer to interpolation the Onsager term would swamp the
+residual."""
+_MOST_RHAT = 1.5
+"""Above this the chains disagree. They are short, so that values of up to 1.3 are common where they mix."""
+_MOST_UNCONFIRMED = 0.2
+"""They disagree too if this share of the effects lies in panels that no independent chain has confirmed."""
+_EFFECTS_PER_DEGREE = 1.25
+"""A clear effect that the data resolve takes most of a degree of freedom."""
+_INTERPOLATES = 0.8
+"""With this share of the rows for its degrees of freedom, a fit says nothing about new rows."""
+_NOISELESS = 1e-5
+"""From this variance of the noise down, least squares on the support is tried."""
+_BY_CHANCE = 1.0
+"""The number of effects that a credible set of its size may be expected to hold by chance."""
+_TAIL = 2.5
+"""The error exceeds this multiple of its posterior mean only rarely."""
+
+
+class Trend(NamedTuple):
+    """What the stopping rule watches, with y of unit power."""
+
+    error: float
+    fit: float
+    effects: float
+
+    def has_left(self, start: Array, patience: float) -> bool:
+        """The less `patience` is left, the more of a change counts as scatter."""
+        error, fit, effects = start.tolist()
+        return (
+            patience * (error - self.error) > _DRIFT * self.error
+            or patience * abs(self.fit - fit) > _DRIFT * (fit + error)
+            or patience * abs(self.effects - effects) > _PRIOR_DRIFT * effects + 2 * math.sqrt(effects + 1)
+        )
 
 
 @dataclass(frozen=True)
-class _Chain:
-    x: Array
-    classes: Array
-    prior: Mixture
-    target: Target
-    tally: Tally
-    groups: Array
-    """The further panels, as rows that are padded with -1."""
+class Averaging(Iterate):
+    """x is the mean over the iterations since the trend was last left."""
 
-
-class _Means(NamedTuple):
-    """Over the sweeps after the burn-in."""
-
-    total: Batch
+    count: int
+    start: Array
+    """The trend when they began."""
     noise: float
-    prior: Mixture
-    variance: float
-    """Of the fit, in an average row."""
-    summary: Summary
+    """The mean of the variance that the kernel was given, ..."""
+    share: float
+    """... and that of the degrees of freedom over the rows."""
 
 
-class Gibbs(Iteration[Iterate]):
-    name, limit = "gibbs", 6400
-    _chain: _Chain
-    _draw: Draw
-    _fit: Array
-    """B x, for the chain's x."""
+T = TypeVar("T", bound=Averaging)
 
-    def __init__(self, problem: Problem, settings: Settings, tentative: bool = False) -> None:
-        if flaw := _unfit(problem):
-            problem.world.refuse(flaw)
-        super().__init__(problem := problem.on_observed_rows().with_column_means(), settings, tentative)
-        self._design = design = problem.once("design", lambda: Design(problem))
-        self._panels, order = problem.once("panels", lambda: Panels(design)), row_order(problem)
-        self._sample, self._live = Sample(design, order), int(np.count_nonzero(self._panels.energies))
-        m, n = problem.shape
-        cheap = m * n <= _CHEAP_ENTRIES
-        self._likelihood = (
-            (Probit if cheap else ProbitSites)(problem, order)
-            if settings.loss == "logistic"
-            else Gaussian(problem, design, settings)
-        )
-        self.y_norm, self._fewest = self._likelihood.y_norm, _FEWEST_IF_CHEAP if cheap else _FEWEST_SWEEPS
-        if settings.loss == "logistic":
-            self._fewest = max(self._fewest, _FEWEST_FOR_CLASSES)
-        start = (self._likelihood.first, Tally(self._fewest // BATCHES))
-        no_groups = np.empty((0, self._panels.width), np.int64)
-        self._go_on_from(
-            _Chain(
-                np.zeros(n),
-                np.zeros(n, np.int8),
-                Mixture.first(m, max(self._live, 1), self._likelihood.unit),
-                *start,
-                no_groups,
+
+class Pooled(NamedTuple):
+    """The chains of one cut together, in the order of the local columns."""
+
+    mean: Array
+    squares: Array
+    probability: Array
+    confirmed: Array
+    """False in the panels where no chain from an independent start has found draws as likely."""
+    supports: Array
+
+
+class Sampler(Iteration[T]):
+    trigger = Trigger(first=_NOISELESS, last=_NOISELESS)
+    averaged: int
+    """Iterations that are averaged under the default `tol`."""
+
+    def __init__(self, problem: Problem, settings: Settings, start: Outcome | None = None) -> None:
+        two_classes = settings.loss == "logistic"
+        if problem.rows.secret:
+            problem.world.refuse(
+                f"{self.name} cannot keep rows private, since it sums their Gram matrices: "
+                "permit pooling with --no-private"
             )
-        )
+        if not problem.explicit:
+            if math.prod(problem.shape) > problem.workspace_bytes:
+                problem.world.refuse(
+                    f"{self.name} needs the entries of A, and this operator is too large to write out"
+                )
+            problem = problem.on(problem.block.by_columns())
+            problem.watch.check()  # Once time has run out, the entries may be incomplete.
+        super().__init__(problem := problem.with_column_means() if two_classes else problem, settings)
+        self.likelihood = likelihood = (Probit if two_classes else Gaussian)(problem, settings)
+        self.start = np.atleast_2d(problem.zeros() if start is None else start.x)
+        (m, _), sides = problem.shape, len(self.start)
+        live = int(problem.columns.total(np.count_nonzero(problem.block.scale)))
+        self.ladder = Ladder(m * likelihood.first_noise, live, sides, problem.y.dtype.kind == "c")
+        self.y_norm = math.sqrt(m * sides)
+        if two_classes or sides > 1:
+            self.trigger = None  # type: ignore[assignment]
+        self.use(problem.once(Panels))
 
-    def first(self) -> Iterate:
-        return Iterate(self.problem.zeros(), self.y_norm, math.inf, math.inf)
+    def use(self, panels: Panels) -> None:
+        self.panels, self.factors = panels, self.likelihood.with_covariates(panels.layout.factors)
+        self.has_copy = self.problem.compact is not None and self.factors.are_slight(self.problem)
 
-    def advance(self, old: Iterate, damping: float) -> Iterate:
-        problem, design, likelihood, chain = self.problem, self._design, self._likelihood, self._chain
-        if (tally := chain.tally).count == BURN_IN * self._fewest:
-            chain = self._with_groups(chain)  # The moves are fixed once the burn-in is over.
-        random = np.random.default_rng([self.settings.seed, self.count])
-        if not tally.count and self.settings.loss != "logistic":
-            self._go_on_from(chain := self._with_strongest(chain))
-        given = likelihood.target(chain.target, self._fit, random)
-        target, noise, coordinates = given.values, given.noise, given.coordinates
-        draw = self._panels.sweep(self._draw, target, chain.prior, noise, int(random.integers(1 << 63)))
-        fit = design.fit(draw.product, design.along(draw.x))
+    def unaveraged(self) -> dict[str, Any]:
+        """The fields of `Averaging` at the start."""
+        x = self.start.reshape(self.problem.zeros().shape)
+        fields = {"x": x, "residual": self.y_norm, "step": math.inf, "merit": math.inf, "count": 0}
+        return fields | {"start": np.zeros(3), "noise": self.likelihood.first_noise, "share": 0.0}
 
-        prior, factor = chain.prior.drawn(draw.x, draw.classes, self._live, random), 1.0
-        size, overlap = problem.rows.total([energy(fit), fit @ target]).tolist()
-        if draw.classes.any() and size > 0:
-            prior, factor = prior.stretched(overlap / size, math.sqrt(noise / size), random)
-        x, fit = factor * draw.x, factor * fit
-        noise = likelihood.noise(misfit := problem.norm(target - fit) ** 2, noise, random)
+    @property
+    def patience(self) -> float:
+        """It falls from 1 in a long run, so that every run ends."""
+        return 1 / (1 + (self.count / (_LONG_RUN * type(self).averaged)) ** 2)
 
-        if self.tentative and noise < _LEAST_NOISE_IF_TENTATIVE:
-            return replace(old, residual=math.inf)
-
-        scalars = np.concatenate([[noise, prior.scale], prior.shares, coordinates])
-        support = np.abs(x) * np.sqrt(self._panels.energies) > _NOTICEABLE * math.sqrt(noise)
-        tally = tally.plus(draw.moments, likelihood.tracked(fit, coordinates), scalars, support)
-        self._chain = _Chain(x, draw.classes, prior, replace(given, noise=noise), tally, chain.groups)
-        self._draw, self._fit = draw._replace(x=x, product=factor * draw.product), fit
-        if tally.count % tally.length and tally.count.bit_count() > 1:
-            return replace(old, step=math.inf)
-        means = self._means()
-        estimate = means.summary.factor * means.total.moments[0, problem.columns.own] / means.total.count
-        return Iterate(estimate, means.summary.residual, self._step(means), misfit)
-
-    def yardstick(self, now: Iterate) -> float:
+    def yardstick(self, now: T) -> float:
         return 1.0
 
-    def memory(self) -> _Chain:
-        return self._chain
+    def step_after(self, count: int) -> float:
+        """A step that meets `tol` once enough iterations are averaged. Their error falls as 1 / count."""
+        return DEFAULT_TOL * self.averaged / count
 
-    def recall(self, state: State) -> None:
-        self._go_on_from(unpack(_Chain, state, "memory") or self._chain)
+    def clue(self, now: T) -> Clue:
+        return Clue(now.noise, now.x, now.x, now.noise)
 
-    def outcome(self, now: Iterate, status: Status) -> Outcome:
-        problem = self.problem
-        if not self._chain.tally.count or status == "diverged":
-            return Outcome(self.name, status, now.x)
-        total, noise, prior, _, summary = means = self._means()
-        mean, square, probability = total.moments / total.count
-        variance, own = np.maximum(square - mean**2, 0) * summary.factor**2, problem.columns.own
-        sampled = len(self._chain.tally.batches) >= BATCHES // 2
-        details = {
-            "draws": total.count,
-            "monte_carlo_error": self._monte_carlo_error(means) if sampled else None,
-            "prior": {
-                "rate": 1 - prior.shares[0],
-                "shares": prior.shares[1:].tolist(),
-                "variances": (prior.variances * (summary.factor * problem.x_unit) ** 2).tolist(),
-            },
-        }
+    def answer(
+        self, now: T, status: Status, x: Array, noise: float, pooled: list[Pooled], details: dict[str, Any]
+    ) -> Outcome:
+        """From the mean x, the variance of the noise, and the draws on each cut."""
+        problem, likelihood, cuts = self.problem, self.likelihood, self.panels.cuts
+        # Each column is judged on the cut in which it lies farther from an edge.
+        nearest = np.argmax([cut.margins for cut in cuts], axis=0)
+        mean, second, probability, confirmed = (
+            np.choose(nearest, [each[k] for each in pooled]) for k in range(4)
+        )
+        variance = np.maximum(second - squares(mean).sum(axis=0), 0) + squares(x - mean).sum(axis=0)
+        variance /= len(x)
+
+        fitted, new_row = problem.forward(x), noise * now.share / (1 - now.share)
+        response = self.response(now)
+        x = self.panels.layout.factors.restored(problem, x, variance, response - fitted, noise)
+        if self.settings.nonnegative:
+            x = np.maximum(x, 0)
+        offset = self.factors.removed * self.factors.along(problem, response - fitted) @ self.factors.basis
+        factor, coordinates, residual = likelihood.scale(fitted + offset, new_row)
+        x, variance = factor * x.reshape(now.x.shape), factor**2 * np.broadcast_to(variance, now.x.shape)
+        x = correct_mean(problem, x, variance, noise, self.settings.nonnegative)
+
+        nmse = problem.relative_error(variance, x)
+        effects, unconfirmed = problem.columns.total([probability.sum(), probability @ ~confirmed]).tolist()
+        agreed = details["rhat"] <= _MOST_RHAT and unconfirmed <= _MOST_UNCONFIRMED * effects
+        if not agreed:
+            # Chains that do not mix understate the variance. The effects beyond the degrees of freedom
+            # are free.
+            nmse = max(nmse, 1 - _EFFECTS_PER_DEGREE * now.share * problem.shape[0] / max(effects, 1))
+        probability = np.clip(probability, 0, np.where(confirmed, 1, SPLIT))
+        # Rows that repeat can be interpolated with far fewer degrees of freedom than there are rows.
+        interpolates = now.share >= _INTERPOLATES or (not agreed and noise < _NOISELESS)
+        error = math.inf if interpolates else noise + new_row
+        reference = Reference(
+            x, nmse, _TAIL * nmse, noise * factor**2, Posterior(variance, probability), agreed=agreed
+        )
+        if not problem.private:
+            # Where most rows go into the fit, every column seems to hold an effect.
+            crowded = 2 * effects > problem.shape[0]
+            reference = reference._replace(
+                credible_sets=[] if crowded else self._credible_sets(pooled, probability)
+            )
+        if self.is_overstrained(now):
+            cause = "The columns are correlated beyond the reach of this method's panels"
+            reference = reference._replace(nmse=math.nan, tail=math.inf, agreed=False, cause=cause)
+        if not problem.watch.stop:
+            reference = shared_with_duplicates(problem, reference)
         return Outcome(
-            *(
-                self.name,
-                status,
-                summary.factor * mean[own],
-                Posterior(variance[own], probability[own].clip(0, 1)),
-            ),
-            noise_variance=None if summary.unexplained is None else noise,
-            squared_error=float(problem.columns.total(variance[own].sum())),
-            details=details,
-            residual=summary.residual if summary.unexplained is None else None,
-            unexplained=summary.unexplained,
-            credible_sets=credible_sets(total.supports, len(mean), self._sample) if sampled else None,
-            coordinates=summary.coordinates,
+            *(self.name, status, reference.x, reference, None if coordinates is not None else noise, error),
+            details=details | {"factors": int(np.count_nonzero(self.panels.layout.factors.removed))},
+            residual=residual,
+            coordinates=coordinates,
         )
 
-    def _go_on_from(self, chain: _Chain) -> None:
-        design, self._chain = self._design, chain
-        self._draw = Draw(chain.x, chain.classes, design.given_product(chain.x), np.empty(0))
-        self._fit = design.fit(self._draw.product, design.along(chain.x))
-        self._panels.extend([group[group >= 0] for group in chain.groups])
+    def is_overstrained(self, now: T) -> bool:
+        """Whether the schedule's own assumptions fail, so that its variances mean nothing."""
+        return False
 
-    def _with_strongest(self, chain: _Chain) -> _Chain:
-        """With the clearest effects in place, by matching pursuit.
+    def response(self, now: T) -> Array:
+        """What the fit is to explain."""
+        raise NotImplementedError
 
-        A first sweep from 0 gives a strong effect to the look-alikes that it meets first, and no move takes
-        several of those back at once.
-        """
-        problem, design, (m, n) = self.problem, self._design, self.problem.shape
-        x, residual, norms = np.zeros(n), problem.y, np.sqrt(self._panels.energies)
-        for _ in range(_MOST_STARTERS):
-            products = problem.columns.gather(problem.adjoint(residual))
-            products = np.divide(products, norms, np.zeros(n), where=norms > 0)
-            best = int(np.abs(products.astype(np.float32)).argmax())
-            # Twice what the best of n columns gains by chance.
-            clear = products[best] ** 2 > 4 * math.log(n + 1) * problem.norm(residual) ** 2 / m
-            best, clear = problem.world.broadcast(np.array([best, clear])).tolist()
-            if not clear:
-                break
-            x[best] += products[best] / norms[best]
-            residual = problem.y - design.fit(design.given_product(x), design.along(x))
-        return replace(chain, x=x, classes=np.int8(len(chain.prior.variances)) * (x != 0))
-
-    def _with_groups(self, chain: _Chain) -> _Chain:
-        """With a panel for each large effect whose look-alikes lie in other panels."""
-        last, width = [*chain.tally.batches.values()][-1], self._panels.width
-        sizes = last.moments[1] / last.count * self._panels.energies / chain.target.noise
-        anchors = np.argsort(-sizes.astype(np.float32), kind="stable")[
-            : min(np.count_nonzero(sizes > 1), _MOST_ANCHORS)
+    def _credible_sets(self, pooled: list[Pooled], probability: Array) -> list[list[int]]:
+        """Those of either cut that cover an effect by that `probability` too. Of two that overlap,
+        the smaller."""
+        found, first = [], self.problem.columns.own.start
+        for cut, own in zip(self.panels.cuts, pooled, strict=True):
+            for panel in cut.own:
+                index = cut.index[cut.edges[panel] : cut.edges[panel + 1]]
+                if own.probability[index] @ own.confirmed[index] >= COVERAGE:
+                    for places in credible_sets(
+                        own.probability[index], own.supports[:, index], cut.gram(panel)
+                    ):
+                        if probability[members := index[places]].sum() >= COVERAGE:
+                            found.append(sorted((members + first).tolist()))
+        # A set so large that the other effects would fall into it by chance says nothing.
+        others = float(self.problem.columns.total(probability.sum())) - 1
+        found = [
+            each
+            for each in found
+            if len(each) == 1 or len(each) * others < _BY_CHANCE * self.problem.shape[1]
         ]
-        if len(sizes) <= width or not len(anchors := self.problem.world.settled(anchors)):
-            return chain
-        new = [
-            np.pad(group, (0, width - len(group)), constant_values=-1)
-            for group in self._sample.groups(anchors, width)
-        ]
-        groups = np.vstack([chain.groups, *new])
-        self._panels.extend([group[group >= 0] for group in groups])
-        return replace(chain, groups=groups)
-
-    def _means(self) -> _Means:
-        total = self._chain.tally.total()
-        (mean, square), (noise, scale, *rest) = total.rows / total.count, total.scalars / total.count
-        shares, coordinates = np.split(rest, [len(self._chain.prior.shares)])
-        variance = max(float(self.problem.rows.total(np.sum(square - mean**2))) / self.problem.shape[0], 0)
-        summary = self._likelihood.summary(mean, variance, noise, coordinates)
-        return _Means(total, float(noise), Mixture(shares, scale), variance, summary)
-
-    def _monte_carlo_error(self, means: _Means) -> float:
-        """The share of a prediction's squared error that is due to the chain's finite length, by batch
-        means."""
-        tally = self._chain.tally
-        full = np.array([each.rows[0] / each.count for each in tally.kept() if each.count == tally.length])
-        return self._likelihood.scatter(full, means.noise, means.variance) / len(full)
-
-    def _step(self, means: _Means) -> float:
-        """That error falls as 1 / sweeps, so its slope is error / sweeps."""
-        tally = self._chain.tally
-        if len(tally.batches) < BATCHES // 2 or tally.count % tally.length:
-            return math.inf
-        wanted = max(self._fewest, _FEWEST_SWEEPS * self._monte_carlo_error(means) / _WORTHWHILE)
-        return DEFAULT_TOL * wanted / tally.count
+        sets: list[list[int]] = []
+        taken: set[int] = set()
+        for columns in sorted((each for part in self.problem.world.share(found) for each in part), key=len):
+            if taken.isdisjoint(columns):
+                sets.append(columns)
+                taken.update(columns)
+        return sorted(sets)
 
 
-def _unfit(problem: Problem) -> str | None:
-    """Why the sampler cannot take that problem, if it cannot."""
-    if problem.y.dtype.kind == "c":
-        return "gibbs needs a real A and y"
-    if not problem.explicit and math.prod(problem.shape) > problem.workspace_bytes:
-        return "gibbs needs the entries of A, and this operator is too large to write out"
-    return None
+def split_rhat(draws: Array) -> float:
+    """The largest split R-hat (Gelman and Rubin) of an array by chain, draw and quantity."""
+    half = draws.shape[1] // 2
+    if half < 2:
+        return math.inf
+    halves = np.concatenate([draws[:, :half], draws[:, -half:]])
+    within, between = halves.var(axis=1, ddof=1).mean(axis=0), halves.mean(axis=1).var(axis=0, ddof=1)
+    # A count that hardly ever changes is as steady as one that varies by a half.
+    within = np.maximum(within, [0, 0, 1 / 4]) + np.finfo(float).tiny
+    return math.sqrt(max(np.max((half - 1) / half + between / within), 1))

@@ -20,7 +20,8 @@ from mpiamp.solvers.penalised.validation import CLEAR_LEAD, FAIR_LEAD, Candidate
 
 _INCUMBENTS = ("lasso", "elastic net", "ridge", "sampler")
 _PRIOR_ROWS = 20
-"""The pull towards equal weights, in rows. Weights fitted freely to a few dozen rows are mostly noise."""
+"""A prior worth so many rows favours equal weights. Those fitted freely to a few dozen rows are mostly
+noise."""
 _LEAST_WEIGHT = 0.05
 """A smaller share would not improve a blend, and yet cost it its zeros."""
 
@@ -35,14 +36,13 @@ def choose(problem: Problem, candidates: Mapping[str, Candidate]) -> Weights:
     plain = {name: candidate.errors for name, candidate in candidates.items()}
     errors = _tempered(problem, plain)
     weights = _stacked(problem, errors, names)
-    vamp_lead = FAIR_LEAD if problem.shape[0] >= 200 else CLEAR_LEAD
-    for name, needed in (("relaxed lasso", CLEAR_LEAD), ("vamp", vamp_lead)):
-        if name in errors and lead(problem, errors[name], _mixed(errors, weights)) > needed:
-            names.append(name)
-            weights = _stacked(problem, errors, names)
-            # Where the data cannot tell them apart, a sparse x is worth more than a blend.
-            if lead(problem, _mixed(errors, weights), errors[name]) < FAIR_LEAD:
-                weights = {name: 1.0}
+    if (name := "relaxed lasso") in errors and lead(
+        problem, errors[name], _mixed(errors, weights)
+    ) > CLEAR_LEAD:
+        weights = _stacked(problem, errors, [*names, name])
+        # Where the data cannot tell them apart, a sparse x is worth more than a blend.
+        if lead(problem, _mixed(errors, weights), errors[name]) < FAIR_LEAD:
+            weights = {name: 1.0}
 
     def gain(errors: Mapping[str, Array]) -> float:
         without, fitted = (
@@ -60,21 +60,12 @@ def choose(problem: Problem, candidates: Mapping[str, Candidate]) -> Weights:
     return {name: belief * weight for name, weight in weights.items()} | {"zero": 1 - belief}
 
 
-def in_words(weights: Weights) -> str:
-    """What the held-out rows said, in a clause."""
-    if list(weights) == ["zero"]:
-        return "nothing predicted held-out rows better than chance would, so x is zero"
-    shares = ", ".join(f"{weight:.0%} {name}" for name, weight in weights.items())
-    return f"held-out rows were best predicted by {shares if len(weights) > 1 else next(iter(weights))}"
-
-
 def blend(problem: Problem, candidates: Mapping[str, Candidate], weights: Weights) -> Candidate:
     x = _mixed({name: candidates[name].x for name in weights}, weights)
     errors = _mixed({name: candidates[name].errors for name in weights}, weights)
-    scatter = sum(weight * math.sqrt(candidates[name].scatter) for name, weight in weights.items()) ** 2
     error = mean_square(problem, errors)
     typical = sum(weight * candidates[name].typical for name, weight in weights.items())
-    return Candidate(x, errors, error, min(error, typical), scatter)
+    return Candidate(x, errors, error, min(error, typical))
 
 
 def _tempered(problem: Problem, errors: Mapping[str, Array]) -> dict[str, Array]:

@@ -6,57 +6,51 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from mpiamp.linalg import cg
 from mpiamp.linalg.gram import ShortGram
 from mpiamp.problem.folds import Folds
-from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.outcome import HeldOut, Outcome
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.state import State, unpack
 from mpiamp.result import Status
 from mpiamp.settings import Settings
-from mpiamp.solvers.driver import Course
 from mpiamp.solvers.finish import Clue, Trigger
 from mpiamp.solvers.iteration import Iterate, Iteration
-from mpiamp.solvers.lockstep import serve
-from mpiamp.solvers.penalised.blend import Weights, blend, choose, in_words
+from mpiamp.solvers.penalised.blend import Weights, blend, choose
 from mpiamp.solvers.penalised.path import NetPath, PathState, best_ridge
 from mpiamp.solvers.penalised.sampled import sampled
-from mpiamp.solvers.penalised.validation import CLEAR_LEAD, FAIR_LEAD, Candidate, lead, mean_square
+from mpiamp.solvers.penalised.validation import CLEAR_LEAD, Candidate, lead, mean_square
 from mpiamp.solvers.penalised.working_set import takes_all
-from mpiamp.solvers.vamp import Vamp
 
-_STAGES = ("ridge", "lasso", "elastic net", "vamp", "sampler")
-_FEW_COLUMNS, _GROUPING, _LIGHT_GROUPING = 350, 9.0, 2.0
-"""Up to so many columns in the lasso the elastic net has the first l2 share. With more it would use
-thousands."""
-_VAMP_ITERATIONS = 60
-"""On a fold, which need only tell how well VAMP predicts."""
+_STAGES = ("ridge", "lasso", "elastic net", "sampler")
+_GROUPING = 9.0
+"""The elastic net's l2 penalty over its l1 penalty, high enough for correlated columns to enter together."""
+_FEW_COLUMNS = 350
+"""If the lasso uses more columns than this, such an elastic net would use thousands."""
+_LIGHT_GROUPING = 2.0
+"""It then has this ratio, which keeps its working set affordable."""
 
 
 @dataclass(frozen=True)
 class _Contest:
     stage: int
-    with_vamp: bool
     candidates: dict[str, Candidate]
     path: PathState | None
 
 
 class Descent(Iteration[Iterate]):
-    """Until the end its iterate is the candidate with the least held-out error. VAMP and the sampler
-    are candidates if asked for."""
+    """Until the end its iterate is the candidate with the least held-out error. The sampler is a candidate
+    if asked for."""
 
     name, trigger = "descent", Trigger(first=1e-2, last=1e-2)
 
-    def __init__(
-        self, problem: Problem, settings: Settings, with_vamp: bool = False, with_sampler: bool = False
-    ) -> None:
+    def __init__(self, problem: Problem, settings: Settings, with_sampler: bool = False) -> None:
         super().__init__(problem := problem.with_column_means(), settings)
-        self.y_norm, self._with_vamp = problem.norm(problem.y), with_vamp
-        self._with_sampler = with_sampler
+        self.y_norm, self._with_sampler = problem.norm(problem.y), with_sampler
         self._folds = folds = Folds(problem, settings.seed)
         errors = (
             folds.held_out(folds.stack.centre(np.tile(problem.y, (folds.count + 1, 1))))
@@ -68,7 +62,6 @@ class Descent(Iteration[Iterate]):
         self._stage = 0 if folds.count > 1 else len(_STAGES)
         self._path: NetPath | None = None
         self._clue: Clue | None = None
-        self._vamp: Outcome | None = None
         self._answer: Outcome | None = None
 
     def first(self) -> Iterate:
@@ -90,13 +83,11 @@ class Descent(Iteration[Iterate]):
         return self._clue
 
     def memory(self) -> _Contest:
-        return _Contest(
-            self._stage, self._with_vamp, dict(self._candidates), self._path.state() if self._path else None
-        )
+        return _Contest(self._stage, dict(self._candidates), self._path.state() if self._path else None)
 
     def recall(self, state: State) -> None:
         if stored := unpack(_Contest, state, "memory"):
-            self._stage, self._with_vamp, self._candidates = stored.stage, stored.with_vamp, stored.candidates
+            self._stage, self._candidates = min(stored.stage, len(_STAGES)), stored.candidates
             if stored.path:
                 self._path = NetPath(self._folds, self._ridge_share(), self.settings, stored.path)
 
@@ -107,9 +98,6 @@ class Descent(Iteration[Iterate]):
             if worked := not self.settings.nonnegative and gram.affordable(copies=4):
                 self._offer(stage, best_ridge(self._folds))
             gram.forget()
-        elif stage == "vamp":
-            if worked := self._with_vamp:
-                self._validate_vamp()
         elif stage == "sampler":
             ridge = self._candidates.get("ridge")
             if ridge and self._with_sampler and (found := sampled(self._folds, ridge.penalty, self.settings)):
@@ -140,30 +128,6 @@ class Descent(Iteration[Iterate]):
             0.0 if "ridge" in self._candidates else _LIGHT_GROUPING
         )  # It adds little to a blend with ridge.
 
-    def _validate_vamp(self) -> None:
-        """Cross-validate VAMP, and give up on it once it falls behind."""
-        problem, folds = self.problem, self._folds
-        incumbent = blend(problem, self._candidates, choose(problem, self._candidates))
-        fits, errors = [], np.zeros_like(problem.y)
-        for member in range(folds.count + 1):
-            rows, whole = folds.member(member), member == folds.count
-            course = Course(Vamp(problem, self.settings, tentative=True, masked=rows))
-            while course.verdict is None and course.iteration.count < (
-                Vamp.limit if whole else _VAMP_ITERATIONS
-            ):
-                problem.watch.check()
-                serve([course.advance()])
-            fits.append(course.now.x)
-            if whole:
-                self._vamp = course.outcome("converged")
-            else:
-                held, seen = folds.labels == member, folds.labels <= member
-                errors[held] = rows.centre(problem.y - problem.forward(course.now.x))[held]
-                if lead(problem, errors[seen], incumbent.errors[seen]) < -FAIR_LEAD / 2:
-                    return
-            del course
-        self._offer("vamp", Candidate.of(folds, np.array(fits), errors, 0.0))
-
     def _offer(self, name: str, candidate: Candidate) -> None:
         if name not in self._candidates or candidate.beats(self.problem, self._candidates[name]):
             self._candidates[name] = candidate
@@ -192,13 +156,8 @@ class Descent(Iteration[Iterate]):
             "held_out_mse": choice.error * unit,
             "candidates": each,
         }
-        if self._vamp is not None and list(weights) == ["vamp"]:
-            return replace(
-                self._vamp, status=status, details=self._vamp.details | details, remark=in_words(weights)
-            )
         # A fit with d degrees of freedom shrinks the noise by (1 - d / m) on its own rows, and magnifies it
-        # by as much on others. What exceeds the noise there is error in x; errors that cancel in A x show
-        # only as scatter among the folds.
+        # by as much on others.
         x, held_out = choice.x, choice.typical if choice.typical < choice.error / 2 else choice.error
         noise = min(math.sqrt(held_out / rows) * problem.residual(x), held_out)
         if self.settings.noise_variance is not None:
@@ -208,19 +167,4 @@ class Descent(Iteration[Iterate]):
                 x = cg.least_squares(
                     problem, x, problem.y, 0.0, enough=noise * (1 + 3 * math.sqrt(2 / rows))
                 )[0]
-        error = (
-            rows * choice.error
-            if list(weights) == ["zero"]
-            else max(rows * (held_out - noise), choice.scatter)
-        )
-        return Outcome(
-            "descent",
-            status,
-            x,
-            None,
-            noise,
-            error,
-            details=details,
-            unexplained=held_out,
-            remark=in_words(weights),
-        )
+        return Outcome(self.name, status, x, HeldOut(), noise, held_out, details)

@@ -15,19 +15,19 @@ from typing import Any
 import numpy as np
 
 from mpiamp.arrays import energy
-from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.outcome import Outcome, Stationary
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.state import LikeX, LikeY
 from mpiamp.result import Status
 from mpiamp.settings import DEFAULT_TOL, Settings
 from mpiamp.solvers import driver
+from mpiamp.solvers.control import gcv
 from mpiamp.solvers.iteration import Iterate, Iteration
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.outliers import HUBER, robust_deviation
 from mpiamp.solvers.penalised.minimisers import LONGEST_STRIDE, Minimiser, Seek, minimiser_for
 from mpiamp.solvers.penalised.objective import Objective, Standing
 from mpiamp.solvers.penalised.proximal import Point
-from mpiamp.solvers.penalised.validation import gcv
 
 _ROUGH = 0.03
 """A relative gap at which a fit is good enough to say how the penalty or the threshold should move."""
@@ -45,17 +45,18 @@ gap is this share of their relative distance."""
 _TRUST = 3
 """Inexact fits make the secant through two near penalties point anywhere. So its step is at most this many
 times the distance between them, or the step that a residual in proportion to the penalty would need."""
-_PURSUIT_RATIO, _PURSUIT_GAP = 0.5, 100
-"""Basis pursuit lowers its penalty by that factor unless the residual has fallen as much. Each of its fits
-may leave a gap of this multiple of the relative residual."""
+_PURSUIT_RATIO = 0.5
+"""Basis pursuit lowers its penalty by this factor unless the residual has fallen as much."""
+_PURSUIT_GAP = 100
+"""Its fits may leave a gap of this multiple of the relative residual, since later ones correct them."""
 _PURSUIT_RESIDUAL = 0.01
-"""The residual, over `tol` ||y||, that counts as none."""
+"""A residual of this share of `tol` ||y|| counts as none."""
 _STATIONARY = 1e-9
 """A gradient this small beside the residual is that of least squares."""
 _RATIO = 0.7
 """GCV's path falls by this factor at a time."""
 _PATIENCE = 4
-"""It ends once so many fits have not gained."""
+"""GCV's path ends once so many fits have not gained, since its score is not smooth."""
 _CLEARLY = 2
 """Scores, or residuals, that differ by this factor do not do so by chance."""
 _LEAP = 0.05
@@ -67,7 +68,7 @@ _LEAP_PENALTY = 2
 _FALLING = 0.9
 """A learned threshold has not settled while it falls by more than this factor."""
 _LEAST_RESIDUAL = 1e-7
-"""It also ends once the residual is this share of y, both without their outliers."""
+"""GCV's path also ends once the residual is this share of y, both without their outliers."""
 
 
 @dataclass(frozen=True)
@@ -103,11 +104,11 @@ class Lasso(Iteration[LassoIterate]):
         given = 1.0 if settings.penalty_weights is None else np.asarray(settings.penalty_weights, float)
         problem = before.problem if before else problem.with_column_means(math.inf)
         if settings.penalty_weights is not None and problem.world.any((shut := np.isinf(given)).any()):
-            problem = problem if before else problem.rescaled(problem.block.scale * ~shut).afresh()
+            problem = problem if before else problem.rescaled(problem.block.scale * ~shut)
             given = np.where(shut, 1.0, given)
         super().__init__(problem, settings)
         scale = problem.block.scale
-        # Columns of zeros have no pull, and any weight keeps them at zero.
+        # Columns of zeros have no gradient, and any weight keeps them at zero.
         weights = np.where(scale > 0, norms * scale, scale.max(initial=0) or 1.0) * given
         self._objective = Objective(problem, problem.y, weights, settings.nonnegative, 1.0)
         self.minimiser: Minimiser = before.minimiser if before else minimiser_for(problem)
@@ -167,7 +168,7 @@ class Lasso(Iteration[LassoIterate]):
         details: dict[str, Any] = {"penalty": now.penalty * unit, "duality_gap": now.gap}
         if now.threshold < math.inf:
             details["huber_threshold"] = now.threshold * unit
-        found = Outcome(self.name, status, now.x, details=details, residual=now.residual)
+        found = Outcome(self.name, status, now.x, Stationary(), details=details, residual=now.residual)
         objective, fixed = self._objective_of(now), self.problem.fixed
         if objective.squared or not objective.basis.shape[1]:
             return found
@@ -230,7 +231,7 @@ class WithinResidual(Lasso):
 
     def _first_penalty(self, point: Point, threshold: float) -> float:
         share = max(self._sigma / (self.problem.norm(point.r) or 1), LONGEST_STRIDE)
-        return min(share, 1) * self._objective.judge(point).pull or 1.0
+        return min(share, 1) * self._objective.judge(point).dual_norm or 1.0
 
     @property
     def _sigma(self) -> float:
@@ -241,7 +242,7 @@ class WithinResidual(Lasso):
         r = z if now.target is None else z - now.target + problem.y
         left, along = problem.rows.total([energy(r), np.vdot(problem.y, z).real]).tolist()
         residual, norm = math.sqrt(left), standing.norm
-        bound = (along - sigma * standing.residual - standing.drift) / (standing.pull or math.inf)
+        bound = (along - sigma * standing.residual - standing.drift) / (standing.dual_norm or math.inf)
         gap = min(abs(norm - bound) / norm, 1.0) if norm else float(standing.gap > tol)
         allowed = sigma or max(_PURSUIT_RESIDUAL * tol, problem.precision) * self.y_norm
         miss = (
@@ -252,7 +253,7 @@ class WithinResidual(Lasso):
         now = replace(now, residual=residual, step=max(gap, miss), merit=max(gap, miss), gap=gap)
         if sigma:
             settled = abs(residual - old.residual) < _SETTLED * abs(residual - sigma)
-            settled = settled and LONGEST_STRIDE * standing.pull < now.penalty
+            settled = settled and LONGEST_STRIDE * standing.dual_norm < now.penalty
             accuracy = (1 if problem.explicit else _OPERATOR_GAP) * abs(residual / sigma - 1)
             due = miss > tol and (
                 standing.gap <= min(_ROUGH, accuracy) or (settled and residual > 1.1 * sigma)
@@ -263,7 +264,7 @@ class WithinResidual(Lasso):
             return now
         if (
             residual > allowed
-            and max(now.penalty, standing.pull) < _STATIONARY * residual / self._largest_weight()
+            and max(now.penalty, standing.dual_norm) < _STATIONARY * residual / self._largest_weight()
         ):
             problem.world.refuse(
                 f"no x comes within sigma = {self.settings.sigma:g} of y: the least residual is about "
@@ -312,7 +313,7 @@ class ByGcv(Lasso):
 
     def _first_penalty(self, point: Point, threshold: float) -> float:
         objective = replace(self._objective, threshold=threshold)
-        return objective.judge(objective.at(self.problem.zeros(), self.problem.y)).pull or 1.0
+        return objective.judge(objective.at(self.problem.zeros(), self.problem.y)).dual_norm or 1.0
 
     def _steer(self, now: LassoIterate, standing: Standing, old: LassoIterate) -> LassoIterate:
         if now.idle < 0:
@@ -339,7 +340,7 @@ class ByGcv(Lasso):
             ratio = change if change < _FALLING and not dear else ratio
         else:
             now = replace(now, idle=now.idle + 1)
-        if clipped <= _LEAST_RESIDUAL * self._bulk or not standing.pull:
+        if clipped <= _LEAST_RESIDUAL * self._bulk or not standing.dual_norm:
             return self._chosen(now)
         if now.idle < _PATIENCE and not (dear and score > _CLEARLY * now.last_value):
             return replace(now, penalty=ratio * now.penalty)
@@ -369,7 +370,7 @@ class ByGcv(Lasso):
     def _leap(self, best: LassoIterate) -> LassoIterate:
         """From that choice to a few fits under a far lower threshold, which is all but a median regression.
 
-        Outliers pull as hard as the threshold allows, and the entries of x that this hides keep the residual,
+        Outliers weigh as much as the threshold allows. The entries of x that this hides keep the residual,
         and with it the threshold, high. If the leap is clearly better, the path goes on from there.
         """
         threshold, penalty = _LEAP * best.threshold, _LEAP * _LEAP_PENALTY * best.penalty

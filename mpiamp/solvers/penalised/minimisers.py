@@ -22,22 +22,27 @@ from mpiamp.solvers.penalised.proximal import Accelerated, Point, magnitudes
 from mpiamp.solvers.penalised.working_set import FEWEST_NEW, PROXIMAL_LIMIT, ROUNDS
 from mpiamp.solvers.selection import strongest
 
-_FEWEST_STEPS, _STEPS, _DARING = 3, 10, 0.9
-"""Proximal steps between two looks at the gap, at first and later. Sparse moves meet far less than the
-largest curvature, so each step tries to be longer than the last."""
+_FEWEST_STEPS = 3
+"""Proximal steps between two looks at the gap, while the penalty is new and may soon change."""
+_MOST_STEPS = 10
+"""They grow to so many while the penalty stays, since each look costs collectives."""
 _CONTINUATION = 0.3
-"""Steps use a penalty of at least this share of the largest pull. Under a far smaller one, x would fill the
-null space of A and leave it only slowly."""
+"""Steps use a penalty of at least this share of the gradient's dual norm. Under a far smaller one, x would
+fill the null space of A and leave it only slowly."""
 _NEARLY = 0.9
-"""Columns whose pull is this share of their penalty join the set too, which saves passes over A."""
-_BY_GRAM, _BY_SWEEPS = 0.005, 0.03
-"""The breach of optimality that may be left in a working set, over the penalty and the present gap. With a
-Gram matrix accuracy is cheap beside another pass."""
-_SWEEPS, _FITS = 300, 12
-"""Limits for one working set: of sparse sweeps for a penalty, and of penalties."""
-_GRAM_PER_PASS, _THIN_SHARE = 10, 100
-"""A pass over N dense columns costs as much as this many times N entries of a Gram matrix, and one over
-sparse columns as much as fitting one in so many. A set grows by at least that much work."""
+"""Columns whose gradient is this share of their penalty join the set too, which saves passes over A."""
+_BY_SWEEPS = 0.03
+"""A working set is solved until its optimality conditions hold to this share of the penalty times the gap."""
+_BY_GRAM = 0.005
+"""With a Gram matrix the share is at most this, since accuracy is then cheap beside another pass."""
+_SWEEPS = 300
+"""The most sparse sweeps for one penalty. The next working set makes up for what is left."""
+_FITS = 12
+"""The most penalties that a search tries on one working set, which may lack columns that it needs."""
+_GRAM_PER_PASS = 10
+"""A pass over N dense columns costs this many times N entries of a Gram matrix, so a set grows by as many."""
+_THIN_SHARE = 100
+"""A pass over sparse columns costs as much as fitting one in so many, so a set grows by as many."""
 LONGEST_STRIDE = 0.2
 """A search changes the penalty by at most this factor, so that each start is warm."""
 
@@ -45,7 +50,7 @@ Seek = Callable[[float, float, float, float], float]
 """From a penalty and its residual, and an earlier pair or zeros, to the next penalty: the same if it
 serves."""
 Fitter = Callable[[float, float], tuple[Array, Array]]
-"""From a penalty, and the breach of optimality that the last point had, to x and its residual."""
+"""From a penalty, and the violation of optimality that the last point had, to x and its residual."""
 
 
 class ByProximalSteps:
@@ -53,7 +58,7 @@ class ByProximalSteps:
 
     limit = 5000
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self) -> None:
         self._stepper: Accelerated | None = None
         self._count = 0
         self._last: tuple[Point, Objective] | None = None
@@ -63,12 +68,12 @@ class ByProximalSteps:
     ) -> tuple[Point, float]:
         stepper, last = self._stepper, self._last
         if not (stepper and last and last[0] is point and last[1].y is objective.y):
-            stepper = self._stepper = objective.stepper(point, stepper.curvature if stepper else 1.0, _DARING)
-        penalty = max(objective.penalty, _CONTINUATION * standing.pull)
+            stepper = self._stepper = objective.stepper(point, stepper.curvature if stepper else 1.0)
+        penalty = max(objective.penalty, _CONTINUATION * standing.dual_norm)
         self._count = self._count + 1 if last and last[1].penalty == objective.penalty else 1
         shrink = replace(objective, penalty=penalty).shrink
         for _ in range(
-            _FEWEST_STEPS if penalty > objective.penalty else min(_FEWEST_STEPS + self._count, _STEPS)
+            _FEWEST_STEPS if penalty > objective.penalty else min(_FEWEST_STEPS + self._count, _MOST_STEPS)
         ):
             objective.problem.watch.check()
             stepper.step(shrink)
@@ -92,7 +97,7 @@ class ByWorkingSets:
         self, point: Point, objective: Objective, standing: Standing, tol: float, seek: Seek | None
     ) -> tuple[Point, float]:
         problem, weights, penalty = objective.problem, objective.weights, objective.penalty
-        lowest = min(penalty, LONGEST_STRIDE * standing.pull)
+        lowest = min(penalty, LONGEST_STRIDE * standing.dual_norm)
         falling = seek is not None and seek(penalty, standing.residual, 0.0, 0.0) < penalty
         index = self._chosen(point, objective, standing.used, _NEARLY * (lowest if falling else penalty))
         least = min(
@@ -119,7 +124,7 @@ class ByWorkingSets:
         problem = objective.problem
         nonzero, excess = (
             magnitudes(problem, point.x) > 0,
-            objective.pulls(point.g) - penalty * objective.weights,
+            objective.gradient_sizes(point.g) - penalty * objective.weights,
         )
         n = problem.shape[1]
         worth_a_pass = (
@@ -140,11 +145,11 @@ class ByWorkingSets:
                 return _on_gram(point, objective, self._gram, min(share, _BY_GRAM))
         part = replace(objective, problem=problem.restricted(index), weights=objective.weights[index])
         start = Point(point.x[..., index], point.r, point.g[..., index])
-        stepper = part.stepper(start, self._curvature, _DARING)
+        stepper = part.stepper(start, self._curvature)
 
-        def fit(penalty: float, breach: float) -> tuple[Array, Array]:
+        def fit(penalty: float, violation: float) -> tuple[Array, Array]:
             x, shrink = problem.zeros(), replace(part, penalty=penalty).shrink
-            x[..., index] = stepper.settle(shrink, _BY_SWEEPS * breach, PROXIMAL_LIMIT)
+            x[..., index] = stepper.settle(shrink, _BY_SWEEPS * violation, PROXIMAL_LIMIT)
             self._curvature = stepper.curvature
             return x, stepper.now.r
 
@@ -155,10 +160,10 @@ def _on_gram(point: Point, objective: Objective, gram: GrowingGram, accuracy: fl
     world = objective.problem.world
     values, g, weights = map(gram.collect, (point.x, point.g, objective.weights))
 
-    def fit(penalty: float, breach: float) -> tuple[Array, Array]:
+    def fit(penalty: float, violation: float) -> tuple[Array, Array]:
         if world.rank == 0:
             terms = penalty * weights, 0.0, objective.nonnegative
-            native.descend(gram.matrix[np.newaxis], *terms, values, g, accuracy * breach, ROUNDS)
+            native.descend(gram.matrix[np.newaxis], *terms, values, g, accuracy * violation, ROUNDS)
         agreed = world.broadcast(values)
         return gram.scatter(agreed), objective.y - gram.forward(agreed)
 
@@ -172,12 +177,12 @@ def _on_sparse_columns(
 
     values, r = point.x[index], point.r.copy()
 
-    def fit(penalty: float, breach: float) -> tuple[Array, Array]:
+    def fit(penalty: float, violation: float) -> tuple[Array, Array]:
         x, terms = (
             objective.problem.zeros(),
             (means, penalty * objective.weights[index], objective.nonnegative),
         )
-        native.descend_sparse(*parts_of(columns), *terms, values, r, _BY_SWEEPS * breach, _SWEEPS)
+        native.descend_sparse(*parts_of(columns), *terms, values, r, _BY_SWEEPS * violation, _SWEEPS)
         x[index] = values
         return x, objective.y - columns @ values + means @ values
 
@@ -188,4 +193,4 @@ Minimiser = ByProximalSteps | ByWorkingSets
 
 
 def minimiser_for(problem: Problem) -> Minimiser:
-    return ByWorkingSets(problem) if problem.explicit else ByProximalSteps(problem)
+    return ByWorkingSets(problem) if problem.explicit else ByProximalSteps()

@@ -20,6 +20,10 @@ from mpiamp.problem.problem import Problem
 from mpiamp.solvers.outliers import regression, winsorised
 from mpiamp.solvers.penalised.proximal import Accelerated, Point, Shrink, magnitudes, soft_threshold
 
+_DARING = 0.9
+"""Each proximal step first tries this share of the last curvature, since sparse moves meet far less than the
+largest one."""
+
 
 class Standing(NamedTuple):
     """Of a point. The same on every rank."""
@@ -29,7 +33,7 @@ class Standing(NamedTuple):
     """Relative to the value."""
     norm: float
     """The sum of weights_j |x_j|."""
-    pull: float
+    dual_norm: float
     """The least penalty for which the slope is feasible."""
     drift: float
     """What the gradient on unpenalised columns could still gain, if they are not nearly dependent."""
@@ -93,32 +97,34 @@ class Objective:
         r = self.y - self.problem.forward(x) if r is None else r
         return Point(x, r, self.problem.adjoint(self.influence(r)))
 
-    def pulls(self, g: Array) -> Array:
-        """How hard each column is drawn away from zero. Not collective."""
+    def gradient_sizes(self, g: Array) -> Array:
+        """The size of each column's gradient, in the directions that its sign allows. Not collective."""
         return magnitudes(self.problem, np.maximum(g.real, 0) if self.nonnegative else g)
 
-    def stepper(self, start: Point, curvature: float = 1.0, daring: float = 1.0) -> Accelerated:
+    def stepper(self, start: Point, curvature: float) -> Accelerated:
         """Under Huber's loss the g of its points means nothing."""
         problem, whole = self.problem, lambda change: change.reshape(1, -1)
         if self.squared:
             evaluate = partial(problem.residual_and_gradient, y=self.y)
-            return Accelerated(problem, evaluate, start, curvature, daring, whole)
+            return Accelerated(problem, evaluate, start, curvature, _DARING, whole)
         return Accelerated(
-            *(problem, lambda x: (self.y - problem.forward(x), start.g), start, curvature, daring, whole),
+            *(problem, lambda x: (self.y - problem.forward(x), start.g), start, curvature, _DARING, whole),
             slope=lambda point: self.at(point.x, point.r).g,
         )
 
     def judge(self, point: Point) -> Standing:
         problem, x, z, free = self.problem, point.x, self.influence(point.r), self.l1 == 0
-        size, pulls = magnitudes(problem, x), self.pulls(point.g)
-        pull = problem.world.each(float(np.max(pulls / np.where(free, np.inf, self.weights), initial=0)))
+        size, slopes = magnitudes(problem, x), self.gradient_sizes(point.g)
+        dual_norm = problem.world.each(
+            float(np.max(slopes / np.where(free, np.inf, self.weights), initial=0))
+        )
         sums = [size @ self.weights, np.count_nonzero(size), np.vdot(x, point.g).real]
-        loose = np.where(size > 0, magnitudes(problem, point.g), pulls)[free] if free.any() else size[:0]
+        loose = np.where(size > 0, magnitudes(problem, point.g), slopes)[free] if free.any() else size[:0]
         norm, used, along, slack, reach = problem.columns.total([*sums, energy(loose), energy(x)]).tolist()
         left, inner, square = problem.rows.total([energy(point.r), np.vdot(z, point.r).real, energy(z)])
         norm /= 1 + problem.block.paired
         value = float(inner - square / 2 + self.penalty * norm)
-        share = self.penalty / max(self.penalty, *pull) if self.penalty else 1.0
+        share = self.penalty / max(self.penalty, *dual_norm) if self.penalty else 1.0
         drift = math.sqrt(slack * (reach + problem.shape[0]))
         gap = value - share * (inner + along) + share**2 * square / 2
         gap = min(float(abs(gap) + drift) / value, 1.0) if value else 0.0
@@ -127,4 +133,4 @@ class Objective:
             # minimiser as it is, so the gap of that problem must be small too.
             own = abs(clipped - share * (square + along) + share**2 * square / 2) + drift
             gap = max(gap, min(float(own) / clipped, 1.0))
-        return Standing(value, gap, norm, max(pull), drift, math.sqrt(left), int(used))
+        return Standing(value, gap, norm, max(dual_norm), drift, math.sqrt(left), int(used))

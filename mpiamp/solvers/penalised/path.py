@@ -14,19 +14,21 @@ from mpiamp.problem.folds import Folds
 from mpiamp.problem.state import LikeX
 from mpiamp.settings import DEFAULT_TOL, Settings
 from mpiamp.solvers.penalised.validation import Candidate, EarlyStopping, mean_square
-from mpiamp.solvers.penalised.working_set import FEWEST_NEW, WorkingSet, takes_all, working_set
+from mpiamp.solvers.penalised.working_set import FEWEST_NEW, KKT_SLACK, WorkingSet, takes_all, working_set
 from mpiamp.solvers.selection import strongest
 
-_RATIO, _STEPS = 0.75, 50
-"""Of each penalty to the one before; so many reach a millionth of the first."""
-_TOLERANCE, _SLACK = 1e-3, 1.02
-"""Of optimality as a share of the penalty: inside the working set at the default `tol`, and outside it."""
+_RATIO = 0.75
+"""Each penalty is this share of the last, so that each fit starts near its answer."""
+_STEPS = 50
+"""So many penalties reach a millionth of the first, where the fit is all but least squares."""
+_TOLERANCE = 1e-3
+"""At the default `tol`, the optimality conditions hold in the working set to this share of the penalty."""
 _GROWTHS = 12
 """The working set grows at most so often for one penalty."""
 _LIKE_RIDGE = 5
 """With so many columns in use for each row, an elastic net is a slow way to ridge regression."""
 _COPIES = 5
-"""Of a matrix, while it is diagonalised."""
+"""Diagonalising a matrix takes the memory of so many."""
 _COSTLY = 500
 """Columns in use from which a path is not followed in the mere hope of a gain."""
 
@@ -41,7 +43,7 @@ class PathState:
 
 
 @dataclass(frozen=True)
-class Point:
+class _Fits:
     """A stack of fits for one penalty."""
 
     x: Array
@@ -118,13 +120,13 @@ class NetPath:
         in_set[self._index] = 1
         return PathState(self.point.x, in_set, self._step, self.finished, replace(self._stopping))
 
-    def _point(self, x: Array) -> Point:
-        return Point(x, self.folds.stack.centre(self.problem.y - self.problem.forward(x)))
+    def _point(self, x: Array) -> _Fits:
+        return _Fits(x, self.folds.stack.centre(self.problem.y - self.problem.forward(x)))
 
-    def _candidate(self, point: Point) -> Candidate:
+    def _candidate(self, point: _Fits) -> Candidate:
         return Candidate.of(self.folds, point.x, self.folds.held_out(point.residuals), self.penalty)
 
-    def _minimise(self, point: Point, gradient: Array, penalty: float, weights: Array) -> Point:
+    def _minimise(self, point: _Fits, gradient: Array, penalty: float, weights: Array) -> _Fits:
         assert self._set is not None
         index, x = self._set.index, np.zeros_like(point.x)
         l1 = penalty * self._fold_factor * weights
@@ -137,16 +139,18 @@ class NetPath:
     def _widened(self, index: Array, x: Array, gradient: Array, penalty: float) -> Array | None:
         """A new working set, unless every column outside the old one is content to be zero."""
         problem = self.problem
-        pull = np.max((gradient.real if self._nonnegative else np.abs(gradient)) / self._fold_factor, axis=0)
-        used, outside = np.any(x != 0, axis=0), np.ones(len(pull), bool)
+        slope = np.max((gradient.real if self._nonnegative else np.abs(gradient)) / self._fold_factor, axis=0)
+        used, outside = np.any(x != 0, axis=0), np.ones(len(slope), bool)
         outside[index] = False
-        urgent, size = problem.columns.total([np.count_nonzero(pull[outside] > _SLACK * penalty), used.sum()])
+        urgent, size = problem.columns.total(
+            [np.count_nonzero(slope[outside] > KKT_SLACK * penalty), used.sum()]
+        )
         if not urgent:
             return None
         used[problem.cover()] = True
         # Spare columns save passes over A.
         extra = problem.shape[1] if takes_all(self.folds) else max(FEWEST_NEW, int(size))
-        return np.flatnonzero(used | strongest(problem, pull, ~used & (problem.block.scale != 0), extra))
+        return np.flatnonzero(used | strongest(problem, slope, ~used & (problem.block.scale != 0), extra))
 
 
 def best_ridge(folds: Folds) -> Candidate:

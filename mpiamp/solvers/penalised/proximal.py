@@ -20,13 +20,15 @@ from mpiamp.problem.state import LikeX, LikeY
 _COVER_RIDGE = 10.0
 """Near zero the columns of `Problem.cover` have this ridge penalty in place of the l1 one, and so stay in
 use."""
-_MARGIN, _RETRIES = 1.3, 60
+_MARGIN = 1.3
 """A step that was too long is taken again, for this multiple of the curvature that it met."""
+_RETRIES = 60
+"""So many tries are never needed with a true adjoint, and end the search with a wrong one."""
 _ROUNDING = 1e-14
-"""Of a product, relative to y."""
+"""The rounding error of a product, relative to y, which must not be taken for curvature."""
 
 Shrink = Callable[[Array, float], Array]
-"""From (pull, c) to the x that minimises c ||x||^2 / 2 - Re <pull, x> + its penalty."""
+"""From (b, c) to the x that minimises c ||x||^2 / 2 - Re <b, x> + its penalty."""
 
 
 @dataclass(frozen=True)
@@ -75,23 +77,21 @@ def soft_threshold(
     if problem.y.ndim == 1 and problem.y.dtype.kind != "c" and not (covered or problem.block.paired):
         return partial(_real_threshold, -np.inf if nonnegative else -l1, l1, l2)
 
-    def shrink(pull: Array, curvature: float) -> Array:
+    def shrink(b: Array, curvature: float) -> Array:
         if nonnegative:
-            pull = np.maximum(pull.real, 0).astype(pull.dtype, copy=False)
+            b = np.maximum(b.real, 0).astype(b.dtype, copy=False)
         least = cover / (1 + _COVER_RIDGE / curvature) if covered and cover is not None else 0
-        kept = np.maximum(1 - l1 / np.maximum(magnitudes(problem, pull), 1e-150), least)
+        kept = np.maximum(1 - l1 / np.maximum(magnitudes(problem, b), 1e-150), least)
         kept /= curvature + l2
-        return pull * kept
+        return b * kept
 
     return shrink
 
 
-def _real_threshold(
-    low: Array | float, high: Array, l2: Array | float, pull: Array, curvature: float
-) -> Array:
+def _real_threshold(low: Array | float, high: Array, l2: Array | float, b: Array, curvature: float) -> Array:
     """The common case, in half as many passes."""
-    x: Array = np.minimum(pull, high)
-    np.subtract(pull, np.maximum(x, low, out=x), out=x)
+    x: Array = np.minimum(b, high)
+    np.subtract(b, np.maximum(x, low, out=x), out=x)
     x *= 1 / (curvature + l2)
     return x
 
@@ -122,9 +122,9 @@ class Accelerated:
         # An operator may compute in single precision. Sums over stored entries are in double.
         rounding = (_ROUNDING if problem.explicit else problem.precision / 8) ** 2 * problem.shape[0]
         for _ in range(_RETRIES):
-            pull = curvature * ahead.x
-            pull += slope
-            x = shrink(pull, curvature)
+            b = curvature * ahead.x
+            b += slope
+            x = shrink(b, curvature)
             new, move = Point(x, *self.evaluate(x)), x - ahead.x
             sums = [*self._energies(move), np.vdot(move, self.now.x - x).real]
             *moved, against = problem.columns.total(sums)

@@ -12,23 +12,22 @@ from mpiamp.machine.threads import side_by_side
 from mpiamp.problem.folds import Folds
 from mpiamp.settings import Settings
 from mpiamp.solvers.penalised.validation import Candidate
+from mpiamp.solvers.supports.chains import Design, Draws, Sampler
 from mpiamp.solvers.supports.gathered import Gathered
-from mpiamp.solvers.supports.sampler import Design, Draws, Effort, Sampler
 
 _BACKGROUND = 0.05
 """Beside its few large effects, every column has a small one with this share of ridge regression's
 variance."""
 _COPIES = 4
-"""Of A, that a fold holds at once."""
-_EFFORT = Effort(burn_in=6, kept=8)
-"""The folds' chains are averaged, so each can be short."""
+"""A fold holds so many copies of A at once, which limits how many run side by side."""
+_KEPT = 8
+"""So few sweeps are kept of each fold's chain, since the folds are averaged."""
 
 
 def sampled(folds: Folds, ridge: float, settings: Settings) -> Candidate | None:
     """A sparse linear mixed model (Zhou, Carbonetto and Stephens). None if x has too many large effects."""
     problem = folds.problem
-    if not (gathered := Gathered.of(problem)):
-        return None
+    gathered = problem.once(Gathered)
     design, y, centre = gathered.design, gathered.sides([problem])[0, 0], problem.means is not None
 
     world, whole = problem.world, np.zeros((folds.count + 1, design.A.shape[1]), y.dtype)
@@ -66,7 +65,9 @@ def _fit(
     white = design.like(np.asfortranarray(A * factors), degrees)
     draws = Draws(
         white,
-        Sampler(white, y[np.newaxis, np.newaxis], np.zeros(1), False, overdue).chains([None], seed, _EFFORT),
+        Sampler(
+            white, y[np.newaxis, np.newaxis], np.zeros(1), Settings(seed=seed, scale_columns=True), overdue
+        ).chains([None], _KEPT),
     )
     x = draws.mean[0, 0] * factors
-    return x + variance * ((y - A @ x).conj() @ A).conj() if draws.valid[0] else None
+    return x + variance * ((y - A @ x).conj() @ A).conj() if np.isfinite(draws.score[0]) else None

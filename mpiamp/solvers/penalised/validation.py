@@ -12,10 +12,10 @@ from mpiamp.problem.folds import Folds
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.state import LikeX, LikeY
 
-CLEAR_LEAD, FAIR_LEAD = 2.0, 1.0
-"""In standard errors."""
-_LEAST_SPARE = 0.005
-"""A fit that leaves less of the rows is an interpolation."""
+CLEAR_LEAD = 2.0
+"""A lead of so many standard errors is rarely chance."""
+FAIR_LEAD = 1.0
+"""Within so many standard errors the simpler fit is preferred, as by the one-standard-error rule."""
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,6 @@ class Candidate:
     """Their mean square over all rows."""
     typical: float
     """The same, but with no row's share above `row_cap`."""
-    scatter: float = 0.0
-    """The jackknife estimate of the variance of x, summed over its entries."""
     penalty: float = 0.0
 
     @classmethod
@@ -40,10 +38,9 @@ class Candidate:
         sums = [squares.sum(), np.minimum(squares, row_cap(problem, squares)).sum()]
         error, typical = (problem.rows.total(sums) / problem.shape[0]).tolist()
         if typical < error / 2:  # Some rows are indispensable, and the folds that lack them mislead.
-            return cls(x[-1].copy(), errors, error, typical, 0.0, penalty)
+            return cls(x[-1].copy(), errors, error, typical, penalty)
         # The folds' mean is steadier than the fit on all rows, and gets half the say.
-        scatter = float(problem.columns.total(energy(x[:-1] - mean))) * (folds.count - 1) / folds.count
-        return cls((mean + x[-1]) / 2, errors, error, typical, scatter, penalty)
+        return cls((mean + x[-1]) / 2, errors, error, typical, penalty)
 
     def beats(self, problem: Problem, other: Candidate) -> bool:
         """Whether this is the better fit. Unless the mean square is clear, the typical row has a say."""
@@ -75,17 +72,6 @@ def row_cap(problem: Problem, squares: Array) -> float:
 
 def mean_square(problem: Problem, errors: Array) -> float:
     return float(problem.rows.total(energy(errors))) / problem.shape[0]
-
-
-def gcv(square: float, spare: float, rows: int, doubt: float | None = None) -> float:
-    """The generalised cross-validation score (Golub, Heath and Wahba), which estimates the error on new rows.
-
-    `square` is the mean square residual, and `spare` the share of the rows that the degrees of freedom leave.
-    That is lowered by its standard error, `doubt`, since the score is void for a fit that interpolates.
-    """
-    spare = min(max(spare, 0.0), 1.0)
-    spare -= math.sqrt(2 * spare * (1 - spare) / rows) if doubt is None else doubt
-    return square / spare**2 if spare > _LEAST_SPARE else math.inf
 
 
 @dataclass

@@ -20,14 +20,20 @@ from mpiamp.problem.masked import MaskedProblem
 from mpiamp.solvers.penalised.proximal import Accelerated, Point, soft_threshold
 from mpiamp.solvers.selection import strongest
 
-ROUNDS, _GROWTHS, PROXIMAL_LIMIT = 40, 8, 400
-"""Limits for one penalty. The next starts from its answer, and makes up for what is left."""
+ROUNDS = 40
+"""The most rounds of coordinate descent for one penalty. The next penalty makes up for what is left."""
+PROXIMAL_LIMIT = 400
+"""The same limit for proximal steps, each of which gains less."""
+_GROWTHS = 8
+"""A member's own set grows at most so often for one penalty. It can double each time."""
 _SHARED_WIDTH = 600
 """Beyond this many columns the members have few in common, and are quicker on Gram matrices of their own."""
 _ENTRIES_UNWATCHED = 1 << 22
-"""Of Gram matrices that are solved between two looks at the clock."""
+"""Gram matrices of so many entries are solved quickly enough for one look at the clock to serve them."""
 FEWEST_NEW = 100
 """A working set grows to twice its size, or by so many columns."""
+KKT_SLACK = 1.02
+"""A column joins the set once its gradient is this multiple of its penalty. Below that it would be tiny."""
 _PROXIMAL_SLACK = 10
 """FISTA spends most of its time on the last digit of the tolerance, which no held-out row notices."""
 
@@ -121,21 +127,21 @@ class ByOwnGrams(ByProducts):
     def minimise(self, x: Array, gradient: Array, l1: Array, l2: float, tolerance: float) -> Array:
         problem = self.problem
         for growth in range(_GROWTHS):
-            pull = (gradient.real if self.nonnegative else np.abs(gradient)) / l1
-            if growth and not problem.columns.total(np.count_nonzero((x == 0) & (pull > 1.02))):
+            ratio = (gradient.real if self.nonnegative else np.abs(gradient)) / l1
+            if growth and not problem.columns.total(np.count_nonzero((x == 0) & (ratio > KKT_SLACK))):
                 break
-            chosen = [self._needed(*pair) for pair in zip(x, pull, strict=True)]
+            chosen = [self._needed(*pair) for pair in zip(x, ratio, strict=True)]
             if problem.columns.total([len(each) for each in chosen]).max() > gram_capacity(self.folds, 4):
                 return super().minimise(x, gradient, l1, l2, tolerance)
             x = self._descended(chosen, x, gradient, l1, l2, tolerance)
             gradient = self._evaluate(x)[1]
         return x
 
-    def _needed(self, x: Array, pull: Array) -> Array:
-        """The nonzeros, and up to as many again that pull hardest."""
+    def _needed(self, x: Array, ratio: Array) -> Array:
+        """The nonzeros, and up to as many again whose gradient is largest beside their penalty."""
         used = x != 0
         count = FEWEST_NEW + int(self.problem.columns.total(used.sum()))
-        return np.flatnonzero(used | strongest(self.problem, pull, ~used & (pull > 0.85), count))
+        return np.flatnonzero(used | strongest(self.problem, ratio, ~used & (ratio > 0.85), count))
 
     def _descended(
         self, chosen: list[Array], x: Array, gradient: Array, l1: Array, l2: float, tolerance: float

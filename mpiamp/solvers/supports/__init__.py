@@ -1,1 +1,1 @@
-"""Searching and sampling supports, on a matrix that is small enough for one rank to hold."""
+"""The posterior over supports, and the search for the sparsest x, on an A that is small enough to gather."""

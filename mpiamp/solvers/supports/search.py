@@ -1,138 +1,85 @@
-"""The search of `auto`, on rank 0, for the sparsest x that explains y. Collective."""
+"""The engines of `auto` for a small A, whose answers are called "search". Everything is collective."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
 from mpiamp.arrays import Array, energy
-from mpiamp.denoisers.base import Posterior
-from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.outcome import Exact, Outcome, Reference
 from mpiamp.problem.problem import Problem
 from mpiamp.settings import Settings
-from mpiamp.solvers.finish import may_be_exact
-from mpiamp.solvers.supports.exact import sparsest
+from mpiamp.solvers import finish
 from mpiamp.solvers.supports.gathered import Gathered
-from mpiamp.solvers.supports.greedy import Greedy, largest_support
-from mpiamp.solvers.supports.posterior import CHANCE
-from mpiamp.solvers.supports.sampler import neighbour_likeness
-from mpiamp.solvers.supports.support import Dictionary, Support, row_energies
+from mpiamp.solvers.supports.posterior import sampled
+from mpiamp.solvers.supports.sparsest import sparsest
+from mpiamp.solvers.traits import FEWEST_FOR_THEORY, is_small
 
-_BEAM_WORK, _BEAM_WORK_ON_TABLE = 1e8, 3e6
-"""The m^2 N up to which the beam search is quick. Tables are rarely free of noise, and get less."""
-_TALL, _MODEL_ERROR = 10, 1e-6
-"""With so many rows per column, a smooth residual below this share of y's energy is an error of the model,
-such as that of a finite difference."""
-_MOSTLY_POSITIVE = 0.9
-"""The share of x's energy from which non-negative least squares is a start worth its time."""
-_SPARSEST = "the sparsest x that explains y"
+_MOST_STARTS = 3
+"""Earlier answers from which chains go on. No more engines come before."""
+_MOST_WORK = 1e7
+"""The m N min(m, N) up to which a search takes a few hundredths of a second."""
+_POSSIBLE = 0.1
+"""Least squares starts from the columns of at least this probability."""
+_DENSE = 0.8
+"""A square system is solved as it stands if this share of x is in use, ..."""
+_HARMLESS = 0.1
+"""... and if that moves x by at most this NMSE."""
 
 
-def search(
-    problem: Problem, settings: Settings, exactly: bool, earlier: Array | None
-) -> tuple[Outcome | None, Array | None]:
-    """A sparse x that explains y to rounding, or up to an error of the model. Failing that, if there is an
-    `earlier` answer to start from, the best fit that was met."""
-    m, n = problem.shape
-    exactly = (
-        exactly
-        and may_be_exact(settings)
-        and m * n * min(m, n) <= (_BEAM_WORK_ON_TABLE if problem.is_table else _BEAM_WORK)
+def sample(
+    problems: Sequence[Problem], settings: Settings, earlier: Sequence[Sequence[Outcome]]
+) -> list[Outcome | None]:
+    """The posterior mean, or the exact answer that it leads to.
+
+    Two chains start from nothing, unless earlier chains have. Then they go on from the best earlier answers.
+    """
+    ranked = [sorted(own, key=lambda each: each.prediction_error) for own in earlier]
+    known = range(min(_MOST_STARTS, *map(len, ranked)))
+    starts: list[list[Array] | None] = [[own[place].x for own in ranked] for place in known]
+    warm = all(any(isinstance(each.evidence, Reference) for each in own) for own in earlier)
+    found = sampled(
+        problems, settings, (starts * 2)[: max(len(starts), 2)] if warm else [None, None, *starts[:1]]
     )
-    if not (exactly or earlier is not None) or not (gathered := Gathered.of(problem)):
-        return None, None
-    dictionary = Dictionary(gathered.design.A, gathered.sides([problem])[0].T, problem.precision)
-    if problem.is_table and not gathered.design.smooth:  # Among samples, single moves do as well.
-        earlier = None
-    start = None if earlier is None else gathered.whole(np.atleast_2d(earlier)).T
-    found, best = gathered.on_rank_zero(lambda: _on_one_rank(dictionary, problem, settings, exactly, start))
-
-    def own(values: Array) -> Array:
-        return gathered.own(values.T).reshape(problem.zeros().shape)
-
-    if found is None:
-        return None, None if best is None else own(best)
-    x = own(found.x)
-    posterior = Posterior(np.zeros(x.shape), np.atleast_2d(x).any(axis=0).astype(float))
-    return replace(found, x=x, posterior=posterior if found.exact else None), None
+    return [own and _finished(problem, settings, own) for problem, own in zip(problems, found, strict=True)]
 
 
-def _on_one_rank(
-    dictionary: Dictionary, problem: Problem, settings: Settings, exactly: bool, earlier: Array | None
-) -> tuple[Outcome | None, Array | None]:
-    @cache
-    def searched() -> Greedy:
-        greedy = Greedy(dictionary, problem.watch.overdue)
-        greedy.run(_starts(dictionary, earlier))
-        return greedy
-
-    def hints() -> Iterator[Array]:
-        if searched().exact:
-            yield searched().best[searched().winner][1]
-
-    wanted = exactly or (earlier is not None and may_be_exact(settings) and searched().exact)
-    if wanted and (found := sparsest(dictionary, problem, settings, hints(), exactly)):
-        x, proven = found
-        if not proven:
-            return Outcome("search", "converged", x, squared_error=energy(x), remark=_SPARSEST), None
-        return Outcome("search", "converged", x, None, 0.0, 0.0, exact=True, remark=_SPARSEST), None
-    if earlier is None or searched().exact or settings.noise_variance == 0:
-        return None, None
-    outcome = _up_to_model_error(greedy := searched())
-    if outcome and not (settings.nonnegative and (outcome.x < 0).any()):
-        return outcome, None
-    return None, _fit(Support.of(dictionary, greedy.best[greedy.winner][1]))
-
-
-def _fit(support: Support) -> Array:
-    x = np.zeros((support.dictionary.A.shape[1], support.beta.shape[1]), support.beta.dtype)
-    x[support.index] = support.beta
-    return x
-
-
-def _starts(dictionary: Dictionary, earlier: Array | None) -> Iterator[Array]:
-    """Large supports, likeliest columns first."""
-    from scipy.linalg import qr
-    from scipy.optimize import nnls
-
-    def ranked(x: Array) -> Array:
-        sizes = row_energies(x) * dictionary.energies
-        return np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
-
-    A, Y = dictionary.A, dictionary.Y
-    if A.shape[1] == largest_support(dictionary):
-        yield qr(A, mode="r", pivoting=True)[1].astype(np.int64)
-    if earlier is None:
-        return
-    yield ranked(earlier)
-    if dictionary.parts == 1 and energy(np.maximum(earlier, 0)) > _MOSTLY_POSITIVE * energy(earlier):
-        try:
-            yield ranked(nnls(A, Y[:, 0])[0][:, np.newaxis])
-        except RuntimeError:  # It has reached its limit of iterations.
-            return
-
-
-def _up_to_model_error(greedy: Greedy) -> Outcome | None:
-    """The fewest columns that leave only a tiny, smooth residual. More would fit that, and mean nothing."""
-    dictionary = greedy.dictionary
-    m, n = dictionary.A.shape
-    close = [
-        size for size, (misfit, _) in greedy.best.items() if misfit < _MODEL_ERROR * energy(dictionary.Y)
-    ]
-    if m < _TALL * n or not close:
+def search(problem: Problem, settings: Settings) -> Outcome | None:
+    """The sparsest x that explains y to rounding, if a search on rank 0 finds one."""
+    (m, n), found = problem.shape, None
+    if not (is_small(problem) and finish.may_be_exact(settings) and (m >= n or m * m * n <= _MOST_WORK)):
         return None
-    support = Support.of(dictionary, greedy.best[min(close)][1])
-    likeness = float(neighbour_likeness(support.residual().T))
-    independent_rows = m * (1 - likeness) / (1 + likeness)
-    if independent_rows * math.log(support.misfit / greedy.best[greedy.winner][0]) > 2 * math.log(n * m):
+    gathered = problem.once(Gathered)
+    Y = gathered.sides([problem])[0].T
+    if problem.world.rank == 0:
+        with np.errstate(all="ignore"):
+            found = sparsest(gathered.design.A, Y, problem, settings)
+    if (found := problem.world.agree(found)) is None:
         return None
-    if likeness < CHANCE / math.sqrt(m):
-        return None
-    remark = "a sparse x; it leaves a tiny, smooth residual, which is taken for an error of the model"
-    return Outcome(
-        "search", "converged", _fit(support), None, support.misfit / dictionary.Y.size, remark=remark
+    x, proven = gathered.own(found[0].T).reshape(problem.zeros().shape), found[1]
+    if not proven and m >= FEWEST_FOR_THEORY and settings.noise_variance != 0:
+        return None  # So many columns that fit by chance are a worse guess than a regularised fit.
+    return Outcome("search", "converged", x, Exact() if proven else None, 0.0, 0.0)
+
+
+def _finished(problem: Problem, settings: Settings, outcome: Outcome) -> Outcome:
+    reference, (m, n) = outcome.evidence, problem.shape
+    assert isinstance(reference, Reference)
+    if outcome.x.ndim > 1 or not finish.may_be_exact(settings):
+        return outcome
+    probability = reference.posterior.support_probability if reference.posterior else np.ones(len(outcome.x))
+    if not reference.noise:
+        fit = finish.pursue(problem, np.flatnonzero(probability > _POSSIBLE), outcome.x)
+        if fit.is_answer(problem, settings):
+            return fit.outcome(outcome.method, {})
+    if m != n or settings.nonnegative or problem.columns.total(probability.sum()) < _DENSE * n:
+        return outcome
+    # Shrinking x pays only against noise.
+    gathered = problem.once(Gathered)
+    x = gathered.own(
+        problem.world.settled(np.linalg.lstsq(gathered.design.A, gathered.sides([problem])[0, 0])[0])
     )
+    change, size = problem.columns.total([energy(x - outcome.x), energy(x)])
+    return outcome if change > _HARMLESS * size else replace(outcome, x=x, prediction_error=0.0)

@@ -16,49 +16,58 @@ import numpy as np
 from mpiamp.arrays import Array
 from mpiamp.linalg.products import inner_products
 from mpiamp.machine.kernels import native
-from mpiamp.solvers.supports.limits import TAIL_FACTOR
+from mpiamp.settings import Settings
+from mpiamp.solvers.credible import COVERAGE, credible_sets
+from mpiamp.solvers.traits import TAIL_FACTOR, UNEVEN_NORMS
 
-_LARGEST, _LARGEST_IN_TABLE, _SWEEP_WORK = 200, 100, 6e7
-"""Bounds on the k of a support, and on k^2 N. A table with so many effects is not sparse."""
+_LARGEST = 200
+"""The nonzeros that a chain may hold. The cost of a sweep grows as their square."""
+_SWEEP_WORK = 6e7
+"""That square times the number of columns, at most, which keeps a sweep to some hundredths of a second."""
+_BURN_IN = 8
+"""Sweeps. A chain prolongs them for as long as its fit improves."""
+_KEPT = 12
+"""Sweeps of each chain, and twice as many where they are cheap."""
+_KEPT_IF_REFINING = 96
+"""Cheap sweeps of a chain that goes on from an earlier answer, which has left x in doubt."""
+_CHEAP_COLUMNS = 500
+"""Up to so many, a sweep costs little beside the rest of a solve."""
 _FEW_COLUMNS = 50
-"""Up to so many, a chain with all of them is cheap."""
-_SMOOTH, _SMOOTH_TABLE = 0.3, 0.8
-"""Correlations of neighbouring rows. A table that is merely sorted stays below the second."""
+"""Up to so many, a chain that starts with all of them is cheap."""
+_SMOOTH = 0.3
+"""The lag-1 autocorrelation from which columns are smooth, as those of an instrument or a time series are."""
 _WHOLE_COLUMNS = 1500
 """Up to so many for each problem, the whole Gram matrix is made sooner than a chain's rows one by one."""
 _MOST_ENTRIES = 1 << 23
-"""Of the rows that are kept."""
-_UNEVEN = 0.35
-"""Above this deviation of the logarithms of the column norms, the units of x matter."""
-_LEAST_RIDGE, _FIRST_NOISE = 1e-8, 1e-3
-"""For starts: what keeps least squares finite, and a guess of 30 dB."""
+"""Of the Gram matrix's rows that are kept, which is half of the workspace."""
+_LEAST_RIDGE = 1e-8
+"""It keeps a start from least squares finite."""
+_FIRST_NOISE = 1e-3
+"""A guess of 30 dB, for a start that would fit any y."""
 _UNSEEN = 4
 """The square, over the noise's variance, of an entry that y would not show."""
-_COHERENT = 0.65
-"""A cosine."""
-_CHEAP_COLUMNS, MANY = 500, 32
-"""Of columns, and of problems."""
-_RIVAL_NATS = 3
-"""A chain whose best support is this much less likely than another's usual one is stuck, and is left out."""
-_AS_WELL, _AS_WELL_NATS = 1.5, 30
-"""Of its noise's variance, and of its score."""
-_TAIL, _FAR = 0.93, 0.975
-"""Quantiles of the error."""
+_STUCK = 3
+"""A chain whose best support is so many nats less likely than another's usual one is left out."""
+_RIVAL_NOISE = 1.5
+"""Where no two chains agree, one counts if it leaves at most this multiple of the best one's noise, ..."""
+_RIVAL_NATS = 30
+"""... and if it is at most so many nats less likely."""
+_QUANTILES = (0.5, 0.93, 0.975)
+"""Of the error over the draws: its estimate, its tail and its far tail."""
+_LEAST_PROBABILITY = 2e-4
+"""A column that is less likely would add nothing to a credible set."""
 
 
 class Design:
     """A, and as many rows of its Gram matrix as chains have asked for.
 
-    x times `scale` is in proportion to the user's, and y has so many `degrees` of freedom. The columns of a
-    table have no units in common. If they are a shortlist, it is of so many `candidates`.
+    x times `scale` is in proportion to the user's, and y has so many `degrees` of freedom.
     """
 
-    def __init__(self, A: Array, scale: Array, degrees: int, is_table: bool, candidates: int = 0) -> None:
-        self.A, self.scale, self.degrees, self.is_table = A, scale, degrees, is_table
+    def __init__(self, A: Array, scale: Array, degrees: int) -> None:
+        self.A, self.scale, self.degrees, n = A, scale, degrees, A.shape[1]
         self.energies = np.ascontiguousarray(np.vecdot(A.T, A.T).real)
-        n, self.candidates = A.shape[1], candidates
-        most = _LARGEST_IN_TABLE if is_table else _LARGEST
-        self.largest = max(min(degrees, n, most, int(math.sqrt(_SWEEP_WORK / n))), 1)
+        self.largest = max(min(degrees, n, _LARGEST, int(math.sqrt(_SWEEP_WORK / n))), 1)
         self.rows, self.places, self._count = (
             np.empty((min(n, _MOST_ENTRIES // n), n), A.dtype),
             np.full(n, -1),
@@ -69,28 +78,16 @@ class Design:
     def units(self) -> list[Array]:
         """Factors on the ridges under which x is even: for the given columns, and for the user's."""
         logs = np.log(self.scale)
-        return [np.ones(len(logs)), np.exp(2 * (logs - logs.mean()))][
-            : 1 + (logs.std() > _UNEVEN and not self.is_table)
-        ]
+        return [np.ones(len(logs)), np.exp(2 * (logs - logs.mean()))][: 1 + (logs.std() > UNEVEN_NORMS)]
 
     @cached_property
     def smooth(self) -> bool:
-        """Whether neighbouring rows are alike, as an instrument's or those of a time series are."""
         lines = self.A.T[:: max(self.A.shape[1] // 32, 1)]
-        likeness = neighbour_likeness(lines - lines.mean(axis=1, keepdims=True))
-        return bool(likeness > (_SMOOTH_TABLE if self.is_table else _SMOOTH))
-
-    @cached_property
-    def coherent(self) -> bool:
-        """Whether most columns have a neighbour too like them for AMP or a greedy search."""
-        units = (self.A / np.sqrt(self.energies + 1e-300)).T
-        step = max(len(units) // 32, 1)
-        cosines = np.sort(np.abs(units[::step].conj() @ units.T))
-        return len(units) > 1 and bool(np.median(cosines[:, -2]) > _COHERENT)
+        return bool(autocorrelation(lines - lines.mean(axis=1, keepdims=True)) > _SMOOTH)
 
     def like(self, A: Array, degrees: int | None = None) -> Design:
         """For other rows of the same columns."""
-        return Design(A, self.scale, degrees or self.degrees, self.is_table, self.candidates)
+        return Design(A, self.scale, degrees or self.degrees)
 
     def expect(self, problems: int) -> None:
         """Makes the whole matrix, if so many problems repay that."""
@@ -123,20 +120,6 @@ class Design:
         return np.divide(noise, sizes, np.zeros(sizes.shape), where=sizes * self.energies >= least)
 
 
-class Effort(NamedTuple):
-    """Sweeps of each chain."""
-
-    burn_in: int
-    kept: int
-    whitens: bool = True
-
-    @classmethod
-    def worth(cls, columns: int, problems: int) -> Effort:
-        """Few columns make a sweep cheap beside all else. Many problems average out what short chains
-        miss."""
-        return cls(4, 5, False) if problems >= MANY else cls(8, 24 if columns <= _CHEAP_COLUMNS else 12)
-
-
 class Chain(NamedTuple):
     """The first four have an axis for the draws, and the others are sums over them."""
 
@@ -155,16 +138,17 @@ class Sampler(NamedTuple):
     design: Design
     Y: Array
     noises: Array
-    nonnegative: bool
+    settings: Settings
     overdue: Callable[[], bool]
-    own_units: bool = False
-    """Whether the prior must apply to the columns as they are."""
 
-    def chains(self, starts: Sequence[Array | None], seed: int, effort: Effort) -> list[Chain]:
+    def chains(self, starts: Sequence[Array | None], kept: int | None = None) -> list[Chain]:
         """From each x, or from nothing, in each of the design's units. If the first is from nothing, a small
         or square A also has one from least squares."""
         design, Y, (count, sides, _), n = self.design, self.Y, self.Y.shape, self.design.A.shape[1]
         design.expect(count)
+        if kept is None:
+            refines = all(start is not None for start in starts)
+            kept = _KEPT if n > _CHEAP_COLUMNS else _KEPT_IF_REFINING if refines else 2 * _KEPT
         correlations = np.ascontiguousarray((Y.reshape(count * sides, -1).conj() @ design.A).conj()).reshape(
             count, sides, n
         )
@@ -178,7 +162,7 @@ class Sampler(NamedTuple):
             n <= design.largest
             and (n <= _FEW_COLUMNS or n == design.degrees)
             and starts[0] is None
-            and not self.nonnegative
+            and not self.settings.nonnegative
         ):
             design.fetch(np.arange(n))
             gram = design.rows[design.places] + _LEAST_RIDGE * np.diag(design.energies + 1e-6)
@@ -190,16 +174,19 @@ class Sampler(NamedTuple):
         design.fetch(np.flatnonzero(ridges.any(axis=0)))
         # All starts go in one call, in which the threads share them out.
         runs = [np.concatenate([each] * len(starts)) for each in (correlations, totals, self.noises)]
-        kinds, by_units = design.units[: 1 if self.own_units else None], []
+        kinds, by_units = design.units[: None if self.settings.scale_columns is None else 1], []
         for kind, units in enumerate(kinds):
-            draws, sums = (len(ridges), effort.kept), (len(ridges), sides, n)
+            draws, sums = (len(ridges), kept), (len(ridges), sides, n)
             chain = Chain(
                 np.full((*draws, design.largest), -1, np.int32),
                 np.zeros((*draws, design.largest, sides), Y.dtype),
                 *(np.zeros(draws), np.zeros(draws)),
                 *(np.zeros(sums, Y.dtype), np.zeros(sums), np.zeros((len(ridges), n))),
             )
-            seeds = [(seed * 1009 + place * len(kinds) + kind) % 2**64 for place in range(len(starts))]
+            seeds = [
+                (self.settings.seed * 1009 + place * len(kinds) + kind) % 2**64
+                for place in range(len(starts))
+            ]
             if self.overdue():
                 chain.scores[:] = math.nan
             else:
@@ -210,10 +197,9 @@ class Sampler(NamedTuple):
                     design.energies,
                     units,
                     design.degrees,
-                    design.candidates,
                 )
                 each = np.repeat(np.array(seeds, np.uint64), count)
-                arguments: Any = (*model, self.nonnegative, effort.burn_in, *runs, ridges, each, *chain)
+                arguments: Any = (*model, self.settings.nonnegative, _BURN_IN, *runs, ridges, each, *chain)
                 native.sample_supports(*arguments)
             by_units.append(chain)
         return [
@@ -231,9 +217,8 @@ class Draws:
         drawn = np.array([chain.scores for chain in chains])
         scores = drawn.mean(axis=2)
         self.score = scores.max(axis=0)
-        self.valid = np.isfinite(self.score)
-        """False where a chain has failed, as it does if x has too many nonzeros."""
-        self._used = ~(drawn.max(axis=2) < self.score - _RIVAL_NATS)
+        """Not finite where a chain has failed, as it does if x has too many nonzeros."""
+        self._used = ~(drawn.max(axis=2) < self.score - _STUCK)
         self.agreed = self._used.sum(axis=0) > 1
         # If no two agree, the best may be stuck too. Then any that fits y as well, with no fewer columns,
         # counts.
@@ -242,9 +227,9 @@ class Draws:
             noises = np.array([chain.noises.mean(axis=1) for chain in chains])
             sizes = np.array([chain.probabilities.sum(axis=1) for chain in chains])
             rival = (
-                (noises < _AS_WELL * noises[best])
+                (noises < _RIVAL_NOISE * noises[best])
                 & (sizes >= sizes[best])
-                & (scores > self.score - _AS_WELL_NATS)
+                & (scores > self.score - _RIVAL_NATS)
             )
             self._used |= ~self.agreed & rival
         self._count = self._used.sum(axis=0) * self._kept
@@ -281,11 +266,30 @@ class Draws:
         ratios = (losses + np.maximum(least - sizes, 0)) / np.maximum(sizes, least)
         used, count = np.repeat(self._used.T, self._kept, axis=1), self._count
         ranked, rows = np.sort(np.where(used, ratios, math.inf)), np.arange(len(count))
-        median, tail, far = (ranked[rows, (level * count).astype(int)] for level in (0.5, _TAIL, _FAR))
+        median, tail, far = (ranked[rows, (level * count).astype(int)] for level in _QUANTILES)
         return np.maximum(median, np.minimum(far / TAIL_FACTOR, 1)), tail
 
+    def credible_sets(self) -> Array:
+        """For each problem and column, the number of its set, or 0."""
+        design, certain = self._design, self.probability >= COVERAGE
+        labels = np.cumsum(certain, axis=1) * certain
+        for k in np.flatnonzero(np.sum(self.probability, axis=1, where=~certain) >= COVERAGE):
+            index = np.flatnonzero((self.probability[k] > _LEAST_PROBABILITY) & ~certain[k])
+            members = self._members[k, np.repeat(self._used[:, k], self._kept)]
+            supports = np.zeros((len(members), len(design.energies) + 1), bool)
+            np.put_along_axis(supports, members, True, axis=1)
+            if (design.places[index] >= 0).all():
+                gram = design.rows[np.ix_(design.places[index], index)]
+            else:
+                lines = design.A.T[index]
+                gram = inner_products(lines, lines)
+            gram /= np.sqrt(np.outer(design.energies[index], design.energies[index]))
+            for own in credible_sets(self.probability[k, index], supports[:, index], gram):
+                labels[k, index[own]] = labels[k].max() + 1
+        return labels
 
-def neighbour_likeness(values: Array) -> Array:
-    """The correlation of neighbouring entries along the last axis, over the last two."""
+
+def autocorrelation(values: Array) -> Array:
+    """At lag 1 along the last axis, over the last two."""
     shared, size = np.vecdot(values[..., 1:], values[..., :-1]), np.vecdot(values, values)
     return np.asarray(shared.real.sum(-1) / (size.real.sum(-1) + 1e-300))

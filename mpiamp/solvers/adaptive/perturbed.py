@@ -1,8 +1,8 @@
-"""Scores a fit without folds, by running it on y and on a slightly different twin. All is collective.
+"""Scores a fit without folds, by running it on y and on a perturbed y. All is collective.
 
 For random signs b, the change of the residual under y + eps b gives the share of the rows that the fit's
 degrees of freedom leave: spare = <b, r' - r> / (eps m) (Girard; Ramani, Blu and Unser). That counts
-everything that the fit has learned from y. Arrays here have a first axis of length 2, for y and its twin.
+everything that the fit has learned from y. Arrays here have a first axis of length 2, for those two.
 """
 
 from __future__ import annotations
@@ -16,10 +16,10 @@ from mpiamp.arrays import Array, energy
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.state import LikeX
 from mpiamp.settings import Settings
-from mpiamp.solvers.penalised.validation import gcv
+from mpiamp.solvers.control import gcv
 
-NUDGE = 1e-4
-"""eps, for y of unit power: too small to change a fit, and large beside single precision's rounding."""
+EPSILON = 1e-4
+"""For y of unit power, this is too small to change a fit, and large beside single precision's rounding."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Scored:
     """The estimated mean square error on new noise."""
 
 
-class Twins:
+class PerturbedPair:
     def __init__(self, problem: Problem, settings: Settings) -> None:
         self.problem, y = problem, problem.y
         shape = (2, *y.shape[:-1], problem.shape[0])
@@ -39,7 +39,7 @@ class Twins:
             ..., problem.rows.own
         ]
         self.signs = (real + 1j * imaginary) / math.sqrt(2) if y.dtype.kind == "c" else real
-        self.y = np.array([y, y + NUDGE * self.signs])
+        self.y = np.array([y, y + EPSILON * self.signs])
         self.count = math.prod(shape[1:])
         """Of the entries of y, over all ranks."""
         given = settings.noise_variance
@@ -49,21 +49,21 @@ class Twins:
         return np.array([self.problem.zeros()] * 2)
 
     def forward(self, x: Array) -> Array:
-        return self.problem.forward(_stack(x)).reshape(self.y.shape)
+        return self.problem.forward(stacked(x)).reshape(self.y.shape)
 
     def adjoint(self, z: Array) -> Array:
-        return self.problem.adjoint(_stack(z)).reshape(*z.shape[:-1], self.problem.block.shape[1])
+        return self.problem.adjoint(stacked(z)).reshape(*z.shape[:-1], self.problem.block.shape[1])
 
     def residual_and_gradient(self, x: Array) -> tuple[Array, Array]:
-        r, g = self.problem.residual_and_gradient(_stack(x), _stack(self.y))
+        r, g = self.problem.residual_and_gradient(stacked(x), stacked(self.y))
         return r.reshape(self.y.shape), g.reshape(x.shape)
 
     def scored(self, x: Array, r: Array | None = None) -> Scored:
         r = self.y - self.forward(x) if r is None else r
-        change = (r[1] - r[0]) / NUDGE
+        change = (r[1] - r[0]) / EPSILON
         sums = self.problem.rows.total([energy(r[0]), np.vdot(self.signs, change).real, energy(change)])
         square, spare, response = (sums / self.count).tolist()
-        # The standard error of one probe. It is large if the twins have drifted apart.
+        # The standard error of one probe. It is large if the two fits have drifted apart.
         doubt = math.sqrt(2 * max(response - spare**2, 0) / self.count)
         return Scored(x, math.sqrt(sums[0]), spare, self.score(square, spare, doubt))
 
@@ -75,15 +75,15 @@ class Twins:
 
 
 def flat(pair: Array) -> Array:
-    """With one row for each twin."""
+    """With one row for each of the two."""
     return pair.reshape(2, pair[0].size)
 
 
 def own_and_difference(pair: Array) -> Array:
     """A step must be safe for the difference too, or that would grow unseen."""
-    own, twin = flat(pair)
-    return np.array([own, twin - own])
+    own, perturbed = flat(pair)
+    return np.array([own, perturbed - own])
 
 
-def _stack(pair: Array) -> Array:
+def stacked(pair: Array) -> Array:
     return pair.reshape(math.prod(pair.shape[:-1]), pair.shape[-1])

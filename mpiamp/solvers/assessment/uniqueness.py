@@ -6,26 +6,28 @@ from dataclasses import replace
 
 import numpy as np
 
-from mpiamp.arrays import energy
+from mpiamp.arrays import Array, energy
 from mpiamp.denoisers.base import Posterior
 from mpiamp.linalg import cg
 from mpiamp.operators.matrix_free_probes import gaussian
-from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.outcome import Reference
 from mpiamp.problem.problem import Problem
-from mpiamp.solvers.verification.finding import Finding, relative
-from mpiamp.solvers.verification.look_alikes import ambiguous
+from mpiamp.solvers.duplicates import ambiguous
 
-_SOLVED, _IN_SPAN, _FREE = 1e-9, 1e-6, 1e-4
-"""The slack of least squares; what is left of a column in the span of others; and the least entry, of a null
-vector with entries of about 1, that is not rounding error."""
+_SOLVED = 1e-9
+"""Least squares goes on to this ratio of gradient to residual, far below what counts as in the span."""
+_IN_SPAN = 1e-6
+"""A column whose product with a random vector orthogonal to the support is below this lies in its span."""
+_FREE = 1e-4
+"""In a null vector with entries of about 1, a smaller entry than this is rounding error."""
 _TINY = 1e-3
-"""Beside y."""
+"""An entry below this share of ||y|| may be rounding error that nearly dependent columns have magnified."""
 
 
-def of_exact_answer(problem: Problem, outcome: Outcome, seed: int) -> Finding:
+def of_exact_answer(problem: Problem, x: Array, seed: int) -> Reference:
     """Columns that lie in the span of the support join it. Entries that a null vector of those can move are
     not pinned down."""
-    x, (m, n) = outcome.x, problem.shape
+    m, n = problem.shape
     used, random = np.atleast_2d(x).any(axis=0), np.random.default_rng(seed)
     problem = replace(problem, y=np.atleast_2d(problem.y)[0])
     part = problem.restricted(problem.covered(np.flatnonzero(used)))
@@ -40,17 +42,15 @@ def of_exact_answer(problem: Problem, outcome: Outcome, seed: int) -> Finding:
     if size > _FREE**2 and problem.norm(image) ** 2 < max(_IN_SPAN**2 / 100, problem.precision**2) * size:
         free[index] = np.abs(null) > _FREE
     squares = np.abs(x) ** 2 * free
-    if not (nmse := relative(problem, squares, x, unseen=False)):
-        # Among nearly dependent columns, a tiny entry may be rounding error that they have magnified.
+    if not (nmse := problem.relative_error(squares, x, unseen=False)):
         sizes = np.atleast_2d(np.abs(x)).max(axis=0)
         free[index] = (np.abs(null) > _FREE) & (sizes[index] < _TINY * problem.shape[0] ** 0.5)
-        posterior = outcome.posterior and outcome.posterior._replace(support_probability=used / (1.0 + free))
-        return Finding(x, 0.0, 0.0, 0.0, posterior)
-    posterior = outcome.posterior and Posterior(squares, np.where(free, 0.5, used))
-    alike = ambiguous(problem, x * free, problem.precision**2)[0]
+        return Reference(x, 0.0, 0.0, 0.0, Posterior(np.zeros(x.shape), used / (1.0 + free)), duplicates=())
+    posterior = Posterior(squares, np.where(free, 0.5, used))
+    pairs = ambiguous(problem, x * free, problem.precision**2)[0]
     cause = "Other columns explain y as well: a part of x has more nonzeros than its rows can pin down"
     # The answer may have strayed far along a null vector, where the shortest x that fits has not.
     shortest = np.array(x)
     for side in np.atleast_2d(shortest):
         side[index] = cg.least_squares(part, part.zeros(), part.forward(side[index]), 0.0)[0]
-    return Finding(shortest, nmse, 2 * nmse, 0.0, posterior, alike, cause)
+    return Reference(shortest, nmse, 2 * nmse, 0.0, posterior, duplicates=pairs, cause=cause)

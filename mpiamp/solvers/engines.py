@@ -1,0 +1,179 @@
+"""Every engine, in the one form in which a method runs it. Everything is collective.
+
+An engine takes the monitors of right-hand sides that share A, and for each the answers that it has had so
+far. Its code is imported when it first runs, since loading all of it would take longer than a small solve.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.problem import Problem
+from mpiamp.settings import Settings
+from mpiamp.solvers.driver import drive
+from mpiamp.solvers.iteration import Iteration
+from mpiamp.solvers.monitor import Monitor
+from mpiamp.solvers.traits import is_small
+
+Earlier = Sequence[Sequence[Outcome]]
+Engine = Callable[[Sequence[Monitor], Earlier], Sequence[Outcome | None]]
+
+
+def amp(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome]:
+    from mpiamp.solvers.amp.columns import ColumnAmp
+    from mpiamp.solvers.amp.rows import RowAmp
+
+    problem, settings = monitors[0].problem, monitors[0].settings
+    form = RowAmp if problem.split == "rows" else ColumnAmp
+    return iterate(partial(form, tentative=settings.method == "auto" and not problem.thin), monitors)
+
+
+def async_amp(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome]:
+    from mpiamp.solvers.asynchronous.amp import solve
+
+    return solve(monitors)
+
+
+def stoiht(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome]:
+    from mpiamp.solvers.asynchronous.stoiht import solve
+
+    return solve(monitors)
+
+
+def vamp(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome]:
+    from mpiamp.solvers.vamp import Vamp
+
+    settings = monitors[0].settings
+    return iterate(partial(Vamp, tentative=settings.method == "auto" and not settings.has_prior), monitors)
+
+
+def gibbs_amp(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome]:
+    from mpiamp.solvers.gibbs.amp import GibbsAmp
+
+    return iterate(GibbsAmp, monitors)
+
+
+def gibbs_amp_if_able(monitors: Sequence[Monitor], earlier: Earlier) -> Sequence[Outcome | None]:
+    problem, settings = monitors[0].problem, monitors[0].settings
+    able = (
+        (problem.explicit or is_small(problem))
+        and not problem.rows.secret
+        and settings.scale_columns is not False
+    )
+    return gibbs_amp(monitors, earlier) if able else [None] * len(monitors)
+
+
+def suits_vamp(problem: Problem) -> bool:
+    """Whether a large stored A has a broad spectrum, and no columns that are close to each other."""
+    from mpiamp.linalg.gram import ShortGram
+    from mpiamp.solvers.gibbs.layout import Correlations
+
+    able = problem.explicit and problem.y.ndim == 1 and ShortGram(problem).affordable(copies=3)
+    return able and problem.once(Correlations).are_broad
+
+
+def gibbs(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome]:
+    from mpiamp.solvers.gibbs.exact import Gibbs
+
+    return drive(
+        [
+            (each, partial(Gibbs, each.problem, each.settings, *own[-1:]))
+            for each, own in zip(monitors, earlier, strict=True)
+        ]
+    )
+
+
+def gibbs_amp_with_fallback(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome]:
+    """Where message passing diverges the exact schedule takes over, or descent if a sparse draw
+    would leak."""
+    fallback = descent if monitors[0].problem.private else gibbs
+    if monitors[0].resumed_method in ("gibbs", "descent"):
+        return fallback(monitors, earlier)
+    found = gibbs_amp(monitors, earlier)
+    return [
+        fallback([monitor], [[own]])[0] if own.status == "diverged" else own
+        for monitor, own in zip(monitors, found, strict=True)
+    ]
+
+
+def sample(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome | None]:
+    from mpiamp.solvers.supports.search import sample
+
+    return sample([each.problem for each in monitors], monitors[0].settings, earlier)
+
+
+def sample_again(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome | None]:
+    """A step of its own on the route, from the answers that have come since."""
+    return sample(monitors, earlier)
+
+
+def search(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome | None]:
+    from mpiamp.solvers.supports.search import search
+
+    return [search(each.problem, each.settings) for each in monitors]
+
+
+def pursuit(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome]:
+    from mpiamp.solvers.pursuit import Pursuit
+
+    return iterate(Pursuit, monitors)
+
+
+def adaptive(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome]:
+    from mpiamp.solvers.adaptive.iteration import Adaptive
+
+    return iterate(Adaptive, monitors)
+
+
+def descent(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome]:
+    from mpiamp.solvers.penalised.descent import Descent
+
+    with_sampler = monitors[0].settings.method == "auto" and is_small(monitors[0].problem)
+    return iterate(partial(Descent, with_sampler=with_sampler), monitors)
+
+
+def mean_field(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome]:
+    from mpiamp.solvers.mean_field import MeanField
+
+    return drive(
+        [
+            (each, partial(MeanField, each.problem, each.settings, *own[-1:]))
+            for each, own in zip(monitors, earlier, strict=True)
+        ]
+    )
+
+
+def lasso(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome]:
+    from mpiamp.solvers.penalised.lasso import solve
+
+    return solve(monitors)
+
+
+def iterate(
+    start: Callable[[Problem, Settings], Iteration[Any]], monitors: Sequence[Monitor]
+) -> list[Outcome]:
+    return drive([(each, partial(start, each.problem, each.settings)) for each in monitors])
+
+
+OF_METHOD: dict[str, Callable[[Sequence[Monitor], Earlier], list[Outcome]]] = {
+    "mp-amp": amp,
+    "c-mp-amp": amp,
+    "async-amp": async_amp,
+    "stoiht": stoiht,
+    "vamp": vamp,
+    "gibbs-amp": gibbs_amp_with_fallback,
+    "gibbs": gibbs,
+    "adaptive": adaptive,
+    "descent": descent,
+    "lasso": lasso,
+}
+"""For each method but `auto`."""
+OF_CHECKPOINT: dict[str, Engine] = OF_METHOD | {
+    "gibbs-amp": gibbs_amp_if_able,
+    "pursuit": pursuit,
+    "mean-field": mean_field,
+}
+"""By the name under which `auto` finds its state."""

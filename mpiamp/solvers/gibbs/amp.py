@@ -1,0 +1,253 @@
+"""AMP whose denoiser samples each panel of correlated columns. An iteration is one pass over A.
+
+K is the block-diagonal matrix of the panels' Gram matrices, and F shrinks the common factors:
+
+    h = A^H F z + K x
+    x = the mean of prior(x) exp(-(x^H K x - 2 Re h^H x) / tau^2), whose covariance is C
+    z = F (y - A x) + gamma b z,  b = trace(K C) / (m tau^2)
+    tau^2 = ||z||^2 / m times (1 - gamma b) / (1 - b)
+
+gamma is the coupling between panels: 1 where they are correlated as by chance, which gives the Onsager term
+of C-MP-AMP, and 0 where they are orthogonal, which makes tau^2 the variance of the noise.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mpiamp.arrays import Array, energy, squares
+from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.state import LikeX, LikeY
+from mpiamp.result import Status
+from mpiamp.solvers.control import Damping
+from mpiamp.solvers.gibbs.layout import TOLERATED_COUPLING
+from mpiamp.solvers.gibbs.panels import Cut, Model, Panels, Sample, Sweeps
+from mpiamp.solvers.gibbs.sampler import LARGEST_SHARE, Averaging, Pooled, Sampler, Trend, split_rhat
+from mpiamp.solvers.traits import DETECTABLE
+
+_SWEEPS = Sweeps(burn_in=4, kept=12)
+"""In each iteration. The chain goes on from its last draw, and the iterations are averaged."""
+_LAST_SWEEPS = Sweeps(burn_in=24, kept=24, keeps_supports=True)
+"""Of the chains that give the probabilities, at the last h."""
+_CHAINS = 2
+"""On each cut so many go on from the last draw, and as many start from 0 and are annealed."""
+_STUCK = 4.0
+"""A chain is left out of a panel where its draws are so many nats less likely than another's rare ones."""
+_EXACT_EVERY = 5
+"""Iterations. The others multiply only the change with the compact copy, whose error is then negligible."""
+_COMPARED = 256
+"""Effects whose correlations are measured. Their Gram matrix costs about a pass."""
+_FACTORS_PER_BACKOFF = 16
+"""A run that blows up has missed some factors. It seeks so many, and the next time twice as many."""
+
+
+@dataclass(frozen=True)
+class GibbsAmpIterate(Averaging):
+    """Arrays have a first axis for the sides. Its merit is m times the error that it expects on new rows."""
+
+    centre: LikeX
+    """The x of the equations."""
+    draw: LikeX
+    fitted: LikeY
+    """A x."""
+    offset: LikeY
+    """What the factors and covariates add to that."""
+    memory: LikeY
+    """b F z of the last iterations."""
+    weighted: LikeY
+    """F z."""
+    gradient: LikeX
+    tau2: float
+    b: float
+    mixture: Array
+    backoffs: int
+
+
+class GibbsAmp(Sampler[GibbsAmpIterate]):
+    name, limit, averaged = "gibbs-amp", 300, 8
+    damping = Damping(
+        first=0.7,
+        factor=0.6,
+        least=0.2,
+        least_if_tentative=0.2,
+        patience=math.inf,
+        growth=2,
+        ceiling=4,
+        ceiling_if_fixed=4,
+    )
+    _backoffs, _has_joined = 0, False
+
+    def first(self) -> GibbsAmpIterate:
+        problem, likelihood, x = self.problem, self.likelihood, self.start
+        nothing, noise = np.zeros_like(likelihood.first_offset), likelihood.first_noise
+        fitted = problem.forward(x) if problem.columns.total(np.count_nonzero(x)) else nothing
+        start = GibbsAmpIterate(
+            **self.unaveraged(),
+            centre=x,
+            draw=x,
+            fitted=fitted,
+            offset=likelihood.first_offset,
+            memory=nothing,
+            weighted=nothing,
+            gradient=0 * x,
+            tau2=noise,
+            b=0.0,
+            mixture=self.ladder.first(noise),
+            backoffs=0,
+        )
+        return self._linearised(start, exactly=False)
+
+    def advance(self, old: GibbsAmpIterate, damping: float) -> GibbsAmpIterate:
+        problem, (m, _), old = self.problem, self.problem.shape, self._prepared(old, damping)
+        if old.count > 1 and not self._has_joined and len(self.panels.cuts) > 1:
+            old = self._joined(old)
+        cut = self.panels.cuts[self.count % len(self.panels.cuts)]
+        sample = self._sample(cut, old, old.draw[np.newaxis], _SWEEPS)
+        mean, draw = cut.unordered(sample.mean[0]), cut.unordered(sample.x[0])
+        totals = problem.columns.total(sample.totals[0])
+        b = min(totals[0] / (m * len(mean) * old.tau2), LARGEST_SHARE)
+
+        centre, exactly = old.centre + damping * (mean - old.centre), (self.count + 1) % _EXACT_EVERY == 0
+        rough = self.has_copy and not exactly
+        now = replace(
+            old,
+            centre=centre,
+            draw=draw,
+            fitted=old.fitted + problem.roughly().forward(centre - old.centre)
+            if rough
+            else problem.forward(centre),
+            memory=old.memory + damping * (b * old.weighted - old.memory),
+            b=old.b + damping * (b - old.b),
+            mixture=self.ladder.learned(old.mixture, totals[1:], old.tau2, b),
+        )
+        now = self._linearised(now, exactly)
+
+        fit = problem.rows.total(energy(now.fitted)) / (self.y_norm**2 * self.likelihood.first_noise)
+        trend = Trend(now.merit / m, float(fit), self.ladder.clear_effects(now.mixture, old.tau2))
+        count = 1 if not old.count or trend.has_left(old.start, self.patience) else old.count + 1
+        return replace(
+            now,
+            x=old.x + (mean.reshape(old.x.shape) - old.x) / count,
+            step=self.step_after(count),
+            count=count,
+            start=np.array(trend) if count == 1 else old.start,
+            noise=old.noise + (now.tau2 - old.noise) / count,
+            share=old.share + (b - old.share) / count,
+        )
+
+    def outcome(self, now: GibbsAmpIterate, status: Status) -> Outcome:
+        if status == "diverged" or not now.count:
+            return Outcome(self.name, status, now.x)
+        starts = np.array([now.draw] * _CHAINS), np.zeros((_CHAINS, *now.draw.shape), now.draw.dtype)
+        annealed = _LAST_SWEEPS._replace(first_noise=self.likelihood.first_noise)
+        pooled, rhats = [], []
+        for cut in self.panels.cuts:
+            runs = (
+                self._sample(cut, now, *each) for each in zip(starts, (_LAST_SWEEPS, annealed), strict=True)
+            )
+            own, figures = self._pooled(cut, Sample(*map(np.concatenate, zip(*runs, strict=True))), now)
+            pooled.append(own)
+            rhats.append(split_rhat(self.problem.columns.total(figures)))
+        x = np.mean([np.atleast_2d(now.x), *(each.mean for each in pooled)], axis=0)
+        details = {
+            "prior": self.ladder.described(now.mixture, self.problem.x_unit),
+            "panel_width": max(self.problem.world.each(self.panels.layout.width)),
+            "rhat": max(rhats),
+        }
+        return self.answer(now, status, x, now.noise * (1 - self._coupling * now.share), pooled, details)
+
+    def is_overstrained(self, now: GibbsAmpIterate) -> bool:
+        """Coupling beyond chance leaves so many times fewer independent rows, which the fit must not fill."""
+        coupling = self.panels.layout.coupling
+        return coupling > TOLERATED_COUPLING and coupling * now.share > 1 / 2
+
+    def response(self, now: GibbsAmpIterate) -> Array:
+        return now.weighted + now.fitted + now.offset - self._coupling * now.memory
+
+    @property
+    def _coupling(self) -> float:
+        return min(self.panels.layout.coupling, 1)
+
+    def _linearised(self, now: GibbsAmpIterate, exactly: bool) -> GibbsAmpIterate:
+        """With z, tau^2 and the gradient that go with its x and its memory."""
+        problem, likelihood, factors, gamma = self.problem, self.likelihood, self.factors, self._coupling
+        inflation = (1 - gamma * now.b) / (1 - now.b)
+        cavity = now.fitted + now.offset - inflation * likelihood.precisions * now.memory
+        variance = inflation * now.b * now.tau2
+        residual = likelihood.expected_response(cavity, variance) - now.fitted
+        offset = factors.removed * factors.along(problem, residual) @ factors.basis
+        weighted = residual - offset + gamma * now.memory
+        hidden = squares(factors.along(problem, weighted)) @ (factors.removed / (1 - factors.removed))
+        size = problem.rows.total(np.sum(likelihood.precisions * squares(weighted))) + hidden.sum()
+        power = float(inflation * size) / self.y_norm**2
+        excess = max(self.panels.layout.coupling - 1, 0) * min(variance or math.inf, power)
+        tau2 = max(power + excess, likelihood.least_noise)
+        if exactly or not self.has_copy:
+            gradient = problem.adjoint(weighted)
+        else:
+            gradient = now.gradient + problem.roughly().adjoint(weighted - now.weighted)
+        error = likelihood.error(cavity, variance, inflation * max(power, likelihood.least_noise))
+        return replace(
+            now,
+            residual=likelihood.residual(residual - offset, error),
+            merit=problem.shape[0] * error,
+            offset=offset,
+            weighted=weighted,
+            gradient=gradient,
+            tau2=tau2,
+        )
+
+    def _prepared(self, old: GibbsAmpIterate, damping: float) -> GibbsAmpIterate:
+        """With more factors, if the driver has had to damp the run."""
+        backoffs = round(math.log(damping / self.damping.first, self.damping.factor))
+        if backoffs != self._backoffs:
+            found = len(self.problem.once(Panels).layout.factors.removed)
+            self._backoffs = backoffs
+            self.use(Panels(self.problem, max(found, _FACTORS_PER_BACKOFF // 2) << backoffs))
+        if backoffs == old.backoffs:
+            return old
+        return self._linearised(
+            replace(old, memory=0 * old.memory, b=0.0, count=0, backoffs=backoffs), exactly=True
+        )
+
+    def _joined(self, old: GibbsAmpIterate) -> GibbsAmpIterate:
+        """Once the run has settled, with panels that hold the correlations among its largest effects."""
+        sizes, before, self._has_joined = squares(old.centre).mean(axis=0), self.panels, True
+        largest = np.argsort(-sizes, kind="stable")[:_COMPARED]
+        effects = self.problem.columns.agree(largest[sizes[largest] > DETECTABLE * old.tau2])
+        self.panels = before.joined(self.problem, effects)
+        return old if self.panels is before else replace(old, count=0)
+
+    def _sample(self, cut: Cut, now: GibbsAmpIterate, x: Array, sweeps: Sweeps) -> Sample:
+        model = Model(*self.ladder.for_kernel(np.tile(now.mixture, (len(x), 1))), np.full(len(x), now.tau2))
+        seed = np.random.SeedSequence([self.settings.seed, self.count, sweeps.kept, bool(sweeps.first_noise)])
+        gradient, centre, x = (each[..., cut.index] for each in (now.gradient, now.centre, x))
+        return cut.sample(
+            self.problem, gradient, centre, x, model, sweeps, int(seed.generate_state(1, np.uint64)[0])
+        )
+
+    def _pooled(self, cut: Cut, sample: Sample, now: GibbsAmpIterate) -> tuple[Pooled, Array]:
+        """In each panel, the best chain stands in for those that are stuck. Also gives each draw's
+        figures."""
+        surprise = sample.figures @ [
+            now.draw.itemsize / 16 / now.tau2,
+            0,
+            self.ladder.cost(now.mixture, now.tau2),
+        ]
+        best, panels = surprise.mean(axis=2).argmin(axis=0), np.arange(surprise.shape[1])
+        stuck = surprise.min(axis=2) > surprise[best, panels].max(axis=1) + _STUCK
+        chains = np.where(stuck, best, np.arange(len(stuck))[:, np.newaxis])
+        of_columns = np.repeat(chains, np.diff(cut.edges), axis=1)
+
+        def chosen(values: Array) -> Array:
+            return cut.unordered(
+                np.take_along_axis(values, of_columns.reshape(len(chains), *[1] * (values.ndim - 2), -1), 0)
+            )
+
+        mean, second, probability = (chosen(each).mean(axis=0) for each in sample[1:4])
+        confirmed = cut.unordered(np.repeat(~stuck[_CHAINS:].all(axis=0), np.diff(cut.edges)))
+        pooled = Pooled(mean, second, probability, confirmed, np.concatenate(chosen(sample.supports)))
+        return pooled, sample.figures[chains, panels].sum(axis=1)

@@ -1,0 +1,136 @@
+"""What cheap probes show about A. None depends on the order of the rows. Everything is collective."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from mpiamp.arrays import Array, energy
+from mpiamp.operators.matrix_free_probes import gaussian
+from mpiamp.problem.problem import Problem
+
+DETECTABLE = 10
+"""An entry of x stands out once its square is this many times the noise's variance."""
+TAIL_FACTOR = 5
+"""An error is estimated at no less than its far tail over this factor, so that an unlikely large
+one counts."""
+FEWEST_FOR_THEORY = 100
+"""The rows, and the columns, from which the theory of message passing describes a problem."""
+UNEVEN_NORMS = 0.35
+"""Above this deviation of the logarithms of the column norms, it matters in which units x has its prior."""
+_MOST_SMALL = 1 << 21
+"""The entries of an A whose supports can be sampled from nothing in about a second."""
+_MOST_GATHERED = 1 << 23
+"""The entries that every rank may hold a copy of, which is half of its workspace."""
+_MOST_WRITTEN_OUT = 1100
+"""The products that may be spent on writing out an operator: about as many as a solve takes."""
+_CHANCE = 4.0
+"""Standard errors. A probe's statistic must be this far from what a random matrix gives."""
+_FLAT = 0.05
+"""The variance of the eigenvalues of A A^H, over the square of their mean, below which none stands out."""
+_SKETCH_ROWS = 64
+"""So many rows show a correlation of 0.7 among hundreds of columns."""
+_SKETCH_COLUMNS = 192
+"""The columns that matter most. Their sketch costs less than an iteration."""
+_COMPARED = 12
+"""The largest products with y of each rank. A duplicate of a weaker column adds little error."""
+_SPARE_KURTOSIS = 1.0
+"""The entries of a random matrix may have so much more than Gaussian ones."""
+_PEAKED_KURTOSIS = 9.0
+"""That of a column which is Gaussian in a third of its rows, and 0 in the others."""
+_FALSE_ALARMS = 1e-4
+"""The chance that some pair of independent columns passes for correlated."""
+_UNEVEN = 0.03
+"""The variance of the columns' squared norms, over the square of their mean, that random signs stay below."""
+_LEAST_AUTOCORRELATION = 0.15
+"""Neighbouring columns that are less correlated do message passing no harm."""
+
+
+def is_large(problem: Problem) -> bool:
+    """Not collective, and nor are the next three."""
+    return math.prod(problem.shape) > _MOST_SMALL
+
+
+def is_small(problem: Problem) -> bool:
+    """Whether sampling its supports on one rank is the quickest way after AMP."""
+    cheap = problem.explicit or min(problem.shape) <= _MOST_WRITTEN_OUT
+    return cheap and not (is_large(problem) or problem.private)
+
+
+def can_be_gathered(problem: Problem) -> bool:
+    stored = problem.explicit and not (problem.private or problem.on_device)
+    return is_small(problem) or (stored and math.prod(problem.shape) <= _MOST_GATHERED)
+
+
+def is_heavy_tailed(kurtosis: float, count: int) -> bool:
+    """Whether so many Gaussian numbers would hardly ever have that kurtosis."""
+    return kurtosis > 3 + _CHANCE * math.sqrt(24 / max(count, 1))
+
+
+def is_peaked(problem: Problem) -> bool:
+    """Whether each column has its energy in a small share of the rows, as those of a blur or a scanner do."""
+    own, step = problem.columns.own, max(problem.shape[1] // _SKETCH_ROWS, 1)
+    index = np.arange(-own.start % step, own.stop - own.start, step)
+    return problem.world.any(problem.block.sketch(index, _SKETCH_COLUMNS)[2] > _PEAKED_KURTOSIS)
+
+
+def has_random_spectrum(problem: Problem) -> bool:
+    """||A^H y||^2 / ||y||^2 against the Marchenko-Pastur law, which costs no pass over a stored A."""
+    (m, n), sides = problem.shape, len(np.atleast_2d(problem.y))
+    if min(m, n) < FEWEST_FOR_THEORY or sides > 1:
+        return False
+    gain, live = problem.columns.total([energy(problem.correlation), np.count_nonzero(problem.block.scale)])
+    if gain > (1 + (_CHANCE + 2) / math.sqrt(min(m, n))) * (m + live):
+        return False
+    return problem.explicit or not problem.once(is_instrument)
+
+
+def has_flat_spectrum(problem: Problem) -> bool:
+    """Whether the rows are about orthogonal and of one length, so that ridge regression predicts nothing."""
+    probe = gaussian(np.random.default_rng(0), (problem.shape[0],), problem.y.dtype)[problem.rows.own]
+    image = problem.forward(problem.adjoint(probe))
+    size, mean, square = problem.rows.total([energy(probe), np.vdot(probe, image).real, energy(image)])
+    return bool(size * square < (1 + _FLAT) * mean**2)
+
+
+def is_random(problem: Problem, x: Array, noise: float) -> bool:
+    """Whether A is like a matrix of independent entries, in its spectrum and in the columns that matter.
+
+    Those are the columns of x, and those that y points to. Correlated columns are among them together.
+    """
+    if problem.thin or not has_random_spectrum(problem):
+        return False
+    if not problem.explicit:
+        return True
+    pointed = np.abs(problem.correlation)
+    sizes = np.maximum(pointed, np.abs(x) * (np.abs(x) ** 2 > DETECTABLE * noise) / math.sqrt(noise + 1e-30))
+    count = min(_SKETCH_COLUMNS, max(int(np.count_nonzero(sizes**2 > _CHANCE)), 2))
+    index = np.argpartition(-sizes, count)[:count] if count < len(sizes) else np.arange(len(sizes))
+    rows, columns, kurtosis, coherence = problem.block.sketch(index, _SKETCH_ROWS)
+    by_chance = 1 - (_FALSE_ALARMS / (columns**2 or 1)) ** (2 / max(rows - 1, 1))
+    if problem.world.any(
+        is_heavy_tailed(kurtosis - _SPARE_KURTOSIS, rows * columns) or coherence > by_chance
+    ):
+        return False
+    return len(problem.columns.lengths) == 1 or not _has_ties(problem, pointed[index])
+
+
+def is_instrument(problem: Problem) -> bool:
+    """Whether an operator's neighbouring columns are correlated, or its columns are measured unevenly."""
+    problem, (m, n), columns = problem.in_given_units(), problem.shape, problem.columns
+    back = problem.adjoint(gaussian(np.random.default_rng(0), (4, m), problem.y.dtype)[:, problem.rows.own])
+    lag_one, size = columns.total([np.vdot(back[:, 1:], back[:, :-1]), energy(back)])
+    if abs(lag_one) > max(_LEAST_AUTOCORRELATION, _CHANCE / math.sqrt(n)) * abs(size):
+        return True
+    one, other = np.sum(np.abs(back.reshape(2, 2, -1)) ** 2, axis=0)
+    mean, shared, square = columns.total([(one + other).sum() / 2, one @ other, energy(one)]) / n
+    return bool(shared - mean**2 > max(_UNEVEN * mean**2, _CHANCE * (square - mean**2) / math.sqrt(n)))
+
+
+def _has_ties(problem: Problem, products: Array) -> bool:
+    """Duplicate columns on different ranks show as equal products with y."""
+    largest = np.sort(np.pad(products, (_COMPARED, 0)))[-_COMPARED:]
+    products = np.sort(problem.world.stack(largest), axis=None)
+    products = products[products > 0]
+    return bool(np.any(np.diff(products) <= problem.precision * products[1:] / 8))

@@ -1,1 +1,0 @@
-"""One check of every method's answer, which trusts none of them."""

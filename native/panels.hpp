@@ -1,0 +1,278 @@
+// Draws the effects x of one panel of columns from
+//
+//   prior(x) exp(-(d^H K d - 2 Re g^H d) / tau^2),  d = x - centre,  with half that exponent if x is real.
+//
+// K is the panel's Gram matrix, with ones on its diagonal, and g the gradient at the centre. The prior is a spike
+// and Gaussians of rising variances, times a factor that depends on the column's level.
+// A sweep draws each effect given the others. It then integrates out the clear
+// effects, which are those of the Gaussians wider than the noise, and lets each relocate within the panel, be born
+// or die. So two effects can merge into one, and one can split into two.
+#pragma once
+
+#include <utility>
+
+#include "regression.hpp"
+
+namespace mpiamp::panels {
+
+constexpr int kComponents = 16;   // The spike and the Gaussians: a whole number of registers.
+constexpr int kLevels = 12;       // Of the columns' norms.
+constexpr double kClear = 2;      // The least variance of a clear effect, over the noise's.
+constexpr Count kMostClear = 96;  // In a panel. The cost of integrating them out grows as the square.
+constexpr double kClearPerSweep = 12;  // For every so many that a panel should hold, their moves skip one more sweep.
+constexpr Count kColumnsPerBirth = 64;
+
+// The histogram of |f|^2 / tau^2, where f is an effect plus its gradient, has bins of equal ratio for each level.
+constexpr int kBinsPerOctave = 8, kLowestOctave = -8, kBins = 44 * kBinsPerOctave;
+
+// The posterior of one effect given the others, as a function of u = |f|^2 / tau^2.
+class Conditional {
+public:
+    struct Moments {
+        float zero, gain, gain_squared;  // The chance of the spike, and the means of the shrinkage and of its square.
+    };
+    const double *variances, *shares;
+    double factor, noise, clear_share = 0;
+    int first_clear = kComponents;
+
+    Conditional(const double* variances, const double* shares, double factor, double noise, int parts, Count sides)
+        : variances(variances), shares(shares), factor(factor), noise(noise), steps_per_unit_(kSteps / (28.0f + 4 * sides)) {
+        for (int c = kComponents - 1; c >= 0; --c) {
+            const double left = noise / (factor * variances[c] + noise);
+            base_[c] = shares[c] > 0 ? std::log(shares[c]) + 0.5 * parts * sides * std::log(left) : kBarred;
+            slope_[c] = -0.5 * parts * left, gain_[c] = 1 - left;
+            if (variances[c] >= kClear * noise) first_clear = c, clear_share += shares[c];
+        }
+        for (int step = 0; step <= kSteps; ++step) table_[step] = computed(step / steps_per_unit_);
+    }
+
+    // Most effects are 0 and stay so, and a table serves them.
+    Moments at(float u) const {
+        const float place = u * steps_per_unit_;
+        if (!(place < kSteps)) return computed(u);
+        const Moments &low = table_[static_cast<int>(place)], &high = (&low)[1];
+        const float part = place - static_cast<int>(place);
+        return {low.zero + part * (high.zero - low.zero), low.gain + part * (high.gain - low.gain),
+                low.gain_squared + part * (high.gain_squared - low.gain_squared)};
+    }
+
+    // One of the Gaussians, given a uniform number.
+    int component(float u, double left) const {
+        float odds[kComponents];
+        left *= weigh(u, 1, odds);
+        for (int c = 1; c < kComponents; ++c)
+            if ((left -= odds[c]) < 0) return c;
+        return std::max_element(odds, odds + kComponents) - odds;
+    }
+
+private:
+    static constexpr int kSteps = 256;
+
+    // The odds of the components from `first` on, and their sum.
+    float weigh(float u, int first, float* __restrict odds) const {
+        float top = kBarred, total = 0;
+#pragma omp simd reduction(max : top)
+        for (int c = 0; c < kComponents; ++c) odds[c] = base_[c] + slope_[c] * u + only_if(c < first, kBarred), top = odds[c] > top ? odds[c] : top;
+#pragma omp simd reduction(+ : total)
+        for (int c = 0; c < kComponents; ++c) {
+            const bool counts = odds[c] - top > kNegligible;
+            total += odds[c] = only_if(counts, rough_exp(only_if(counts, odds[c] - top)));
+        }
+        return total;
+    }
+
+    Moments computed(float u) const {
+        float odds[kComponents], gain = 0, gain_squared = 0;
+        const float over = 1 / weigh(u, 0, odds);
+#pragma omp simd reduction(+ : gain, gain_squared)
+        for (int c = 0; c < kComponents; ++c) gain += odds[c] * gain_[c], gain_squared += odds[c] * gain_[c] * gain_[c];
+        return {odds[0] * over, gain * over, gain_squared * over};
+    }
+
+    float steps_per_unit_, base_[kComponents], slope_[kComponents], gain_[kComponents];  // The log odds are base + slope u.
+    Moments table_[kSteps + 1];
+};
+
+// Arrays with sides have them `pitch` apart. The outputs are sums over the kept sweeps.
+template <class T, class Stored>
+struct Task {
+    Count width, sides, pitch;
+    const Stored* gram;
+    const T *gradient, *centre;
+    Count burn_in, kept;
+    const Conditional *annealed, *last;  // By level: for each of the first sweeps, and for all from that one on.
+    const std::int8_t* levels;
+    std::uint64_t seed;
+    T* x;  // The chain goes on from there.
+    T* mean;
+    double *squares, *probability;
+    double* trace;    // Of K times the covariance of the draws.
+    double* figures;  // For each kept sweep: the exponent's numerator, x^H K x, and the number of clear effects.
+    bool* supports;   // Null, or a row of `pitch` for each kept sweep.
+};
+
+template <class T, class Stored>
+class Chain {
+public:
+    std::vector<std::int64_t> histogram = std::vector<std::int64_t>(kLevels * kBins);
+
+    void run(const Task<T, Stored>& task) {
+        task_ = task, n_ = task.width, sides_ = task.sides, random_ = Random(task.seed);
+        start();
+        const Count period = std::min(1 + static_cast<Count>(task.last->clear_share * n_ / kClearPerSweep), task.kept);
+        weight_ = static_cast<double>(task.kept) / static_cast<double>((task.kept + period - 1) / period);
+        for (Count sweep = -task.burn_in; sweep < task.kept; ++sweep) {
+            given_ = task.annealed + std::min<Count>((sweep + task.burn_in) * kLevels, task.last - task.annealed), keeps_ = sweep >= 0;
+            for (Count j = 0; j < n_; ++j)
+                if (energies_[j]) draw_effect(j);
+            if ((task.kept - 1 - sweep) % period == 0) move_clear_effects();
+            if (keeps_) record(sweep);
+        }
+        finish(task.kept);
+    }
+
+private:
+    const Stored* gram(Count j) const { return task_.gram + j * n_; }
+    T& x(Count side, Count j) { return task_.x[side * task_.pitch + j]; }
+    T offset(Count side, Count j) { return x(side, j) - task_.centre[side * task_.pitch + j]; }
+
+    // vector += column j of K, times a factor
+    void add_column(T* __restrict vector, Count j, T factor) const {
+        const Stored* __restrict row = gram(j);
+        if (factor == T{}) return;
+        for (Count i = 0; i < n_; ++i) vector[i] += times(conjugate(T(row[i])), factor);
+    }
+
+    void set(Count side, Count j, T value) { add_column(&q_[side * n_], j, x(side, j) - value), x(side, j) = value; }
+
+    void start() {
+        h_.resize(sides_ * n_), f_.resize(sides_), components_.assign(n_, 0), energies_.resize(n_), units_.resize(n_), offsets_.resize(n_), barred_.resize(n_);
+        float logs[kLevels];
+        for (int level = 0; level < kLevels; ++level) logs[level] = -0.5 * sides_ * (sizeof(T) / sizeof(double)) * std::log(task_.last[level].factor);
+        for (Count j = 0; j < n_; ++j) {
+            energies_[j] = std::real(gram(j)[j]) > 0, units_[j] = 1 / task_.last[task_.levels[j]].factor;
+            offsets_[j] = energies_[j] ? logs[task_.levels[j]] : kBarred;
+        }
+        sum_d_.assign(sides_ * n_, T{}), sum_Kd_.assign(sides_ * n_, T{}), sum_dKd_ = 0;
+        for (Count side = 0; side < sides_; ++side) {
+            std::copy_n(task_.gradient + side * task_.pitch, n_, &h_[side * n_]);
+            for (Count j = 0; j < n_; ++j) add_column(&h_[side * n_], j, task_.centre[side * task_.pitch + j]);
+        }
+        q_ = h_;
+        for (Count side = 0; side < sides_; ++side)
+            for (Count j = 0; j < n_; ++j) add_column(&q_[side * n_], j, -x(side, j));
+    }
+
+    void draw_effect(Count j) {
+        const Conditional& given = given_[task_.levels[j]];
+        const double noise = given.noise;
+        double size = 0;
+        for (Count side = 0; side < sides_; ++side) size += square(f_[side] = q_[side * n_ + j] + x(side, j));
+        const auto u = static_cast<float>(size / noise);
+        const auto [zero, gain, gain_squared] = given.at(u);
+        if (keeps_) {
+            for (Count side = 0; side < sides_; ++side) task_.mean[side * task_.pitch + j] += f_[side] * double(gain);
+            task_.squares[j] += size * gain_squared + sides_ * noise * gain;
+            const int bin = (same_bits<std::int32_t>(u) >> 20) - (127 + kLowestOctave) * kBinsPerOctave;
+            ++histogram[task_.levels[j] * kBins + std::clamp(bin, 0, kBins - 1)];
+        }
+        const int c = components_[j] = random_.uniform() < zero ? 0 : given.component(u, random_.uniform());
+        if (!c && sides_ == 1 && x(0, j) == T{}) return;
+        const double variance = given.factor * given.variances[c], kept = variance / (variance + noise);
+        for (Count side = 0; side < sides_; ++side) set(side, j, c ? f_[side] * kept + random_.gaussian<T>() * std::sqrt(kept * noise) : T{});
+    }
+
+    void move_clear_effects() {
+        order_.clear();
+        for (Count j = 0; j < n_; ++j) {
+            if (components_[j] >= given_->first_clear) order_.push_back(j);
+            const bool faint = components_[j] && components_[j] < given_->first_clear;
+            barred_[j] = faint ? kBarred : offsets_[j];
+        }
+        if (static_cast<Count>(order_.size()) > kMostClear || !(given_->clear_share > 0)) {
+            for (const Count j : order_) task_.probability[j] += keeps_ * weight_;
+            return;
+        }
+        for (const Count j : order_)
+            for (Count side = 0; side < sides_; ++side) set(side, j, T{});
+        fit_.reset(n_, sides_, kMostClear, energies_.data(), q_.data(), barred_.data());
+        for (const Count j : order_) join(j, std::exchange(components_[j], 0));
+        for (Count tries = 1 + n_ / kColumnsPerBirth; tries--;) random_.uniform() < 0.5 ? try_birth() : try_death();
+        order_.clear();
+        for (const auto& member : fit_.members) order_.push_back(member.column);
+        random_.shuffle(order_);
+        for (const Count j : order_) relocate(j);
+        const std::vector<T>& values = fit_.draw(given_->noise, random_);
+        for (Count p = 0; p < fit_.size(); ++p) {
+            components_[fit_.members[p].column] = fit_.members[p].component;
+            for (Count side = 0; side < sides_; ++side) set(side, fit_.members[p].column, values[p * sides_ + side]);
+        }
+    }
+
+    void join(Count j, int component) { fit_.add({j, component, units_[j] * given_->noise / given_->variances[component], gram(j)}); }
+
+    // The log odds that some column has a further effect of that component, once the one at `place` has gone.
+    double weigh(Count place, int component) {
+        return fit_.weigh(place, given_->noise / given_->variances[component], units_.data(), given_->noise, false) + std::log(given_->clear_share / given_->shares[0]);
+    }
+
+    void try_birth() {
+        int c = given_->first_clear;
+        for (double left = random_.uniform() * given_->clear_share; c < kComponents - 1 && (left -= given_->shares[c]) >= 0;) ++c;
+        if (fit_.size() == kMostClear || !(std::log(random_.uniform() * (fit_.size() + 1)) < weigh(-1, c))) return;
+        if (const Count j = fit_.pick(random_.uniform(), -1); j >= 0) join(j, c);
+    }
+
+    void try_death() {
+        if (!fit_.size()) return;
+        const Count place = random_.below(fit_.size());
+        if (std::log(random_.uniform() / fit_.size()) < -weigh(place, fit_.members[place].component)) fit_.drop(place);
+    }
+
+    void relocate(Count j) {
+        const Count place = fit_.place_of(j);
+        const int component = fit_.members[place].component;
+        weigh(place, component);
+        if (double* __restrict probability = task_.probability; keeps_)
+            for (Count i = 0; i < n_; ++i) probability[i] += weight_ * fit_.odds[i];
+        if (const Count other = fit_.pick(random_.uniform(), j); other != j) fit_.drop(place), join(other, component);
+    }
+
+    void record(Count sweep) {
+        double dKd = 0, along = 0, fitted = 0, count = 0;
+        for (Count side = 0; side < sides_; ++side)
+            for (Count j = 0, at = side * n_; j < n_; ++j, ++at) {
+                const T g = task_.gradient[side * task_.pitch + j], d = offset(side, j), Kd = g - q_[at];
+                sum_d_[at] += d, sum_Kd_[at] += Kd;
+                dKd += std::real(times(conjugate(d), Kd)), along += std::real(times(conjugate(g), d));
+                fitted += std::real(times(conjugate(x(side, j)), h_[at] - q_[at]));
+            }
+        for (Count j = 0; j < n_; ++j) {
+            count += components_[j] >= given_->first_clear;
+            if (task_.supports) task_.supports[sweep * task_.pitch + j] = components_[j] >= given_->first_clear;
+        }
+        double* figures = task_.figures + 3 * sweep;
+        figures[0] = dKd - 2 * along, figures[1] = fitted, figures[2] = count, sum_dKd_ += dKd;
+    }
+
+    void finish(Count kept) {
+        double of_means = 0;
+        for (Count at = 0; at < sides_ * n_; ++at) of_means += std::real(times(conjugate(sum_d_[at]), sum_Kd_[at]));
+        *task_.trace = kept > 1 ? (sum_dKd_ - of_means / kept) / (kept - 1) : 0;
+    }
+
+    Task<T, Stored> task_{};
+    Count n_ = 0, sides_ = 0;
+    Random random_;
+    Regression<T, Stored> fit_;
+    const Conditional* given_ = nullptr;
+    double sum_dKd_ = 0, weight_ = 1;  // A sweep with moves counts for so many in the probabilities.
+    bool keeps_ = false;
+    std::vector<T> h_, q_, f_, sum_d_, sum_Kd_;  // h = g + K centre, and q = h - K x
+    std::vector<int> components_;
+    std::vector<Count> order_;
+    std::vector<double> energies_, units_;  // 1 or 0, and the factors on the ridges
+    std::vector<float> offsets_, barred_;
+};
+
+}  // namespace mpiamp::panels
