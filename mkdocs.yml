@@ -67,6 +67,8 @@ nav:
   - Methods:
       - methods.md
       - auto.md
+      - engines.md
+      - noise.md
       - lasso.md
       - gibbs.md
       - amp.md
