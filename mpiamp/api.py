@@ -132,7 +132,7 @@ def _solve(
         if settings.checkpoint:
             from mpiamp.checkpoint.keeper import Keeper
 
-            keeper = Keeper(problems[0], settings, observed.given and observed.given.frame.shape[0])
+            keeper = Keeper(problems[0], settings, observed.given.frame.shape[0] if observed.given else None)
             problems = [keeper.problem]
         if isinstance(settings.penalty, list):
             problems, truths = problems * len(settings.penalty), truths * len(settings.penalty)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from mpiamp.problem.outcome import GaussianView, HeldOut, Outcome, Reference
+from mpiamp.problem.outcome import GaussianView, HeldOut, Outcome
 from mpiamp.problem.watch import STOPS, Stopped
 from mpiamp.result import Status
 from mpiamp.solvers import engines, policy, traits

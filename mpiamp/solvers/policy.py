@@ -68,7 +68,7 @@ def route(
     instrument = not problem.explicit and problem.once(traits.is_instrument)
     if _seems_noiseless(problem, best()):
         yield engines.search
-    if (enough_rows or not single) and not _is_promising(best()):
+    if (enough_rows or not (single and traits.is_small(problem))) and not _is_promising(best()):
         yield engines.gibbs_amp_if_able
     if single and not (instrument or (traits.is_large(problem) and has_draws(best()))):
         yield engines.vamp
@@ -96,6 +96,8 @@ def good_enough(problem: Problem, settings: Settings, best: Outcome, taken: Coll
         return "y has two classes"
     if settings.has_prior:
         return None if isinstance(reference, HeldOut) else "it has converged under the given prior"
+    if math.isinf(best.prediction_error):
+        return None
     if not isinstance(reference, Reference):
         sparse = problem.thin and _is_sparse(problem, best.x != 0)
         return "A is very sparse, and so is x" if sparse else None
@@ -161,8 +163,8 @@ def judge_of(best: Outcome, outcomes: Sequence[Outcome]) -> Reference | None:
 
 
 def has_draws(outcome: Outcome | None) -> bool:
-    """Whether it comes from chains that agree."""
-    evidence = outcome and outcome.evidence
+    """Whether it comes from chains that agree, and do not interpolate y."""
+    evidence = outcome.evidence if outcome and math.isfinite(outcome.prediction_error) else None
     return isinstance(evidence, Reference) and evidence.agreed and evidence.posterior is not None
 
 

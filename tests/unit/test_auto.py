@@ -152,8 +152,8 @@ def test_spgl1_demo(data):
 def test_leukemia_is_predicted_better_than_by_a_tuned_lasso(data):
     A, y = (np.load(data / "leukemia.npz")[name] for name in "Ay")
     errors = []
-    for fold in range(3):
-        held = np.arange(len(y)) % 3 == fold
+    for fold in range(5):
+        held = np.arange(len(y)) % 5 == fold
         result = mpiamp.solve(A[~held], y[~held], intercept=True)
         errors.append(np.mean((y[held] - result.predict(A[held])) ** 2) / y.var())
     assert np.mean(errors) < 0.35

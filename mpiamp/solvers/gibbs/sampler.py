@@ -37,7 +37,7 @@ _MOST_UNCONFIRMED = 0.2
 """They disagree too if this share of the effects lies in panels that no independent chain has confirmed."""
 _EFFECTS_PER_DEGREE = 1.25
 """A clear effect that the data resolve takes most of a degree of freedom."""
-_INTERPOLATES = 0.8
+_INTERPOLATES = 0.88
 """With this share of the rows for its degrees of freedom, a fit says nothing about new rows."""
 _NOISELESS = 1e-5
 """From this variance of the noise down, least squares on the support is tried."""
