@@ -35,6 +35,8 @@ _MOST_RHAT = 1.5
 """Above this the chains disagree. They are short, so that values of up to 1.3 are common where they mix."""
 _MOST_UNCONFIRMED = 0.2
 """They disagree too if this share of the effects lies in panels that no independent chain has confirmed."""
+_UNMIXED = 4.0
+"""Chains that disagree have each seen a part of the posterior, and understate it about so many times."""
 _EFFECTS_PER_DEGREE = 1.25
 """A clear effect that the data resolve takes most of a degree of freedom."""
 _INTERPOLATES = 0.88
@@ -175,7 +177,11 @@ class Sampler(Iteration[T]):
         if not agreed:
             # Chains that do not mix understate the variance. The effects beyond the degrees of freedom
             # are free.
-            nmse = max(nmse, 1 - _EFFECTS_PER_DEGREE * now.share * problem.shape[0] / max(effects, 1))
+            nmse = max(
+                nmse,
+                min(_UNMIXED * nmse, 1),
+                1 - _EFFECTS_PER_DEGREE * now.share * problem.shape[0] / max(effects, 1),
+            )
         probability = np.clip(probability, 0, np.where(confirmed, 1, SPLIT))
         # Rows that repeat can be interpolated with far fewer degrees of freedom than there are rows.
         interpolates = now.share >= _INTERPOLATES or (not agreed and noise < _NOISELESS)
