@@ -145,7 +145,7 @@ def choose(problem: Problem, outcomes: Sequence[Outcome]) -> Outcome:
         return best
     # Where x is not determined, a model's own score understates the variance of its fit.
     fair, judge = best.prediction_error, judge_of(best, outcomes)
-    if not (judge and judge.nmse < _DETERMINED):
+    if not (judge and judge.nmse < (_DETERMINED if judge.agreed else _ACCURATE)):
         if problem.shape[0] < traits.FEWEST_FOR_THEORY:
             return validated[-1]
         fair += (_VARIANCE_UNDERSTATED - 1) * max(fair - (best.noise_variance or 0), 0)
