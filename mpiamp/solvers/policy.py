@@ -21,6 +21,8 @@ _DETERMINED = 0.3
 """Up to this NMSE the data, and not the prior, decide how well a model predicts."""
 _HOPELESS = 0.5
 """An NMSE so large that better sampling would not bring a sparse model within reach."""
+_SPARE = 0.02
+"""The variance of a fit, over that of the noise, that no user would notice in a prediction."""
 _FEWEST_ROWS = 16
 """On fewer rows many supports fit, and only a search finds the smallest."""
 _SCORE_ERROR = 2.0
@@ -68,7 +70,9 @@ def route(
     instrument = not problem.explicit and problem.once(traits.is_instrument)
     if _seems_noiseless(problem, best()):
         yield engines.search
-    if (enough_rows or not (single and traits.is_small(problem))) and not _is_promising(best()):
+    if (enough_rows or not (single and traits.is_small(problem))) and (
+        not _is_promising(best()) or _has_rows_to_spare(best())
+    ):
         yield engines.gibbs_amp_if_able
     if single and not (instrument or (traits.is_large(problem) and has_draws(best()))):
         yield engines.vamp
@@ -110,6 +114,9 @@ def good_enough(problem: Problem, settings: Settings, best: Outcome, taken: Coll
 
     if reference.agreed and reference.nmse < _ACCURATE:
         return "the data leave x in little doubt"
+    spare = engines.gibbs_amp_if_able in taken and _has_rows_to_spare(best)
+    if spare and _has_gaussian_noise(problem, best):
+        return "a few effects explain all of y that can be explained"
     if engines.sample_again not in taken and is_refinable(problem, best):
         return None
     if traits.is_large(problem) and reference.posterior:
@@ -145,8 +152,9 @@ def choose(problem: Problem, outcomes: Sequence[Outcome]) -> Outcome:
         return best
     # Where x is not determined, a model's own score understates the variance of its fit.
     fair, judge = best.prediction_error, judge_of(best, outcomes)
-    if not (judge and judge.nmse < (_DETERMINED if judge.agreed else _ACCURATE)):
-        if problem.shape[0] < traits.FEWEST_FOR_THEORY:
+    few_rows = problem.shape[0] < traits.FEWEST_FOR_THEORY
+    if not (judge and judge.nmse < (_ACCURATE if few_rows or not judge.agreed else _DETERMINED)):
+        if few_rows:
             return validated[-1]
         fair += (_VARIANCE_UNDERSTATED - 1) * max(fair - (best.noise_variance or 0), 0)
     fair *= 1 if _has_gaussian_noise(problem, best) else _OPTIMISM
@@ -179,6 +187,15 @@ def is_refinable(problem: Problem, best: Outcome | None) -> bool:
 
 def _is_promising(best: Outcome | None) -> bool:
     return best is not None and has_draws(best) and _nmse(best) < _HOPELESS
+
+
+def _has_rows_to_spare(best: Outcome | None) -> bool:
+    """Whether a sampler's fit has next to no variance, so that only its bias could be bettered."""
+    return (
+        best is not None
+        and has_draws(best)
+        and best.prediction_error < (1 + _SPARE) * (best.noise_variance or 0)
+    )
 
 
 def _nmse(outcome: Outcome) -> float:
