@@ -180,7 +180,7 @@ def is_refinable(problem: Problem, best: Outcome | None) -> bool:
     """Whether sampling supports from the answers so far may improve on the best."""
     if problem.shape[0] < traits.FEWEST_FOR_THEORY or not traits.can_be_gathered(problem):
         return False
-    if best and traits.is_large(problem) and _HOPELESS <= _nmse(best) < math.inf:
+    if best and traits.is_large(problem) and (has_draws(best) or _HOPELESS <= _nmse(best) < math.inf):
         return False
     return best is None or not has_draws(best) or (_is_promising(best) and _has_gaussian_noise(problem, best))
 
