@@ -9,7 +9,15 @@ from invariance import RESTATEMENTS, TOLERANCE_DB
 from suites import SUITES
 from trials import Case
 
-SLOW_IN_BATCHES = {"heavy-entries", "compressible", "uneven-rows", "thin"}
+SLOW_IN_BATCHES = {
+    "heavy-entries",
+    "compressible",
+    "uneven-rows",
+    "thin",
+    "wavelet",
+    "ar-compressible",
+    "blocks",
+}
 """These are left to the gate's suite."""
 FAMILIES = [name for name in SUITES["invariance"].families if "/" not in name and name not in SLOW_IN_BATCHES]
 

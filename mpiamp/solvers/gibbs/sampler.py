@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -237,7 +238,9 @@ class Sampler(Iteration[T]):
         ]
         sets: list[list[int]] = []
         taken: set[int] = set()
-        for columns in sorted((each for part in self.problem.world.share(found) for each in part), key=len):
+        sizes = self.problem.world.concatenate(np.array([len(each) for each in found], np.int64))
+        flat = iter(self.problem.world.concatenate(np.fromiter(chain(*found), np.int64)).tolist())
+        for columns in sorted((list(islice(flat, size)) for size in sizes), key=len):
             if taken.isdisjoint(columns):
                 sets.append(columns)
                 taken.update(columns)
