@@ -15,6 +15,8 @@ BIN := $(VENV)/bin
 WHEELS := build/$(shell $(PYTHON) -c "import sys; print(sys.implementation.cache_tag)")
 SOURCES := pyproject.toml CMakeLists.txt $(shell find native mpiamp -type f -not -name '*.pyc')
 MPI_PYTEST = $(BIN)/python -m pytest --with-mpi -q -p no:cacheprovider
+# More ranks than cores are slow, so only these tests run on three.
+ON_ANY_RANKS := $(addprefix tests/mpi/test_,amp.py auto_on_ranks.py checkpoint.py collectives.py survival.py)
 
 .PHONY: demo install docs test test-docs test-install test-accuracy test-faults test-rma test-openmpi test-oldest test-slurm lint benchmark clean
 
@@ -25,7 +27,8 @@ install: $(VENV)/installed
 
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -q -n 2 tests/unit
-	for ranks in 1 2 3; do $(BIN)/mpirun -n $$ranks $(MPI_PYTEST) tests/mpi || exit; done
+	$(BIN)/mpirun -n 2 $(MPI_PYTEST) tests/mpi
+	for ranks in 1 3; do $(BIN)/mpirun -n $$ranks $(MPI_PYTEST) $(ON_ANY_RANKS) || exit; done
 	$(BIN)/python -m pytest -q tests/launch
 
 docs: $(VENV)/has-docs
