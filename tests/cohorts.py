@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pgenlib
 
 
 def linked_genotypes(samples, variants, seed=0):
@@ -23,4 +24,16 @@ def write_bed(stem, counts, fam, bim, by_variant=True):
     packed = np.packbits(bits, axis=1, bitorder="little")
     Path(f"{stem}.bed").write_bytes(bytes([0x6C, 0x1B, by_variant]) + packed.tobytes())
     for suffix, lines in (("fam", fam), ("bim", bim)):
+        Path(f"{stem}.{suffix}").write_text("".join(f"{line}\n" for line in lines))
+
+
+def write_pgen(stem, dosages, psam, pvar):
+    """As `write_bed`. The lines of text have their headers."""
+    whole = np.nanmax(np.abs(dosages - np.rint(dosages))) == 0
+    lines = np.ascontiguousarray(np.nan_to_num(dosages.T, nan=-9), np.int8 if whole else np.float32)
+    with pgenlib.PgenWriter(
+        f"{stem}.pgen".encode(), *dosages.shape, False, dosage_present=not whole
+    ) as writer:
+        (writer.append_biallelic_batch if whole else writer.append_dosages_batch)(lines)
+    for suffix, lines in (("psam", psam), ("pvar", pvar)):
         Path(f"{stem}.{suffix}").write_text("".join(f"{line}\n" for line in lines))

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
 
 def add_cohort_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("cohorts, where A_SOURCE is COHORT.bed or 'chr*.bed'").add_argument
+    add = parser.add_argument_group(
+        "cohorts, where A_SOURCE is COHORT.bed, COHORT.pgen or 'chr*.pgen'"
+    ).add_argument
     add("--keep", metavar="FILE", help="use only the samples that it lists, by FID and IID")
     add("--extract", metavar="FILE", help="use only the variants that it lists, by id")
 
@@ -32,7 +34,7 @@ def open_cohort(arguments: argparse.Namespace, world: World) -> Cohort | None:
             if getattr(arguments, name) not in (None, []):
                 raise InputError(
                     f"--{name} is {'not ' * found}for a cohort, and {arguments.a_source} is "
-                    f"{'one' if found else 'no .bed file'}"
+                    f"{'one' if found else 'no .bed or .pgen file'}"
                 )
         if not found:
             return None

@@ -16,7 +16,11 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("result", metavar="RESULT", help="a result file (.h5) from `solve`")
-    add("a_source", metavar="A_SOURCE", help="the new rows: FILE, FILE:NAME, COHORT.bed or 'chr*.bed'")
+    add(
+        "a_source",
+        metavar="A_SOURCE",
+        help="the new rows: FILE, FILE:NAME, COHORT.bed, COHORT.pgen or 'chr*.pgen'",
+    )
     add("-o", "--output", metavar="FILE", required=True, help=".npy, or .csv with the rows' names")
     add("--covariates", metavar="SOURCE", help="of the new rows, if the fit had any")
     add_table_options(parser.add_argument_group("tables"))

@@ -104,7 +104,7 @@ def _solve(arguments: argparse.Namespace, world: World, first_numbers: list[int]
             target = only_target(arguments)
             if (arguments.output or "").lower().endswith(".score"):
                 raise InputError(
-                    f"{arguments.output} would hold variants and alleles, which only a .bed file has"
+                    f"{arguments.output} would hold variants and alleles, which only a .bed or .pgen file has"
                 )
         beside = {name: each for name in ROW_OPTIONS if (each := getattr(arguments, name)) is not None}
         options = table_options(arguments, world)

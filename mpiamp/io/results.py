@@ -269,6 +269,9 @@ def _unscorable(result: Result) -> list[str]:
     counts = {
         "repeat an id, and PLINK scores by id": len(names) - len(set(names)),
         "are on X, Y or MT, where PLINK may count one copy": sum(each in HAPLOID for each in chromosomes),
+        "have several ALT alleles, and PLINK scores one": sum(
+            "," in each for each in result.variants["allele1"]
+        ),
         "have a negative position, and PLINK drops them": np.sum(result.variants["position"] < 0),
     }
     advice = "Its scores will differ from those of `predict`, which applies the effects as they were fitted."

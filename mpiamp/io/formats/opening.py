@@ -22,7 +22,7 @@ SIGNATURES = {
     b"PK\x05\x06": "numpy_files.read_npz",
     b"\xd0\xcf\x11\xe0": "tables.workbook.read_workbook",
     b"PAR1\x15": "tables.parquet.read_parquet",
-    b"\x6c\x1b": "plink.read_bed",
+    b"\x6c\x1b": "filesets.read_genotypes",
     b"\x89PNG": "images.read_image",
     b"\xff\xd8\xff": "images.read_image",
     b"II*\x00": "images.read_image",
@@ -35,6 +35,7 @@ BINARY_SUFFIXES = {
     ".npz": "NumPy",
     ".parquet": "Parquet",
     ".bed": "PLINK 1 .bed",
+    ".pgen": "PLINK 2 .pgen",
 }
 WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 

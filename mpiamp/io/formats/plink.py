@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import os
+from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
-from mpiamp.io.formats.contents import Contents
-from mpiamp.io.formats.stored import PIECE_BYTES, Order, Stored, cut, reading
+from mpiamp.io.formats.stored import PIECE_BYTES, cut, reading
 from mpiamp.io.formats.text import open_unpacked
 from mpiamp.machine.kernels import native
 
@@ -33,15 +34,17 @@ _SKIP_FROM = 2048
 """Bytes of other ranks' samples in a line, from which a read for each line beats reading across them."""
 
 
-def read_fields(path: str, fewest: int, separator: str | None = None) -> list[list[str]]:
-    """The lines of a text file that are not blank, which must have equally many fields."""
+def read_fields(path: str, fewest: int) -> list[list[str]]:
+    """The lines of a text file that are neither blank nor comments, which must have equally many fields."""
     with reading(path), open_unpacked(path) as stream:
         text = stream.read().decode("utf-8-sig", "replace")
     if "\0" in text:
         number = text.count("\n", 0, text.index("\0")) + 1
         raise InputError(f"{path}, line {number}, has a NUL byte: the file is damaged, or is not in UTF-8")
     lines = [
-        (number, line.split(separator)) for number, line in enumerate(text.splitlines(), 1) if line.strip()
+        (number, line.split())
+        for number, line in enumerate(text.splitlines(), 1)
+        if line.strip() and not line.startswith(("##", "# "))
     ]
     if not lines:
         raise InputError(f"{path} is empty")
@@ -64,37 +67,61 @@ def require_distinct(ids: list[Any], path: str) -> None:
         raise InputError(f"{path} has duplicate sample ids: {' '.join(repeated)} occurs {count} times")
 
 
-class Fileset:
+class Fileset(ABC):
+    """Genotypes with their lists of samples and of variants."""
+
+    variants: dict[str, Array]
+    has_dosages: Array
+    """For each variant, whether it has more than hard calls."""
+    trait_names: list[str] | None = None
+
+    def __init__(self, path: str, sample_file: str, variant_file: str) -> None:
+        self.path, self.sample_file, self.variant_file = self.paths = [path, sample_file, variant_file]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.samples), len(self.variants["id"])
+
+    def take_samples(self, lines: list[list[str]]) -> None:
+        """From the lines of a .fam."""
+        self.samples = [(fields[0], fields[1]) for fields in lines]
+        self.traits = [fields[5:] for fields in lines]
+        require_distinct(self.samples, self.sample_file)
+
+    @abstractmethod
+    def read(self, samples: Array, variants: Array, out: Array) -> None:
+        """Fills a line of `out` with each variant's packed codes for those samples."""
+
+    @abstractmethod
+    def counts(self, samples: Array, variants: Array) -> Iterator[tuple[slice, Array]]:
+        """Some of the variants at a time, and their counts by variant and sample, with NaN where missing."""
+
+
+class BedFileset(Fileset):
     """Opening one reads the .fam and the .bim, and checks the .bed against them."""
 
     def __init__(self, path: str) -> None:
-        self.path, self.fam, self.bim = self.paths = [
-            path,
-            *(os.path.splitext(path)[0] + end for end in (".fam", ".bim")),
-        ]
+        super().__init__(path, *(os.path.splitext(path)[0] + end for end in (".fam", ".bim")))
         with reading(path), open(path, "rb") as stream:
             header = stream.read(_HEADER_BYTES)
         if header[:2] != SIGNATURE or header[2:] not in (b"\0", b"\1"):
             raise InputError(f"{path} is no PLINK 1 .bed file: it does not start with the bytes 6c 1b 01")
         self._by_variant = header[2] == 1
-        self.people = read_fields(self.fam, 6)
-        self.samples = [(fields[0], fields[1]) for fields in self.people]
-        require_distinct(self.samples, self.fam)
+        self.take_samples(read_fields(self.sample_file, 6))
         # The third of the six columns, the position in centimorgans, may be absent.
-        chromosome, names, *rest = list(zip(*read_fields(self.bim, 5), strict=True))[:6]
+        chromosome, names, *rest = list(zip(*read_fields(self.variant_file, 5), strict=True))[:6]
         position, first, second = rest[-3:]
         texts = {"id": names, "chromosome": chromosome, "allele1": first, "allele2": second}
         self.variants = {name: np.array(each, object) for name, each in texts.items()}
-        with reading(self.bim):
+        with reading(self.variant_file):
             self.variants["position"] = np.array(position, float).astype(np.int64)
-        self.shape = (len(self.samples), len(names))
+        self.has_dosages = np.zeros(len(names), bool)
         self._lines, self._length = self.shape[::-1] if self._by_variant else self.shape
         self._line_bytes = -(-self._length // 4)
         self._check_size()
         self._check_padding()
 
     def read(self, samples: Array, variants: Array, out: Array) -> None:
-        """Fills a line of `out` with each variant's packed codes for those samples."""
         if not out.size:
             return
         with reading(self.path), open(self.path, "rb", buffering=0) as file:
@@ -110,6 +137,13 @@ class Fileset:
                 out[:, part.start // 4 : -(-part.stop // 4)] = (
                     codes.reshape(len(codes), -1, 4) << _SHIFTS
                 ).sum(axis=2)
+
+    def counts(self, samples: Array, variants: Array) -> Iterator[tuple[slice, Array]]:
+        of_byte = COUNTS.astype(np.float32)[_unpacked(np.arange(256, dtype=np.uint8))]
+        for part in cut(slice(0, len(variants)), max(PIECE_BYTES // max(len(samples), 1), 1)):
+            codes = np.empty((len(variants[part]), -(-len(samples) // 4)), np.uint8)
+            self.read(samples, variants[part], codes)
+            yield part, of_byte[codes].reshape(len(codes), 4 * codes.shape[1])[:, : len(samples)]
 
     def _select(self, file: int, lines: Array, places: Array, out: Array) -> None:
         """Reads only the bytes from the first of those places to the last, in each of those lines."""
@@ -129,7 +163,11 @@ class Fileset:
         size, (samples, variants) = os.path.getsize(self.path) - _HEADER_BYTES, self.shape
         if size == (needed := self._lines * self._line_bytes):
             return
-        across, along = (self.bim, self.fam) if self._by_variant else (self.fam, self.bim)
+        across, along = (
+            (self.variant_file, self.sample_file)
+            if self._by_variant
+            else (self.sample_file, self.variant_file)
+        )
         causes = ["the .bed is truncated, or cut short"] * (size < needed)
         if size and size % self._line_bytes == 0:
             causes.append(
@@ -150,7 +188,7 @@ class Fileset:
         places = np.arange(max(4 * self._line_bytes - 8, 0), 4 * self._line_bytes)
         codes = self._codes(np.unique(np.linspace(0, self._lines - 1, _PADDINGS_SEEN).astype(int)), places)
         listed, padding = np.split(codes, [self._length - places[0]], axis=1)
-        wrong = f"{self.fam if self._by_variant else self.bim} has the wrong length"
+        wrong = f"{self.sample_file if self._by_variant else self.variant_file} has the wrong length"
         if np.any(padding != padding[:1]):
             raise InputError(f"{wrong}: {self.path} holds genotypes beyond its {self._length:,} lines")
         # A last byte that holds one sample is needed, whatever its value.
@@ -172,34 +210,3 @@ class Fileset:
 
 def _unpacked(lines: Array) -> Array:
     return (lines[..., np.newaxis] >> _SHIFTS & 3).reshape(len(lines), -1)
-
-
-class _Genotypes(Stored):
-    has_gaps = True
-
-    def __init__(self, fileset: Fileset) -> None:
-        super().__init__(fileset.path, "", fileset.shape[::-1], column_major=True)
-        self._fileset = fileset
-        self.column_names, self.row_names = (
-            fileset.variants["id"].tolist(),
-            [own for _, own in fileset.samples],
-        )
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.float32)
-
-    def _block(self, lines: slice, span: slice, dtype: np.dtype[Any], order: Order) -> Array:
-        variants, samples = (np.arange(part.start, part.stop) for part in (lines, span))
-        codes = np.empty((len(variants), -(-len(samples) // 4)), np.uint8)
-        self._fileset.read(samples, variants, codes)
-        of_byte = COUNTS.astype(dtype)[_unpacked(np.arange(256, dtype=np.uint8))]
-        return np.asarray(
-            of_byte[codes].reshape(len(codes), 4 * codes.shape[1])[:, : len(samples)], order=order
-        )
-
-
-def read_bed(contents: Contents) -> None:
-    fileset = Fileset(contents.path)
-    contents.paths = fileset.paths
-    contents.add(_Genotypes(fileset))

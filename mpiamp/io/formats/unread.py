@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 _BY_PANDAS = "Read it with pandas.{}, and save it with to_csv"
+_BY_PLINK = "Convert it, with its dosages, by: plink2 {} --make-pgen --out cohort"
 _UNPACK = "Unpack it first"
 _TO_NUMPY = "Read it with {}, and save the array with numpy.save"
 
@@ -23,7 +24,9 @@ UNREAD = {
     ),
     rb"(?:\s*%[^\n]*\n)*+\s*(?i:@relation)": ("Weka's ARFF", _TO_NUMPY.format("scipy.io.arff.loadarff")),
     rb"\s*##TITLE *=": ("a JCAMP-DX spectrum", "Export the spectra as one CSV table"),
-    rb"##fileformat=VCF": ("a VCF file", "Convert it with: plink --vcf FILE --make-bed"),
+    rb"##fileformat=VCF": ("a VCF file", _BY_PLINK.format("--vcf FILE dosage=DS")),
+    rb"BCF\x02": ("a BCF file", _BY_PLINK.format("--bcf FILE dosage=DS")),
+    rb"(?s:.{16})bgen": ("a BGEN file", _BY_PLINK.format("--bgen FILE ref-first --sample FILE.sample")),
     rb"(?:\xef\xbb\xbf)?\s*<(?i:\?xml|!doctype|html|table)": ("XML or HTML", "Save the table as CSV"),
     rb"CDF[\x01\x02\x05]": ("netCDF-3", "Convert it with: nccopy -k nc4"),
     rb"\x0e\x03\x13\x01": ("HDF4", "Convert it with h4toh5"),

@@ -10,7 +10,7 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
-from mpiamp.io.formats.plink import COUNTS, MISSING, chromosome_code
+from mpiamp.io.formats.plink import chromosome_code
 from mpiamp.io.formats.stored import PIECE_BYTES, cut
 from mpiamp.io.sources.genotypes import Genotypes
 
@@ -51,11 +51,13 @@ def genetic_values(x: Array, fitted: Variants, genotypes: Genotypes) -> tuple[Ar
     samples = np.arange(len(genotypes.samples))
     values = np.tile(mean[~found] @ x[~found], (len(samples), 1))
     order = np.flatnonzero(found)[np.argsort(place[found], kind="stable")]
-    for part in cut(slice(0, len(order)), max(4 * PIECE_BYTES // len(samples), 1)):
+    dosages = bool(genotypes.has_dosages[place[found]].any())
+    for part in cut(slice(0, len(order)), max((1 if dosages else 4) * PIECE_BYTES // len(samples), 1)):
         own = order[part]
-        counted = np.where(swapped[own, np.newaxis], 2 - COUNTS, COUNTS)
-        counted[:, MISSING] = mean[own]
-        values += genotypes.block(samples, place[own]).recoded(counted).forward(x[own].T).T
+        # Of a swapped variant the cohort has 2 less the fit's count.
+        signs = np.where(swapped[own], -1, 1)
+        block = genotypes.read(samples, place[own], dosages).filled(1 + signs * (mean[own] - 1))
+        values += block.forward(signs * x[own].T).T + (1 - signs) @ x[own]
     return values, [f"{counts}, {swapped[found].sum():,} of them with their alleles swapped.{rest}", *notes]
 
 

@@ -10,14 +10,13 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
-from mpiamp.io.formats.plink import COUNTS, MISSING
 from mpiamp.io.formats.stored import reading
 from mpiamp.io.formats.text import open_unpacked
 from mpiamp.io.sources.genotypes import Genotypes
 from mpiamp.io.sources.phenotypes import Levels, Phenotypes, Trait
 from mpiamp.io.sources.row_names import check_not_y
 from mpiamp.io.sources.samples import BySample, open_by_id
-from mpiamp.operators.packed import PackedBlock
+from mpiamp.operators.block import Block
 from mpiamp.parallel.partition import own_range
 from mpiamp.parallel.world import World
 from mpiamp.result import Split
@@ -84,25 +83,27 @@ class Cohort:
         self.variants = {name: each[self._columns] for name, each in self._genotypes.variants.items()}
         self.column_names: list[str] = self.variants["id"].tolist()
         self.shape = (len(self.y), len(self._columns))
-        self.nbytes = -(-self.shape[0] // 4) * self.shape[1]
+        self._dosages = bool(self._genotypes.has_dosages[self._columns].any())
+        self.nbytes = (self.shape[0] if self._dosages else -(-self.shape[0] // 4)) * self.shape[1]
+        self.notes += ["The dosages are held at 8 bits an entry."] * self._dosages
+        if pooled := sum("," in alleles for alleles in self.variants["allele1"]):
+            self.notes.append(
+                f"{pooled:,} variants are multi-allelic, and their ALT alleles are counted together. To fit "
+                "each on its own, split them first with: bcftools norm -m-"
+            )
 
-    def load(self, split: Split) -> tuple[PackedBlock, Array, None]:
+    def load(self, split: Split) -> tuple[Block, Array, None]:
         """This rank's block and rows of y. A missing call takes its variant's mean. Collective."""
         world, by_rows, own = self._world, split == "rows", self.own_rows(split)
         columns = (
             self._columns if by_rows else self._columns[own_range(self.shape[1], world.rank, world.size)]
         )
         with world.together():
-            block = self._genotypes.block(np.flatnonzero(self._used)[own], columns)
-        ones = np.ones(block.shape[0])
-        sums = np.array(
-            [block.recoded(each).adjoint(ones) for each in (np.nan_to_num(COUNTS), ~np.isnan(COUNTS))]
-        )
-        alleles, calls = world.sum(sums) if by_rows else sums
-        values = np.tile(COUNTS, (len(columns), 1))
-        values[:, MISSING] = mean = alleles / np.maximum(calls, 1)
+            held = self._genotypes.read(np.flatnonzero(self._used)[own], columns, self._dosages)
+        alleles, calls = world.sum(held.sums()) if by_rows else held.sums()
+        mean = alleles / np.maximum(calls, 1)
         self.variants["mean"] = mean if by_rows else world.concatenate(mean)
-        return block.recoded(values), np.nan_to_num(self.y[own]), None
+        return held.filled(mean), np.nan_to_num(self.y[own]), None
 
     def own_rows(self, split: Split) -> slice:
         return own_range(len(self.y), self._world.rank, self._world.size) if split == "rows" else slice(None)
@@ -114,8 +115,8 @@ class Cohort:
         return table
 
     def _traits(self, files: CohortFiles, as_values: bool, beside: list[Phenotypes]) -> list[Trait]:
-        fam = self._genotypes.filesets[0]
-        table = self._table(files.traits, "PHENO") if files.traits else Phenotypes.of_fam(fam)
+        first = self._genotypes.filesets[0]
+        table = self._table(files.traits, "PHENO") if files.traits else Phenotypes.of_fileset(first)
         columns = table.picked
         for other in beside:
             if os.path.samefile(other.path, table.path) and other.sheet == table.sheet:
@@ -126,7 +127,9 @@ class Cohort:
             or columns
         )
         if not columns:
-            raise InputError(f"{table.label} has no trait, but only ids")
+            raise InputError(
+                f"{table.label} has no trait, but only ids. Name a table of traits after the genotypes"
+            )
         if not (files.targets or files.traits) and len(columns) > 1:
             names = ", ".join(map(table.name, columns))
             self.notes.append(f"{table.label} has the traits {names}. --target picks others than the first.")
@@ -153,7 +156,9 @@ class Cohort:
         with reading(path), open_unpacked(path) as stream:
             wanted = set(stream.read().decode("utf-8-sig", "replace").split())
         if not len(columns := np.flatnonzero([name in wanted for name in names])):
-            raise InputError(f"{path} has no variant ids in common with the .bim, whose first is {names[0]}")
+            raise InputError(
+                f"{path} has no variant ids in common with the cohort, whose first is {names[0]}"
+            )
         self.notes.append(f"{path} keeps {len(columns):,} variants.")
         return columns
 

@@ -73,7 +73,7 @@ def _in_order(matrix: Any, stored: Stored, wanted: list[str] | None) -> tuple[An
 
 def _of_cohort(result: Result, genotypes: Genotypes, source: str | None, encoding: str | None) -> Predicted:
     if result.variants is None:
-        raise InputError("the result is not from a .bed file, so it has no alleles to align this cohort's to")
+        raise InputError("the result is not from PLINK files, so it has no alleles to align this cohort's to")
     values, notes = genetic_values(np.column_stack([result.x]), result.variants, genotypes)
     covariates, paths, everyone = None, genotypes.paths, np.ones(len(values), bool)
     if source is not None:

@@ -65,9 +65,12 @@ class Phenotypes(BySample):
         return cls(table, table.records(), samples, stem, names)
 
     @classmethod
-    def of_fam(cls, fileset: Fileset) -> Phenotypes:
-        records = [(fileset.fam, row[:2] + row[5:]) for row in fileset.people]
-        return cls(Table(fileset.fam, "", len(records[0][1]), [], []), records, fileset.samples, "PHENO")
+    def of_fileset(cls, fileset: Fileset) -> Phenotypes:
+        """The traits in its .fam or .psam."""
+        path, samples, names = fileset.sample_file, fileset.samples, fileset.trait_names
+        records = [(path, [*ids, *traits]) for ids, traits in zip(samples, fileset.traits, strict=True)]
+        headers = [] if names is None else [["FID", "IID", *names]]
+        return cls(Table(path, "", len(records[0][1]), headers, []), records, samples, "PHENO")
 
     def name(self, column: int) -> str:
         return self.headers[0][column]

@@ -45,13 +45,15 @@ class BySample(Table):
         rows = [cells + [""] * (table.width - len(cells)) for _, cells in records]
         names = list(map(bare, table.names or []))
         ids = _id_columns(names, rows, samples)
-        found = [tuple(row[column] for column in ids) for row in rows]
-        wanted = [sample[-len(ids) :] for sample in samples]
-        # A lone FID holds the .fam's FID where that tells the samples apart, and otherwise their own ids.
+        # A cohort from a VCF or BGEN file has no families, whatever its tables say.
+        compared = ids[-1:] if all(family == "0" for family, _ in samples) else ids
+        found = [tuple(row[column] for column in compared) for row in rows]
+        wanted = [sample[-len(compared) :] for sample in samples]
+        # A lone FID holds the cohort's FID where that tells the samples apart, and otherwise their own ids.
         families = dict.fromkeys(sample[:1] for sample in samples)
         if "fid" in names[ids[0] :][:1] and len(families) == len(samples) and families.keys() & found:
             wanted = list(families)
-        require_distinct(wanted, f"{table.label} has no FID, and without it the .fam")
+        require_distinct(wanted, f"{table.label} has no FID, and without it the cohort")
         known = {each for sample in samples for each in sample}
         for (place, cells), own in zip(records, found, strict=True):
             uneven = len(cells) != table.width if stem else len(cells) <= max(ids)
@@ -102,6 +104,6 @@ def _id_columns(names: list[str], rows: list[list[str]], samples: Samples) -> li
 
 def _no_match(label: str, samples: Samples) -> InputError:
     return InputError(
-        f"{label} has no sample ids in common with the .fam, whose first is {' '.join(samples[0])}. Samples "
-        "are matched by FID and IID, or by one column of ids. They are text, so leading zeros count"
+        f"{label} has no sample ids in common with the cohort, whose first is {' '.join(samples[0])}. "
+        "Samples are matched by FID and IID, or by one column of ids. They are text, so leading zeros count"
     )

@@ -1,0 +1,103 @@
+"""A block of 8 bits an entry, for imputed counts of alleles."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mpiamp.arrays import Array
+from mpiamp.operators.block import Block, CompactCopy, Products, Survey
+from mpiamp.operators.compact import Bytes
+from mpiamp.operators.dense import DenseBlock
+from mpiamp.operators.gram import Latest, Offset
+
+STEPS = 127
+"""Between two whole counts. So 0, 1 and 2 are exact, and one value of a byte is left to mark a gap."""
+
+
+def as_bytes(dosages: Array) -> Array:
+    """The bytes that stand for them, still in floating point."""
+    return np.rint((dosages - 1) * STEPS)
+
+
+class _OfBytes(Products):
+    """1 + B / STEPS."""
+
+    def __init__(self, steps: Products) -> None:
+        self._steps, self.shape = steps, steps.shape
+
+    def forward(self, x: Array) -> Array:
+        return self._steps.forward(x) / STEPS + x.sum(axis=-1, keepdims=True)
+
+    def adjoint(self, z: Array) -> Array:
+        return self._steps.adjoint(z) / STEPS + z.sum(axis=-1, keepdims=True)
+
+
+class DosageBlock(_OfBytes, Block):
+    """The dosages that a block of int8 stands for."""
+
+    dtype = np.dtype(float)
+    natural_split = "columns"
+
+    def __init__(self, steps: Block) -> None:
+        super().__init__(steps)
+        self._bytes, self.nbytes = steps, steps.nbytes
+        self._offset: Latest[Offset] = Latest()
+
+    def survey(self, y: Array) -> Survey:
+        mean, spread, correlation = self._bytes.survey(y)
+        return Survey(
+            1 + mean / STEPS, spread / STEPS**2, correlation / STEPS + y.sum(axis=-1, keepdims=True)
+        )
+
+    def energies(self, weights: Array) -> Array:
+        if len(weights) and (weights == weights[0]).all():
+            mean, spread, _ = self.survey(weights)
+            return np.asarray(weights[0] * (spread + len(weights) * mean**2))
+        return super().energies(weights)
+
+    def panel(self, rows: slice, columns: slice | Array) -> Array:
+        return 1 + self._bytes.panel(rows, columns) / STEPS
+
+    def gram(
+        self,
+        index: slice | Array,
+        other: slice | Array | None = None,
+        weights: Array | None = None,
+        offset: Offset | None = None,
+        rough: bool = False,
+    ) -> Array:
+        def in_steps() -> Offset:
+            basis, loadings = np.ones((self.shape[0], 1)), -np.ones((1, self.shape[1]))
+            if offset is not None:
+                basis, loadings = np.hstack([basis, offset.basis]), np.vstack([loadings, offset.loadings])
+            return Offset(basis, STEPS * loadings)
+
+        return (
+            self._bytes.gram(index, other, weights, self._offset.of(None, offset, in_steps), rough) / STEPS**2
+        )
+
+    def columns(self, index: Array) -> Block:
+        return DosageBlock(self._bytes.columns(index))
+
+    def compacts(self, neighbours: int) -> bool:
+        return isinstance(self._bytes, DenseBlock)
+
+    def compacted(
+        self, y: Array, first_row: int, total: Callable[[Array], Array]
+    ) -> tuple[Survey, CompactCopy]:
+        assert isinstance(self._bytes, DenseBlock)
+        survey = self.survey(y)
+        return survey, _RoughDosages(Bytes(self._bytes, survey.mean - 1))
+
+
+class _RoughDosages(_OfBytes, CompactCopy):
+    """The same bytes, multiplied with rounded vectors."""
+
+    def __init__(self, rough: Bytes) -> None:
+        super().__init__(rough)
+        self._rough, self.gain, self.nbytes = rough, rough.gain, 0
+
+    def error(self, variance: Array) -> float:
+        return self._rough.error(variance)
