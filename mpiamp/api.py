@@ -37,6 +37,7 @@ from mpiamp.settings import DEFAULT_TOL, Settings
 from mpiamp.solvers import auto, engines
 from mpiamp.solvers.assessment.assess import assess
 from mpiamp.solvers.heavy_tails import allow_for_heavy_tails
+from mpiamp.solvers.heritability import with_heritability
 from mpiamp.solvers.joint import solve_jointly
 from mpiamp.solvers.monitor import Monitor
 
@@ -287,7 +288,7 @@ def _assessed(monitors: list[Monitor]) -> list[Answer]:
     else:
         resumed = [[each.cut_short("diverged")] if each.resumed_method else [] for each in monitors]
         outcomes = engines.OF_METHOD[settings.method](monitors, resumed)
-    outcomes = list(map(allow_for_heavy_tails, problems, outcomes))
+    outcomes = list(map(with_heritability, problems, map(allow_for_heavy_tails, problems, outcomes)))
     return list(map(Answer, outcomes, assess(problems, settings, outcomes)))
 
 
