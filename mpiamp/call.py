@@ -14,9 +14,11 @@ from typing import Any, Never
 from mpiamp import devices, interrupts, labels
 from mpiamp.api import solve_block
 from mpiamp.errors import ConvergenceWarning, InputError, MpiampError
+from mpiamp.machine.memory import limited
 from mpiamp.parallel.launcher import abort
 from mpiamp.parallel.world import World
 from mpiamp.problem import foreign, pylops_mpi
+from mpiamp.problem.inputs import within_memory
 from mpiamp.problem.presentation import Presentation
 from mpiamp.report import explanation
 from mpiamp.result import Observer, Result, Split
@@ -72,6 +74,7 @@ def solve(
     delay: Mapping[int, float] | str | Sequence[Any] | None = None,
     threads: int | None = None,
     device: str | None = None,
+    memory: str | float | None = None,
     seed: int | None = 0,
     **misspelt: Never,
 ) -> Result:
@@ -165,6 +168,9 @@ def solve(
         OpenMP threads for each rank. By default its share of the cores.
     device : "cpu" or "cuda"
         Where to hold a dense A. By default it stays where it is. With "cuda" each rank takes a GPU.
+    memory : bytes, or a size such as "700M"
+        What each rank may use, beside the caller's own arrays. By default its share of what is free. A
+        `numpy.memmap` that does not fit is read from its file piece by piece.
     seed : int
         Seeds the solver's random choices, such as folds and samples.
 
@@ -182,7 +188,7 @@ def solve(
     so far. With a `checkpoint`, SIGTERM and SIGUSR1 make the call return with the status "interrupted".
     """
     options = {name: value for name, value in locals().items() if name in Settings.__dataclass_fields__}
-    result = solve_quietly(A, y, options | misspelt, comm, split, true_x, callback)
+    result = solve_quietly(A, y, options | misspelt, comm, split, true_x, callback, memory)
     if not result.converged:
         warnings.warn(explanation(result), ConvergenceWarning, stacklevel=2)
     return result
@@ -196,6 +202,7 @@ def solve_quietly(
     split: Split | None = None,
     true_x: Any = None,
     callback: Observer | None = None,
+    memory: str | float | None = None,
 ) -> Result:
     """As `solve`, for a caller that looks at the status itself."""
     distributed = pylops_mpi.is_distributed(A)
@@ -213,11 +220,13 @@ def solve_quietly(
             y = labels.coded(words, classes) if classes else y
             by_row = {name: labels.aligned(A, options.get(name), name) for name in ROW_OPTIONS}
             settings = Settings.from_options({**options, **by_row})
-            flat = None if distributed else Presentation(A, y, settings, true_x)
-        if flat:
-            result = _solve_flat(flat, world, split, callback)
-        else:
-            result = _solve_distributed(A, y, world, split, settings, true_x, callback)
+            block, limit = within_memory(A, y, memory, len(world.placement.neighbours))
+            flat = None if distributed else Presentation(block, y, settings, true_x)
+        with limited(limit):
+            if flat:
+                result = _solve_flat(flat, world, split, callback)
+            else:
+                result = _solve_distributed(A, y, world, split, settings, true_x, callback)
         result.column_names, result.covariate_names = map(labels.of_columns, (A, settings.covariates))
         if classes:
             result.details["classes"] = {"y": list(classes)}

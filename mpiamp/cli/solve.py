@@ -16,6 +16,7 @@ from mpiamp.cli.display import ProgressDisplay, print_json, say, summary
 from mpiamp.cli.options import add_settings, settings_from
 from mpiamp.cli.sources import add_sources, only_target, table_options
 from mpiamp.errors import INTERRUPTED, NOT_CONVERGED, InputError
+from mpiamp.machine import budget, memory
 from mpiamp.methods import METHODS
 from mpiamp.parallel import notices
 from mpiamp.settings import ROW_OPTIONS, Settings
@@ -49,6 +50,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--split", choices=("rows", "columns"), help="how ranks share A (default: chosen)")
     parser.add_argument("--ranks", type=int, metavar="P", help="start P ranks, and go on if some die")
     parser.add_argument(
+        "--memory", metavar="SIZE", help="per rank, such as 700M or 30G; a larger block stays in its file"
+    )
+    parser.add_argument(
         "--patience", type=float, metavar="SECONDS", help="a rank that is silent for so long is dead"
     )
     add_cohort_arguments(parser)
@@ -78,6 +82,7 @@ def run(arguments: argparse.Namespace, world: World) -> int:
                 f"--ranks must be from 1 to {_MOST_RANKS:,}, and --patience needs it and must be positive"
             )
         settings_from(arguments)
+        budget.in_bytes(arguments.memory)
         return supervise(arguments, partial(_deliver_salvage, arguments))
     return _solve(arguments, world, list(range(world.size)))
 
@@ -93,7 +98,7 @@ def _solve(arguments: argparse.Namespace, world: World, first_numbers: list[int]
     names = {name: _kind_of_name(getattr(arguments, name)) for name in _OWN_NAMES}
     world.require_same(vars(arguments) | names | {"words": None})
     with world.together():
-        settings = settings_from(arguments)
+        settings, most_bytes = settings_from(arguments), budget.in_bytes(arguments.memory)
     _require_gpu(0, settings, world)
     started = time.perf_counter()
     source: Cohort | ProblemSource
@@ -120,10 +125,13 @@ def _solve(arguments: argparse.Namespace, world: World, first_numbers: list[int]
         check_path(str(settings.checkpoint), world, settings.private, source.paths, arguments.output)
     with world.together():
         split = _choose_split(source, settings, arguments.split, world.size)
-    _require_memory(source, split, settings, world)
+    in_file, limit = _require_memory(source, split, settings, most_bytes, world)
     for note in source.notes:
         say(world, note)
-    A, y, truth = source.load(split)
+    if world.any(in_file):
+        say(world, "A does not fit in memory, and stays in its file.")
+    with memory.limited(limit):
+        A, y, truth = source.load(split, in_file)
     if cohort:
         with world.together():
             y, settings, losses = for_cohort(cohort, y, split, settings)
@@ -133,7 +141,8 @@ def _solve(arguments: argparse.Namespace, world: World, first_numbers: list[int]
     load_seconds = time.perf_counter() - started
     notices.tell("loaded")
 
-    result = solve_aloud(A, y, truth, world, split, settings, losses)
+    with memory.limited(limit):
+        result = solve_aloud(A, y, truth, world, split, settings, losses)
     result.covariate_names = source.covariate_names
     if source.classes:
         result.details["classes"] = {name: list(each) for name, each in source.classes.items()}
@@ -277,18 +286,27 @@ def _choose_split(
     return "rows" if ranks > 1 and settings.method == "gibbs" else source.natural_split
 
 
-def _require_memory(source: Cohort | ProblemSource, split: Split, settings: Settings, world: World) -> None:
+def _require_memory(
+    source: Cohort | ProblemSource, split: Split, settings: Settings, most_bytes: float | None, world: World
+) -> budget.Allowance:
     from mpiamp.parallel.room import require_room
 
     assert source.y is not None
     rows, columns = source.shape
     block = source.own_bytes if source.forced_split else source.nbytes // world.size
     entry = 16 if "c" in (source.dtype.kind, source.y.dtype.kind) else 8
-    vectors = _WORKING_VECTORS * entry * math.prod(source.y.shape[1:])
+    sides = entry * math.prod(source.y.shape[1:])
     divided, whole = (rows, columns) if split == "rows" else (columns, rows)
-    what = f"A ({rows:,} x {columns:,}, {source.dtype})"
-    require_room(what, block, vectors * divided // world.size, vectors * whole, world)
+    divided, whole = sides * divided // world.size, sides * whole
+    with world.together():
+        can_stream, neighbours = source.can_stream and settings.device != "cuda", world.placement.neighbours
+        allowance = budget.allow(
+            most_bytes, memory.rss(), block, budget.VECTORS * (divided + whole), can_stream, len(neighbours)
+        )
+    what, held = f"A ({rows:,} x {columns:,}, {source.dtype})", 0 if allowance.in_file else block
+    require_room(what, held, _WORKING_VECTORS * divided, _WORKING_VECTORS * whole, can_stream, world)
     _require_gpu(block, settings, world)
+    return allowance
 
 
 def _require_gpu(block_bytes: int, settings: Settings, world: World) -> None:
@@ -299,9 +317,7 @@ def _require_gpu(block_bytes: int, settings: Settings, world: World) -> None:
 
 
 def _record(result: Result, world: World, facts: dict[str, Any]) -> dict[str, Any]:
-    from mpiamp.machine.memory import peak_rss
-
-    peaks, loads = zip(*world.share((peak_rss(), facts["load_seconds"])), strict=True)
+    peaks, loads = zip(*world.share((memory.peak_rss(), facts["load_seconds"])), strict=True)
     record = {name: getattr(result, name) for name in _JSON_FIELDS}
     if result.nmse is not None:
         record["nmse"] = result.nmse

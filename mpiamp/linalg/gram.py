@@ -198,7 +198,8 @@ def _short_gram(problem: Problem) -> Array:
 
 def room(problem: Problem) -> float:
     """The bytes that a rank may spend on Gram matrices."""
-    return problem.workspace_bytes + _SHARE_OF_BLOCK * problem.stored_bytes / problem.world.size
+    wanted = problem.workspace_bytes + _SHARE_OF_BLOCK * problem.stored_bytes / problem.world.size
+    return min(wanted, problem.spare_bytes)
 
 
 def gram_without(problem: Problem, index: Array, left_out: Array) -> Array:

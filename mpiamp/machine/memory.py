@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import math
 import resource
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from mpiamp.errors import InputError
 from mpiamp.machine.cgroups import memory_headrooms
@@ -14,9 +17,44 @@ CERTAIN = 1 << 26
 """A request below this is granted without asking, which spares small solves an import."""
 
 
+class Limit(NamedTuple):
+    ceiling: float = math.inf
+    """The bytes that copies of A may bring this process to."""
+    piece_bytes: float = 8e6
+    """What is read of a file at a time."""
+
+
+_limits = [Limit()]
+
+
+@contextmanager
+def limited(limit: Limit) -> Iterator[None]:
+    """The limit holds for the whole process, as the memory that it counts does."""
+    _limits.append(limit)
+    try:
+        yield
+    finally:
+        _limits.remove(limit)
+
+
+def spare() -> float:
+    """Bytes that a further copy may take under the limit."""
+    ceiling = _limits[-1].ceiling
+    return ceiling if ceiling == math.inf else ceiling - rss()
+
+
+def piece_bytes() -> float:
+    return _limits[-1].piece_bytes
+
+
 def available() -> int:
     """Bytes that this process can still get."""
-    return int(max(0, min(*node_headroom(rss()).values(), address_headroom())))
+    return int(share(1))
+
+
+def share(neighbours: int) -> float:
+    """The same, if so many ranks on the node all want as much."""
+    return max(0, min(min(node_headroom(neighbours * rss()).values()) / neighbours, address_headroom()))
 
 
 def fits(nbytes: float) -> bool:

@@ -61,7 +61,7 @@ class _Derived(Block):
         self.raw, self.shape, self.dtype = raw, (rows, raw.shape[1]), raw.dtype
         self.nbytes, self.explicit, self.natural_split = raw.nbytes, raw.explicit, raw.natural_split
         self.groups, self.paired, self.context = raw.groups, raw.paired, raw.context
-        self.on_device = raw.on_device
+        self.on_device, self.in_file = raw.on_device, raw.in_file
 
     def by_columns(self) -> Block:
         derived = copy(self)

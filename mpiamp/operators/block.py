@@ -64,6 +64,8 @@ class Products(ABC):
     shape: tuple[int, int]
     is_copy = False
     """Whether it is a `CompactCopy`."""
+    in_file = False
+    """Whether each product reads a file, which costs as much as many products with a copy in memory."""
 
     @abstractmethod
     def forward(self, x: Array) -> Array:

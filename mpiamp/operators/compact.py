@@ -32,12 +32,12 @@ class Compact(Lines, CompactCopy):
 
     single = True
 
-    def __init__(self, exact: Lines, power: Array) -> None:
+    def __init__(self, shape: tuple[int, int], by_rows: bool, dtype: np.dtype, power: Array) -> None:
         """`power` is a guess at each column's mean square: the true one is found while the copy is filled."""
-        self.shape, self.by_rows, self.dtype = exact.shape, exact.by_rows, exact.dtype
-        self.lines = np.empty(exact.lines.shape, np.int8)
+        self.shape, self.by_rows, self.dtype = shape, by_rows, dtype
+        self._parts = 2 if dtype.kind == "c" else 1
+        self.lines = np.empty((shape[not by_rows], self._parts * shape[by_rows]), np.int8)
         self.peak, self.nbytes = np.zeros(len(self.lines)), self.lines.nbytes
-        self._parts = 2 if self.dtype.kind == "c" else 1
         self.gain = gain_for(power / self._parts)
 
     def rows(self, rows: slice) -> Products:

@@ -31,6 +31,16 @@ def stack_of_columns(entries: Array, index: Array) -> Array:
     return stack
 
 
+def column_power(first_rows: Block, total: Callable[[Array], Array]) -> Array:
+    """Each column's mean square on the first rows of the whole A, of which this rank holds those given.
+
+    They are the same however A is split, and so is the compact copy that is scaled by them.
+    """
+    count = first_rows.shape[0]
+    sample = first_rows.survey(np.zeros(count))
+    return total(sample.spread + count * np.abs(sample.mean) ** 2) / compact.SAMPLE_ROWS
+
+
 class DenseBlock(Lines, Block):
     """A float64, float32, complex or int8 array with one contiguous axis, used in place."""
 
@@ -50,21 +60,20 @@ class DenseBlock(Lines, Block):
         """What further copies may take."""
         spare, copy = _SPARE_SHARE * self.nbytes + _SPARE_BYTES, self._copy()
         # A copy that leaves no room was made only because as much memory again was free.
-        return spare - copy.nbytes if copy and copy.nbytes <= spare - _LEFT_FOR_COLUMNS else spare
+        spare -= copy.nbytes if copy and copy.nbytes <= spare - _LEFT_FOR_COLUMNS else 0
+        return min(spare, memory.spare())
 
     def compacts(self, neighbours: int) -> bool:
-        return memory.fits(2 * neighbours * self.lines.size / (4 if self.dtype == np.int8 else 1))
+        size = self.lines.size / (4 if self.dtype == np.int8 else 1)
+        return size <= memory.spare() and memory.fits(2 * neighbours * size)
 
     def compacted(
         self, y: Array, first_row: int, total: Callable[[Array], Array]
     ) -> tuple[Survey, CompactCopy]:
-        # The first rows of the whole A are the same however it is split, and so the copy is the same too.
-        rows = self.entries[: max(compact.SAMPLE_ROWS - first_row, 0)]
-        sample = DenseBlock(rows).survey(np.zeros(len(rows)))
-        power = total(sample.spread + len(rows) * np.abs(sample.mean) ** 2) / compact.SAMPLE_ROWS
+        power = column_power(DenseBlock(self.entries[: max(compact.SAMPLE_ROWS - first_row, 0)]), total)
         copy: CompactCopy
         if self.dtype != np.int8:
-            copy = rounded = compact.Compact(self, power)
+            copy = rounded = compact.Compact(self.shape, self.by_rows, self.dtype, power)
             survey = self.survey(y, (rounded.gain, rounded.lines, rounded.peak))
         elif packed := PackedBlock.of_bytes(self.entries):
             survey = packed.survey(y)

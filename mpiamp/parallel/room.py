@@ -12,7 +12,9 @@ _FILL = 0.85
 """Advice fills nodes this far, which leaves the solver room for its copies of columns."""
 
 
-def require_room(what: str, block: int, divided: int, replicated: int, world: World) -> None:
+def require_room(
+    what: str, block: int, divided: int, replicated: int, can_stream: bool, world: World
+) -> None:
     """Refuses a problem that the ranks of some node cannot hold, and says how many nodes could. Collective.
 
     This rank is about to take `block` bytes of A, `divided` more that would shrink likewise with more ranks,
@@ -32,7 +34,7 @@ def require_room(what: str, block: int, divided: int, replicated: int, world: Wo
             return
         if (room := _FILL * free - len(local) * replicated) > 0:
             nodes = max(math.ceil(sum(shares) / room), world.placement.nodes + 1)
-            remedy = f"{nodes:,} such nodes would do"
+            remedy = f"{nodes:,} such nodes would do{', or --memory leaves A in its file' * can_stream}"
         else:
             remedy = "Every rank holds whole vectors, so try the other --split, or fewer ranks per node"
         raise InputError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from functools import cache
 from typing import Any
@@ -11,8 +12,10 @@ import numpy as np
 from mpiamp import devices
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
+from mpiamp.machine import budget, memory
 from mpiamp.operators.block import Block
 from mpiamp.operators.dense import DenseBlock
+from mpiamp.operators.streamed import StreamedBlock, mapping_of
 
 _KERNEL_TYPES = [np.dtype(name) for name in ("float64", "float32", "complex128", "complex64", "int8")]
 
@@ -44,6 +47,20 @@ def as_block(A: Any) -> Block:
     ):
         entries = np.ascontiguousarray(entries)
     return DenseBlock(entries)
+
+
+def within_memory(A: Any, y: Any, size: str | float | None, neighbours: int) -> tuple[Any, memory.Limit]:
+    """A, or a block that reads it from its file if it is mapped from one and does not fit. And the limit."""
+    most_bytes, mapped = budget.in_bytes(size), mapping_of(A) is not None
+    if most_bytes is None and not mapped:
+        return A, memory.Limit()
+    shape = getattr(A, "shape", None) or np.shape(A)
+    # To look at all entries would take a pass, so one stands for them that only int8 and bool can narrow.
+    dtype = _storage_type(np.full(1, 255).astype(A.dtype)) if mapped else np.dtype(float)
+    vectors = budget.VECTORS * max(dtype.itemsize, 8) * sum(shape) * math.prod(np.shape(y)[1:])
+    held, block = min(memory.rss(), budget.INTERPRETER_BYTES), mapped * math.prod(shape) * dtype.itemsize
+    in_file, limit = budget.allow(most_bytes, held, block, vectors, mapped, neighbours)
+    return StreamedBlock.of_map(A, dtype) if in_file else A, limit
 
 
 def as_measurements(y: Any, rows: int) -> Array:

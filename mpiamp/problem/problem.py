@@ -84,6 +84,10 @@ class Problem:
     are then the adjusted ones, and `shape[0]` is the number of rows that the covariates leave."""
     on_device: bool = False
     """Whether any rank's entries lie outside the host's memory."""
+    in_file: bool = False
+    """Whether any rank's entries stay in their file."""
+    spare_bytes: float = math.inf
+    """The most that a memory budget leaves any rank for Gram matrices."""
     workspace_bytes: int = 128 << 20
     """What Gram matrices and their factors may take on a rank, whatever the size of its block."""
     memo: dict[Callable[[Problem], Any], Any] = field(default_factory=dict)

@@ -10,6 +10,7 @@ import numpy as np
 
 from mpiamp.arrays import Array, energy, squares
 from mpiamp.errors import InputError
+from mpiamp.machine import memory
 from mpiamp.operators.block import Block, CompactCopy, Survey
 from mpiamp.operators.compact import COPY_ERROR, SAMPLE_ROWS
 from mpiamp.operators.standardised import FEWEST_SECRET_ROWS, Standardised
@@ -29,6 +30,10 @@ _LEAST_ORTHOGONAL_ROWS = 200
 """On fewer rows of a stored matrix the general methods are as quick as those for orthogonal rows."""
 _LARGEST_X = 1e140
 """Beyond this size, or below its inverse, the variance of x leaves double precision."""
+_SHARE_FOR_GRAMS = 0.4
+"""Of what a memory budget leaves. The rest is for gathered columns and for temporary arrays."""
+_LEAST_FOR_GRAMS = 4e6
+"""Bytes, without which no engine could hold a panel."""
 
 
 class Wishes(NamedTuple):
@@ -58,6 +63,8 @@ class _Part(NamedTuple):
     y_in_range: bool
     compacts: bool
     on_device: bool
+    in_file: bool
+    spare_bytes: float
 
 
 @dataclass(frozen=True)
@@ -120,6 +127,8 @@ def standardise(
     block = Standardised(raw, scale, None if kept == 1 else (1 - kept) * mean, private)
     total, live = columns.total([energy(norms), np.count_nonzero(norms)]).tolist()
     on_copy = block.on_copy(copy) if copy else None
+    if (spare := min(part.spare_bytes for part in parts)) < math.inf:
+        spare = max(min(world.each(memory.spare())) * _SHARE_FOR_GRAMS, _LEAST_FOR_GRAMS)
 
     shifted = y if kept == 1 else centred + kept * y_means[:, np.newaxis]
     sizes = np.sqrt(
@@ -151,6 +160,9 @@ def standardise(
                 column_means=mean,
                 precision=max(1e-12, 8 * blur * inverse),
                 on_device=any(part.on_device for part in parts),
+                in_file=any(part.in_file for part in parts),
+                spare_bytes=spare,
+                workspace_bytes=int(min(Problem.workspace_bytes, spare)),
                 memo=problems[0].memo if problems else {},
             )
         )
@@ -175,10 +187,12 @@ def lay_out(
             peak == 0 or 1e-100 < peak < 1e100,
             wishes.compact and raw.compacts(len(world.placement.neighbours)),
             raw.on_device,
+            raw.in_file,
+            memory.spare(),
         )
     ]
     if world.size > 1:
-        kinds = int, int, int, bool, float, float, bool, int, bool, bool, bool
+        kinds = int, int, int, bool, float, float, bool, int, bool, bool, bool, bool, float
         table = world.stack(np.array(parts[0], float)).tolist()
         parts = [_Part._make(kind(value) for kind, value in zip(kinds, row, strict=True)) for row in table]
     rows, columns = _axes(parts, world, split, wishes.private and world.size > 1)

@@ -16,6 +16,9 @@ from mpiamp.solvers.lockstep import ColumnSweep, RowSweep, Run
 _EARLY_ANCHOR = 2.0
 """Where one anchor is to serve to the end, it is set while the step is still this multiple of the copy's
 error."""
+_LATE_ANCHOR = 0.1
+"""Where an anchor reads a file, it waits until the step is this share of the copy's error, so that it gains
+all that the copy can give."""
 _SHARE_OF_RESIDUAL = 0.1
 """An error of this size in a residual adds 1% to its energy."""
 
@@ -36,8 +39,8 @@ class Anchored:
     sweeps are exact.
     """
 
-    def __init__(self, exact: Scaled, compact: Scaled | None, dtype: np.dtype) -> None:
-        self.exact, self.compact = exact, compact
+    def __init__(self, exact: Scaled, compact: Scaled | None, dtype: np.dtype, in_file: bool = False) -> None:
+        self.exact, self.compact, self._in_file = exact, compact, in_file
         x, z = (np.zeros(length if compact else 0, dtype) for length in exact.shape[::-1])
         self.anchor = Anchor(x, z, z, x)
         self.drift = 0.0
@@ -56,7 +59,8 @@ class Anchored:
         """
         self.drift = 0.0 if self.due or not self.compact else self.drift + step
         error = COPY_ERROR * self.drift
-        self.due = step < error * (_EARLY_ANCHOR if error > negligible > 0 else 1)
+        share = _LATE_ANCHOR if self._in_file else _EARLY_ANCHOR if error > negligible > 0 else 1
+        self.due = step < error * share
         return error
 
     def fitted(self, target: Array, z: Array) -> None:

@@ -6,7 +6,7 @@ import re
 import h5py
 import numpy as np
 import pytest
-from launching import launch
+from launching import launch, launch_json
 
 from mpiamp.cli import main
 from mpiamp.synthetic import Recipe
@@ -93,11 +93,21 @@ def declare(rows, columns):
 
 
 def test_ranks_that_fit_one_by_one_but_not_together_are_refused():
-    declare(10_000, 25_000)
+    declare(1_000_000, 5_000_000)
     done = launch("solve", "large.h5", ranks=2, env={"SLURM_MEM_PER_NODE": "800"}, timeout=20)
     assert done.returncode == 2
     (message,) = done.stderr.splitlines()
-    assert re.search(r"takes 1 GB.*\(--mem\)\. 2 such nodes would do", message)
+    assert re.search(r"takes 20 TB.*\(--mem\)\. Every rank holds whole vectors", message)
+
+
+def test_a_file_beyond_the_budget_or_the_allocation_is_solved_within_it(capsys):
+    assert main(["generate", "-o", "large.h5", "--rows", "2500", "--cols", "12000", "--sparsity", "50"]) == 0
+    (message,) = launch("solve", "large.h5", "--memory", "20M", ranks=2).stderr.splitlines()
+    least = int(re.search(r"too little: each rank needs at least (\d+)M", message)[1])
+    given = launch_json("solve", "large.h5", "--memory", f"{least}M", ranks=2)
+    found = launch_json("solve", "large.h5", env={"SLURM_MEM_PER_NODE": "190"})
+    assert given["peak_rss_bytes"] < least * 1e6 < 150e6 and found["peak_rss_bytes"] < 190 << 20
+    assert given["nmse"] < 1e-20 > found["nmse"]
 
 
 def test_the_refusal_counts_enough_nodes(capsys):

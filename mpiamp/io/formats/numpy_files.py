@@ -50,11 +50,11 @@ class Flat(Tiled):
         self.stored_dtype = dtype
         self._stream = stream
         self._start = stream.tell()
-        self._rewinds = rewinds
+        self.can_stream = rewinds
 
     def _tile(self, span: slice, transposing: bool) -> tuple[int, int]:
         # Going back in a zip member means unpacking it again from its start.
-        return super()._tile(span, transposing and self._rewinds)
+        return super()._tile(span, transposing and self.can_stream)
 
     def _whole(self) -> Array:
         whole = np.empty(self.stored_shape, self.stored_dtype)
@@ -85,7 +85,7 @@ class Flat(Tiled):
 
     def _seek(self, offset: int) -> None:
         """A zip member is read all the way, so that whoever reads its last entry also checks its CRC."""
-        if self._rewinds:
+        if self.can_stream:
             self._stream.seek(offset)
             return
         if offset < self._stream.tell():

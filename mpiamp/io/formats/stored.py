@@ -43,6 +43,8 @@ class Stored:
     """
 
     sparse = False
+    can_stream = False
+    """Whether any part of it can be read at any time, without reading the rest."""
     orientation_known = True
     """False where the file does not tell whether its writer stored rows or columns."""
     column_names: list[str] | None = None

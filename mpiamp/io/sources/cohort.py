@@ -12,11 +12,12 @@ from mpiamp.arrays import Array
 from mpiamp.errors import InputError
 from mpiamp.io.formats.stored import reading
 from mpiamp.io.formats.text import open_unpacked
-from mpiamp.io.sources.genotypes import Genotypes
+from mpiamp.io.sources.genotypes import Dosages, Genotypes, HardCalls
 from mpiamp.io.sources.phenotypes import Levels, Phenotypes, Trait
 from mpiamp.io.sources.row_names import check_not_y
 from mpiamp.io.sources.samples import BySample, open_by_id
 from mpiamp.operators.block import Block
+from mpiamp.operators.streamed import StreamedBlock
 from mpiamp.parallel.partition import own_range
 from mpiamp.parallel.world import World
 from mpiamp.result import Split
@@ -42,7 +43,7 @@ class Cohort:
     With `as_values`, cases and controls keep their codes, and are fitted as numbers.
     """
 
-    forced_split, own_bytes, dtype = None, 0, np.dtype(np.uint8)
+    forced_split, own_bytes, dtype, can_stream = None, 0, np.dtype(np.uint8), True
     natural_split: Split = "rows"
     """Under which both samplers share out their work, and no panel ends at a rank's edge."""
 
@@ -92,18 +93,32 @@ class Cohort:
                 "each on its own, split them first with: bcftools norm -m-"
             )
 
-    def load(self, split: Split) -> tuple[Block, Array, None]:
+    def load(self, split: Split, in_file: bool = False) -> tuple[Block, Array, None]:
         """This rank's block and rows of y. A missing call takes its variant's mean. Collective."""
         world, by_rows, own = self._world, split == "rows", self.own_rows(split)
         columns = (
             self._columns if by_rows else self._columns[own_range(self.shape[1], world.rank, world.size)]
         )
+        samples, every = np.flatnonzero(self._used)[own], slice(None)
+
+        def read(rows: slice, variants: slice) -> HardCalls | Dosages:
+            return self._genotypes.read(samples[rows], columns[variants], self._dosages)
+
+        def filled(rows: slice, variants: slice) -> Block:
+            return read(rows, variants).filled(mean[variants])
+
+        shape, nbytes = (
+            (len(samples), len(columns)),
+            len(samples) * len(columns) // (1 if self._dosages else 4),
+        )
+        streamed = StreamedBlock(filled, shape, np.dtype(float), False, nbytes)
         with world.together():
-            held = self._genotypes.read(np.flatnonzero(self._used)[own], columns, self._dosages)
-        alleles, calls = world.sum(held.sums()) if by_rows else held.sums()
+            held = None if in_file and nbytes else read(every, every)
+            sums = held.sums() if held else np.hstack([read(every, run).sums() for run in streamed.runs()])
+        alleles, calls = world.sum(sums) if by_rows else sums
         mean = alleles / np.maximum(calls, 1)
         self.variants["mean"] = mean if by_rows else world.concatenate(mean)
-        return held.filled(mean), np.nan_to_num(self.y[own]), None
+        return held.filled(mean) if held else streamed, np.nan_to_num(self.y[own]), None
 
     def own_rows(self, split: Split) -> slice:
         return own_range(len(self.y), self._world.rank, self._world.size) if split == "rows" else slice(None)

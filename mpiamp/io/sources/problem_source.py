@@ -20,6 +20,7 @@ from mpiamp.io.sources.one_array import read_beside
 from mpiamp.io.sources.pick_arrays import Selection, floating, read_vectors
 from mpiamp.io.sources.row_names import check_not_y
 from mpiamp.machine import memory
+from mpiamp.operators.block import Block
 from mpiamp.parallel.partition import own_range
 from mpiamp.parallel.world import World
 from mpiamp.result import Split
@@ -70,6 +71,8 @@ class ProblemSource:
         self.dtype: np.dtype[Any] = np.result_type(*dtypes)
         """As A will be held."""
         self.sparse: bool = any(kinds)
+        self.can_stream = A.can_stream and not self.sparse
+        """Whether this rank's block can stay in its file."""
         self.own_bytes = own_bytes = A.nbytes(self.dtype)
         self.nbytes: int = sum(world.share(own_bytes)) if sharded else own_bytes
         """Of the whole A in memory."""
@@ -148,11 +151,11 @@ class ProblemSource:
                 return np.dtype(np.float64)
         return np.dtype(np.int8)
 
-    def load(self, split: Split) -> tuple[Any, Array, Array | None]:
-        """This rank's block, y and the true x if there is one. Collective. It closes the files.
+    def load(self, split: Split, in_file: bool = False) -> tuple[Any, Array, Array | None]:
+        """This rank's block, y and the true x if there is one. Collective.
 
         By rows: a C-ordered or CSR block, those rows of y, and the whole x. By columns: an F-ordered or CSC
-        block, the whole y, and those entries of x.
+        block, the whole y, and those entries of x. It closes the files, unless the block stays `in_file`.
         """
         assert self.y is not None
         world, A, y, x = self._world, self.selection.A, self.y, self.x
@@ -162,17 +165,36 @@ class ProblemSource:
             self.weights, self.counts, self.covariates = (
                 None if each is None else each[rows] for each in (self.weights, self.counts, self.covariates)
             )
-        with self.selection:
-            self._check_room(length(rows) * length(columns) / max(1, A.shape[0] * A.shape[1]))
+        with nullcontext() if in_file else self.selection:
+            self._check_room(
+                0 if in_file else length(rows) * length(columns) / max(1, A.shape[0] * A.shape[1])
+            )
             with world.together():
                 if self.forced_split not in (None, split):
                     raise InputError(
                         f"the shards hold {self.forced_split} of A, and cannot be split by {split}"
                     )
-                block = self.read_block(rows, columns, split)
+                block = self._streamed(rows, columns) if in_file else self.read_block(rows, columns, split)
         # A format that is read whole would otherwise stay in memory beside the block.
         del self.selection
         return block, y, x
+
+    def _streamed(self, rows: slice, columns: slice) -> Block:
+        from mpiamp.operators.dense import DenseBlock
+        from mpiamp.operators.streamed import StreamedBlock
+
+        selection, by_rows = self.selection, not self.selection.A.column_major
+        dtype = self.dtype if self.dtype == np.int8 else floating(self.dtype)
+
+        def read(down: slice, across: slice) -> Block:
+            down, across = (
+                slice(whole.start + part.start, whole.start + part.stop)
+                for whole, part in ((rows, down), (columns, across))
+            )
+            return DenseBlock(selection.A.block(down, across, dtype, "C" if by_rows else "F"))
+
+        shape = length(rows), length(columns)
+        return StreamedBlock(read, shape, dtype, by_rows, shape[0] * shape[1] * dtype.itemsize)
 
     def _check_room(self, share: float) -> None:
         """A node's ranks draw on one memory, so they ask together before any of them takes. Collective."""

@@ -75,7 +75,7 @@ class ColumnAmp(Amp[ColumnIterate]):
         return self._coded[0](r), self._coded[1](product)
 
     def clue(self, now: ColumnIterate) -> Clue:
-        return Clue(now.merit / self.problem.shape[0], now.x, now.f, now.tau2)
+        return Clue(self.doubt(now), now.x, now.f, now.tau2)
 
     def adopt(self, stored: ColumnIterate) -> ColumnIterate:
         if stored.r is not None:

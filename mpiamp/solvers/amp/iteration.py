@@ -32,6 +32,11 @@ DAMPING = Damping(
     ceiling_if_fixed=1e6,
 )
 SCHEDULE = Schedule(first_steps=8, steps=3, iterations=150)
+_IN_FILE = Trigger(first=1e-7, last=1e-7)
+"""Each round of least squares would read the file, so it is tried only once noise can hardly spoil it."""
+_HIDDEN = 2.5e-4
+"""Of k Gaussian nonzeros, about 2.4 tau sqrt(k^3 / m) hide in noise of deviation tau. With this factor on
+k^3 / m, that trigger waits until one hides in under 5% of the problems."""
 _STEPS_LEFT = 3
 """x has about this many times its last step still to go."""
 _NOISE_WEIGHT = 100
@@ -97,7 +102,9 @@ class Amp(Iteration[T]):
         else:
             self.prior = Prior(denoiser, SCHEDULE, problem.columns.total)
         self.least_tau2 = least_variance(problem, settings)
-        self._anchored = Anchored(problem.block, problem.compact, problem.y.dtype)
+        self._anchored = Anchored(problem.block, problem.compact, problem.y.dtype, problem.in_file)
+        if problem.in_file and problem.compact:
+            self.trigger = _IN_FILE
 
     def at_zero(self) -> dict[str, Any]:
         """The fields of an `AmpIterate` at x = 0, where f = A^H y."""
@@ -155,6 +162,12 @@ class Amp(Iteration[T]):
         m = self.problem.shape[0]
         counted = min(error, m * min(_SLOW_LEARNING, _SLOW_PER_ROW * m))
         return math.sqrt(_NEGLIGIBLE * counted) if error < _NOISE_BOUND * (now.merit - error) else 0.0
+
+    def doubt(self, now: T) -> float:
+        """That of a `Clue`."""
+        m = self.problem.shape[0]
+        nonzeros = float(now.statistics[0]) if self.trigger is _IN_FILE and len(now.statistics) else 0.0
+        return now.merit / m * max(_HIDDEN * nonzeros**3 / m, 1.0)
 
     def details(self, damping: float) -> dict[str, Any]:
         return details(self.problem, self.prior.denoiser, damping) | {"compact": bool(self._anchored.compact)}

@@ -78,8 +78,7 @@ class RowAmp(Amp[RowIterate]):
         return self._coded(share * x + back), world.sum(np.append(scalars, self._coded.error))
 
     def clue(self, now: RowIterate) -> Clue:
-        tau2 = now.merit / self.problem.shape[0]
-        return Clue(tau2, now.x, now.view, tau2 + now.blur)
+        return Clue(self.doubt(now), now.x, now.view, now.merit / self.problem.shape[0] + now.blur)
 
     def adopt(self, stored: RowIterate) -> RowIterate:
         return (

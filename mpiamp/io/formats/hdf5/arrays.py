@@ -32,6 +32,8 @@ MOST_CHUNKS = 512
 class Dataset(Tiled):
     """A dense array."""
 
+    can_stream = True
+
     def __init__(
         self, contents: Contents, name: str, dataset: h5py.Dataset, column_major: bool, logical: bool
     ) -> None:
