@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,6 +11,11 @@ from mpiamp.arrays import Array, as_reals
 
 Fields: TypeAlias = Sequence[tuple[Any, ...]]
 """The layout of a slot, as NumPy's structured types take it."""
+MEAN = "view"
+"""The field of which ranks take a weighted mean."""
+MOST_READ_WHOLE = 4
+"""A rank reads up to so many others' slots whole. Beyond that the long fields are summed in shards, which
+takes half the bytes of those reads, but brings news later."""
 
 
 def slot_type(fields: Fields) -> np.dtype:
@@ -29,6 +34,14 @@ class Coding(NamedTuple):
     """What all ranks take it to be at first."""
 
 
+class Sums(NamedTuple):
+    """The fields whose last axis is as long as x. Ranks see them only through `parts` and `mean`."""
+
+    names: tuple[str, ...] = ()
+    weigh: Callable[[Array], Array] | None = None
+    """From the short fields of all slots to a row of moments for each, of which the first is its weight."""
+
+
 class Board:
     """A rank's view of a board in this process's memory. `RmaBoard` overrides the communication.
 
@@ -39,8 +52,10 @@ class Board:
     torn_reads = 0
     """Copies that were dropped because their owner was writing."""
 
-    def __init__(self, slots: Array, rank: int, coding: Coding | None = None) -> None:
-        self.rank, self.size = rank, len(slots)
+    def __init__(
+        self, slots: Array, rank: int, coding: Coding | None = None, sums: Sums | None = None
+    ) -> None:
+        self.rank, self.size, self.sums = rank, len(slots), sums or Sums()
         self.slots = slots
         """The latest whole copy of each rank's slot, all zeros until it has been heard. Read-only."""
         self.draft: Array = np.zeros((), slots.dtype)
@@ -63,8 +78,23 @@ class Board:
                 self._sender.error / len(vector),
             )
 
+    def parts(self, name: str) -> Array:
+        """A stack whose sum is that of a long field over all slots."""
+        return self.slots[name]
+
+    def mean(self) -> tuple[Array, Array]:
+        """The weighted mean of the field MEAN, and the sum of its terms' moments: a row for each shard."""
+        assert self.sums.weigh
+        moments = self.sums.weigh(self.slots)
+        total = moments.sum(axis=0, keepdims=True)
+        return moments[:, 0] / (total[0, 0] or 1) @ self.slots[MEAN], total
+
     def refresh(self, linger: float = 0.0) -> None:
-        """Bring `slots` up to date with whatever can be had at once, or within `linger` seconds."""
+        """Bring everything up to date with whatever can be had at once, or within `linger` seconds."""
+
+    def listen(self) -> None:
+        """The same for the short fields. It also passes on the news that others need from this rank."""
+        self.refresh()
 
     def serve(self) -> None:
         """Answer other ranks' reads and take in replies, without asking for more. Cheaper than `refresh`."""

@@ -1,232 +1,121 @@
-"""A Board on a one-sided MPI window.
-
-A rank stores its slot in its own window with plain writes. Its peers fetch it with Rget under one Lock_all:
-one request in flight per peer, tested and never waited for. Put, Accumulate and Flush are avoided, since
-they wait for a target that sleeps, or for a lock that a stopped rank holds.
-
-A large slot can take several iterations to cross a network, and would arrive torn every time. So it has a
-second, steady copy, which its owner leaves alone for as long as it finds such reads to take.
-"""
+"""A Board on which each of a few ranks reads every other's whole slot, from a one-sided MPI window."""
 
 from __future__ import annotations
 
 import math
-import os
-import time
-from dataclasses import dataclass
 
 import numpy as np
 from mpi4py import MPI
 
 from mpiamp.arrays import Array
-from mpiamp.machine.kernels import native
 from mpiamp.parallel import codec
-from mpiamp.parallel.board import Board, Coding
+from mpiamp.parallel.board import Board, Coding, Sums
+from mpiamp.parallel.window import BODY, VERSION, Read, Window, as_words, is_whole
 from mpiamp.parallel.world import World
 
-CHECKSUM, VERSION, BODY = 0, 1, 2
-"""Places in a copy of a slot, in 64-bit words. The checksum covers all that follows it."""
-LIVE, STEADY = 0, 1
-LARGE_BYTES = 1 << 18
-STEADY_READS = 3
-"""The steady copy is kept for this many times the longest recent read."""
-FRAGMENT_BYTES = 1 << 13
-"""Without RDMA, a call into MPI may move as little as this."""
-
-
-@dataclass
-class _Peer:
-    """What a rank knows about its reads of one other rank."""
-
-    inbox: Array
-    request: MPI.Request | None = None
-    reading: Array | None = None
-    """What the last request was to fill."""
-    version: int = 0
-    latest: int = 0
-    """The version that it was last heard to have."""
-    asked_at: float = 0.0
-    seconds: float = 0.0
-    """How long the last read took."""
-    far: bool = False
-    """Whether the last read was still under way after the call that began it."""
-    torn_in_a_row: int = 0
+_SLOT = 0
+"""The table that holds the slot."""
+_RING = 1
+"""The table that holds its last versions in coded form."""
 
 
 class RmaBoard(Board):
-    """Constructing one is collective."""
+    """Constructing one is collective.
+
+    With a `coding`, a ring holds the slot's last versions, each with a packet in place of the vector.
+    """
 
     def __init__(
-        self, world: World, comm: MPI.Intracomm, slot: np.dtype, coding: Coding | None = None
+        self, world: World, comm: MPI.Intracomm, slot: np.dtype, coding: Coding | None, sums: Sums | None
     ) -> None:
-        super().__init__(np.zeros(world.size, slot), world.rank, coding)
-        self._world, self._comm = world, comm
-        self._words = self.slots.view(np.uint64).reshape(self.size, -1)
-        length = BODY + self._words.shape[1]
-        self._peers = {
-            rank: _Peer(np.zeros(length, np.uint64)) for rank in range(self.size) if rank != self.rank
-        }
-        self._large = slot.itemsize > LARGE_BYTES
-        self._steady_since = 0.0
-
-        copies = length * (1 + self._large)
-        nbytes = 8 * (copies + self._further_words())
-        self._window = MPI.Win.Allocate(nbytes, 8, comm=comm)
-        self._memory: Array = np.asarray(self._window.tomemory())[:nbytes].view(np.uint64)
-        self._copies = self._memory[:copies].reshape(-1, length)
-        self._window.Lock_all(MPI.MODE_NOCHECK)
-        self._memory[:] = 0
-        self._window.Sync()
+        super().__init__(np.zeros(world.size, slot), world.rank, coding, sums)
+        self._words, self._version = as_words(self.slots), 0
+        tables = [(1, slot.itemsize // 8)]
+        if coding:
+            self._start = codec.in_rows(coding.start, 1)[0]
+            packet_words = -(-codec.packet_bytes(len(self._start), coding.bits) // 8)
+            words = slot.itemsize // 8 - len(self._start) + packet_words
+            tables.append((2 * max(slot.itemsize // (8 * (BODY + words)), 1), words))
+        self._window = window = Window(world, comm, tables)
+        self._reads = [
+            _CodedRead(window, rank, body, self._start, coding.bits)
+            if coding
+            else Read(window, rank, _SLOT, 0, body)
+            for rank, body in enumerate(self._words)
+            if rank != self.rank
+        ]
         # The first read of a peer may have to connect to it, which waits: do that while all are present.
         self.settle()
 
     def publish(self) -> None:
         super().publish()
-        self._show()
-
-    def _show(self) -> None:
-        live = self._copies[LIVE]
-        live[BODY:] = self._words[self.rank]
-        live[VERSION] += 1
-        live[CHECKSUM] = native.checksum(live[VERSION:])
-        if self._large:
-            self._renew_steady_copy(STEADY_READS * max(peer.seconds for peer in self._peers.values()))
-        self._window.Sync()
+        self._version, own = self._version + 1, self._words[self.rank]
+        if self._sender:
+            packet = np.pad(self._packet, (0, -len(self._packet) % 8)).view(np.uint64)
+            entry = np.concatenate([own[len(self._start) :], packet])
+            first = self._version % self._window.tables[_RING].shape[1]
+            self._window.write(_RING, entry[np.newaxis], self._version, first)
+        self._window.write(_SLOT, own[np.newaxis], self._version)
 
     def refresh(self, linger: float = 0.0) -> None:
-        self._world.require_all_alive()  # A read from a dead rank's window would go on succeeding.
-        self.serve()
-        now = time.perf_counter()
-        for rank, peer in self._peers.items():
-            if peer.request is None:
-                self._ask(rank, peer)
-                peer.far = not self._collect(rank, peer)
-        self._drain(now + linger)
+        self._window.serve()
+        self._window.ask(self._reads, linger, expecting=True)
+
+    def listen(self) -> None:
+        self._window.serve()
+        self._window.ask(self._reads, 0.0, expecting=False)
 
     def serve(self) -> None:
-        # Without RDMA, data move only while both ends are inside MPI, and only a little per call.
-        far_bytes = sum(peer.far for peer in self._peers.values()) * self.slots.itemsize
-        for _ in range(1 + far_bytes // FRAGMENT_BYTES):
-            self._comm.Iprobe(self.rank)
-        for rank, peer in self._peers.items():
-            self._collect(rank, peer)
+        self._window.serve()
 
     def settle(self) -> None:
-        self._renew_steady_copy(0.0)
-        self._window.Sync()
-        self._world.barrier()
-        self._drain(math.inf)
+        self._window.meet()
         self.refresh(math.inf)
-        self._world.barrier()
+        self.torn_reads = sum(read.torn for read in self._reads)
+        self._window.world.barrier()
 
     def close(self) -> None:
-        self._window.Unlock_all()
-        del self._copies, self._memory
-        self._window.Free()
-
-    def _renew_steady_copy(self, after_seconds: float) -> None:
-        if self._large and (now := time.perf_counter()) >= self._steady_since + after_seconds:
-            self._copies[STEADY], self._steady_since = self._copies[LIVE], now
-
-    def _further_words(self) -> int:
-        """What the window holds behind the copies of the slot."""
-        return 0
-
-    def _ask(self, rank: int, peer: _Peer) -> None:
-        copy = STEADY if self._large and peer.far and peer.torn_in_a_row > 1 else LIVE
-        self._fetch(rank, peer, peer.inbox, copy * len(peer.inbox))
-
-    def _fetch(self, rank: int, peer: _Peer, inbox: Array, place: int) -> None:
-        self._world.sent(inbox.nbytes)
-        peer.reading, peer.asked_at = inbox, time.perf_counter()
-        peer.request = self._window.Rget([inbox, MPI.UINT64_T], rank, (place, inbox.size, MPI.UINT64_T))
-
-    def _collect(self, rank: int, peer: _Peer) -> bool:
-        """Take in the reply from that rank, if it has come. Returns whether no read of it is under way."""
-        if peer.request is None or not peer.request.Test():
-            return peer.request is None
-        peer.request, peer.seconds = None, time.perf_counter() - peer.asked_at
-        self._take(rank, peer)
-        return peer.request is None
-
-    def _take(self, rank: int, peer: _Peer) -> None:
-        inbox = peer.inbox
-        is_new = inbox[VERSION] > peer.version
-        if is_new and inbox[CHECKSUM] != native.checksum(inbox[VERSION:]):
-            self.torn_reads += 1
-            peer.torn_in_a_row += 1
-        else:
-            peer.torn_in_a_row = 0
-            if is_new:
-                peer.version, self._words[rank] = int(inbox[VERSION]), inbox[BODY:]
-
-    def _drain(self, deadline: float) -> None:
-        while time.perf_counter() < deadline and any(
-            peer.request is not None for peer in self._peers.values()
-        ):
-            self._world.require_all_alive()
-            self.serve()
-            os.sched_yield()
+        self._window.close()
 
 
-class CodedRmaBoard(RmaBoard):
-    """Behind the slot lies a ring of its last versions, each with a packet in place of the vector.
+class _CodedRead(Read):
+    """Reads the version number, and then the entries of the ring that it lacks.
 
-    A peer reads the version number, and then the entries that it lacks. If it has fallen so far behind that
-    they would outweigh the slot, it reads that. The ring is twice as long, so that they are rarely
-    overwritten meanwhile.
+    If it has fallen so far behind that they would outweigh the slot, it reads that. The ring is twice as
+    long, so that they are rarely overwritten meanwhile.
     """
 
-    def __init__(self, world: World, comm: MPI.Intracomm, slot: np.dtype, coding: Coding) -> None:
-        self._bits, self._start = coding.bits, codec.in_rows(coding.start, 1)[0]
-        self._packet_bytes = codec.packet_bytes(len(self._start), coding.bits)
-        self._head = BODY + slot.itemsize // 8 - len(self._start)
-        """Words of an entry before its packet."""
-        self._entry = self._head + -(-self._packet_bytes // 8)
-        self._most = max(slot.itemsize // (8 * self._entry), 1)
-        super().__init__(world, comm, slot, coding)
+    def __init__(self, window: Window, rank: int, body: Array, start: Array, bits: int) -> None:
+        super().__init__(window, rank, _SLOT, 0, body)
+        self._start, self._bits, self._latest = start, bits, 0
 
-    def publish(self) -> None:
-        version = int(self._copies[LIVE, VERSION]) + 1
-        Board.publish(self)
-        entry = self._memory[self._place(version) :][: self._entry]
-        entry[VERSION], entry[BODY : self._head] = version, self._words[self.rank, len(self._start) :]
-        entry[self._head :].view(np.uint8)[: self._packet_bytes] = self._packet
-        entry[CHECKSUM] = native.checksum(entry[VERSION:])
-        self._show()
+    def _begin(self, whole: bool) -> None:
+        super()._begin(whole=False)
 
-    def _further_words(self) -> int:
-        return 2 * self._most * self._entry
-
-    def _place(self, version: int) -> int:
-        return self._copies.size + version % (2 * self._most) * self._entry
-
-    def _ask(self, rank: int, peer: _Peer) -> None:
-        self._fetch(rank, peer, np.zeros(1, np.uint64), VERSION)
-
-    def _take(self, rank: int, peer: _Peer) -> None:
-        reading = peer.reading
-        assert reading is not None
-        if reading is peer.inbox:
-            return super()._take(rank, peer)
-        if reading.ndim == 1:
-            peer.latest = int(reading[0])
-        for entry in reading if reading.ndim == 2 else ():
-            if entry[VERSION] != peer.version + 1 or entry[CHECKSUM] != native.checksum(entry[VERSION:]):
-                self.torn_reads += 1
+    def _take(self, reply: Array) -> None:
+        if reply is self.inbox:
+            return super()._take(reply)
+        if reply.ndim == 1:
+            self._latest = int(reply[0])
+        for entry in reply if reply.ndim == 2 else ():
+            if entry[VERSION] != self.version + 1 or not is_whole(entry):
+                self.torn += 1
                 return None
-            words, length = self._words[rank], len(self._start)
-            vector, packet = words[np.newaxis, :length].view(float), entry[self._head :].view(np.uint8)
-            if not peer.version:
-                vector[:] = self._start
-            codec.add_decoded(packet[np.newaxis, : self._packet_bytes], self._bits, vector)
-            words[length:], peer.version = entry[BODY : self._head], peer.version + 1
-        if (lacking := peer.latest - peer.version) > self._most:
-            super()._ask(rank, peer)
+            self._add(entry)
+        _, count, words = self.window.tables[_RING].shape
+        if (lacking := self._latest - self.version) > count // 2:
+            self._fetch_record()
         elif lacking > 0:
-            count = min(
-                lacking, 2 * self._most - (peer.version + 1) % (2 * self._most)
-            )  # to the end of the ring
-            self._fetch(rank, peer, np.zeros((count, self._entry), np.uint64), self._place(peer.version + 1))
-        self._collect(rank, peer)
+            first = (self.version + 1) % count
+            entries = np.zeros((min(lacking, count - first), words), np.uint64)  # to the end of the ring
+            self._fetch(self.window.place(_RING, first), entries)
         return None
+
+    def _add(self, entry: Array) -> None:
+        length = len(self._start)
+        vector, end = self.body[np.newaxis, :length].view(float), BODY + len(self.body) - length
+        if not self.version:
+            vector[:] = self._start
+        packet = entry[end:].view(np.uint8)[: codec.packet_bytes(length, self._bits)]
+        codec.add_decoded(packet[np.newaxis], self._bits, vector)
+        self.body[length:], self.version = entry[BODY:end], self.version + 1

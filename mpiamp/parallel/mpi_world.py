@@ -14,8 +14,9 @@ from mpi4py import MPI
 
 from mpiamp.arrays import Array
 from mpiamp.parallel import shared_window
-from mpiamp.parallel.board import Board, Coding, Fields, slot_type
-from mpiamp.parallel.board_rma import CodedRmaBoard, RmaBoard
+from mpiamp.parallel.board import MOST_READ_WHOLE, Board, Coding, Fields, Sums, slot_type
+from mpiamp.parallel.board_rma import RmaBoard
+from mpiamp.parallel.board_sharded import ShardedBoard
 from mpiamp.parallel.placement import Placement, Seat
 from mpiamp.parallel.world import World
 
@@ -163,11 +164,12 @@ class MpiWorld(World):
     def barrier(self) -> None:
         self._call(self.comm.Barrier, self.comm.Ibarrier)
 
-    def open_board(self, fields: Fields, coding: Coding | None = None) -> Board:
+    def open_board(self, fields: Fields, coding: Coding | None = None, sums: Sums | None = None) -> Board:
         if self.size == 1:
-            return super().open_board(fields)
-        slot = slot_type(fields)
-        return CodedRmaBoard(self, self.comm, slot, coding) if coding else RmaBoard(self, self.comm, slot)
+            return super().open_board(fields, None, sums)
+        if sums and sums.names and (self.size - 1) * (coding.bits / 64 if coding else 1) > MOST_READ_WHOLE:
+            return ShardedBoard(self, self.comm, fields, sums)
+        return RmaBoard(self, self.comm, slot_type(fields), coding, sums)
 
     @contextmanager
     def whole_on_each_node(self, own_rows: Array) -> Iterator[Array]:

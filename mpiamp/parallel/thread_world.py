@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.parallel.board import Board, Coding, Fields, slot_type
+from mpiamp.parallel.board import Board, Coding, Fields, Sums, slot_type
 from mpiamp.parallel.world import World
 
 T = TypeVar("T")
@@ -51,10 +51,10 @@ class ThreadWorld(World):
     def scatter(self, parts: Sequence[Array] | None, own: Array) -> None:
         self._exchange(parts, lambda offers: np.copyto(own, offers[0][self.rank]))
 
-    def open_board(self, fields: Fields, coding: Coding | None = None) -> Board:
+    def open_board(self, fields: Fields, coding: Coding | None = None, sums: Sums | None = None) -> Board:
         made = np.zeros(self.size, slot_type(fields)), threading.Lock()
         common, lock = self._exchange(made, lambda offers: offers[0])
-        return _ThreadBoard(self._meeting, self.rank, common, lock, coding)
+        return _ThreadBoard(self._meeting, self.rank, common, lock, coding, sums)
 
     def share(self, value: T) -> list[T]:
         return self._exchange(value, deepcopy)
@@ -87,8 +87,9 @@ class _ThreadBoard(Board):
         common: Array,
         lock: threading.Lock,
         coding: Coding | None,
+        sums: Sums | None,
     ) -> None:
-        super().__init__(np.zeros_like(common), rank, coding)
+        super().__init__(np.zeros_like(common), rank, coding, sums)
         self._meeting, self._common, self._lock = meeting, common, lock
 
     def publish(self) -> None:

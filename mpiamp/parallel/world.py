@@ -13,7 +13,7 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError, MpiampError
-from mpiamp.parallel.board import Board, Coding, Fields, slot_type
+from mpiamp.parallel.board import Board, Coding, Fields, Sums, slot_type
 from mpiamp.parallel.placement import Placement, Seat
 
 T = TypeVar("T")
@@ -116,9 +116,9 @@ class World:
     def require_all_alive(self) -> None:
         """Raises MPI's error if a rank is known to have died, in a job that can go on. Not collective."""
 
-    def open_board(self, fields: Fields, coding: Coding | None = None) -> Board:
+    def open_board(self, fields: Fields, coding: Coding | None = None, sums: Sums | None = None) -> Board:
         """A board for asynchronous ranks, whose slots have those fields. One rank has nothing to code."""
-        return Board(np.zeros(1, slot_type(fields)), 0)
+        return Board(np.zeros(1, slot_type(fields)), 0, None, sums)
 
     @contextmanager
     def whole_on_each_node(self, own_rows: Array) -> Iterator[Array]:

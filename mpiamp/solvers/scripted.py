@@ -11,7 +11,7 @@ import numpy as np
 
 from mpiamp.arrays import Array, energy
 from mpiamp.errors import InputError
-from mpiamp.parallel.board import Board, Coding, Fields, slot_type
+from mpiamp.parallel.board import Board, Coding, Fields, Sums, slot_type
 from mpiamp.parallel.partition import own_range
 from mpiamp.problem import prior
 from mpiamp.problem.problem import Problem
@@ -103,7 +103,7 @@ def build_workers(problem: Problem, settings: Settings, ranks: int) -> list[Work
     counts = [share.stop - share.start for share in shares]
     if settings.method == "stoiht":
         layout = Layout.plan(problem.shape, counts, settings)
-        boards = _boards(stoiht_worker.fields(layout, settings, problem.y.dtype), ranks)
+        boards = _boards(*stoiht_worker.slot(layout, settings, problem.y.dtype), ranks)
         blocks_of = partial(layout.blocks_of, block=problem.block, y=problem.y, first_row=0)
         return [
             StoihtWorker(each, layout, *blocks_of(each.rank), settings, problem.zeros()) for each in boards
@@ -111,7 +111,8 @@ def build_workers(problem: Problem, settings: Settings, ranks: int) -> list[Work
     if settings.method == "async-amp":
         coding = Coding(settings.message_bits, problem.correlation) if settings.message_bits else None
         models = [prior.build(problem, settings) for _ in shares]
-        boards = _boards(amp_worker.fields(problem.zeros(), models[0]), ranks, coding)
+        fields, sums = amp_worker.fields(problem.zeros(), models[0]), amp_worker.sums(np.array(counts))
+        boards = _boards(fields, sums, ranks, coding)
         rows = [Rows.of(problem.block, problem.y, share) for share in shares]
         return [
             AmpWorker(board, problem, own, np.array(counts), model, settings, settings.damping or 1.0)
@@ -120,9 +121,9 @@ def build_workers(problem: Problem, settings: Settings, ranks: int) -> list[Work
     raise InputError(f"the scripted clock runs stoiht and async-amp, not {settings.method}")
 
 
-def _boards(fields: Fields, ranks: int, coding: Coding | None = None) -> list[Board]:
+def _boards(fields: Fields, sums: Sums, ranks: int, coding: Coding | None = None) -> list[Board]:
     slots = np.zeros(ranks, slot_type(fields))
-    return [Board(slots, rank, coding) for rank in range(ranks)]
+    return [Board(slots, rank, coding, sums) for rank in range(ranks)]
 
 
 class _Observer:

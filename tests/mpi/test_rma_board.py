@@ -6,6 +6,8 @@ import time
 import numpy as np
 import pytest
 
+from mpiamp.parallel.board import Sums
+
 pytestmark = pytest.mark.mpi
 
 FIELDS = [("count", np.int64), ("body", np.complex128, (5000,))]
@@ -37,7 +39,7 @@ def test_a_half_written_slot_is_dropped(world):
     board.settle()
     post(board, 2)
     if world.rank == 0:
-        board._copies[:, 5000:] = 0
+        board._window.tables[0][..., 5000:] = 0
     board.settle()
     if world.rank:
         assert board.slots["count"].tolist() == [1] + [2] * (world.size - 1)
@@ -65,6 +67,48 @@ def test_nothing_waits_for_a_rank_that_stays_out_of_mpi(world, shared_folder):
     board.settle()
     assert board.slots["count"].tolist() == [0] + [100] * (world.size - 1)
     board.close()
+
+
+@pytest.fixture
+def sharded(world, monkeypatch):
+    monkeypatch.setattr("mpiamp.parallel.mpi_world.MOST_READ_WHOLE", 0)
+    fields = [("view", complex, (1001,)), ("count", np.int64), ("votes", np.float32, (2, 7))]
+    board = world.open_board(
+        fields, None, Sums(("view", "votes"), lambda slots: slots["count"][:, None] * 1.0)
+    )
+    yield board
+    board.settle()
+    board.close()
+
+
+def offer(board, count):
+    board.draft["count"], board.draft["votes"] = count, count * np.arange(14).reshape(2, 7)
+    board.draft["view"] = (board.rank + 1j) * np.arange(1001)
+    board.publish()
+
+
+@pytest.mark.mpi(min_size=2)
+def test_shards_add_up_to_the_sum_and_the_weighted_mean(world, sharded):
+    counts = 3 + 2 * np.arange(world.size)
+    offer(sharded, counts[world.rank])
+    sharded.settle()
+    mean, moments = sharded.mean()
+    assert np.array_equal(sharded.slots["count"], counts) and (moments == counts.sum()).all()
+    assert np.array_equal(sharded.parts("votes").sum(axis=0).ravel(), counts.sum() * np.arange(14))
+    np.testing.assert_allclose(mean, (np.average(range(world.size), weights=counts) + 1j) * np.arange(1001))
+
+
+@pytest.mark.mpi(min_size=3)
+def test_a_deputy_sums_the_shard_of_a_rank_that_stays_out_of_mpi(world, sharded, shared_folder):
+    deadline, count = time.monotonic() + 30, 0
+    while len(os.listdir(shared_folder)) < world.size - 1:
+        assert time.monotonic() < deadline, "a shard has no news"
+        time.sleep(0.001)
+        if world.rank:
+            offer(sharded, count := count + 1)
+            sharded.refresh()
+            if (sharded.mean()[1] > count + 20).all():
+                (shared_folder / str(world.rank)).touch()
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.complex128])

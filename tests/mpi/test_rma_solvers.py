@@ -41,6 +41,17 @@ def test_meets_the_papers_criterion_on_all_rows(world, options):
     assert {"iterations", "wait_seconds", "reliability"} <= set(result.per_rank)
 
 
+@pytest.mark.mpi(min_size=2)
+@pytest.mark.parametrize("options", [STOIHT, {**STOIHT, "sparsity": 90, "tally": "count"}, AMP])
+def test_a_board_in_shards_serves_as_well(world, options, monkeypatch):
+    for module in ("parallel.mpi_world", "solvers.asynchronous.stoiht_worker"):
+        monkeypatch.setattr(f"mpiamp.{module}.MOST_READ_WHOLE", 0)
+    A, y, x = Recipe(300, 305, options.get("sparsity", 20) // 2 + 9, matrix="complex").make(world)
+    result = solve(world, A, y, **options, delay={1: 3})
+    assert result.converged
+    np.testing.assert_allclose(result.x, x, atol=1e-6)
+
+
 @pytest.mark.parametrize(("matrix", "order"), [("gaussian", "C"), ("complex", "F")])
 @pytest.mark.parametrize(
     "options", [{**STOIHT, "block_size": 50}, {**STOIHT, "block_size": 50, "blocks": "all"}, AMP]

@@ -10,13 +10,13 @@ import numpy as np
 
 from mpiamp.arrays import Array, energy
 from mpiamp.linalg.cg import FLOOR
-from mpiamp.parallel.board import Coding
+from mpiamp.parallel.board import MOST_READ_WHOLE, Coding
 from mpiamp.problem import prior
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.watch import Stopped
 from mpiamp.result import Status
 from mpiamp.solvers.amp.iteration import Amp, details, outcome_of
-from mpiamp.solvers.asynchronous.amp_worker import AmpWorker, fields
+from mpiamp.solvers.asynchronous.amp_worker import AmpWorker, fields, sums
 from mpiamp.solvers.asynchronous.worker import Rows, one_by_one, run_until_check
 from mpiamp.solvers.control import gaussian_view, no_worse
 from mpiamp.solvers.finish import Clue, Finish, Trigger
@@ -28,6 +28,10 @@ _DAMPINGS = (1.0, 0.6, 0.3, 0.12, 0.06)
 _TRIGGER = Trigger(first=2e-3, last=1e-6)
 """A try at least squares that fails has made all wait for the slowest rank. So ranks call for one only at
 `last`, when little noise can be left to make it fail, unless the slow rank itself is there to call for it."""
+_FINE_BITS = 16
+"""Coding in so many bits costs no iteration, and lets a rank read more others' views for the same bytes."""
+_MOST_READ_CODED = 9
+"""The views of more ranks would take too much memory, and are summed in shards."""
 _CHECK_SLACK = 2
 """A step on all ranks at once may be this much longer than those that the ranks took one by one."""
 
@@ -38,14 +42,16 @@ def solve(monitor: Monitor) -> Outcome:
     problem, settings, world = monitor.problem, monitor.settings, monitor.problem.world
     state = monitor.begin(_METHOD, math.inf)
     start = problem.correlation if state is None else state.like_x["f"]
-    coding = Coding(settings.message_bits, start) if settings.message_bits else None
+    bits = settings.message_bits or _FINE_BITS * (MOST_READ_WHOLE < world.size - 1 <= _MOST_READ_CODED)
+    coding = Coding(bits, start) if bits else None
+    rank_rows = np.array(problem.rows.lengths)
     for damping in _DAMPINGS if settings.damping is None else (settings.damping,):
         denoiser, rows = (
             prior.build(problem, settings),
             Rows.of(problem.block, problem.y, slice(None), problem.compact),
         )
-        board = world.open_board(fields(problem.zeros(), denoiser), coding)
-        worker = AmpWorker(board, problem, rows, np.array(problem.rows.lengths), denoiser, settings, damping)
+        board = world.open_board(fields(problem.zeros(), denoiser), coding, sums(rank_rows))
+        worker = AmpWorker(board, problem, rows, rank_rows, denoiser, settings, damping)
         if state is not None:
             worker.resume(state)
         outcome, state = _Checker(monitor, worker).run(), None
@@ -93,7 +99,7 @@ class _Checker:
             return Outcome(_METHOD, stop, problem.zeros())
         x, tau2 = problem.columns.first(worker.look()[0]), world.each(float(worker.view.tau2))[0]
         with suppress(Stopped):
-            clue = Clue(tau2, x, worker.view.f, tau2)
+            clue = Clue(tau2, x, problem.columns.first(worker.view.f), tau2)
             if stop != "interrupted" and (
                 fit := self._finish.attempt(problem, self._settings, _TRIGGER, clue, True)
             ):

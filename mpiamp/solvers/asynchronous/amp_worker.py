@@ -9,13 +9,14 @@ the weights are m_p / m, and the iteration and its fixed point are those of MP-A
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from mpiamp.arrays import Array, energy
 from mpiamp.denoisers.base import Denoiser
-from mpiamp.parallel.board import Board, Fields
+from mpiamp.parallel.board import MEAN, Board, Fields, Sums
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.state import State
 from mpiamp.settings import DEFAULT_TOL, Settings
@@ -53,7 +54,7 @@ class View(NamedTuple):
 def fields(x: Array, denoiser: Denoiser) -> Fields:
     """The slot of a rank, for an x of that length and type."""
     return [
-        ("view", x.dtype, x.shape),
+        (MEAN, x.dtype, x.shape),
         ("blur", np.float64),  # The variance that coding has added to it.
         *COMMON_FIELDS,
         ("power", np.float64),  # The mean of |z_p|^2.
@@ -64,6 +65,10 @@ def fields(x: Array, denoiser: Denoiser) -> Fields:
         ("lessons", np.int64),  # The number of iterations that have taught `prior`, on whichever ranks.
         ("prior", np.float64, denoiser.parameters.shape),
     ]
+
+
+def sums(rank_rows: Array) -> Sums:
+    return Sums((MEAN,), partial(_moments, rank_rows))
 
 
 class AmpWorker(Worker):
@@ -110,18 +115,11 @@ class AmpWorker(Worker):
         return State(like_x={"f": self.view.f}, replicated=replicated)
 
     def noise_variance(self) -> float:
-        """What the views' power holds beyond their interference, told mostly by the most recent ones."""
-        slots, heard = self.board.slots, self._heard()
-        if not heard.any():
-            return 0.0
-        power, interference = slots["power"][heard], slots["interference"][heard]
-        expected = np.maximum(power.min() - interference.min(), SMALLEST_VARIANCE) + interference
-        precision = self._rank_rows[heard] * (expected.min() / expected) ** 2
-        return max(float(precision @ (power - interference) / precision.sum()), 0.0)
+        return _noise_variance(self._rank_rows, self.board.slots)
 
     def reliabilities(self) -> Array:
         """The weight of one of each rank's rows, against the weightiest row."""
-        precision = 1 / self._variances()
+        precision = _precisions(self._rank_rows, self.board.slots)
         return precision / precision.max() if precision.any() else precision
 
     def current(self) -> Array:
@@ -130,21 +128,21 @@ class AmpWorker(Worker):
 
     def look(self) -> tuple[Array, Array]:
         """Combine the board's views, under the most advanced prior. Returns `Denoiser.apply` of that."""
-        slots, draft, heard = self.board.slots, self.board.draft, self._heard()
+        slots, draft = self.board.slots, self.board.draft
         # A slow rank takes few EM steps of its own, and would spoil its view with an early prior.
         teacher = int(slots["lessons"].argmax())
         if slots["lessons"][teacher] >= draft["lessons"]:
             self.denoiser.parameters = slots["prior"][teacher].copy()
             draft["lessons"] = slots["lessons"][teacher]
         self.view = self._opening
-        if heard.any():
-            weights = self._rank_rows / self._variances()
-            weights /= weights.sum()
-            spread = self._m * slots["power"] / np.maximum(self._rank_rows, 1) + slots["blur"]
-            tau2 = max(float(weights**2 @ spread), self._least_variance)
-            early = draft["iterations"] <= OPENING_ITERATIONS and self._rank_rows[heard].sum() < self._m
+        f, moments = self.board.mean()
+        total, spread, rows = moments.T
+        if total.all():
+            tau2 = max(float(np.mean(spread / total**2)), self._least_variance)
+            early = draft["iterations"] <= OPENING_ITERATIONS and rows.min() < self._m
             if not (early and tau2 > self._opening.tau2):
-                self.view = View(weights @ slots["view"], tau2, weights)
+                weights = self._rank_rows * _precisions(self._rank_rows, slots) * np.mean(1 / total)
+                self.view = View(f, tau2, weights)
         return self.denoiser.apply(self.view.f, self.view.tau2)
 
     def step_exactly(self) -> None:
@@ -234,13 +232,35 @@ class AmpWorker(Worker):
         draft["view"], draft["power"], draft["interference"] = view, energy(z) / len(rows.y), interference
 
     def _heard(self) -> Array:
-        return (self.board.slots["iterations"] > 0) & (self._rank_rows > 0)
+        return _heard(self._rank_rows, self.board.slots)
 
-    def _variances(self) -> Array:
-        """Of an entry of each rank's z by the model, and infinite for a rank that has no view.
 
-        Each rank's measured power would not do. It scatters, and a rank whose rows contradict x would lose
-        its say just when it is needed.
-        """
-        modelled = np.maximum(self.noise_variance() + self.board.slots["interference"], SMALLEST_VARIANCE)
-        return np.where(self._heard(), modelled, np.inf)
+def _heard(rank_rows: Array, slots: Array) -> Array:
+    return (slots["iterations"] > 0) & (rank_rows > 0)
+
+
+def _noise_variance(rank_rows: Array, slots: Array) -> float:
+    """What the views' power holds beyond their interference, told mostly by the most recent ones."""
+    if not (heard := _heard(rank_rows, slots)).any():
+        return 0.0
+    power, interference = slots["power"][heard], slots["interference"][heard]
+    expected = np.maximum(power.min() - interference.min(), SMALLEST_VARIANCE) + interference
+    precision = rank_rows[heard] * (expected.min() / expected) ** 2
+    return max(float(precision @ (power - interference) / precision.sum()), 0.0)
+
+
+def _precisions(rank_rows: Array, slots: Array) -> Array:
+    """Of an entry of each rank's z by the model, and 0 for a rank that has no view.
+
+    Each rank's measured power would not do. It scatters, and a rank whose rows contradict x would lose its
+    say just when it is needed.
+    """
+    modelled = np.maximum(_noise_variance(rank_rows, slots) + slots["interference"], SMALLEST_VARIANCE)
+    return _heard(rank_rows, slots) / modelled
+
+
+def _moments(rank_rows: Array, slots: Array) -> Array:
+    """For each view its weight, the variance of its weighted noise, and its rows."""
+    weights = rank_rows * _precisions(rank_rows, slots)
+    spread = rank_rows.sum() * slots["power"] / np.maximum(rank_rows, 1) + slots["blur"]
+    return np.column_stack([weights, weights**2 * spread, rank_rows * (weights > 0)])

@@ -46,9 +46,10 @@ def solve(monitor: Monitor) -> Outcome:
         layout = Layout.plan(problem.shape, problem.rows.lengths, settings, problem.private)
     state = monitor.begin("stoiht", math.inf)
     start = problem.zeros() if state is None else state.like_x["x"]
+    fields, sums = stoiht_worker.slot(layout, settings, start.dtype)
     with _blocks(problem, layout) as (blocks, chances):
         for step_size in _STEP_SIZES if settings.step_size is None else (settings.step_size,):
-            board = world.open_board(stoiht_worker.fields(layout, settings, start.dtype))
+            board = world.open_board(fields, None, sums)
             worker = StoihtWorker(
                 board, layout, blocks, chances, replace(settings, step_size=step_size), start
             )

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import math
 from bisect import bisect
+from functools import partial
 
 import numpy as np
 
 from mpiamp.arrays import Array, as_reals, energy
 from mpiamp.machine.kernels import native
-from mpiamp.parallel.board import Board, Fields
+from mpiamp.parallel.board import MEAN, MOST_READ_WHOLE, Board, Fields, Sums
 from mpiamp.problem.state import State
 from mpiamp.settings import Settings
 from mpiamp.solvers.asynchronous import tally
@@ -31,17 +32,44 @@ STALL_RATIO = 0.9
 """Progress has stalled when that average keeps this share of its least value so far."""
 
 
-def fields(layout: Layout, settings: Settings, dtype: np.dtype) -> Fields:
-    """The slot of a StoIHT rank, for an x of that type."""
-    ranks, most = len(layout.rank_rows), 2 * layout.sparsity
-    iterate: Fields = [("size", np.int64), ("positions", np.int64, (most,)), ("values", dtype, (most,))]
-    return [
+def slot(layout: Layout, settings: Settings, dtype: np.dtype) -> tuple[Fields, Sums]:
+    """That of a StoIHT rank, for an x of that type."""
+    others, length, most, kind = (
+        len(layout.rank_rows) - 1,
+        layout.shape[1],
+        2 * layout.sparsity,
+        tally.TALLIES[settings.tally],
+    )
+    fields: Fields = [
         *COMMON_FIELDS,
-        ("heard", np.int64, (ranks,)),  # Every rank's iteration count, as known when this iteration began.
+        ("began", np.int64),  # The `_pace` at which this iteration read the board.
         ("misfit", np.float64),  # The mean square residual on recent blocks.
-        *(iterate if layout.owned else []),
-        *tally.TALLIES[settings.tally].fields(layout.shape[1]),
+        ("size", np.int64),  # The nonzeros of its iterate.
+        *kind.fields(length),
     ]
+    if not layout.owned:
+        return fields, Sums(kind.summed)
+    # A mean that is summed in shards moves two dense vectors, which is less than many sparse ones.
+    if others > MOST_READ_WHOLE and others * most * (8 + dtype.itemsize) > 2 * length * dtype.itemsize:
+        return [(MEAN, dtype, (length,)), *fields], Sums(
+            (MEAN, *kind.summed), partial(_weights, layout, kind)
+        )
+    return [*fields, ("positions", np.int64, (most,)), ("values", dtype, (most,))], Sums(kind.summed)
+
+
+def _pace(layout: Layout, counts: Array) -> int:
+    """The iterations done by the quickest ranks that could do without the rest."""
+    order = np.argsort(-counts)
+    enough = min(layout.ample_rows, layout.shape[0] / 2)
+    return int(counts[order[np.cumsum(layout.rank_rows[order]).searchsorted(enough)]])
+
+
+def _weights(layout: Layout, kind: type[tally.Tally], slots: Array) -> Array:
+    """As a column, the reliability of each fresh iterate."""
+    trust = kind.trust(slots) * (slots["size"] > 0)
+    # Age runs from the moment when an iterate's inputs were read: one that has just arrived may be old.
+    fresh = trust * (_pace(layout, slots["iterations"]) - slots["began"] <= STALE_AFTER)
+    return (fresh if fresh.any() else trust)[:, np.newaxis]
 
 
 class StoihtWorker(Worker):
@@ -64,7 +92,7 @@ class StoihtWorker(Worker):
         self.step_size = settings.step_size or 1.0
         self._random = np.random.default_rng([settings.seed, board.rank])
         self._memory = max(2.0, SAMPLE_ROWS * layout.block_count / layout.shape[0])
-        self._enough_rows = min(layout.ample_rows, layout.shape[0] / 2)
+        self._heard = np.zeros(board.size, np.int64)
         self._trusted = np.empty(0, np.int64)
         self.watch_afresh()
 
@@ -87,14 +115,16 @@ class StoihtWorker(Worker):
     def _iterate(self) -> None:
         layout, draft = self._layout, self.board.draft
         counts = self.board.slots["iterations"]
-        missed = max(max((counts - draft["heard"]).tolist()) - 1, 0)
-        draft["heard"] = counts
+        missed = max(max((counts - self._heard).tolist()) - 1, 0)
+        self._heard = counts.copy()
+        if layout.owned:
+            draft["began"] = _pace(layout, counts)
         if not self._blocks:
             self.awaited = layout.rank_rows > 0
-            self.x, shares = self._mean_iterate(counts)
+            self.x, shares = self._mean_iterate()
             self.residual = math.sqrt(layout.shape[0] * (shares @ self.board.slots["misfit"]))
             return
-        x, weights = self._mean_iterate(counts) if layout.owned else (self.x, None)
+        x, weights = self._mean_iterate() if layout.owned else (self.x, None)
         # A mean over P ranks has divided each one's step by P, and has averaged out their noise.
         ranks = 1.0 if weights is None else min(1 / float(weights @ weights), layout.block_count)
         boost = max(self.least_boost, 0.5 * ranks)
@@ -114,29 +144,27 @@ class StoihtWorker(Worker):
         self.tally.report(detected, kept, missed)  # 5 to 9
 
         if layout.owned:
-            self.x = x
-            draft["size"] = len(kept)
-            draft["positions"][: len(kept)], draft["values"][: len(kept)] = kept, values
+            self.x, draft["size"] = x, len(kept)
+            if self.board.sums.weigh:
+                draft[MEAN] = 0
+                draft[MEAN][kept] = values
+            else:
+                draft["positions"][: len(kept)], draft["values"][: len(kept)] = kept, values
         else:
             self.x = np.zeros(len(x), x.dtype)
             self.x[kept] = values
         self._watch(energy(z) / len(block.y), weights, boost, missed)
 
-    def _mean_iterate(self, counts: Array) -> tuple[Array, Array]:
+    def _mean_iterate(self) -> tuple[Array, Array]:
         """The reliability-weighted mean of the fresh iterates, and its weights."""
-        layout, slots, rank = self._layout, self.board.slots, self.board.rank
-        # Age is told by the quickest ranks that could do without the rest, and runs from the moment when
-        # an iterate's inputs were read: one that has only just arrived may be old already.
-        ahead = (counts - slots["heard"] > STALE_AFTER) @ layout.rank_rows
-        trust = self.tally.reliabilities() * (slots["size"] > 0)
-        weights = trust * (ahead < self._enough_rows)
-        if not (total := weights.sum()):
-            weights, total = trust, trust.sum()
-        if not total:
-            return self.x, np.eye(1, self.board.size, rank)[0]
-        weights /= total
-        x = np.zeros(len(self.x), self.x.dtype)
-        native.blend(weights, slots["size"], slots["positions"], as_reals(slots["values"]), as_reals(x))
+        board, slots = self.board, self.board.slots
+        weights = _weights(self._layout, type(self.tally), slots)[:, 0]
+        x, totals = board.mean() if board.sums.weigh else (np.zeros_like(self.x), weights.sum())
+        if not totals.all():
+            return self.x, np.eye(1, board.size, board.rank)[0]
+        weights /= weights.sum()
+        if not board.sums.weigh:
+            native.blend(weights, slots["size"], slots["positions"], as_reals(slots["values"]), as_reals(x))
         return x, weights
 
     def _watch(self, block_misfit: float, weights: Array | None, boost: float, missed: int) -> None:

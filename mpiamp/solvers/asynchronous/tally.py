@@ -31,6 +31,9 @@ def largest(values: Array, count: int) -> Array:
 class Tally:
     """One rank's access to the tally. This base class is `--tally none`, which shares nothing."""
 
+    summed: tuple[str, ...] = ()
+    """Those of its fields that are as long as x."""
+
     def __init__(self, board: Board, sparsity: int) -> None:
         self._board, self._sparsity = board, sparsity
 
@@ -52,20 +55,25 @@ class Tally:
 
     def reliabilities(self) -> Array:
         """E[r_i] of every rank."""
-        return np.ones(self._board.size)
+        return self.trust(self._board.slots)
+
+    @staticmethod
+    def trust(slots: Array) -> Array:
+        """The same, by those slots."""
+        return np.ones(len(slots))
 
 
 class CountTally(Tally):
     """Needell and Woolf's tally: a rank votes for its latest support with its iteration count."""
 
-    _iteration = 0
+    summed, _iteration = ("votes",), 0
 
     @staticmethod
     def fields(length: int) -> Fields:
         return [("votes", np.float64, (length,))]
 
     def read(self) -> Array:
-        return largest(self._board.slots["votes"].sum(axis=0), self._sparsity)
+        return largest(self._board.parts("votes").sum(axis=0), self._sparsity)
 
     def report(self, detected: Array, observed: Array, missed: int) -> None:
         # Adding t on the new support and taking t - 1 off the previous one leaves just this.
@@ -77,6 +85,8 @@ class CountTally(Tally):
 
 class BayesTally(Tally):
     """Beta posteriors of each coefficient's tally score and each rank's reliability: (8), (9), Appendix C."""
+
+    summed = ("evidence",)
 
     def __init__(self, board: Board, sparsity: int, passes: int) -> None:
         super().__init__(board, sparsity)
@@ -91,20 +101,19 @@ class BayesTally(Tally):
 
     def read(self) -> Array:
         positions = np.empty(self._sparsity, np.int64)
-        native.favourites(self._board.slots["evidence"], positions)
+        native.favourites(self._board.parts("evidence"), positions)
         return positions
 
     def report(self, detected: Array, observed: Array, missed: int) -> None:
-        slots, draft = self._board.slots, self._board.draft
+        parts, draft = self._board.parts("evidence"), self._board.draft
         beta0, beta1 = (PRIOR + part for part in draft["record"].tolist())
         report = (detected, observed, beta1, beta0, missed)
-        beta1, beta0 = native.infer(
-            slots["evidence"], *report, self._passes, SETTLED, self._evidence, draft["evidence"]
-        )
+        beta1, beta0 = native.infer(parts, *report, self._passes, SETTLED, self._evidence, draft["evidence"])
         draft["record"] = beta0 - PRIOR, beta1 - PRIOR
 
-    def reliabilities(self) -> Array:
-        beta0, beta1 = self._board.slots["record"].T + PRIOR
+    @staticmethod
+    def trust(slots: Array) -> Array:
+        beta0, beta1 = slots["record"].T + PRIOR
         return beta1 / (beta0 + beta1)
 
 

@@ -171,7 +171,7 @@ def _rest(board: Board, awaited: Array, checks: int, seconds: float) -> float:
     heard = board.slots["iterations"][awaited].sum()
     while time.perf_counter() - started < seconds:
         time.sleep(_POLL_SECONDS)
-        board.refresh()
+        board.listen()
         if board.slots["iterations"][awaited].sum() > heard or _called(board, checks):
             break
     return time.perf_counter() - started
