@@ -24,6 +24,9 @@ REMEDIES: dict[Status, str] = {
 """How a method has ended, and what to change. Worst first."""
 
 
+ASSOCIATION = ("effect", "standard_error", "p")
+
+
 class Progress(NamedTuple):
     """What a callback is told after each iteration."""
 
@@ -102,6 +105,8 @@ class Result:
     variants: dict[str, Array] | None = None
     """For a cohort, each column's `id`, `chromosome`, `position`, `allele1` (the one counted), `allele2`
     and `mean`."""
+    association: dict[str, Array] | None = None
+    """Under `--association`, each variant's `effect`, `standard_error` and `p`, shaped as the whole x."""
 
     @property
     def converged(self) -> bool:

@@ -91,11 +91,18 @@ def summary(result: Result, nonzeros: int) -> str:
     if result.credible_sets is not None:
         each = result.credible_sets if result.x.ndim == 2 else [result.credible_sets]
         lines["95% sets"] = ", ".join("-" if sets is None else str(len(sets)) for sets in each)
+    shares = [each.get("heritability") for each in result.details.get("each", [result.details])]
+    if any(shares):
+        described = (
+            "{mean:.2f} ({low:.2f} to {high:.2f})".format(**each) if each else "-" for each in shares
+        )
+        lines["heritability"] = ", ".join(described)
     if result.nmse is not None:
         lines["error"] = f"{_error(result.nmse)}, against the true x"
     elif result.estimated_nmse:
         lines["error"] = f"about {_error(result.estimated_nmse)}, estimated"
-    table = (f"  {name:<10}{value}" for name, value in lines.items())
+    width = 2 + max(map(len, lines))
+    table = (f"  {name:<{width}}{value}" for name, value in lines.items())
     return "\n".join([explanation(result), *table, *result.notes])
 
 

@@ -26,7 +26,7 @@ def shape(text: str) -> tuple[int, int]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("path", metavar="PATH", help="a result file (.h5) from `solve`, or a folder from `run`")
+    add("path", metavar="PATH", help="a result (.h5) or tests (.csv) from `solve`, or a folder from `run`")
     add("-o", "--output", metavar="FIGURE", required=True, help=", ".join(_SUFFIXES))
     add(
         "--shape", type=shape, metavar="ROWSxCOLUMNS", help="draw a result's x as an image, filled row by row"
@@ -53,14 +53,32 @@ def run(arguments: argparse.Namespace, world: World) -> int:
     return 0
 
 
+def _draw_tests(arguments: argparse.Namespace) -> None:
+    from mpiamp.io.associations import read_association
+    from mpiamp.plotting.canvas import drawing
+    from mpiamp.plotting.genome import draw_association
+
+    if arguments.shape or arguments.numbers:
+        raise InputError(f"--shape and --numbers are not for a table of tests, and {arguments.path} is one")
+    variants, traits = read_association(arguments.path)
+    if not 1 <= arguments.side <= len(traits):
+        raise InputError(f"the table has {len(traits)} trait(s), so there is no number {arguments.side}")
+    name, tests = traits[arguments.side - 1]
+    with drawing(arguments.output, arguments.dpi) as figure:
+        draw_association(figure, variants, tests, name or Path(arguments.path).stem)
+
+
 def _draw(arguments: argparse.Namespace) -> None:
     from mpiamp.experiments.store import ARCHIVE, JOB, TABLE, Store
+    from mpiamp.io.kinds import kind_of
     from mpiamp.io.results import read_result
     from mpiamp.plotting.canvas import drawing
 
     path = Path(arguments.path)
     if path.name in (ARCHIVE, TABLE, JOB) and (path.parent / JOB).exists():
         path = path.parent
+    if kind_of(path) == "table of tests":
+        return _draw_tests(arguments)
     if not path.is_dir():
         from mpiamp.plotting.result import draw_result
 

@@ -11,7 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from mpiamp import interrupts
-from mpiamp.cli.cohort import add_cohort_arguments, for_cohort, label, open_cohort
+from mpiamp.cli.cohort import add_cohort_arguments, add_tests, for_cohort, label, open_cohort
 from mpiamp.cli.display import ProgressDisplay, print_json, say, summary
 from mpiamp.cli.options import add_settings, settings_from
 from mpiamp.cli.sources import add_sources, only_target, table_options
@@ -148,6 +148,8 @@ def _solve(arguments: argparse.Namespace, world: World, first_numbers: list[int]
         result.details["classes"] = {name: list(each) for name, each in source.classes.items()}
     if cohort:
         label(result, cohort)
+        if arguments.association:
+            add_tests(arguments.association, result, cohort, A, split, world)
     result.settings |= {
         "a_source": arguments.a_source,
         "y_source": arguments.y_source,

@@ -12,7 +12,9 @@ import numpy as np
 
 from mpiamp.io.stamp import is_stamped
 
-Kind = Literal["result", "prediction", "problem file", "checkpoint", "figure", "table of trials"]
+Kind = Literal[
+    "result", "prediction", "problem file", "checkpoint", "figure", "table of trials", "table of tests"
+]
 
 NPY_HEADER_BYTES: dict[Kind, int] = {"result": 448, "prediction": 512}
 """The format has no place for a stamp, so a file is marked by padding its header to this length."""
@@ -20,6 +22,7 @@ NPY_HEADER_BYTES: dict[Kind, int] = {"result": 448, "prediction": 512}
 _RESULT_CSV = re.compile(rb'(\xef\xbb\xbf)?"name","x(_1)?"(,"\w+")*\r\n')
 _SCORES = re.compile(rb"\S+\t\S+(\t[-+]\d\.\d{16}e[-+]\d+)+\n")
 _PREDICTION_CSV = re.compile(rb'(\xef\xbb\xbf)?("row"|"FID","IID"),"(prediction|probability)[^\n]*\r\n')
+_TESTS_CSV = re.compile(rb'(\xef\xbb\xbf)?"id","chromosome","position","allele","effect[^\n]*\r\n')
 _TRIALS_CSV = re.compile(rb"(\xef\xbb\xbf)?name,(problem,)?trial,seed,.*\r\n")
 _FIGURE_STARTS = (b"\x89PNG", b"%PDF", b"<?xml")
 _LOOK_BYTES = 1 << 20
@@ -44,6 +47,8 @@ def kind_of(path: str | os.PathLike[str]) -> Kind | None:
         if head.startswith(_FIGURE_STARTS):
             stream.seek(max(0, os.path.getsize(path) - _LOOK_BYTES))
             return "figure" if b"Matplotlib" in head + stream.read() else None
+        if _TESTS_CSV.match(head):
+            return "table of tests"
         if _PREDICTION_CSV.match(head):
             return "prediction"
         return (

@@ -34,7 +34,8 @@ PER_COLUMN = ("x", "support_probability", "variance")
 GROUPS = ("history", "per_rank")
 AS_JSON = ("settings", "details", "notes")
 NAMES = ("column_names", "covariate_names")
-_NOT_SCALARS = (*PER_COLUMN, *GROUPS, *AS_JSON, *NAMES, "covariate_effects", "credible_sets", "variants")
+_PER_VARIANT = ("variants", "association")
+_NOT_SCALARS = (*PER_COLUMN, *GROUPS, *AS_JSON, *NAMES, "covariate_effects", "credible_sets", *_PER_VARIANT)
 SCALARS = tuple(field.name for field in dataclasses.fields(Result) if field.name not in _NOT_SCALARS)
 
 
@@ -76,8 +77,11 @@ def write_result(
     elif not per_rank and result.split == "columns":
         result = _with(result, {name: world.concatenate_at_root(each) for name, each in held.items()}, 0)
     own = slice(result.first_column, result.first_column + len(result.x))
-    variants = result.variants and {name: each[own] for name, each in result.variants.items()}
-    result = dataclasses.replace(result, column_names=column_names and column_names[own], variants=variants)
+    parts: dict[str, Any] = {
+        group: {name: each[own] for name, each in arrays.items()}
+        for group, arrays in _per_variant(result).items()
+    }
+    result = dataclasses.replace(result, column_names=column_names and column_names[own], **parts)
     path = for_rank(path, world.rank)
     write = {".mat": _write_matlab, ".npy": _write_npy, ".csv": _write_csv, ".score": _write_scores}.get(
         suffix, _write_hdf5
@@ -121,8 +125,8 @@ def read_result(path: str | os.PathLike[str]) -> Result:
             found |= {name: json.loads(file.attrs[name]) for name in AS_JSON}
             found |= {name: file[name][()] for name in (*PER_COLUMN, "covariate_effects") if name in file}
             found |= {name: _values(file[name]).tolist() for name in NAMES if name in file}
-            if "variants" in file:
-                found["variants"] = {name: _values(each) for name, each in file["variants"].items()}
+            for group in filter(file.__contains__, _PER_VARIANT):
+                found[group] = {name: _values(each) for name, each in file[group].items()}
             if "credible_set" in file:
                 found["credible_sets"] = _sets_of(file["credible_set"][()], found["first_column"])
             found |= {name: {key: each[()] for key, each in file[name].items()} for name in GROUPS}
@@ -132,6 +136,10 @@ def read_result(path: str | os.PathLike[str]) -> Result:
 
 def _arrays(result: Result) -> dict[str, Array]:
     return {name: each for name in PER_COLUMN if (each := getattr(result, name)) is not None}
+
+
+def _per_variant(result: Result) -> dict[str, dict[str, Array]]:
+    return {group: arrays for group in _PER_VARIANT if (arrays := getattr(result, group))}
 
 
 def _columns(result: Result) -> dict[str, Array]:
@@ -194,11 +202,12 @@ def _write_hdf5(path: Path, result: Result) -> None:
             file.create_group(name).update(getattr(result, name))
         for name in NAMES:
             put_text(file, name, getattr(result, name))
-        for name, each in (result.variants or {}).items():
-            if each.dtype.kind == "O":
-                put_text(file, f"variants/{name}", each.tolist())
-            else:
-                put_arrays(file, {f"variants/{name}": each})
+        for group, arrays in _per_variant(result).items():
+            for name, each in arrays.items():
+                if each.dtype.kind == "O":
+                    put_text(file, f"{group}/{name}", each.tolist())
+                else:
+                    put_arrays(file, {f"{group}/{name}": each})
         put_attributes(file, _attributes(result))
 
 
@@ -208,7 +217,7 @@ def _write_matlab(path: Path, result: Result) -> None:
     if result.x.nbytes >= 2**31:
         raise InputError("x is too long for a .mat file, which holds 2 GB per array. Write .h5")
     variables = _columns(result) | _effects(result) | {name: getattr(result, name) for name in GROUPS}
-    variables |= _attributes(result) | ({"variants": result.variants} if result.variants else {})
+    variables |= _attributes(result) | _per_variant(result)
     variables |= {
         name: np.array(each, object) for name in NAMES if (each := getattr(result, name)) is not None
     }

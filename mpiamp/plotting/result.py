@@ -10,12 +10,12 @@ from matplotlib.figure import Figure
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
+from mpiamp.plotting import genome
 from mpiamp.plotting.canvas import COLOURS, decibels, grid, literal, logarithmic, whole_ticks
 from mpiamp.result import Result
 from mpiamp.theory.learned_prior import predicted_history
 
 _MOST_STEMS, _MOST_LABELLED_RANKS, _MOST_MARKERS = 2000, 16, 60
-_CHROMOSOME_GREYS = ("#444444", "#999999")
 
 
 def draw_result(figure: Figure, result: Result, shape: tuple[int, int] | None = None, side: int = 0) -> None:
@@ -35,25 +35,18 @@ def draw_result(figure: Figure, result: Result, shape: tuple[int, int] | None = 
     measures = [name for name in ("mse", "residual_norm") if name in result.history]
     if result.variants is None or shape is not None:
         *first, estimate, ranks = grid(figure, len(measures) + 2, title)
-    else:  # A genome needs the whole width.
-        *upper, ranks = grid(figure, 4, f"{result.settings['traits'][side]}: {title}")
-        first, place = upper[2:], upper[0].get_gridspec()
-        for axes in upper[:2]:
-            axes.remove()
-        assert place is not None
-        estimate = figure.add_subplot(place[0, :])
+        if shape is None:
+            _stems(estimate, x, result.first_column)
+        else:
+            _image(figure, estimate, x.reshape(shape))
+    else:
+        *first, ranks = _cohort_panels(figure, result, x, side, title)
     predicted = predicted_history(result)
     for axes, name in zip(first, measures, strict=True):
         history = result.history[name]
         _convergence(
             axes, name, history[:, side] if history.ndim == 2 else history, predicted.get(name), result
         )
-    if shape is None and result.variants is not None:
-        _genome(estimate, result, x, side)
-    elif shape is None:
-        _stems(estimate, x, result.first_column)
-    else:
-        _image(figure, estimate, x.reshape(shape))
     _ranks(ranks, result.per_rank)
 
 
@@ -88,38 +81,31 @@ def _stems(axes: Axes, x: Array, first: int) -> None:
     whole_ticks(axes)
 
 
-def _genome(axes: Axes, result: Result, x: Array, side: int) -> None:
-    """Each variant's probability, or else the size of its effect, with the chromosomes end to end."""
+def _cohort_panels(figure: Figure, result: Result, x: Array, side: int, title: str) -> list[Axes]:
+    """Draws what lies along the genome, which needs the whole width. Returns the two panels below it."""
     assert result.variants is not None
-    chromosome, position = result.variants["chromosome"], np.maximum(result.variants["position"], 0)
-    chances = (
-        None if result.support_probability is None else np.column_stack([result.support_probability])[:, side]
-    )
-    sampled = chances is not None and not np.isnan(chances).any()
-    heights = chances if chances is not None and sampled else np.abs(x)
-    places, start, middles = np.zeros(len(x)), 0.0, {}
-    for number, name in enumerate(dict.fromkeys(chromosome)):
-        own = np.flatnonzero(chromosome == name)
-        offsets = position[own] - position[own].min() if np.ptp(position[own]) else np.arange(len(own))
-        places[own], middles[literal(name)] = start + offsets, start + offsets.max() / 2
-        start += offsets.max() + 1
-        axes.scatter(
-            places[own], heights[own], 6, _CHROMOSOME_GREYS[number % 2], linewidths=0, rasterized=True
-        )
+    tested = result.association is not None
+    layout = [["tests"] * 3] * tested + [
+        ["effects"] * 3,
+        ["residual", "ranks", "quantiles" if tested else "ranks"],
+    ]
+    figure.set_size_inches(10 if tested else 7.8, 2.8 * len(layout) + 0.4)
+    figure.suptitle(literal(f"{result.settings['traits'][side]}: {title}"))
+    panels = figure.subplot_mosaic(layout, width_ratios=[1, 1, 1] if tested else [2, 1, 1])  # type: ignore[arg-type]
+    if result.association is not None:
+        p = np.column_stack([result.association["p"]])[:, side]
+        genome.manhattan(panels["tests"], result.variants, p)
+        genome.quantiles(panels["quantiles"], p)
+    chances = result.support_probability
     sets = result.credible_sets[side] if result.credible_sets and result.x.ndim == 2 else result.credible_sets
-    if sets:
-        members = np.concatenate(sets) - result.first_column
-        axes.scatter(
-            places[members], heights[members], 16, COLOURS[1], linewidths=0, label="in a 95% credible set"
-        )
-        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
-    axes.set_xticks(list(middles.values()), list(middles), fontsize=7.5)
-    axes.set(
-        title="Along the genome", xlabel="chromosome", ylabel="probability of an effect" if sampled else "|x|"
+    genome.effects(
+        panels["effects"],
+        result.variants,
+        x,
+        None if chances is None else np.column_stack([chances])[:, side],
+        np.concatenate([np.empty(0, int), *(sets or ())]) - result.first_column,
     )
-    axes.set_ylim(0, 1.05 if sampled else None)
-    axes.margins(x=0.01)
-    axes.grid(axis="x", visible=False)
+    return [panels["residual"], panels["ranks"]]
 
 
 def _image(figure: Figure, axes: Axes, x: Array) -> None:

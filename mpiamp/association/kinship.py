@@ -1,0 +1,139 @@
+"""The leading eigenvectors of a cohort's kinship matrix, within which a mixed model can be solved exactly.
+
+Vectors like y are multiplied by the roots of the rows' weights. Everything is collective.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mpiamp.arrays import Array
+from mpiamp.operators.block import Block
+from mpiamp.parallel.world import World
+from mpiamp.problem.axis import Axis
+
+_RESOLVED = 1e-11
+"""A sum of squares below this share of what it was computed from is rounding error."""
+_LANCZOS_STEPS = 5
+"""They find an eigenvector whose eigenvalue is twice those of the bulk."""
+_GAP = 1.5
+"""The ratio of neighbouring eigenvalues that parts the axes of ancestry from those of families and chance."""
+_MOST_AXES = 16
+"""Of ancestry. A gap further down is where the eigenvalues that have been found end."""
+_LOCAL = 0.8
+"""An eigenvalue of which one chromosome gives this share comes from long linkage, such as an inversion's."""
+
+
+class Genome(NamedTuple):
+    """A rank's block of a cohort."""
+
+    block: Block
+    rows: Axis
+    columns: Axis
+    world: World
+    chromosomes: list[Array]
+    """The local columns of each."""
+
+
+class Others(NamedTuple):
+    """The kinship matrix of all chromosomes but one, within the leading eigenvectors of the whole."""
+
+    values: Array
+    vectors: Array
+
+
+class Kinship:
+    """Of the standardised variants, less the covariates, in about `rank` dimensions."""
+
+    basis: Array
+    """Orthonormal vectors like y, which are orthogonal to `fixed`."""
+    loadings: Array
+    """Their products with the local variants."""
+
+    def __init__(self, genome: Genome, weights: Array, covariates: Array, rank: int) -> None:
+        self._genome, self.weights, self.factor = genome, weights, np.sqrt(weights)
+        block, rows, columns = genome.block, genome.rows, genome.columns
+        centred = covariates - rows.sum(weights @ covariates) / rows.sum(weights.sum())
+        self.fixed = self._orthonormal(np.vstack([self.factor, self.factor * centred.T]))
+        """A basis of the intercept, the covariates and the axes of ancestry."""
+        whole = rows.sum(block.energies(weights))
+        self.energy = whole - np.sum(self.products(self.fixed) ** 2, axis=0)
+        self.energy[self.energy <= _RESOLVED * whole] = 0
+        live = columns.total(np.count_nonzero(self.energy))
+        shares = np.divide(
+            rows.sum(weights.sum()) / max(live, 1), self.energy, 0 * whole, where=self.energy > 0
+        )
+
+        self._span(shares, rank)
+
+        def part(index: Array) -> Array:
+            scaled = self.loadings[:, index] * np.sqrt(shares[index])
+            return columns.sum(scaled @ scaled.T)
+
+        parts = np.array([part(index) for index in genome.chromosomes])
+        values, vectors = genome.world.settled(np.linalg.eigh(parts.sum(axis=0)))
+        ancestral = genome.world.settled(_ancestral(values, vectors, parts))
+        self.fixed = np.vstack([self.fixed, vectors[:, ancestral].T @ self.basis])
+        self.energy -= np.sum((vectors[:, ancestral].T @ self.loadings) ** 2, axis=0)
+        self.energy[self.energy <= _RESOLVED * whole] = 0
+        rest, total = vectors[:, ~ancestral], np.diag(values[~ancestral])
+        self.basis, self.loadings = rest.T @ self.basis, rest.T @ self.loadings
+        self.others = [
+            Others(*genome.world.settled(np.linalg.eigh(total - rest.T @ each @ rest))) for each in parts
+        ]
+
+    def products(self, vectors: Array) -> Array:
+        """With the local variants."""
+        return self._genome.rows.sum(self._genome.block.adjoint(self.factor * vectors))
+
+    def adjusted(self, vectors: Array) -> Array:
+        """Less the covariates."""
+        return np.asarray(vectors - self._genome.rows.sum(vectors @ self.fixed.T) @ self.fixed)
+
+    def parted(self, vector: Array) -> tuple[Array, Array]:
+        """Its coordinates in the basis, and what the basis and the covariates leave of it."""
+        coordinates = self._genome.rows.total(self.basis @ vector)
+        return coordinates, self.adjusted(vector) - coordinates @ self.basis
+
+    def _span(self, shares: Array, rank: int) -> None:
+        """Finds the basis and its loadings by block Lanczos, from a start that is the same for any split."""
+        (block, rows, columns, *_), random = self._genome, np.random.default_rng(0)
+        start = np.empty((-(-rank // _LANCZOS_STEPS), block.shape[0]))
+        for vector in start:
+            vector[:] = random.standard_normal(rows.length)[rows.own]
+        latest = self.products(self.adjusted(start))
+        self.basis, self.loadings = start[:0], latest[:0]
+        for _ in range(min(_LANCZOS_STEPS, rank)):
+            vectors = self.factor * columns.sum(block.forward(shares * latest))
+            for _ in range(2):
+                vectors = self.adjusted(vectors) - rows.sum(vectors @ self.basis.T) @ self.basis
+                vectors = self._orthonormal(vectors)
+            latest = self.products(vectors)
+            self.basis, self.loadings = np.vstack([self.basis, vectors]), np.vstack([self.loadings, latest])
+
+    def _orthonormal(self, vectors: Array) -> Array:
+        rows, world = self._genome.rows, self._genome.world
+        norms = np.sqrt(rows.total(np.vecdot(vectors, vectors)))
+        vectors = vectors[norms > 0] / norms[norms > 0, np.newaxis]
+        for _ in range(2):  # A Gram matrix squares the condition number, and the second round repairs that.
+            values, rotation = world.settled(np.linalg.eigh(rows.total(vectors @ vectors.T)))
+            kept = values > _RESOLVED * values.max(initial=0)
+            vectors = (rotation[:, kept] / np.sqrt(values[kept])).T @ vectors
+        return vectors
+
+
+def _ancestral(values: Array, vectors: Array, parts: Array) -> Array:
+    """Which of the rising eigenvalues stand apart and are shared by the chromosomes, whose `parts` those are.
+
+    Populations differ in their environment too, by more than any genetic variance would allow. So these
+    directions become covariates.
+    """
+    leading = values[::-1][: min(_MOST_AXES, len(values) // _LANCZOS_STEPS) + 1]
+    count = np.flatnonzero(leading[:-1] > _GAP * leading[1:]).max(initial=-1) + 1
+    top, ancestral = slice(len(values) - count, None), np.zeros(len(values), bool)
+    ancestral[top] = (
+        np.sum(vectors[:, top] * (parts @ vectors[:, top]), axis=1).max(axis=0) < _LOCAL * values[top]
+    )
+    return ancestral
