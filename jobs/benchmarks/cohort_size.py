@@ -55,8 +55,8 @@ def main(given):
         f"processor seconds. Peak {record['peak_rss_bytes'] / 1e9:.2f} GB a rank.\n"
         f"{sum(np.isin(each, causes).any() for each in result.credible_sets)} of {len(result.credible_sets)} "
         f"sets hold one of the {len(causes)} effects. Null chromosomes have an inflation of "
-        f"{stats.chi2.isf(np.median(null), 1) / stats.chi2.median(1):.3f}, and {np.sum(null < 1e-4)} of their "
-        f"{len(null):,} variants have p < 1e-4."
+        f"{stats.chi2.isf(np.median(null), 1) / stats.chi2.median(1):.3f}, and {np.sum(null < 1e-4)} of "
+        f"their {len(null):,} variants have p < 1e-4."
     )
 
 
