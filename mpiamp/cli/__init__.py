@@ -26,7 +26,7 @@ COMMANDS = {
     "solve": "recover x from the A and y in your files",
     "predict": "apply a stored result to new rows",
     "generate": "write a test problem",
-    "plan": "predict error, memory and traffic without data",
+    "plan": "predict error, memory, traffic and time without data",
     "run": "run an experiment from a job file",
     "plot": "draw a result or an experiment",
     "convert": "rewrite a problem as HDF5 that both splits read quickly",
@@ -86,7 +86,8 @@ def _start(words: list[str]) -> int:
 
 def _needs_no_ranks(words: list[str]) -> bool:
     """Rank 0 does these alone, so they work even where MPI cannot start."""
-    return any(word in _FOR_ONE_PROCESS for word in words[:1]) or any(word in _QUESTIONS for word in words)
+    alone = any(word in _FOR_ONE_PROCESS for word in words[:1]) and "--measure" not in words
+    return alone or any(word in _QUESTIONS for word in words)
 
 
 def _run(parser: argparse.ArgumentParser, words: list[str], world: World) -> int:

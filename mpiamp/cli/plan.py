@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import math
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from mpiamp.cli.display import print_json
@@ -12,7 +13,7 @@ from mpiamp.errors import InputError
 from mpiamp.machine.memory import in_words
 from mpiamp.parallel.partition import own_range
 from mpiamp.settings import CHOICES
-from mpiamp.theory.cost import GPU_BANDWIDTH, Machine, iteration_cost
+from mpiamp.theory.cost import ENGINES, GPU_BANDWIDTH, STORAGES, Job, Machine, iteration_cost, sparse_storage
 
 if TYPE_CHECKING:
     from mpiamp.parallel.world import World
@@ -20,6 +21,20 @@ if TYPE_CHECKING:
 _SPLITS = ("rows", "columns")
 _PROJECTED_RANKS = (1, 4, 16, 64, 256, 1024)
 _MOST_STEPS, _MOST_RANKS = 100_000, 1_000_000
+_SPEEDS = {
+    "memory_bandwidth": (1e9, "GB/s per rank"),
+    "flops": (1e9, "GFLOP/s per rank"),
+    "network_bandwidth": (1e9, "GB/s"),
+    "latency": (1e-6, "microseconds"),
+}
+"""The fields of a `Machine`, with the unit of their option."""
+_ENGINES_FOR = {
+    "dense": [name for name in ENGINES if name != "pursuit"],
+    "sparse": ["pursuit", "amp"],
+    "cohort": ["gibbs-amp", "gibbs", "lasso"],
+    "gpu": ["amp"],
+}
+"""Those that the cost model knows for each kind of A."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--cols", type=int, default=10_000, help="default: 10,000")
     add("--rate", type=float, default=0.1, help="fraction of nonzeros, drawn from N(0, 1) (default: 0.1)")
     add("--snr-db", type=float, metavar="DB", help="default: no noise")
-    add("--ranks", type=int, default=1, help="default: 1")
+    add("--ranks", type=int, help="default: 1, or with --measure those of the job")
     add(
         "--widths",
         type=schedule,
@@ -44,35 +59,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--message-bits", type=int, choices=range(2, 17), metavar="B", help="bits per entry of a message")
     add("--iterations", type=int, default=30, help="outer iterations (default: 30)")
-    add("--dtype", choices=("float64", "float32"), default="float64", help="precision of A")
+    add(
+        "--dtype",
+        choices=STORAGES,
+        default="float64",
+        help="the entries of A; a cohort has hard calls at 2 bits, or dosages at 8 (default: float64)",
+    )
+    add("--density", type=float, metavar="D", help="the share of nonzeros in A, if it is sparse")
     add("--json", action="store_true", help="print one JSON object on standard output")
     add = parser.add_argument_group("the machine that times are projected for").add_argument
-    usual = Machine()
+    add("--measure", action="store_true", help="time the ranks of this job, in place of the defaults")
     add(
         "--device",
         choices=CHOICES["device"],
         default="cpu",
         help="cuda is a GPU for each rank (default: cpu)",
     )
-    bandwidths = f"{usual.memory_bandwidth / 1e9:g}, and {GPU_BANDWIDTH / 1e9:g} on a GPU"
-    add("--memory-bandwidth", type=float, metavar="X", help=f"in GB/s per rank (default: {bandwidths})")
-    for name, value, unit in (
-        ("network-bandwidth", usual.network_bandwidth / 1e9, "GB/s"),
-        ("latency", usual.latency * 1e6, "microseconds"),
-    ):
-        add(f"--{name}", type=float, default=value, metavar="X", help=f"in {unit} (default: {value:g})")
+    for name, (unit, words) in _SPEEDS.items():
+        usual = f"{getattr(Machine, name) / unit:g}"
+        usual += f", and {GPU_BANDWIDTH / unit:g} on a GPU" * (name == "memory_bandwidth")
+        add(f"--{name.replace('_', '-')}", type=float, metavar="X", help=f"in {words} (default: {usual})")
 
 
 def run(arguments: argparse.Namespace, world: World) -> int:
     if arguments.widths:
         arguments.cols, arguments.ranks = sum(arguments.widths), len(arguments.widths)
-    if arguments.memory_bandwidth is None:
-        arguments.memory_bandwidth = (
-            GPU_BANDWIDTH if arguments.device == "cuda" else Machine.memory_bandwidth
-        ) / 1e9
+    if arguments.ranks is None:
+        arguments.ranks = world.size
     with world.together():
         _check(arguments)
-    plan = _plan(arguments)
+    plan = _plan(arguments, _machine(arguments, world))
     if arguments.json:
         print_json(world, plan)
     elif world.rank == 0:
@@ -80,13 +96,32 @@ def run(arguments: argparse.Namespace, world: World) -> int:
     return 0
 
 
+def _machine(arguments: argparse.Namespace, world: World) -> Machine:
+    """What is given goes before what is measured. Collective."""
+    speeds: dict[str, Any] = {}
+    if arguments.measure:
+        from mpiamp.parallel.speeds import measure
+
+        speeds = measure(world)
+    if arguments.device == "cuda":
+        speeds |= {"memory_bandwidth": GPU_BANDWIDTH, "has_gpus": True}
+    for name, (unit, _) in _SPEEDS.items():
+        if given := getattr(arguments, name):
+            speeds[name] = unit * given
+    return Machine(**speeds)
+
+
 def _check(arguments: argparse.Namespace) -> None:
-    for name in ("rows", "cols", "ranks", "iterations", "memory_bandwidth", "network_bandwidth", "latency"):
-        if not 0 < getattr(arguments, name) < math.inf:
+    for name in ("rows", "cols", "ranks", "iterations", *_SPEEDS):
+        if getattr(arguments, name) is not None and not 0 < getattr(arguments, name) < math.inf:
             raise InputError(f"--{name.replace('_', '-')} must be positive, not {getattr(arguments, name)}")
     steps = arguments.iterations * max(arguments.inner)
     for found, message in (
         (not 0 < arguments.rate <= 1, "--rate must be above 0 and at most 1"),
+        (
+            arguments.density is not None and not 0 < arguments.density <= 1,
+            "--density must be above 0 and at most 1",
+        ),
         (not abs(arguments.snr_db or 0) <= 300, "--snr-db must be between -300 and 300"),
         (min(arguments.inner) < 1, "--inner must be at least 1"),
         (min(arguments.widths or [0]) < 0, "--widths cannot be negative"),
@@ -97,7 +132,7 @@ def _check(arguments: argparse.Namespace) -> None:
             raise InputError(message)
 
 
-def _plan(arguments: argparse.Namespace) -> dict[str, Any]:
+def _plan(arguments: argparse.Namespace, machine: Machine) -> dict[str, Any]:
     from mpiamp.parallel.codec import quantiser
     from mpiamp.theory.state_evolution import noise_variance, predict_mse
 
@@ -105,24 +140,33 @@ def _plan(arguments: argparse.Namespace) -> dict[str, Any]:
     parts = (own_range(columns, rank, ranks) for rank in range(ranks))
     widths = arguments.widths or [part.stop - part.start for part in parts]
     noise = noise_variance(rows, columns, arguments.rate, arguments.snr_db)
-    machine = Machine(
-        1e9 * arguments.memory_bandwidth,
-        1e9 * arguments.network_bandwidth,
-        1e-6 * arguments.latency,
-        has_gpus=arguments.device == "cuda",
-    )
-    bits = arguments.message_bits
-    entry_bytes = 4 if arguments.dtype == "float32" else 8
+    bits, is_cohort = arguments.message_bits, arguments.dtype in ("calls", "dosages")
+    storage = sparse_storage(arguments.density) if arguments.density else STORAGES[arguments.dtype]
 
-    def costs(count: int, widest: int) -> dict[str, Any]:
+    def jobs(count: int, widest: int) -> dict[str, Job]:
         shapes = {"rows": (rows, columns), "columns": (rows, widest * count)}
+        nonzeros = max(arguments.rate * columns, 1)
         return {
-            split: iteration_cost(
-                shape, count, split, machine, entry_bytes, arguments.inner[-1], bits
-            )._asdict()
-            for split, shape in shapes.items()
+            split: Job(shape, nonzeros, storage, count, split, machine) for split, shape in shapes.items()
         }
 
+    def costs(count: int, widest: int) -> dict[str, Any]:
+        return {
+            split: iteration_cost(job, arguments.inner[-1], bits)._asdict()
+            for split, job in jobs(count, widest).items()
+        }
+
+    kind = (
+        "gpu" if machine.has_gpus else "sparse" if arguments.density else "cohort" if is_cohort else "dense"
+    )
+    engines = {
+        name: {
+            split: ENGINES[name](job)._asdict()
+            for split, job in jobs(ranks, max(widths)).items()
+            if split == "rows" or name not in ("async-amp", "stoiht")
+        }
+        for name in _ENGINES_FOR[kind]
+    }
     return {
         "shape": [rows, columns],
         "rate": arguments.rate,
@@ -139,6 +183,8 @@ def _plan(arguments: argparse.Namespace) -> dict[str, Any]:
             arguments.iterations,
             quantiser(bits)[1] if bits else 0.0,
         ),
+        "machine": asdict(machine),
+        "engines": engines,
         "per_rank": costs(ranks, max(widths)),
         "projection": [{"ranks": count, **costs(count, -(-columns // count))} for count in _PROJECTED_RANKS],
     }
@@ -147,14 +193,17 @@ def _plan(arguments: argparse.Namespace) -> dict[str, Any]:
 def _text(plan: dict[str, Any]) -> str:
     mse = plan["predicted_mse"]
     shown = sorted({count for count in (1, 2, 3, 5, 10, 15, 20, 30, 50, 100, len(mse)) if count <= len(mse)})
-    lines = ["Error by state evolution", f"  {'iteration':>9} {'MSE, dB':>9} {'NMSE, dB':>9}"]
+    lines = [
+        "Error of AMP on a random matrix, by state evolution",
+        f"  {'iteration':>9} {'MSE, dB':>9} {'NMSE, dB':>9}",
+    ]
     for count in shown:
         decibels = 10 * math.log10(max(mse[count - 1], 1e-300))
         lines.append(f"  {count:9} {decibels:9.2f} {decibels - 10 * math.log10(plan['rate']):9.2f}")
 
     lines += [
         "",
-        f"Per rank, on {plan['ranks']:,}",
+        f"AMP per rank, on {plan['ranks']:,}",
         f"  {'split':9} {'block':>9} {'memory':>9}   sent per iteration",
     ]
     for split in _SPLITS:
@@ -165,7 +214,18 @@ def _text(plan: dict[str, Any]) -> str:
     if on_gpu := max(plan["per_rank"][split]["gpu_bytes"] for split in _SPLITS):
         lines.append(f"  Each GPU holds up to {in_words(on_gpu)}.")
 
-    lines += ["", "Milliseconds per iteration: a projection from the cost model, not a measurement"]
+    speeds = ", ".join(
+        f"--{name.replace('_', '-')} {plan['machine'][name] / unit:.3g}"
+        for name, (unit, _) in _SPEEDS.items()
+    )
+    lines += ["", f"A typical whole solve, per rank: a projection for {speeds}"]
+    lines.append(f"  {'engine':9} {'split':9} {'memory':>9} {'sent':>9} {'seconds':>12}")
+    for name, by_split in plan["engines"].items():
+        for split, cost in by_split.items():
+            memory, traffic = in_words(cost["memory_bytes"]), in_words(cost["traffic_bytes"])
+            lines.append(f"  {name:9} {split:9} {memory:>9} {traffic:>9} {cost['seconds']:12,.2f}")
+
+    lines += ["", "Milliseconds per iteration of AMP: a projection from the cost model, not a measurement"]
     lines.append(f"  {'ranks':>9} {'rows':>9} {'columns':>9}")
     for entry in plan["projection"]:
         lines.append(

@@ -1,31 +1,66 @@
-"""What one iteration of AMP costs a rank: bytes streamed, bytes sent, and time."""
+"""What a solve costs a rank in time, memory and traffic, for each engine.
+
+Time is the bytes read over the memory bandwidth, the operations over the rate of arithmetic, and the
+messages' latency and length. Work in Python or in a denoiser is counted as the operations that BLAS would do
+meanwhile. The counts are those of typical runs, and jobs/benchmarks/scaling.py checks them.
+"""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-_INTERPRETER_BYTES = 100e6
-_VECTORS = 30
-"""About how many vectors of each length a solve holds."""
-_SECONDS_PER_ENTRY = 15e-9
-"""Denoising and learning, per entry of x that the rank holds."""
-_SECONDS_PER_ITERATION = 150e-6
-"""Python's share."""
-_SWEEP_OVER_READ, _SWEEP_OVER_READ_OF_COPY = 1.3, 1.9
+from mpiamp.machine.budget import INTERPRETER_BYTES, VECTORS
+
+LEAST_COMPACTED = 16e6
+"""Bytes. A smaller A stays in cache, where an 8-bit copy gains nothing."""
 GPU_BANDWIDTH = 2.9e12
 """Bytes per second that a sweep reads on an H100."""
 _GPU_SWEEP_OVER_READ_OF_COPY = 1.5
 """The sweep of the 8-bit copy is limited by arithmetic there."""
 _GPU_LONGEST_FUSED = 10_240
 """Longer rows, and any columns, are read once for each of the two products."""
-_GPU_SECONDS_PER_ENTRY = 10e-9
+_GPU_OPERATIONS_PER_ENTRY = 400
 """The copies and the host's arithmetic for each entry of x and of y, which a sweep no longer dwarfs."""
 _GPU_OTHER_BYTES = 700e6
 """CUDA's context, its libraries and the pieces that are converted."""
-LEAST_COMPACTED = 16e6
-"""Bytes. A smaller A stays in cache, where an 8-bit copy gains nothing."""
+_SWEEP_OVER_READ_OF_COPY = 1.9
+"""A sweep of the 8-bit copy takes so many times as long as reading it."""
+_DENOISING = 600
+"""Operations to denoise an entry of x and learn from it."""
+_ITERATION = 6e6
+"""Operations that Python's share of an iteration is worth."""
+_PANEL_WIDTH = 64
+"""That of the samplers where correlations reach over a dozen columns. Their Gram matrices grow with it."""
+_LONGEST_DIAGONALISED = 10_000
+"""Beyond this shorter side, VAMP and descent take conjugate gradients and proximal steps."""
+
+
+class Storage(NamedTuple):
+    """How an entry of A is held."""
+
+    entry_bytes: float
+    product_bytes: float
+    """What could be read in the time that a product spends on it."""
+    gram_operations: float
+    """For each pair of entries of a row that meet in a panel's Gram matrix."""
+    column_operations: float = 0.0
+    """What a product spends on each column, beside its entries."""
+
+
+STORAGES = {
+    "float64": Storage(8, 10.4, 1.7),
+    "float32": Storage(4, 5.2, 1.5),
+    "dosages": Storage(1, 1.5, 1.4),
+    "calls": Storage(0.25, 0.55, 0.3, column_operations=7000),
+}
+
+
+def sparse_storage(density: float) -> Storage:
+    """A nonzero has a value and an index, and a product jumps to its place in a vector."""
+    return Storage(12 * density, 40 * density, 0.0)
 
 
 @dataclass(frozen=True)
@@ -34,6 +69,8 @@ class Machine:
     """Bytes per second that one rank reads while all others read too."""
     network_bandwidth: float = 10e9
     latency: float = 2e-6
+    flops: float = 40e9
+    """Of one rank's matrix products in double precision."""
     has_gpus: bool = False
     """Whether each rank's block is on a GPU of its own, whose bandwidth then counts."""
 
@@ -44,42 +81,194 @@ class Cost(NamedTuple):
     block_bytes: int
     memory_bytes: int
     traffic_bytes: int
-    """Sent per outer iteration."""
     seconds: float
-    """Per outer iteration."""
-    gpu_bytes: int
+    gpu_bytes: int = 0
 
 
-def iteration_cost(
-    shape: tuple[int, int],
-    ranks: int,
-    split: str,
-    machine: Machine,
-    entry_bytes: int = 8,
-    inner: int = 1,
-    message_bits: int | None = None,
-) -> Cost:
-    m, n = shape
-    rows, columns = (math.ceil(m / ranks), n) if split == "rows" else (m, math.ceil(n / ranks))
-    block = rows * columns * entry_bytes
-    if split == "rows":
-        # An Allreduce of N numbers is a reduce-scatter and an allgather. Then come the stop flags.
-        numbers, collectives, sweeps = 2 * n, 3, 1
-    else:
-        # Two reductions and a broadcast of m numbers; the scalars of the iteration, of EM, and the flags.
-        numbers, collectives, sweeps = 4 * m, 10, inner
-    traffic = round((message_bits or 64) / 8 * numbers * (ranks - 1) / ranks)
-    copy = rows * columns * (m * n * entry_bytes >= LEAST_COMPACTED and not message_bits)
-    streamed = _SWEEP_OVER_READ_OF_COPY * copy or _SWEEP_OVER_READ * block
-    on_host, gpu_bytes = _SECONDS_PER_ENTRY * columns, 0
-    if machine.has_gpus:
-        passes = 1 if split == "rows" and columns <= _GPU_LONGEST_FUSED else 2
-        streamed = passes * (_GPU_SWEEP_OVER_READ_OF_COPY * copy or block)
-        on_host += _GPU_SECONDS_PER_ENTRY * (rows + columns)
-        gpu_bytes, copy = round(block + copy + _GPU_OTHER_BYTES), 0
-    sweep = streamed / machine.memory_bandwidth + on_host
-    network = (
-        collectives * math.ceil(math.log2(ranks)) * machine.latency + traffic / machine.network_bandwidth
+@dataclass(frozen=True)
+class Job:
+    """A problem on some ranks. The `iterations` are those of AMP."""
+
+    shape: tuple[int, int]
+    nonzeros: float
+    storage: Storage
+    ranks: int
+    split: str
+    machine: Machine
+    iterations: int = 20
+
+    @property
+    def block(self) -> tuple[int, int]:
+        (m, n), ranks = self.shape, self.ranks
+        return (math.ceil(m / ranks), n) if self.split == "rows" else (m, math.ceil(n / ranks))
+
+    @property
+    def block_bytes(self) -> int:
+        return round(math.prod(self.block) * self.storage.entry_bytes)
+
+    @property
+    def copy_bytes(self) -> int:
+        large = self.storage.entry_bytes >= 4 and self.block_bytes * self.ranks >= LEAST_COMPACTED
+        return math.prod(self.block) * large
+
+    @property
+    def whole_length(self) -> int:
+        """Of the vectors that every rank holds whole, and that are summed."""
+        return self.shape[self.split == "rows"]
+
+    def cost(
+        self,
+        products: float = 0,
+        copy_products: float = 0,
+        read: float = 0,
+        operations: float = 0,
+        summed: float = 0,
+        collectives: float = 0,
+        held: float = 0,
+    ) -> Cost:
+        """Of so many products with the block and with its copy, other bytes `read`, and numbers `summed`."""
+        machine, (rows, columns), copy = self.machine, self.block, self.copy_bytes * bool(copy_products)
+        exact = rows * columns * self.storage.product_bytes
+        read += products * exact + copy_products * (_SWEEP_OVER_READ_OF_COPY * copy or exact)
+        operations += (products + copy_products) * columns * self.storage.column_operations
+        # A sum over the ranks is a reduce-scatter and an all-gather.
+        traffic = 16 * summed * (self.ranks - 1) / self.ranks
+        seconds = read / machine.memory_bandwidth + operations / machine.flops
+        seconds += collectives * math.ceil(math.log2(self.ranks)) * machine.latency
+        seconds += traffic / machine.network_bandwidth
+        memory = self.block_bytes + copy + held + 8 * VECTORS * (rows + columns) + INTERPRETER_BYTES
+        return Cost(self.block_bytes, round(memory), round(traffic), seconds)
+
+
+def iteration_cost(job: Job, inner: int = 1, message_bits: int | None = None) -> Cost:
+    """Of one outer iteration of AMP."""
+    (rows, columns), by_rows = job.block, job.split == "rows"
+    sweeps, copy = 1 if by_rows else inner, job.copy_bytes * (not message_bits)
+    summed = job.whole_length * (1 if by_rows else 2) * (message_bits or 64) / 64
+    others = {"summed": summed, "collectives": 6 if by_rows else 8}
+    operations = sweeps * _DENOISING * job.shape[1] / job.ranks + _ITERATION
+    if not job.machine.has_gpus:
+        return job.cost(sweeps * (not copy), sweeps * bool(copy), operations=operations, **others)
+    passes = sweeps * (1 if by_rows and columns <= _GPU_LONGEST_FUSED else 2)
+    read = passes * (_GPU_SWEEP_OVER_READ_OF_COPY * copy or job.block_bytes)
+    operations += sweeps * _GPU_OPERATIONS_PER_ENTRY * (rows + columns)
+    cost = job.cost(read=read, operations=operations, **others)
+    return cost._replace(gpu_bytes=round(job.block_bytes + copy + _GPU_OTHER_BYTES))
+
+
+def _amp(job: Job, iterations: float | None = None) -> Cost:
+    """The first pass, which also writes the copy, two anchors, the residual, and the iterations."""
+    one, count = iteration_cost(job), iterations or job.iterations
+    rest = job.cost(products=5, read=8 * job.copy_bytes, summed=5 * job.whole_length, collectives=50)
+    return one._replace(
+        traffic_bytes=round(count * one.traffic_bytes + rest.traffic_bytes),
+        seconds=count * one.seconds + rest.seconds,
     )
-    memory = block + copy + 8 * _VECTORS * (rows + columns) + _INTERPRETER_BYTES
-    return Cost(block, round(memory), traffic, sweeps * sweep + _SECONDS_PER_ITERATION + network, gpu_bytes)
+
+
+def _async_amp(job: Job) -> Cost:
+    """Old news costs iterations, and every rank denoises all of x."""
+    count, n = 2 * job.iterations, job.shape[1]
+    cost, denoising = _amp(job, count), job.cost(operations=count * _DENOISING * n)
+    return cost._replace(seconds=cost.seconds + denoising.seconds, memory_bytes=cost.memory_bytes + 100 * n)
+
+
+def _stoiht(job: Job) -> Cost:
+    """Some 25 passes in all, by blocks of as many rows as x has nonzeros."""
+    count, n = 25 * max(job.block[0] / job.nonzeros, 1), job.shape[1]
+    operations = count * (_ITERATION + _DENOISING * n)
+    return job.cost(12, 25, operations=operations, summed=count * 2 * n, collectives=count, held=200 * n)
+
+
+def _pursuit(job: Job) -> Cost:
+    """Ten rounds. Each takes a pass, and 20 steps of least squares on the columns of the support."""
+    passes, summed = 30 + 400 * job.nonzeros / job.shape[1], 15 * job.whole_length
+    vectors = 200 * job.block[0] + 20 * job.block[1]
+    return job.cost(passes, operations=200 * vectors, summed=summed, collectives=300)
+
+
+def _lasso(job: Job) -> Cost:
+    """Ten passes, and coordinate descent on the Gram matrix of a working set."""
+    (m, n), ranks = job.shape, job.ranks
+    size = min(2.5 * job.nonzeros, m, n)
+    entries = m * size / ranks
+    return job.cost(
+        products=12,
+        read=500 * size**2 + 200 * entries,
+        operations=1.4 * entries * size,
+        summed=12 * job.whole_length + size**2 / 2 + entries * (job.split == "columns"),
+        collectives=300,
+        held=8 * (2 * size**2 + entries),
+    )
+
+
+def _vamp(job: Job) -> Cost:
+    """One rank diagonalises the Gram matrix of the shorter side, which all then hold."""
+    short, long = sorted(job.shape)
+    if short > _LONGEST_DIAGONALISED:
+        return job.cost(products=2000, summed=1000 * job.whole_length, collectives=3000)
+    gathered = short * long * ((job.split == "rows") == (job.shape[0] == short))
+    return job.cost(
+        products=100,
+        read=1500 * short**2,
+        operations=1.2 * short**2 * long / job.ranks + 6 * short**3,
+        summed=1.5 * short**2 + gathered / 2 + 50 * job.whole_length,
+        collectives=600,
+        held=24 * short**2,
+    )
+
+
+def _descent(job: Job) -> Cost:
+    """Five folds, each with a path of penalties and a ridge regression."""
+    short, long = sorted(job.shape)
+    if short > _LONGEST_DIAGONALISED:
+        return job.cost(products=20_000, summed=10_000 * job.whole_length, collectives=30_000)
+    return job.cost(
+        products=200,
+        operations=25 * short**2 * long / job.ranks + 50 * short**3,
+        summed=50 * short**2,
+        collectives=3000,
+        held=60 * short**2,
+    )
+
+
+def _sampler(job: Job, products: float, sampling: float, summed: float, collectives: float) -> Cost:
+    """With the Gram matrices of two cuts into panels, and so many operations for each column of the block."""
+    (rows, columns), n, by_rows = job.block, job.shape[1], job.split == "rows"
+    gram_entries = 2 * _PANEL_WIDTH
+    return job.cost(
+        products=products / 3,
+        copy_products=2 * products / 3,
+        operations=columns * (rows * gram_entries * job.storage.gram_operations + sampling + 3e5),
+        summed=summed + by_rows * n * (gram_entries + 30),
+        collectives=collectives + by_rows * 2 * n / _PANEL_WIDTH,
+        held=4 * gram_entries * n / job.ranks + 1600 * columns,
+    )
+
+
+def _gibbs_amp(job: Job) -> Cost:
+    """A dozen iterations of two products and 16 sweeps, after the products that choose the panels."""
+    sampling = 6.5e5 * job.shape[1] / job.ranks / job.block[1]
+    return _sampler(job, 65, sampling, 60 * job.whole_length, 400)
+
+
+def _gibbs(job: Job) -> Cost:
+    """A hundred sweeps of four chains, in which the ranks meet at every panel."""
+    (m, n), by_rows = job.shape, job.split == "rows"
+    turns, panels = 1 if by_rows else job.ranks, 100 * n / _PANEL_WIDTH
+    summed = panels * 4 * (_PANEL_WIDTH if by_rows else m / job.block[1] * _PANEL_WIDTH)
+    return _sampler(job, 1000 * turns, 5e7 * turns, summed, 6 * panels)
+
+
+ENGINES: dict[str, Callable[[Job], Cost]] = {
+    "amp": _amp,
+    "async-amp": _async_amp,
+    "stoiht": _stoiht,
+    "pursuit": _pursuit,
+    "lasso": _lasso,
+    "vamp": _vamp,
+    "descent": _descent,
+    "gibbs-amp": _gibbs_amp,
+    "gibbs": _gibbs,
+}
+"""The cost of a whole solve by each."""

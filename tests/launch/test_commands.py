@@ -127,6 +127,17 @@ def test_plan_predicts_the_posters_error_and_marks_its_projection():
     assert "projection" in launch(*words).stdout
 
 
+def test_plan_holds_a_cohort_at_its_bits_and_can_measure_its_ranks():
+    words = "plan", "--rows", 400_000, "--cols", 1_000_000, "--rate", 0.001, "--ranks", 64, "--dtype"
+    calls = launch_json(*words, "calls", "--measure", "--latency", 7, ranks=2)
+    dosages = launch_json(*words, "dosages")
+    for plan, block in ((calls, 1.5625e9), (dosages, 6.25e9)):
+        cost = plan["engines"]["gibbs-amp"]["columns"]
+        assert cost["block_bytes"] == block < cost["memory_bytes"] < block + 0.5e9
+    measured = {name for name, value in calls["machine"].items() if value != dosages["machine"][name]}
+    assert len(measured) == 4 and calls["machine"]["latency"] == pytest.approx(7e-6)
+
+
 def test_spgl1s_demo_problem(data):
     assert launch_json("solve", data / "spgl1_demo.npz", ranks=2)["nmse"] < 1e-12
 
