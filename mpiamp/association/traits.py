@@ -43,7 +43,10 @@ def associate(
 
 def _chromosome_numbers(names: Array) -> Array:
     number_of: dict[str, int] = {}
-    numbers = np.array([number_of.setdefault(chromosome_code(name), len(number_of)) for name in names])
+    spelled = {
+        name: number_of.setdefault(chromosome_code(name), len(number_of)) for name in dict.fromkeys(names)
+    }
+    numbers = np.array([spelled[name] for name in names])
     return numbers * min(len(number_of), _MOST_CHROMOSOMES) // len(number_of)
 
 

@@ -149,7 +149,8 @@ def _solve(arguments: argparse.Namespace, world: World, first_numbers: list[int]
     if cohort:
         label(result, cohort)
         if arguments.association:
-            add_tests(arguments.association, result, cohort, A, split, world)
+            with memory.limited(limit):
+                add_tests(arguments.association, result, cohort, A, split, world)
     result.settings |= {
         "a_source": arguments.a_source,
         "y_source": arguments.y_source,

@@ -12,7 +12,7 @@ import pgenlib
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
-from mpiamp.io.formats.plink import Fileset, read_fields
+from mpiamp.io.formats.plink import Fileset, read_columns
 from mpiamp.io.formats.stored import cut, reading
 from mpiamp.machine.kernels import native
 
@@ -91,21 +91,15 @@ class PgenFileset(Fileset):
 
     def _read_samples(self) -> None:
         """Without a header a .psam is a .fam. Without the column FID, that is 0."""
-        lines = read_fields(self.sample_file, 1)
-        if lines[0][0] not in ("#FID", "#IID"):
-            return self.take_samples(read_fields(self.sample_file, 6))
-        names = [lines[0][0][1:], *lines[0][1:]]
-        if "IID" not in names[:2]:
+        columns = read_columns(self.sample_file, 1)
+        if columns[0][0] not in ("#FID", "#IID"):
+            return self.read_fam()
+        named = {column[0].removeprefix("#"): column[1:] for column in columns}
+        if "IID" not in named:
             raise InputError(f"{self.sample_file} has no column IID after #FID")
-        traits = [column for column, name in enumerate(names) if name.upper() not in _PEDIGREE]
-        own = names.index("IID")
-        self.take_samples(
-            [
-                [row[0] if own else "0", row[own], "0", "0", "0", *(row[k] for k in traits)]
-                for row in lines[1:]
-            ]
-        )
-        self.trait_names = [names[column] for column in traits]
+        self.trait_names = [name for name in named if name.upper() not in _PEDIGREE]
+        families = named.get("FID", ["0"] * len(named["IID"]))
+        self.take_samples(families, named["IID"], [named[name] for name in self.trait_names])
 
     def _read_variants(self) -> None:
         with _reading(self.variant_file):

@@ -34,25 +34,23 @@ _SKIP_FROM = 2048
 """Bytes of other ranks' samples in a line, from which a read for each line beats reading across them."""
 
 
-def read_fields(path: str, fewest: int) -> list[list[str]]:
-    """The lines of a text file that are neither blank nor comments, which must have equally many fields."""
+def read_columns(path: str, fewest: int) -> list[list[str]]:
+    """Of a text file whose lines, but for blank ones and comments, must have equally many fields."""
     with reading(path), open_unpacked(path) as stream:
         text = stream.read().decode("utf-8-sig", "replace")
     if "\0" in text:
         number = text.count("\n", 0, text.index("\0")) + 1
         raise InputError(f"{path}, line {number}, has a NUL byte: the file is damaged, or is not in UTF-8")
-    lines = [
-        (number, line.split())
-        for number, line in enumerate(text.splitlines(), 1)
-        if line.strip() and not line.startswith(("##", "# "))
-    ]
-    if not lines:
+    fields, width = list[str](), 0
+    for number, line in enumerate(text.splitlines(), 1):
+        if (own := line.split()) and not line.startswith(("##", "# ")):
+            width = width or max(len(own), fewest)
+            if len(own) != width:
+                raise InputError(f"{path}, line {number}, has {len(own)} fields, and needs {width}")
+            fields += own
+    if not fields:
         raise InputError(f"{path} is empty")
-    width = max(len(lines[0][1]), fewest)
-    for number, fields in lines:
-        if len(fields) != width:
-            raise InputError(f"{path}, line {number}, has {len(fields)} fields, and needs {width}")
-    return [fields for _, fields in lines]
+    return [fields[column::width] for column in range(width)]
 
 
 def chromosome_code(name: str) -> str:
@@ -82,11 +80,13 @@ class Fileset(ABC):
     def shape(self) -> tuple[int, int]:
         return len(self.samples), len(self.variants["id"])
 
-    def take_samples(self, lines: list[list[str]]) -> None:
-        """From the lines of a .fam."""
-        self.samples = [(fields[0], fields[1]) for fields in lines]
-        self.traits = [fields[5:] for fields in lines]
+    def take_samples(self, families: list[str], people: list[str], traits: list[list[str]]) -> None:
+        self.samples, self.traits = list(zip(families, people, strict=True)), traits
         require_distinct(self.samples, self.sample_file)
+
+    def read_fam(self) -> None:
+        families, people, _, _, _, *traits = read_columns(self.sample_file, 6)
+        self.take_samples(families, people, traits)
 
     @abstractmethod
     def read(self, samples: Array, variants: Array, out: Array) -> None:
@@ -107,9 +107,9 @@ class BedFileset(Fileset):
         if header[:2] != SIGNATURE or header[2:] not in (b"\0", b"\1"):
             raise InputError(f"{path} is no PLINK 1 .bed file: it does not start with the bytes 6c 1b 01")
         self._by_variant = header[2] == 1
-        self.take_samples(read_fields(self.sample_file, 6))
+        self.read_fam()
         # The third of the six columns, the position in centimorgans, may be absent.
-        chromosome, names, *rest = list(zip(*read_fields(self.variant_file, 5), strict=True))[:6]
+        chromosome, names, *rest = read_columns(self.variant_file, 5)[:6]
         position, first, second = rest[-3:]
         texts = {"id": names, "chromosome": chromosome, "allele1": first, "allele2": second}
         self.variants = {name: np.array(each, object) for name, each in texts.items()}

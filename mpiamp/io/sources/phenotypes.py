@@ -68,7 +68,7 @@ class Phenotypes(BySample):
     def of_fileset(cls, fileset: Fileset) -> Phenotypes:
         """The traits in its .fam or .psam."""
         path, samples, names = fileset.sample_file, fileset.samples, fileset.trait_names
-        records = [(path, [*ids, *traits]) for ids, traits in zip(samples, fileset.traits, strict=True)]
+        records = [(path, [*ids, *traits]) for ids, *traits in zip(samples, *fileset.traits, strict=True)]
         headers = [] if names is None else [["FID", "IID", *names]]
         return cls(Table(path, "", len(records[0][1]), headers, []), records, samples, "PHENO")
 
