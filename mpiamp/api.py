@@ -19,7 +19,7 @@ from mpiamp.methods import METHODS
 from mpiamp.operators.adjusted import Weighted
 from mpiamp.operators.block import Block
 from mpiamp.parallel.world import World
-from mpiamp.problem import prior
+from mpiamp.problem import prior, resplit
 from mpiamp.problem.adjust import adjust
 from mpiamp.problem.foreign import on_wanted_device
 from mpiamp.problem.inputs import as_block, as_measurements, as_weights
@@ -64,7 +64,17 @@ def solve_block(
     A = on_wanted_device(A, settings.device, world)
     if apart:
         return _solve_apart(A, y, world, split, settings, truth, observer, losses)
-    return _solve(A, y, world, split, settings, truth, observer, Watch(world, settings.time_limit))
+    watch, sent, by_rows = (
+        Watch(world, settings.time_limit),
+        world.bytes_sent,
+        split == "rows" and world.size > 1,
+    )
+    if not (moved := by_rows and resplit.wide_by_columns(A, y, truth, world, settings)):
+        return _solve(A, y, world, split, settings, truth, observer, watch)
+    A, y, truth = moved
+    result = resplit.as_by_rows(_solve(A, y, world, "columns", settings, truth, observer, watch), world)
+    result.details["bytes_sent"] = sum(world.each(world.bytes_sent - sent))
+    return result
 
 
 def _solve_apart(

@@ -18,7 +18,7 @@ _TINY = float(np.finfo(float).tiny)
 _QUICK_STEPS = 8
 """On a small stored matrix one look at the clock, which is a collective, serves so many steps."""
 _QUICK_BYTES = 64e6
-"""Up to this size those steps take a fraction of a second."""
+"""Up to this size on each rank those steps take a fraction of a second."""
 _TOLERANCE = 1e-3
 """The answers of `solve_positive` go into statistics that are far less sure than this."""
 _LIMIT = 200
@@ -69,10 +69,18 @@ def least_squares(
     r, gradient = problem.residual_and_gradient(x, y)
     change, nothing, curvature, cross, left = r, np.zeros_like(y), 0.0, 0.0, problem.norm(r) ** 2
 
+    def scalars() -> list[Any]:
+        return [energy(change), np.vdot(r, change).real, energy(r)]
+
     def curved(direction: Array) -> tuple[Array, float]:
         nonlocal change, curvature, cross, left
-        change, back = problem.residual_and_gradient(direction, nothing)
-        sums = problem.rows.total([energy(change), np.vdot(r, change).real, energy(r)])
+        if len(problem.rows.lengths) > 1:  # One message serves the vector and the scalars.
+            change, back = problem.block.row_sweep(direction, nothing)
+            both = problem.rows.sum(np.append(back, scalars()))
+            back, sums = both[:-3], both[-3:].real
+        else:
+            change, back = problem.residual_and_gradient(direction, nothing)
+            sums = problem.rows.total(scalars())
         curvature, cross, left = sums.tolist()
         return -back, curvature
 
@@ -83,6 +91,12 @@ def least_squares(
         if step == limit or flat or not left > max(FLOOR**2, enough) * m:
             break
     return x, y - problem.forward(x)
+
+
+def steps_per_check(problem: Problem, columns: int) -> int:
+    """How many passes over so many columns one look at the clock may serve. Not collective."""
+    read = min(problem.stored_bytes, problem.shape[0] * columns * problem.y.itemsize) / problem.world.size
+    return _QUICK_STEPS if problem.explicit and not problem.in_file and read < _QUICK_BYTES else 1
 
 
 def _steps(
@@ -98,8 +112,7 @@ def _steps(
 
     curved(d) gives M d and <d, M d>, from a pass over so many columns.
     """
-    read = min(problem.stored_bytes, problem.shape[0] * columns * problem.y.itemsize)
-    every = _QUICK_STEPS if problem.explicit and read < _QUICK_BYTES else 1
+    every = steps_per_check(problem, columns)
     direction, size = rest, _dots(axis, rest, rest)
     length = 0 * size
     for step in count(1):

@@ -48,10 +48,9 @@ class SparseBlock(Block):
         return z, back
 
     def _is_native(self, vectors: Array) -> bool:
-        """SciPy reads the matrix once for a whole stack."""
-        return "c" not in (self.dtype.kind, vectors.dtype.kind) and (
-            vectors.ndim == 1 or 0 < len(vectors) <= _FEW
-        )
+        """SciPy reads the matrix once for a whole stack, but first makes a transposed copy of that."""
+        few = 0 < len(vectors) <= (_FEW if self.matrix.nnz > vectors.shape[-1] else len(vectors))
+        return "c" not in (self.dtype.kind, vectors.dtype.kind) and (vectors.ndim == 1 or few)
 
     def _on_lines(self, vectors: Array, dots: bool) -> Array:
         """The dot product of each vector with each line, or else its combination of the lines."""

@@ -123,6 +123,15 @@ class MpiWorld(World):
         self._call(self.comm.Alltoallv, self.comm.Ialltoallv, [rows, counts], [received, counts])
         return received
 
+    def all_to_all(self, vectors: Sequence[Array], counts: Array) -> list[Array]:
+        counts, coming = np.array(counts, np.int64), np.empty(self.size, np.int64)
+        self._call(self.comm.Alltoall, self.comm.Ialltoall, counts, coming)
+        received = [np.empty(coming.sum(), each.dtype) for each in vectors]
+        for own, theirs in zip(vectors, received, strict=True):
+            self.sent(own.nbytes)
+            self._call(self.comm.Alltoallv, self.comm.Ialltoallv, [own, counts], [theirs, coming])
+        return received
+
     def concatenate_at_root(self, part: Array) -> Array:
         ends = np.cumsum(self.each(len(part)))
         if self.rank:

@@ -45,6 +45,12 @@ class ThreadWorld(World):
             rows, lambda parts: np.array([parts[rank][self.rank - (rank < self.rank)] for rank in others])
         )
 
+    def all_to_all(self, vectors: Sequence[Array], counts: Array) -> list[Array]:
+        def received(offers: list[list[Array]]) -> Array:
+            return np.concatenate([parts[self.rank] for parts in offers])
+
+        return [self._exchange(np.split(each, np.cumsum(counts)[:-1]), received) for each in vectors]
+
     def concatenate_at_root(self, part: Array) -> Array:
         return self._exchange(part, lambda parts: part if self.rank else np.concatenate(parts))
 

@@ -72,6 +72,10 @@ class World:
         """Sends a row to each other rank in order, and returns theirs."""
         return rows
 
+    def all_to_all(self, vectors: Sequence[Array], counts: Array) -> list[Array]:
+        """Sends each rank in order its count of each vector's entries, and returns what was sent here."""
+        return list(vectors)
+
     def concatenate_at_root(self, part: Array) -> Array:
         """As `concatenate`, but only rank 0 receives anything. The others get their own part back."""
         return part

@@ -128,7 +128,10 @@ class SplitAxis(Axis):
 
     def cut(self, values: Array, count: int) -> float:
         if not self.secret:
-            return _cut_of(self.gather(np.sort(values)[-count - 1 :]), count)
+            # If every rank has its even share of the largest above some value, no smaller one need travel.
+            largest, share = np.sort(values)[-count - 1 :], count // len(self.lengths) + 1
+            least = min(self._world.each(float(largest[-share]) if share <= len(largest) else -math.inf))
+            return _cut_of(self.gather(largest[~(largest < least)]), count)
         keys = _keys(values)
         if not (count := min(count, self.count(keys))):
             return math.inf

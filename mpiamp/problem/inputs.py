@@ -20,11 +20,15 @@ from mpiamp.operators.streamed import StreamedBlock, mapping_of
 _KERNEL_TYPES = [np.dtype(name) for name in ("float64", "float32", "complex128", "complex64", "int8")]
 
 
+def is_sparse(A: Any) -> bool:
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(A)
+
+
 def as_block(A: Any) -> Block:
     """A, in place wherever the kernels can read it as it is."""
     if isinstance(A, Block):
         return A
-    if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(A):
+    if is_sparse(A):
         from mpiamp.operators.sparse import SparseBlock
 
         return SparseBlock(A)

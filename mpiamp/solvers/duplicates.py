@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from mpiamp.arrays import Array, squares
 from mpiamp.denoisers.base import Posterior
@@ -12,6 +13,8 @@ from mpiamp.solvers.traits import DETECTABLE
 
 _PROBES = 20
 """Random vectors. Their products with a column are its sketch."""
+_PROBE_LAG = 1009
+"""Each is the last one shifted by so many rows, which is beyond the width of a smooth column's features."""
 _ALIKE = 0.9
 """The sketches of unrelated columns have such a squared cosine once in 10^10 times."""
 _MOST = 400
@@ -91,6 +94,8 @@ def ambiguous(
     columns, sizes = problem.columns, squares(x) if x.ndim == 1 else squares(x).sum(axis=0)
     index, own = np.flatnonzero(sizes > DETECTABLE * noise), np.ones(len(sizes))
     index = columns.agree(index[np.argsort(-sizes[index], kind="stable")[:_MOST]])
+    if len(columns.lengths) > 1 and columns.count(index) > _MOST:
+        index = index[sizes[index] >= columns.cut(sizes[index], _MOST)]
     fewest = min(filter(None, problem.rows.lengths))
     exposed = problem.private and fewest < _ROWS_PER_PROBE * _PROBES
     if exposed or not columns.count(index) or problem.shape[0] < _PROBES:
@@ -148,8 +153,11 @@ def _near_span(problem: Problem, index: Array) -> Array:
 
 def _sketches(problem: Problem) -> Array:
     """For each local column, its products with some random vectors, as a unit vector."""
-    probes = np.random.default_rng(0).uniform(-1, 1, (_PROBES, problem.shape[0]))
-    sketches = problem.adjoint(np.ascontiguousarray(probes[:, problem.rows.own], problem.y.dtype)).T
+    # They are windows on one random sequence, and so take the time and the memory of a single vector.
+    m, dtype = problem.shape[0], problem.y.dtype
+    sequence = np.random.default_rng(0).uniform(-1, 1, m + (_PROBES - 1) * _PROBE_LAG).astype(dtype)
+    probes = sliding_window_view(sequence, m)[::_PROBE_LAG, problem.rows.own]
+    sketches = problem.adjoint(probes if problem.thin else probes.copy()).T
     return np.asarray(sketches / (np.linalg.norm(sketches, axis=1, keepdims=True) + 1e-300))
 
 

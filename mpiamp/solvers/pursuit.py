@@ -12,8 +12,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpiamp.arrays import Array, energy
-from mpiamp.linalg.column_fit import ColumnFit
+from mpiamp.linalg import cg
+from mpiamp.problem.axis import Axis
 from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.problem import Problem
+from mpiamp.problem.resplit import tall_by_rows
 from mpiamp.problem.state import LikeY
 from mpiamp.result import Status
 from mpiamp.solvers.control import SMALLEST_VARIANCE
@@ -54,27 +57,33 @@ class Pursuit(Iteration[PursuitIterate]):
         gradient = np.abs(problem.adjoint(old.r) if len(index) or self.count else problem.correlation)
         gradient[index] = 0
         top = float(problem.columns.gather_product(gradient.max(initial=0, keepdims=True)).max())
-        level = self._level(old.x[index], old.merit)
+        level = self._level(problem.columns, old.x[index], old.merit)
         index = problem.covered(
             np.concatenate([index, np.flatnonzero(gradient > max(level**0.5, _SHARE_OF_TOP * top))])
         )
         if not 0 < problem.columns.count(index) < m / 2:
             return PursuitIterate(old.x, old.residual, 0.0, old.merit, old.r, math.inf)
-        fit = ColumnFit(problem, index)
-        values, r, residual = fit.solve(old.x[index], _SLACK)
-        level = self._level(values, residual**2)
-        kept = fit.part.covered(np.flatnonzero(np.abs(values) ** 2 > level))
-        values, r, residual = ColumnFit(fit.part, kept).solve(values[kept], _SLACK)
-        x, merit = problem.zeros(), residual**2
-        x[index[kept]] = values
-        return PursuitIterate(
-            x, residual, math.inf if merit < (1 - _LEAST_GAIN) * old.merit else 0.0, merit, r, level
-        )
+        part, x = problem.restricted(index), problem.zeros()
+        if tall := tall_by_rows(part):
+            values, r, merit, level = self._fit(tall, problem.columns.gather(old.x[index]))
+            x[index], r = values[problem.columns.place(len(index))], tall.rows.gather(r)
+        else:
+            x[index], r, merit, level = self._fit(part, old.x[index])
+        step = math.inf if merit < (1 - _LEAST_GAIN) * old.merit else 0.0
+        return PursuitIterate(x, math.sqrt(merit), step, merit, r, level)
 
-    def _level(self, values: Array, misfit: float) -> float:
+    def _fit(self, part: Problem, start: Array) -> tuple[Array, Array, float, float]:
+        """x on the part's columns that stand out, its residual, the energy of that, and the level."""
+        values, r = cg.least_squares(part, start, part.y, _SLACK)
+        level = self._level(part.columns, values, part.norm(r) ** 2)
+        kept, x = part.covered(np.flatnonzero(np.abs(values) ** 2 > level)), np.zeros_like(values)
+        x[kept], r = cg.least_squares(part.restricted(kept), values[kept], part.y, _SLACK)
+        return x, r, part.norm(r) ** 2, level
+
+    def _level(self, columns: Axis, values: Array, misfit: float) -> float:
         """Where the odds of a nonzero are even, under a Gaussian slab."""
         (m, n), parts = self.problem.shape, values.itemsize // 8
-        count, size = self.problem.columns.total([len(values), energy(values)]).tolist()
+        count, size = columns.total([len(values), energy(values)]).tolist()
         noise = max(
             misfit / max(m - count, 1),
             (self.settings.noise_variance or 0) / self.problem.y_unit**2,

@@ -64,3 +64,14 @@ def test_a_communicator_is_duplicated_once_and_frees_its_duplicate(comm):
     assert duplicate(callers) is own and own.Compare(callers) == MPI.CONGRUENT
     callers.Free()
     assert own == MPI.COMM_NULL
+
+
+def test_all_to_all_delivers_runs_of_any_length(world):
+    counts = np.arange(world.size) * (world.rank + 1)
+    senders, halves = (
+        np.full(counts.sum(), world.rank, np.int32),
+        np.repeat(np.arange(world.size) / 2, counts),
+    )
+    senders, halves = world.all_to_all([senders, halves], counts)
+    assert np.array_equal(senders, np.repeat(range(world.size), world.rank * np.arange(1, world.size + 1)))
+    assert (halves == world.rank / 2).all()

@@ -97,8 +97,11 @@ class Amp(Iteration[T]):
         super().__init__(problem, settings, tentative)
         denoiser, (_, n), rows = prior.build(problem, settings), problem.shape, problem.rows
         self.bits = settings.message_bits if problem.world.size > 1 else None
-        if len(rows.lengths) > 1 and n >= _WORTH_SHARING and not (denoiser.positional or self.bits):
-            self.prior = Prior(denoiser, SCHEDULE, rows.total, share=rows.deal(n))
+        shared = len(rows.lengths) > 1 and n >= _WORTH_SHARING and not (denoiser.positional or self.bits)
+        self.share = rows.deal(n) if shared else None
+        """The entries that this rank denoises for all, if each holds the whole of x."""
+        if self.share:
+            self.prior = Prior(denoiser, SCHEDULE, rows.total, share=self.share)
         else:
             self.prior = Prior(denoiser, SCHEDULE, problem.columns.total)
         self.least_tau2 = least_variance(problem, settings)

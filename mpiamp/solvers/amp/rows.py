@@ -13,6 +13,7 @@ import numpy as np
 
 from mpiamp.arrays import Array, energy
 from mpiamp.parallel.coded_sum import CodedSum
+from mpiamp.parallel.partition import own_range
 from mpiamp.problem.state import LikeX
 from mpiamp.solvers.amp.iteration import Amp, AmpIterate, damped
 from mpiamp.solvers.finish import Clue
@@ -38,7 +39,7 @@ class RowAmp(Amp[RowIterate]):
         world, y, (m, n) = self.problem.world, self.problem.y, self.problem.shape
         block = self.prepare(old, damping)
         f, tau2 = old.view, max(old.merit / m, self.least_tau2) + old.blur
-        estimate, statistics = self.prior.denoiser.apply(f, tau2)
+        estimate, statistics = self._denoised(f, tau2)
         x = damped(estimate, old.x, damping)
 
         target = damped(y + statistics[0] / m * old.z, old.z, damping)
@@ -65,6 +66,19 @@ class RowAmp(Amp[RowIterate]):
             view,
             blur,
         )
+
+    def _denoised(self, f: Array, tau2: float) -> tuple[Array, Array]:
+        """As `Denoiser.apply`. Private rows permit only sums, so there every rank does all of it."""
+        world = self.problem.world
+        if not self.share or self.problem.private:
+            return self.prior.denoiser.apply(f, tau2)
+        own, statistics = self.prior.denoiser.apply(f[self.share], tau2)
+        # One message holds a rank's statistics and its entries, padded to the longest share.
+        shares = [own_range(len(f), rank, world.size) for rank in range(world.size)]
+        padding = np.zeros(-(-len(f) // world.size) - len(own))
+        rows, first = world.stack(np.concatenate([statistics, own, padding])), len(statistics)
+        parts = [row[first : first + each.stop - each.start] for row, each in zip(rows, shares, strict=True)]
+        return np.concatenate(parts), rows[:, :first].real.sum(axis=0)
 
     def _summed(self, x: Array, back: Array, scalars: Array, last_view: Array) -> tuple[Array, Array]:
         """x + the sum of `back` over ranks, and the exact sum of the scalars and of the energy of its

@@ -43,6 +43,14 @@ _GRAM_PER_PASS = 10
 """A pass over N dense columns costs this many times N entries of a Gram matrix, so a set grows by as many."""
 _THIN_SHARE = 100
 """A pass over sparse columns costs as much as fitting one in so many, so a set grows by as many."""
+_MANY_RANKS = 4
+"""On fewer, the part of the work on a Gram matrix that one rank does alone is small."""
+_SERIAL_OPERATIONS = 1400
+"""For each entry of a Gram matrix, what summing it and descending on it are worth in operations of BLAS."""
+_STEP_OPERATIONS = 20
+"""The same for a proximal step, for each entry of its columns."""
+_STEP_OVERHEAD = 1e7
+"""The same for its vectors and its messages."""
 LONGEST_STRIDE = 0.2
 """A search changes the penalty by at most this factor, so that each start is warm."""
 
@@ -92,6 +100,8 @@ class ByWorkingSets:
 
     def __init__(self, problem: Problem) -> None:
         self._gram, self._curvature = GrowingGram(problem), 1.0
+        self._steps = 0
+        """Proximal steps so far."""
 
     def improve(
         self, point: Point, objective: Objective, standing: Standing, tol: float, seek: Seek | None
@@ -136,24 +146,36 @@ class ByWorkingSets:
         )
 
     def _fitter(self, point: Point, objective: Objective, index: Array, share: float) -> Fitter:
-        problem = objective.problem
+        problem, limit = objective.problem, PROXIMAL_LIMIT
         if objective.squared and problem.y.ndim == 1 and not problem.private:
             whole = problem.world.size == 1 and problem.y.dtype.kind != "c"
             if whole and (columns := problem.block.compressed(index)) is not None:
                 return _on_sparse_columns(point, objective, index, *columns)
-            if self._gram.hold(index):
+            if (left := _steps_worth_a_gram(problem, index) - self._steps) > 0:
+                limit = min(left, limit)
+            elif self._gram.hold(index):
                 return _on_gram(point, objective, self._gram, min(share, _BY_GRAM))
         part = replace(objective, problem=problem.restricted(index), weights=objective.weights[index])
         start = Point(point.x[..., index], point.r, point.g[..., index])
-        stepper = part.stepper(start, self._curvature)
+        stepper, taken = part.stepper(start, self._curvature), self._steps
 
         def fit(penalty: float, violation: float) -> tuple[Array, Array]:
             x, shrink = problem.zeros(), replace(part, penalty=penalty).shrink
-            x[..., index] = stepper.settle(shrink, _BY_SWEEPS * violation, PROXIMAL_LIMIT)
-            self._curvature = stepper.curvature
+            x[..., index] = stepper.settle(shrink, _BY_SWEEPS * violation, limit)
+            self._curvature, self._steps = stepper.curvature, taken + stepper.steps
             return x, stepper.now.r
 
         return fit
+
+
+def _steps_worth_a_gram(problem: Problem, index: Array) -> int:
+    """Proximal steps share out all their work, and on well-conditioned columns few are needed. So many ranks
+    take as many as the Gram matrix would cost, before they make it. Then at most half the time is lost."""
+    if problem.world.size < _MANY_RANKS:
+        return 0
+    size, rows = problem.columns.count(index), problem.shape[0] / problem.world.size
+    gram = size**2 * (rows + _SERIAL_OPERATIONS)
+    return int(gram / (_STEP_OPERATIONS * rows * size + _STEP_OVERHEAD))
 
 
 def _on_gram(point: Point, objective: Objective, gram: GrowingGram, accuracy: float) -> Fitter:

@@ -14,6 +14,7 @@ from functools import partial
 import numpy as np
 
 from mpiamp.arrays import Array
+from mpiamp.linalg.cg import steps_per_check
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.state import LikeX, LikeY
 
@@ -113,7 +114,8 @@ class Accelerated:
     """Minus the gradient, for a loss that bends less than the square."""
 
     def __post_init__(self) -> None:
-        self._ahead, self._momentum = self.now, 1.0
+        self._ahead, self._momentum, self.steps = self.now, 1.0, 0
+        self._steps_per_check = steps_per_check(self.problem, self.problem.columns.length)
 
     def step(self, shrink: Shrink) -> Array:
         """Returns how far the point that it started from was from optimal, as a gradient."""
@@ -141,6 +143,7 @@ class Accelerated:
         self._momentum = (1 + math.sqrt(1 + 4 * previous**2)) / 2
         self._ahead, self.now = new.beyond(self.now, (previous - 1) / self._momentum), new
         move *= curvature
+        self.steps += 1
         return move
 
     def settle(self, shrink: Shrink, tolerance: float, limit: int) -> Array:
@@ -148,7 +151,8 @@ class Accelerated:
         for _ in range(limit):
             if not self.problem.columns.total(np.count_nonzero(np.abs(self.step(shrink)) > tolerance)):
                 break
-            self.problem.watch.check()
+            if self.steps % self._steps_per_check == 0:
+                self.problem.watch.check()
         return self.now.x
 
     def _energies(self, change: Array) -> Array:
