@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mpiamp.arrays import Array
+from mpiamp.machine.kernels import native
 from mpiamp.operators.block import Block
 from mpiamp.parallel.world import World
 from mpiamp.problem.axis import Axis
@@ -100,7 +101,8 @@ class Kinship:
     def _span(self, shares: Array, rank: int) -> None:
         """Finds the basis and its loadings by block Lanczos, from a start that is the same for any split."""
         (block, rows, columns, *_), random = self._genome, np.random.default_rng(0)
-        start = np.empty((-(-rank // _LANCZOS_STEPS), block.shape[0]))
+        height = -(-rank // _LANCZOS_STEPS)
+        start = np.empty((height // native.STACK_HEIGHT * native.STACK_HEIGHT or height, block.shape[0]))
         for vector in start:
             vector[:] = random.standard_normal(rows.length)[rows.own]
         latest = self.products(self.adjusted(start))

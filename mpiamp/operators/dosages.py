@@ -21,6 +21,13 @@ def as_bytes(dosages: Array) -> Array:
     return np.rint((dosages - 1) * STEPS)
 
 
+def _in_pairs(product: Callable[[Array], Array], vectors: Array) -> Array:
+    """The kernel for bytes takes two vectors at a time quickest."""
+    if vectors.ndim == 1 or len(vectors) <= 2:
+        return product(vectors)
+    return np.vstack([product(vectors[first : first + 2]) for first in range(0, len(vectors), 2)])
+
+
 class _OfBytes(Products):
     """1 + B / STEPS."""
 
@@ -28,10 +35,10 @@ class _OfBytes(Products):
         self._steps, self.shape = steps, steps.shape
 
     def forward(self, x: Array) -> Array:
-        return self._steps.forward(x) / STEPS + x.sum(axis=-1, keepdims=True)
+        return _in_pairs(self._steps.forward, x) / STEPS + x.sum(axis=-1, keepdims=True)
 
     def adjoint(self, z: Array) -> Array:
-        return self._steps.adjoint(z) / STEPS + z.sum(axis=-1, keepdims=True)
+        return _in_pairs(self._steps.adjoint, z) / STEPS + z.sum(axis=-1, keepdims=True)
 
 
 class DosageBlock(_OfBytes, Block):

@@ -63,12 +63,13 @@ def quantiles(axes: Axes, p: Array) -> None:
 
 
 def _along_genome(axes: Axes, variants: Columns, heights: Array, marked: Array, label: str) -> None:
-    """With the chromosomes end to end."""
+    """With the chromosomes end to end. A variant of unknown position is drawn where the one before it is."""
     chromosome, position = variants["chromosome"], np.maximum(variants["position"], 0)
     places, start, middles = np.zeros(len(heights)), 0.0, {}
     for number, name in enumerate(dict.fromkeys(chromosome)):
         own = np.flatnonzero(chromosome == name)
-        offsets = position[own] - position[own].min() if np.ptp(position[own]) else np.arange(len(own))
+        known = position[own][np.maximum.accumulate(np.arange(len(own)) * (position[own] > 0))]
+        offsets = known - known.min() if np.ptp(known) else np.arange(len(own))
         places[own], middles[literal(name)] = start + offsets, start + offsets.max() / 2
         start += offsets.max() + 1
         axes.scatter(

@@ -76,3 +76,4 @@ def test_the_blocks_run(page, request):
 def test_the_mice_are_predicted(data):
     printed = shell(f"bash docs/examples/mice.sh '{data}/plink/mouse_hs1940'")
     assert float(re.search(r"held-out mice: (\S+)", printed)[1]) > 0.45
+    assert re.search(r" 17 +3\d{7} .*e-[12]\d\n", printed), "the histocompatibility complex is found"

@@ -172,4 +172,6 @@ def test_a_cohort_is_fitted_and_another_predicted():
     assert end_of(job) == {"COMPLETED"}
     result, rows = read_result(f"result-{job}.h5"), Path(f"predictions-{job}.csv").read_text().splitlines()
     assert result.ranks == 4 and Path(f"genome-{job}.png").exists()
+    tests = list(csv.DictReader(Path(f"tests-{job}.csv").read_text().splitlines()))
+    assert len(tests) == 150 and float(tests[70]["p"]) < 1e-10
     assert [float(row["prediction"]) for row in csv.DictReader(rows)] == pytest.approx(result.predict(counts))

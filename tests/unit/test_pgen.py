@@ -156,6 +156,18 @@ def test_a_table_with_families_serves_a_cohort_without_them():
     assert result.x[8:13].sum() == pytest.approx(1, abs=0.35)
 
 
+def test_a_psam_may_hold_the_covariates_beside_the_trait():
+    ages = random.integers(20, 70, 203)
+    write_pgen(
+        "c",
+        DOSAGES,
+        ["#IID age height", *(f"s{row} {ages[row]} {y[row] + ages[row]}" for row in range(203))],
+        PVAR,
+    )
+    assert main(["solve", "c.pgen", "--covariates", "c.psam:age", "--method", "gibbs-amp", "-o", "r.h5"]) == 0
+    assert read_result("r.h5").covariate_effects == pytest.approx([1], abs=0.03)
+
+
 def test_a_block_of_dosages_multiplies_as_its_entries_do():
     steps = np.asfortranarray(random.integers(-127, 128, (90, 30), np.int8))
     block, A = DosageBlock(DenseBlock(steps)), 1 + steps / 127

@@ -135,7 +135,10 @@ class Cohort:
         columns = table.picked
         for other in beside:
             if os.path.samefile(other.path, table.path) and other.sheet == table.sheet:
-                columns = [column for column in columns if column not in other.picked] or columns
+                # A .psam's own table of traits lacks some of its columns, so only their names agree.
+                key = table.name if table.source.names else int
+                taken = list(map(other.name, other.picked)) if table.source.names else other.picked
+                columns = [column for column in columns if key(column) not in taken] or columns
         columns = (
             list(map(table.index, files.targets))
             or list(filterfalse(table.holds_remarks, columns))
