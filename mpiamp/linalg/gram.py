@@ -147,12 +147,19 @@ class GrowingGram:
             self.matrix[:held, :held] = before
         self._places[slots] = new
         height = max(problem.shape[0] // problem.world.size, _PANEL_ENTRIES // _NEW_AT_A_TIME)
+        # Each panel would be a pass over a file, so the new columns are read at once.
+        source = problem.block.columns(lacking) if problem.in_file else None
         for piece in _pieces(len(new), len(self._places) if self._in_place else height, problem):
-            own, done = lacking[np.isin(lacking + first, new[piece])], max(held, slots[piece][-1] + 1)
+            places, done = (
+                np.flatnonzero(np.isin(lacking + first, new[piece])),
+                max(held, slots[piece][-1] + 1),
+            )
+            own = lacking[places]
             if self._in_place:
                 rows = np.asarray(problem.block.gram(own, self._places[:done]), self.matrix.dtype)
             else:
-                panel = problem.columns.gather(problem.block.panel(slice(None), own).T)[:, self._share]
+                panel = source.panel(slice(None), places) if source else problem.block.panel(slice(None), own)
+                panel = problem.columns.gather(panel.T)[:, self._share]
                 self._entries[slots[piece]] = panel
                 rows = inner_products(panel, self._entries[:done])
             rows = problem.world.sum(rows)

@@ -10,11 +10,14 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import LeakError
+from mpiamp.operators.matrix_free_probes import gaussian
 from mpiamp.parallel.partition import own_range
 from mpiamp.parallel.world import World
 
 T = TypeVar("T")
 _SINGLE_RANGE = 1e30
+_RUN = 1 << 13
+"""Random numbers are seeded in runs of so many, so that a rank draws hardly more than its own."""
 _SIGN = 1 << 63
 _LEADING_BITS = 16
 """A cut has at least the sign, the exponent and four bits of an entry, and so is within 7% of it."""
@@ -23,7 +26,7 @@ _LEADING_BITS = 16
 class Axis:
     """An axis that every rank holds whole. Code that uses only these methods works on a `SplitAxis` too.
 
-    The methods are collective, but for `deal`.
+    The methods are collective, but for `deal` and `gaussian`.
     """
 
     secret = False
@@ -80,6 +83,15 @@ class Axis:
         """The cut that half of all ranks' real values reach, or 0 if there are none."""
         count = self.count(values)
         return self.cut(values, (count + 1) // 2) if count else 0.0
+
+    def gaussian(self, random: np.random.Generator, like: np.dtype, *stack: int) -> Array:
+        """This rank's part of vectors of white noise that are the same however the axis is split."""
+        if self.length <= _RUN:
+            return gaussian(random, (*stack, self.length), like)[..., self.own]
+        key, (first, skipped) = random.integers(_SIGN), divmod(self.own.start, _RUN)
+        runs = range(first, self.own.stop // _RUN + 1)
+        drawn = [gaussian(np.random.default_rng([key, run]), (*stack, _RUN), like) for run in runs]
+        return np.concatenate(drawn, axis=-1)[..., skipped : skipped + self.own.stop - self.own.start]
 
     def place(self, count: int) -> slice:
         """Where this rank's `count` items lie in what `gather` gives."""

@@ -172,7 +172,7 @@ def _pruned(problem: Problem, part: Problem, index: Array, values: Array, residu
 
 def _spans_everything(problem: Problem, part: Problem) -> bool:
     """Whether these columns would fit any A x, as they can when rows repeat or A is of low rank."""
-    probe = problem.forward(np.random.default_rng(0).standard_normal(problem.shape[1])[problem.columns.own])
+    probe = problem.forward(problem.columns.gaussian(np.random.default_rng(0), np.dtype(float)))
     _, r = cg.least_squares(part, part.zeros(), probe.astype(problem.y.dtype), slack=1e-3)
     return problem.norm(r) < 1e-5 * problem.norm(probe)
 

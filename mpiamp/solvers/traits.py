@@ -7,7 +7,6 @@ import math
 import numpy as np
 
 from mpiamp.arrays import Array, energy
-from mpiamp.operators.matrix_free_probes import gaussian
 from mpiamp.problem.problem import Problem
 
 DETECTABLE = 10
@@ -88,7 +87,7 @@ def has_random_spectrum(problem: Problem) -> bool:
 
 def has_flat_spectrum(problem: Problem) -> bool:
     """Whether the rows are about orthogonal and of one length, so that ridge regression predicts nothing."""
-    probe = gaussian(np.random.default_rng(0), (problem.shape[0],), problem.y.dtype)[problem.rows.own]
+    probe = problem.rows.gaussian(np.random.default_rng(0), problem.y.dtype)
     image = problem.forward(problem.adjoint(probe))
     size, mean, square = problem.rows.total([energy(probe), np.vdot(probe, image).real, energy(image)])
     return bool(size * square < (1 + _FLAT) * mean**2)
@@ -118,8 +117,8 @@ def is_random(problem: Problem, x: Array, noise: float) -> bool:
 
 def is_instrument(problem: Problem) -> bool:
     """Whether an operator's neighbouring columns are correlated, or its columns are measured unevenly."""
-    problem, (m, n), columns = problem.in_given_units(), problem.shape, problem.columns
-    back = problem.adjoint(gaussian(np.random.default_rng(0), (4, m), problem.y.dtype)[:, problem.rows.own])
+    problem, n, columns = problem.in_given_units(), problem.shape[1], problem.columns
+    back = problem.adjoint(problem.rows.gaussian(np.random.default_rng(0), problem.y.dtype, 4))
     lag_one, size = columns.total([np.vdot(back[:, 1:], back[:, :-1]), energy(back)])
     if abs(lag_one) > max(_LEAST_AUTOCORRELATION, _CHANCE / math.sqrt(n)) * abs(size):
         return True

@@ -139,10 +139,10 @@ def _of_dense(problem: Problem, x: Array, noise: float, settings: Settings) -> R
 
 def _drawn(problem: Problem, variances: Array, noise: float, draws: int, seed: int) -> tuple[Array, Array]:
     """A stack of x with those variances, and one of noise."""
-    m, random, dtype = problem.shape[0], np.random.default_rng(seed), problem.y.dtype
+    random, dtype = np.random.default_rng(seed), problem.y.dtype
     own, count = problem.columns.place(len(variances)), problem.columns.count(variances)
     x = gaussian(random, (draws, count), dtype)[:, own] * np.sqrt(variances)
-    return x, math.sqrt(noise) * gaussian(random, (draws, m), dtype)[:, problem.rows.own]
+    return x, math.sqrt(noise) * problem.rows.gaussian(random, dtype, draws)
 
 
 def _ridge(

@@ -9,7 +9,6 @@ import numpy as np
 from mpiamp.arrays import Array, energy
 from mpiamp.denoisers.base import Posterior
 from mpiamp.linalg import cg
-from mpiamp.operators.matrix_free_probes import gaussian
 from mpiamp.problem.outcome import Reference
 from mpiamp.problem.problem import Problem
 from mpiamp.solvers.duplicates import ambiguous
@@ -27,16 +26,15 @@ _TINY = 1e-3
 def of_exact_answer(problem: Problem, x: Array, seed: int) -> Reference:
     """Columns that lie in the span of the support join it. Entries that a null vector of those can move are
     not pinned down."""
-    m, n = problem.shape
     used, random = np.atleast_2d(x).any(axis=0), np.random.default_rng(seed)
     problem = replace(problem, y=np.atleast_2d(problem.y)[0])
     part = problem.restricted(problem.covered(np.flatnonzero(used)))
-    z = cg.least_squares(part, part.zeros(), gaussian(random, (m,), x.dtype)[problem.rows.own], _SOLVED)[1]
+    z = cg.least_squares(part, part.zeros(), problem.rows.gaussian(random, x.dtype), _SOLVED)[1]
     spanned = (np.abs(problem.adjoint(z)) < max(_IN_SPAN, problem.precision)) & (problem.block.scale > 0)
 
     index = problem.covered(np.flatnonzero(used | spanned))
     part, free = problem.restricted(index), np.zeros(x.shape[-1], bool)
-    null = gaussian(random, (n,), x.dtype)[problem.columns.own][index]
+    null = problem.columns.gaussian(random, x.dtype)[index]
     null, image = cg.least_squares(part, null, np.zeros_like(z), 0.0)
     size = problem.columns.total(energy(null))
     if size > _FREE**2 and problem.norm(image) ** 2 < max(_IN_SPAN**2 / 100, problem.precision**2) * size:
