@@ -25,6 +25,8 @@ _FIRST_SIGNAL = 0.4
 """The share of the energy of y with which a chain starts, spread evenly over the Gaussians."""
 _PSEUDO_COUNT = 0.02
 """Effects that each component is taken to have unseen, so that none dies out for good."""
+_SIGNIFICANT = 2.0
+"""The standard errors that a share must stand above 0 to grow. Otherwise faint Gaussians would fit noise."""
 _STEPS = 32
 """Of expectation-maximisation on one histogram. With many more, correlated columns would overshoot."""
 _TYPICAL_LEVEL = 9
@@ -86,9 +88,12 @@ class Ladder:
             logs[:, unseen == 0] = -np.inf
             tops = logs.max(axis=1)
             densities, shares = np.exp(logs - tops[:, np.newaxis]), prior[:-1] + unseen
+            scores = densities[:, 1:] / (densities @ shares)[:, np.newaxis] - 1
+            errors = (self._columns * seen @ scores**2 + 1) ** -0.5
             for _ in range(steps):
                 shares = shares * (seen / (densities @ shares) @ densities)
-                shares[1:] /= 1 + penalty / max(shares[1:].sum(), 1 / self._columns)
+                unproven = _SIGNIFICANT / (self._columns * (errors + shares[1:]))
+                shares[1:] /= 1 + unproven + penalty / max(shares[1:].sum(), 1 / self._columns)
                 shares += unseen
             shares /= shares.sum()
             found.append((seen @ (tops + np.log(densities @ shares)), units, np.append(shares, units)))
