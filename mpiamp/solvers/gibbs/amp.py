@@ -15,16 +15,20 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from mpiamp.arrays import Array, energy, squares
+from mpiamp.operators.compact import COPY_ERROR
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.state import LikeX, LikeY
 from mpiamp.result import Status
 from mpiamp.solvers.control import Damping
 from mpiamp.solvers.gibbs.layout import TOLERATED_COUPLING
 from mpiamp.solvers.gibbs.panels import Cut, Model, Panels, Sample, Sweeps
+from mpiamp.solvers.gibbs.profile import variance_profile
 from mpiamp.solvers.gibbs.sampler import LARGEST_SHARE, Averaging, Pooled, Sampler, Trend, split_rhat
 from mpiamp.solvers.traits import DETECTABLE
 
@@ -36,8 +40,11 @@ _CHAINS = 2
 """On each cut so many go on from the last draw, and as many start from 0 and are annealed."""
 _STUCK = 4.0
 """A chain is left out of a panel where its draws are so many nats less likely than another's rare ones."""
-_EXACT_EVERY = 5
-"""Iterations. The others multiply only the change with the compact copy, whose error is then negligible."""
+_MOST_ROUGH = 5e-4
+"""Changes are multiplied with the compact copy until its errors reach this share of tau^2. Nearly collinear
+columns magnify them a hundredfold."""
+_LEAST_SHARED = 0.05
+"""Of tau^2, the part that all rows are taken to have, whatever the variance profile."""
 _COMPARED = 256
 """Effects whose correlations are measured. Their Gram matrix costs about a pass."""
 _FACTORS_PER_BACKOFF = 16
@@ -60,6 +67,12 @@ class GibbsAmpIterate(Averaging):
     weighted: LikeY
     """F z."""
     gradient: LikeX
+    spread: LikeY
+    """The variance of each row's fit. Without a variance profile it is 0."""
+    precisions: LikeX
+    """tau^2 over the variance of each column's gradient."""
+    drift: float
+    """The squared steps of x since the last exact products."""
     tau2: float
     b: float
     mixture: Array
@@ -93,6 +106,9 @@ class GibbsAmp(Sampler[GibbsAmpIterate]):
             memory=nothing,
             weighted=nothing,
             gradient=0 * x,
+            spread=np.zeros(nothing.shape[-1]),
+            precisions=np.ones(x.shape[-1]),
+            drift=0.0,
             tau2=noise,
             b=0.0,
             mixture=self.ladder.first(noise),
@@ -107,21 +123,31 @@ class GibbsAmp(Sampler[GibbsAmpIterate]):
         cut = self.panels.cuts[self.count % len(self.panels.cuts)]
         sample = self._sample(cut, old, old.draw[np.newaxis], _SWEEPS)
         mean, draw = cut.unordered(sample.mean[0]), cut.unordered(sample.x[0])
-        totals = problem.columns.total(sample.totals[0])
-        b = min(totals[0] / (m * len(mean) * old.tau2), LARGEST_SHARE)
+        change = damping * (mean - old.centre)
+        totals = problem.columns.total(np.append(energy(change), sample.totals[0]))
+        (moved, trace), histogram = totals[:2].tolist(), totals[2:]
+        b, drift = min(trace / (m * len(mean) * old.tau2), LARGEST_SHARE), old.drift + moved
+        exactly = not self.has_copy or COPY_ERROR**2 * drift > _MOST_ROUGH * m * len(mean) * old.tau2
 
-        centre, exactly = old.centre + damping * (mean - old.centre), (self.count + 1) % _EXACT_EVERY == 0
-        rough = self.has_copy and not exactly
+        fitted = (
+            problem.forward(old.centre + change) if exactly else old.fitted + problem.roughly().forward(change)
+        )
+        shares: Array | float = b
+        spread = old.spread
+        if self._profile is not None:
+            variance = np.maximum(cut.unordered(sample.squares[0]) - squares(mean).sum(axis=0), 0)
+            shares, spread = self._by_row(b, variance * old.precisions, variance)
+            shares, spread = np.minimum(shares, LARGEST_SHARE), spread * old.tau2 * self._coupling
         now = replace(
             old,
-            centre=centre,
+            centre=old.centre + change,
             draw=draw,
-            fitted=old.fitted + problem.roughly().forward(centre - old.centre)
-            if rough
-            else problem.forward(centre),
-            memory=old.memory + damping * (b * old.weighted - old.memory),
+            fitted=fitted,
+            memory=old.memory + damping * (shares * old.weighted - old.memory),
+            spread=old.spread + damping * (spread - old.spread),
+            drift=0.0 if exactly else drift,
             b=old.b + damping * (b - old.b),
-            mixture=self.ladder.learned(old.mixture, totals[1:], old.tau2, b),
+            mixture=self.ladder.learned(old.mixture, histogram, old.tau2, b),
         )
         now = self._linearised(now, exactly)
 
@@ -171,6 +197,17 @@ class GibbsAmp(Sampler[GibbsAmpIterate]):
     def _coupling(self) -> float:
         return min(self.panels.layout.coupling, 1)
 
+    @cached_property
+    def _profile(self) -> Any:
+        is_coupled = self.panels.layout.coupling > 1 / 2 and self.settings.loss != "logistic"
+        return self.problem.once(variance_profile) if is_coupled else None
+
+    def _by_row(self, mean: float, *variances: Array) -> Array:
+        """What those variances of x give each row, scaled to that mean."""
+        rows = self.problem.columns.sum((self._profile @ np.transpose(variances)).T.copy())
+        totals = self.problem.rows.total(rows.sum(axis=1)) + np.finfo(float).tiny
+        return np.asarray(rows / totals[:, np.newaxis] * mean * self.problem.shape[0])
+
     def _linearised(self, now: GibbsAmpIterate, exactly: bool) -> GibbsAmpIterate:
         """With z, tau^2 and the gradient that go with its x and its memory."""
         problem, likelihood, factors, gamma = self.problem, self.likelihood, self.factors, self._coupling
@@ -189,6 +226,10 @@ class GibbsAmp(Sampler[GibbsAmpIterate]):
             gradient = problem.adjoint(weighted)
         else:
             gradient = now.gradient + problem.roughly().adjoint(weighted - now.weighted)
+        precisions = now.precisions
+        if self._profile is not None:
+            shared = max(tau2 - problem.rows.total(now.spread.sum()) / problem.shape[0], _LEAST_SHARED * tau2)
+            precisions = tau2 / (shared + problem.rows.sum(now.spread @ self._profile))
         error = likelihood.error(cavity, variance, inflation * max(power, likelihood.least_noise))
         return replace(
             now,
@@ -197,6 +238,7 @@ class GibbsAmp(Sampler[GibbsAmpIterate]):
             offset=offset,
             weighted=weighted,
             gradient=gradient,
+            precisions=precisions,
             tau2=tau2,
         )
 
@@ -224,7 +266,8 @@ class GibbsAmp(Sampler[GibbsAmpIterate]):
     def _sample(self, cut: Cut, now: GibbsAmpIterate, x: Array, sweeps: Sweeps) -> Sample:
         model = Model(*self.ladder.for_kernel(np.tile(now.mixture, (len(x), 1))), np.full(len(x), now.tau2))
         seed = np.random.SeedSequence([self.settings.seed, self.count, sweeps.kept, bool(sweeps.first_noise)])
-        gradient, centre, x = (each[..., cut.index] for each in (now.gradient, now.centre, x))
+        gradient, centre, x = (each[..., cut.index] for each in (now.gradient * now.precisions, now.centre, x))
+        cut = replace(cut, norms=cut.norms * np.sqrt(now.precisions[cut.index]))
         return cut.sample(
             self.problem, gradient, centre, x, model, sweeps, int(seed.generate_state(1, np.uint64)[0])
         )

@@ -22,6 +22,9 @@ from mpiamp.solvers.traits import UNEVEN_NORMS
 
 _ENTRIES_AT_A_TIME = 1 << 19
 """Of Gram matrices, which share one message and one look at the clock."""
+_ROUNDING = 5e-7
+"""Times the root of its width, this bounds what single precision does to the eigenvalues of a Gram matrix.
+The correlations are shrunk by as much, since a chain would run away along a negative one."""
 
 
 class Sweeps(NamedTuple):
@@ -220,7 +223,6 @@ def _cut(problem: Problem, layout: Layout, inner_edges: Array) -> Cut:
         np.empty(starts[-1], dtype),
         starts,
     )
-    inverse = np.divide(1, norms, np.zeros_like(norms), where=norms > 0)
     columns = [order[first:end] for first, end in pairwise(edges)]
 
     def fill(panels: range, grams: dict[int, Array]) -> None:
@@ -237,6 +239,9 @@ def _cut(problem: Problem, layout: Layout, inner_edges: Array) -> Cut:
             if panel in cut.own:
                 if len(factors.removed):
                     gram = gram - factors.correction(columns[panel], columns[panel])
-                scale = inverse[edges[panel] : edges[panel + 1]]
-                np.multiply(gram * scale, scale[:, np.newaxis], out=cut.gram(panel), casting="same_kind")
+                live = norms[edges[panel] : edges[panel + 1]] > 0
+                scale = live / np.sqrt(np.maximum(gram.diagonal().real, _ROUNDING**2))
+                shrunk = scale * (1 - _ROUNDING * len(scale) ** 0.5)
+                np.multiply(gram * shrunk, scale[:, np.newaxis], out=cut.gram(panel), casting="same_kind")
+                np.fill_diagonal(cut.gram(panel), live)
     return cut
