@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from mpiamp.problem.outcome import GaussianView, HeldOut, Outcome
+from mpiamp.problem.outcome import GaussianView, Outcome
 from mpiamp.problem.watch import STOPS, Stopped
 from mpiamp.result import Status
-from mpiamp.solvers import engines, policy, traits
+from mpiamp.solvers import engines, policy, ranking, traits
 from mpiamp.solvers.assessment.linearised import of_any_answer
 from mpiamp.solvers.assessment.theory import own_reference
 from mpiamp.solvers.control import CHANCE_GAIN
 from mpiamp.solvers.monitor import Monitor
+from mpiamp.solvers.ranking import Entry
 
 
 def solve(monitors: Sequence[Monitor]) -> list[Outcome]:
@@ -23,7 +24,9 @@ def solve(monitors: Sequence[Monitor]) -> list[Outcome]:
     while engine := next((each.due for each in contests if each.due), None):
         due = [each for each in contests if each.due is engine]
         try:
-            found = engine([each.monitor for each in due], [each.tried for each in due])
+            found = engine(
+                [each.monitor for each in due], [[own.outcome for own in each.tried] for each in due]
+            )
         except Stopped as stopped:
             found = [each.monitor.cut_short(stopped.status) for each in due]
         for contest, outcome in zip(due, found, strict=True):
@@ -36,69 +39,74 @@ class _Contest:
 
     def __init__(self, monitor: Monitor) -> None:
         self.monitor, self._problem, self._settings = monitor, monitor.problem, monitor.settings
-        self.tried: list[Outcome] = []
+        self.tried: list[Entry] = []
         self._reason: str | None = None
         self._may_be_sampled = traits.is_small(monitor.problem)
-        self._route = policy.route(
-            self._problem, self._settings, lambda: self._best() if self.tried else None
-        )
+        self._route = policy.route(self._problem, self._settings, self._best)
         # The engine that wrote a checkpoint goes first. If it is gone, its x serves as a start.
         self.due = engines.OF_CHECKPOINT.get(monitor.resumed_method or "")
         if monitor.resumed_method and not self.due:
-            self.tried.append(monitor.cut_short("diverged"))
+            self._add(monitor.cut_short("diverged"))
         self._taken = [self.due]
         self.due = self.due or self._next()
 
     def enter(self, outcome: Outcome | None) -> None:
         if outcome is not None:
-            self.tried.append(self._checked(outcome))
+            self._add(self._checked(outcome))
+            self._reason = policy.good_enough(self._problem, self._settings, self._best())
         elif self.due is engines.sample:
             self._may_be_sampled = False
-        if self.tried:
-            self._reason = policy.good_enough(self._problem, self._settings, self._best(), self._taken)
         self.due = None if self._reason or self._stop() else self._next()
 
     def winner(self) -> Outcome:
-        monitor, best, stop, reason = self.monitor, self._best(), self._stop(), self._reason
+        monitor, entry, stop, reason = self.monitor, self._best(), self._stop(), self._reason
+        best = entry.outcome
         self._route.close()  # It refers to this contest, and that cycle would keep A in memory.
         if stop and not reason:
             best, reason = replace(best, status=stop), "it had the best answer when the run was stopped"
         # A checkpoint may have brought the note on an earlier choice.
         monitor.notes[:] = [note for note in monitor.notes if not note.startswith("auto chose")]
-        methods = ", ".join(dict.fromkeys(each.method for each in self.tried))
+        methods = ", ".join(dict.fromkeys(each.outcome.method for each in self.tried))
         monitor.notes.insert(
             0, f"auto chose {best.method}: {reason or f'of {methods} it should predict best'}."
         )
         if not (monitor.iterations or stop):  # Programs expect a history.
             noise = self._problem.shape[0] * (best.noise_variance or 0)
             monitor.record(best.method, best.residual or math.sqrt(noise), best.x)
-        judge = None if best.exact else policy.judge_of(best, self._usable())
+        judge = None if best.exact else ranking.reference_for(self._problem, entry, self._usable())
         return replace(best, evidence=judge) if judge else best
 
-    def _usable(self) -> list[Outcome]:
-        last, stop = self.tried[-1], self._stop()
-        return [each for each in self.tried if each.status == "converged" or (stop and each is last)] or [
-            last
-        ]
+    def _add(self, outcome: Outcome) -> None:
+        self.tried.append(Entry(self._problem, outcome))
 
-    def _best(self) -> Outcome:
+    def _usable(self) -> list[Entry]:
+        """Those that have converged, and the last one if it was stopped."""
+        last = self.tried[-1] if self.tried else Entry(self._problem, self.monitor.cut_short("diverged"))
+        usable = [
+            each
+            for each in self.tried
+            if each.outcome.status == "converged" or (self._stop() and each is last)
+        ]
+        return usable or [last]
+
+    def _best(self) -> Entry:
         usable = self._usable()
         if self._settings.has_prior:  # A validated fit does not honour the prior, and so is the last resort.
-            usable = [each for each in usable if not isinstance(each.evidence, HeldOut)] or usable
-        return policy.choose(self._problem, usable)
+            usable = [each for each in usable if not each.is_validated] or usable
+        return ranking.choose(self._problem, usable)
 
     def _next(self) -> engines.Engine | None:
         try:
             engine = next((each for each in self._route if each not in self._taken), None)
         except Stopped as stopped:
-            self.tried.append(self.monitor.cut_short(stopped.status))
+            self._add(self.monitor.cut_short(stopped.status))
             return None
         self._taken.append(engine)
         return engine
 
     def _stop(self) -> Status | None:
-        if self.tried and self.tried[-1].status in STOPS:
-            return self.tried[-1].status
+        if self.tried and self.tried[-1].outcome.status in STOPS:
+            return self.tried[-1].outcome.status
         limit = self._settings.max_iterations or math.inf
         return "max-iterations" if self.monitor.iterations >= limit else None
 

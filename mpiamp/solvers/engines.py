@@ -66,15 +66,6 @@ def gibbs_amp_if_able(monitors: Sequence[Monitor], earlier: Earlier) -> Sequence
     return gibbs_amp(monitors, earlier) if able else [None] * len(monitors)
 
 
-def suits_vamp(problem: Problem) -> bool:
-    """Whether a large stored A has a broad spectrum, and no columns that are close to each other."""
-    from mpiamp.linalg.gram import ShortGram
-    from mpiamp.solvers.gibbs.layout import Correlations
-
-    able = problem.explicit and problem.y.ndim == 1 and ShortGram(problem).affordable(copies=3)
-    return able and problem.once(Correlations).are_broad
-
-
 def gibbs(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome]:
     from mpiamp.solvers.gibbs.exact import Gibbs
 
@@ -100,14 +91,17 @@ def gibbs_amp_with_fallback(monitors: Sequence[Monitor], earlier: Earlier) -> li
 
 
 def sample(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome | None]:
+    if not is_small(monitors[0].problem):
+        return [None] * len(monitors)
     from mpiamp.solvers.supports.search import sample
 
     return sample([each.problem for each in monitors], monitors[0].settings, earlier)
 
 
-def sample_again(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome | None]:
-    """A step of its own on the route, from the answers that have come since."""
-    return sample(monitors, earlier)
+def refine(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome | None]:
+    from mpiamp.solvers.supports.search import refine
+
+    return refine([each.problem for each in monitors], monitors[0].settings, earlier)
 
 
 def search(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome | None]:
@@ -135,7 +129,9 @@ def descent(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome]:
     return iterate(partial(Descent, with_sampler=with_sampler), monitors)
 
 
-def mean_field(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome]:
+def mean_field(monitors: Sequence[Monitor], earlier: Earlier) -> Sequence[Outcome | None]:
+    if not monitors[0].settings.has_prior:
+        return [None] * len(monitors)
     from mpiamp.solvers.mean_field import MeanField
 
     return drive(

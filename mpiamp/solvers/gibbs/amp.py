@@ -15,16 +15,16 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from mpiamp.arrays import Array, energy, squares
 from mpiamp.operators.compact import COPY_ERROR
 from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.problem import Problem
 from mpiamp.problem.state import LikeX, LikeY
 from mpiamp.result import Status
+from mpiamp.settings import Settings
 from mpiamp.solvers.control import Damping
 from mpiamp.solvers.gibbs.layout import TOLERATED_COUPLING
 from mpiamp.solvers.gibbs.panels import Cut, Model, Panels, Sample, Sweeps
@@ -91,7 +91,13 @@ class GibbsAmp(Sampler[GibbsAmpIterate]):
         ceiling=4,
         ceiling_if_fixed=4,
     )
-    _backoffs, _has_joined = 0, False
+
+    def __init__(self, problem: Problem, settings: Settings) -> None:
+        super().__init__(problem, settings)
+        self.use(self.problem.once(Panels))
+        self._backoffs, self._has_joined = 0, False
+        is_coupled = self.panels.layout.coupling > 1 / 2 and settings.loss != "logistic"
+        self._profile = self.problem.once(variance_profile) if is_coupled else None
 
     def first(self) -> GibbsAmpIterate:
         problem, likelihood, x = self.problem, self.likelihood, self.start
@@ -129,22 +135,21 @@ class GibbsAmp(Sampler[GibbsAmpIterate]):
         b, drift = min(trace / (m * len(mean) * old.tau2), LARGEST_SHARE), old.drift + moved
         exactly = not self.has_copy or COPY_ERROR**2 * drift > _MOST_ROUGH * m * len(mean) * old.tau2
 
-        fitted = (
-            problem.forward(old.centre + change) if exactly else old.fitted + problem.roughly().forward(change)
-        )
-        shares: Array | float = b
-        spread = old.spread
+        parts = [
+            problem.block.forward(old.centre + change) if exactly else problem.roughly().block.forward(change)
+        ]
         if self._profile is not None:
             variance = np.maximum(cut.unordered(sample.squares[0]) - squares(mean).sum(axis=0), 0)
-            shares, spread = self._by_row(b, variance * old.precisions, variance)
-            shares, spread = np.minimum(shares, LARGEST_SHARE), spread * old.tau2 * self._coupling
+            parts += [self._profile @ (variance * old.precisions), self._profile @ variance]
+        fitted, by_row = np.split(problem.columns.sum(np.vstack(parts)), [len(mean)])
+        shares, spread = b * self._relative(by_row.real) if len(by_row) else (b, 0.0)
         now = replace(
             old,
             centre=old.centre + change,
             draw=draw,
-            fitted=fitted,
-            memory=old.memory + damping * (shares * old.weighted - old.memory),
-            spread=old.spread + damping * (spread - old.spread),
+            fitted=fitted if exactly else old.fitted + fitted,
+            memory=old.memory + damping * (np.minimum(shares, LARGEST_SHARE) * old.weighted - old.memory),
+            spread=old.spread + damping * (spread * old.tau2 * self._coupling - old.spread),
             drift=0.0 if exactly else drift,
             b=old.b + damping * (b - old.b),
             mixture=self.ladder.learned(old.mixture, histogram, old.tau2, b),
@@ -197,16 +202,10 @@ class GibbsAmp(Sampler[GibbsAmpIterate]):
     def _coupling(self) -> float:
         return min(self.panels.layout.coupling, 1)
 
-    @cached_property
-    def _profile(self) -> Any:
-        is_coupled = self.panels.layout.coupling > 1 / 2 and self.settings.loss != "logistic"
-        return self.problem.once(variance_profile) if is_coupled else None
-
-    def _by_row(self, mean: float, *variances: Array) -> Array:
-        """What those variances of x give each row, scaled to that mean."""
-        rows = self.problem.columns.sum((self._profile @ np.transpose(variances)).T.copy())
-        totals = self.problem.rows.total(rows.sum(axis=1)) + np.finfo(float).tiny
-        return np.asarray(rows / totals[:, np.newaxis] * mean * self.problem.shape[0])
+    def _relative(self, by_row: Array) -> Array:
+        """Each of a stack like y over its mean."""
+        means = self.problem.rows.total(by_row.sum(axis=1)) / self.problem.shape[0]
+        return np.asarray(by_row / (means[:, np.newaxis] + np.finfo(float).tiny))
 
     def _linearised(self, now: GibbsAmpIterate, exactly: bool) -> GibbsAmpIterate:
         """With z, tau^2 and the gradient that go with its x and its memory."""
@@ -243,12 +242,12 @@ class GibbsAmp(Sampler[GibbsAmpIterate]):
         )
 
     def _prepared(self, old: GibbsAmpIterate, damping: float) -> GibbsAmpIterate:
-        """With more factors, if the driver has had to damp the run."""
+        """With more factors and precise Gram matrices, if the driver has had to damp the run."""
         backoffs = round(math.log(damping / self.damping.first, self.damping.factor))
         if backoffs != self._backoffs:
             found = len(self.problem.once(Panels).layout.factors.removed)
             self._backoffs = backoffs
-            self.use(Panels(self.problem, max(found, _FACTORS_PER_BACKOFF // 2) << backoffs))
+            self.use(Panels(self.problem, max(found, _FACTORS_PER_BACKOFF // 2) << backoffs, precise=True))
         if backoffs == old.backoffs:
             return old
         return self._linearised(
@@ -266,7 +265,9 @@ class GibbsAmp(Sampler[GibbsAmpIterate]):
     def _sample(self, cut: Cut, now: GibbsAmpIterate, x: Array, sweeps: Sweeps) -> Sample:
         model = Model(*self.ladder.for_kernel(np.tile(now.mixture, (len(x), 1))), np.full(len(x), now.tau2))
         seed = np.random.SeedSequence([self.settings.seed, self.count, sweeps.kept, bool(sweeps.first_noise)])
-        gradient, centre, x = (each[..., cut.index] for each in (now.gradient * now.precisions, now.centre, x))
+        gradient, centre, x = (
+            each[..., cut.index] for each in (now.gradient * now.precisions, now.centre, x)
+        )
         cut = replace(cut, norms=cut.norms * np.sqrt(now.precisions[cut.index]))
         return cut.sample(
             self.problem, gradient, centre, x, model, sweeps, int(seed.generate_state(1, np.uint64)[0])

@@ -19,7 +19,7 @@ from mpiamp.problem.problem import Problem
 from mpiamp.problem.state import LikeX, LikeY
 from mpiamp.result import Status
 from mpiamp.settings import Settings
-from mpiamp.solvers.gibbs.panels import Cut, Model, Sweeps
+from mpiamp.solvers.gibbs.panels import Cut, Model, Panels, Sweeps
 from mpiamp.solvers.gibbs.sampler import LARGEST_SHARE, Averaging, Pooled, Sampler, Trend, split_rhat
 
 _CHAINS = 4
@@ -63,6 +63,7 @@ class Gibbs(Sampler[Chains]):
         super().__init__(problem, settings, start)
         self.averaged *= _SLOWER_FOR_CLASSES if settings.loss == "logistic" else 1
         self._block = self.problem.block.by_columns()
+        self.use(Panels(self.problem.on(self._block, memo=self.problem.memo), precise=True))
 
     def first(self) -> Chains:
         problem, likelihood, x = self.problem, self.likelihood, self.start

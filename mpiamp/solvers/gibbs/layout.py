@@ -42,6 +42,8 @@ _FIRST_FACTORS = 8
 """So many are sought at first, and then as many again as there are."""
 _FEW_FACTORS = 64
 """A spectrum that needs more is broad."""
+_COLUMNS_PER_FACTOR = 4
+"""Factors hide a part of the correlation between neighbours. Panels this wide cost what finding them did."""
 _SKETCH_ROWS = 256
 """A sketch of so many rows gives every correlation to within 0.06."""
 _MOST_ORDERED_PER_ROW = 20
@@ -120,9 +122,10 @@ def find_layout(problem: Problem, fewest_factors: int = 0) -> Layout:
         new = np.abs(place - place[index, np.newaxis])
         if strong[new <= reach].sum() > strong[distances <= reach].sum():
             order, distances = other, new
-    order, width = problem.columns.agree(
-        (order, _width(significant * (significant > _WEAK**2), distances, widest))
-    )
+    width = _width(significant * (significant > _WEAK**2), distances, widest)
+    if width > _NARROWEST:
+        width = max(width, min(_COLUMNS_PER_FACTOR * len(factors.removed), widest))
+    order, width = problem.columns.agree((order, width))
     held = np.sum(significant * (distances <= width // 2))
     coupling = _coupling(problem, found.squared, held) * (1 - width / n)
     if n == max(problem.columns.lengths) <= widest and (width == n or coupling > TOLERATED_COUPLING):

@@ -18,13 +18,13 @@ from mpiamp.machine.threads import side_by_side
 from mpiamp.problem.problem import Problem
 from mpiamp.solvers.gibbs.layout import STRONG, Correlations, Layout, find_layout
 from mpiamp.solvers.gibbs.prior import levels_of
-from mpiamp.solvers.traits import UNEVEN_NORMS
+from mpiamp.solvers.traits import UNEVEN_NORMS, is_large
 
 _ENTRIES_AT_A_TIME = 1 << 19
 """Of Gram matrices, which share one message and one look at the clock."""
 _ROUNDING = 5e-7
-"""Times the root of its width, this bounds what single precision does to the eigenvalues of a Gram matrix.
-The correlations are shrunk by as much, since a chain would run away along a negative one."""
+"""Times the root of its width, this bounds what storage in single precision does to the eigenvalues of a Gram
+matrix. The correlations are shrunk by as much, since a chain would run away along a negative one."""
 
 
 class Sweeps(NamedTuple):
@@ -160,13 +160,19 @@ class Model(NamedTuple):
 
 class Panels:
     """Two cuts of the columns, half a panel apart, so that no edge is always in the way. Making them is
-    collective."""
+    collective.
 
-    def __init__(self, problem: Problem, fewest_factors: int = 0) -> None:
+    Sums in single precision are twice as fast. Unless they are `precise`, nearly dependent columns may
+    therefore have a Gram matrix that is indefinite, which matters where the noise is below about -40 dB.
+    """
+
+    def __init__(self, problem: Problem, fewest_factors: int = 0, precise: bool = False) -> None:
         self.layout = layout = find_layout(problem, fewest_factors)
+        self._rough = not precise and is_large(problem) and layout.factors.are_slight(problem)
         count, width = len(layout.order), max(layout.width, 1)
         edges = [np.arange(width, count, width), np.arange(width // 2, count * (width < count), width)]
-        self.cuts = [_cut(problem, layout, each) for each in edges[: 1 + problem.world.any(width < count)]]
+        edges = edges[: 1 + problem.world.any(width < count)]
+        self.cuts = [_cut(problem, layout, each, self._rough) for each in edges]
 
     def joined(self, problem: Problem, effects: Array) -> Panels:
         """Without the edges that part strongly correlated ones of those local columns on both cuts.
@@ -194,7 +200,7 @@ class Panels:
         if not problem.world.any(len(edges[0]) < len(self.cuts[0].edges)):
             return self
         panels = copy(self)
-        panels.cuts = [_cut(problem, layout, each[1:-1]) for each in edges]
+        panels.cuts = [_cut(problem, layout, each[1:-1], self._rough) for each in edges]
         return panels
 
 
@@ -209,7 +215,7 @@ def _levels(problem: Problem, layout: Layout) -> Array:
     )
 
 
-def _cut(problem: Problem, layout: Layout, inner_edges: Array) -> Cut:
+def _cut(problem: Problem, layout: Layout, inner_edges: Array, rough: bool) -> Cut:
     order, factors = layout.order, layout.factors
     edges, norms = np.concatenate([[0], inner_edges, [len(order)]]), factors.norms(problem)[order]
     dealt, sizes = problem.rows.deal(len(edges) - 1), np.diff(edges) ** 2
@@ -228,7 +234,7 @@ def _cut(problem: Problem, layout: Layout, inner_edges: Array) -> Cut:
     def fill(panels: range, grams: dict[int, Array]) -> None:
         grams.update({panel: problem.block.gram(columns[panel], rough=rough) for panel in panels})
 
-    rough, threads = factors.are_slight(problem), native.threads()
+    threads = native.threads()
     step = min(problem.world.each(max(_ENTRIES_AT_A_TIME // max(sizes.max(), 1), threads)))
     for turn in range(max(problem.world.each(-(-len(columns) // step)))):
         problem.watch.check()

@@ -122,7 +122,6 @@ class Sampler(Iteration[T]):
         self.y_norm = math.sqrt(m * sides)
         if two_classes or sides > 1:
             self.trigger = None  # type: ignore[assignment]
-        self.use(problem.once(Panels))
 
     def use(self, panels: Panels) -> None:
         self.panels, self.factors = panels, self.likelihood.with_covariates(panels.layout.factors)

@@ -15,12 +15,16 @@ from mpiamp.solvers import finish
 from mpiamp.solvers.supports.gathered import Gathered
 from mpiamp.solvers.supports.posterior import sampled
 from mpiamp.solvers.supports.sparsest import sparsest
-from mpiamp.solvers.traits import FEWEST_FOR_THEORY, is_small
+from mpiamp.solvers.traits import FEWEST_FOR_THEORY, can_be_gathered, is_small
 
 _MOST_STARTS = 3
 """Earlier answers from which chains go on. No more engines come before."""
 _MOST_WORK = 1e7
 """The m N min(m, N) up to which a search takes a few hundredths of a second."""
+_FEWEST_ROWS = 16
+"""On fewer rows many supports fit, and only a search finds the smallest."""
+_NOISELESS = 1e-4
+"""Beside y of unit power, so little noise may be the rounding of the Gram matrix of a tall A."""
 _POSSIBLE = 0.1
 """Least squares starts from the columns of at least this probability."""
 _DENSE = 0.8
@@ -32,18 +36,18 @@ _HARMLESS = 0.1
 def sample(
     problems: Sequence[Problem], settings: Settings, earlier: Sequence[Sequence[Outcome]]
 ) -> list[Outcome | None]:
-    """The posterior mean, or the exact answer that it leads to.
+    """The posterior mean, or the exact answer that it leads to. Two chains start from nothing."""
+    return _sampled(problems, settings, [None, None, *_best_of(earlier)[:1]])
 
-    Two chains start from nothing, unless earlier chains have. Then they go on from the best earlier answers.
-    """
-    ranked = [sorted(own, key=lambda each: each.prediction_error) for own in earlier]
-    known = range(min(_MOST_STARTS, *map(len, ranked)))
-    starts: list[list[Array] | None] = [[own[place].x for own in ranked] for place in known]
-    warm = all(any(isinstance(each.evidence, Reference) for each in own) for own in earlier)
-    found = sampled(
-        problems, settings, (starts * 2)[: max(len(starts), 2)] if warm else [None, None, *starts[:1]]
-    )
-    return [own and _finished(problem, settings, own) for problem, own in zip(problems, found, strict=True)]
+
+def refine(
+    problems: Sequence[Problem], settings: Settings, earlier: Sequence[Sequence[Outcome]]
+) -> list[Outcome | None]:
+    """The same, from at least two chains that go on from the best earlier answers."""
+    starts = _best_of(earlier)
+    if not (starts and problems[0].shape[0] >= FEWEST_FOR_THEORY and can_be_gathered(problems[0])):
+        return [None] * len(problems)
+    return _sampled(problems, settings, starts if starts[1:] else 2 * starts)
 
 
 def search(problem: Problem, settings: Settings) -> Outcome | None:
@@ -64,17 +68,38 @@ def search(problem: Problem, settings: Settings) -> Outcome | None:
     return Outcome("search", "converged", x, Exact() if proven else None, 0.0, 0.0)
 
 
+def _best_of(earlier: Sequence[Sequence[Outcome]]) -> list[list[Array]]:
+    """For each place in the ranking, an x for each problem."""
+    ranked = [sorted(own, key=lambda each: each.prediction_error) for own in earlier]
+    return [[own[place].x for own in ranked] for place in range(min(_MOST_STARTS, *map(len, ranked)))]
+
+
+def _sampled(
+    problems: Sequence[Problem], settings: Settings, starts: Sequence[Sequence[Array] | None]
+) -> list[Outcome | None]:
+    found = sampled(problems, settings, starts)
+    return [own and _finished(problem, settings, own) for problem, own in zip(problems, found, strict=True)]
+
+
 def _finished(problem: Problem, settings: Settings, outcome: Outcome) -> Outcome:
     reference, (m, n) = outcome.evidence, problem.shape
     assert isinstance(reference, Reference)
-    if outcome.x.ndim > 1 or not finish.may_be_exact(settings):
+    if not finish.may_be_exact(settings):
         return outcome
     probability = reference.posterior.support_probability if reference.posterior else np.ones(len(outcome.x))
-    if not reference.noise:
+    if not reference.noise and outcome.x.ndim == 1 and m >= _FEWEST_ROWS:
         fit = finish.pursue(problem, np.flatnonzero(probability > _POSSIBLE), outcome.x)
         if fit.is_answer(problem, settings):
             return fit.outcome(outcome.method, {})
-    if m != n or settings.nonnegative or problem.columns.total(probability.sum()) < _DENSE * n:
+    seems_noiseless = settings.noise_variance == 0 or reference.noise <= _NOISELESS * (m >= n)
+    if (seems_noiseless or m < _FEWEST_ROWS) and (exact := search(problem, settings)):
+        return exact
+    if (
+        outcome.x.ndim > 1
+        or m != n
+        or settings.nonnegative
+        or problem.columns.total(probability.sum()) < _DENSE * n
+    ):
         return outcome
     # Shrinking x pays only against noise.
     gathered = problem.once(Gathered)

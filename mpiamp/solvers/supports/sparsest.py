@@ -24,6 +24,8 @@ _BEAM_WORK = 1e7
 """Multiplications, which take a few hundredths of a second."""
 _WIDEST_BEAM = 256
 """Partial supports that are followed at once."""
+_LONGEST = 200
+"""The columns in a support that is followed. Greedy choices hardly ever get more of them right."""
 _RESOLVED = 1e-11
 """A singular value below this share of the largest is rounding error."""
 _CANCELLED = 1e-8
@@ -58,7 +60,7 @@ def sparsest(A: Array, Y: Array, problem: Problem, settings: Settings) -> tuple[
     if rank < n and Y.shape[1] == 1:
         # On orthonormal rows a greedy choice is misled far less by correlated columns.
         whiten, level = basis / singular[:rank, np.newaxis], max(100 * precision, 10 * _CANCELLED) ** 2
-        supports = _beam(whiten @ A, whiten @ Y[:, 0], rank - (not must_fit), level)
+        supports = _beam(whiten @ A, whiten @ Y[:, 0], min(rank - (not must_fit), _LONGEST), level)
     if rank < n <= m:
         supports = chain(supports, [_eliminated(A, Y, precision**2 * size)])
 

@@ -1,0 +1,132 @@
+"""Compares the answers of `auto` by how well they should predict new rows. Everything is collective."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+from mpiamp.arrays import squares
+from mpiamp.problem.outcome import HeldOut, Outcome, Reference
+from mpiamp.problem.problem import Problem
+from mpiamp.solvers import traits
+from mpiamp.solvers.assessment.assess import DOUBTFUL
+
+ACCURATE = 0.02
+"""An NMSE so small that the data have fixed x, whatever the prior and the noise are like."""
+_DETERMINED = 0.3
+"""Up to this NMSE the data, and not the prior, decide how well a model predicts."""
+_UNNOTICED = 0.02
+"""The variance of a fit, over that of the noise, that no user would notice in a prediction."""
+_SCORE_ERROR = 2.0
+"""Over the root of the number of rows, this is the margin by which scores differ by chance."""
+_VARIANCE_UNDERSTATED = 4.0
+"""On real tables the variance of a fit can be this many times what its model says."""
+_OPTIMISM = 2.0
+"""On real tables an engine's own score can be this many times too low, beside a cross-validated one."""
+
+
+class Entry:
+    """An engine's answer, and what the policy asks of it."""
+
+    def __init__(self, problem: Problem, outcome: Outcome) -> None:
+        self._problem, self.outcome, self.score = problem, outcome, outcome.prediction_error
+        self.is_validated = isinstance(outcome.evidence, HeldOut)
+        self.reference = own = outcome.evidence if isinstance(outcome.evidence, Reference) else None
+        # A fit that interpolates y has no score, and shows nothing of its own error.
+        self.nmse = own.nmse if own and math.isfinite(own.nmse + self.score) else math.inf
+        self.has_draws = bool(own and own.agreed and own.posterior and math.isfinite(self.score))
+        """Whether it comes from chains that agree."""
+
+    @cached_property
+    def has_gaussian_noise(self) -> bool:
+        problem = self._problem
+        kurtosis = problem.kurtosis(problem.y - problem.forward(self.outcome.x))
+        return not traits.is_heavy_tailed(kurtosis, problem.shape[0])
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether there are two rows for each nonzero, and enough of them for that to mean something."""
+        posterior = self.reference and self.reference.posterior
+        count = self._problem.columns.total(
+            (posterior.support_probability if posterior else self.outcome.x != 0).sum()
+        )
+        return (
+            math.isfinite(self.score)
+            and 2 * max(float(count), traits.FEWEST_FOR_THEORY) <= self._problem.shape[0]
+        )
+
+    @property
+    def is_plausible(self) -> bool:
+        """Whether a sampler has determined x, and its model fits."""
+        return self.has_draws and self.nmse < DOUBTFUL and self.has_gaussian_noise
+
+    @property
+    def is_conclusive(self) -> bool:
+        """Whether other engines could gain too little on a sampler's answer to repay their time."""
+        problem = self._problem
+        if problem.shape[0] < traits.FEWEST_FOR_THEORY:
+            return self.is_plausible
+        if not traits.is_large(problem):
+            fits_closely = self.score < (1 + _UNNOTICED) * (self.outcome.noise_variance or 0)
+            return self.has_draws and fits_closely and self.has_gaussian_noise
+        return self.has_draws or bool(
+            self.reference and not traits.can_be_gathered(problem) and self.is_sparse
+        )
+
+
+def choose(problem: Problem, entries: Sequence[Entry]) -> Entry:
+    """The answer that should predict new rows best."""
+    margin = math.exp(_SCORE_ERROR / math.sqrt(problem.shape[0]))
+
+    def score(entry: Entry) -> float:
+        return entry.score * (1 if entry.reference and entry.reference.agreed else margin)
+
+    validated = [each for each in entries if each.is_validated]
+    best = min(reversed([each for each in entries if not each.is_validated] or validated), key=score)
+    if best.reference:
+        tied = [each for each in entries if score(each) < margin * score(best)]
+        # Of samplers that tie, the later one has gone on from the earlier.
+        best = [best, *(each for each in tied if each.has_draws)][-1]
+        # If that leaves x in doubt, a prior of another kind may suit it.
+        if (
+            best.nmse > DOUBTFUL
+            and (surest := min([best, *tied], key=lambda each: each.nmse)).nmse < ACCURATE
+        ):
+            best = surest
+    if not (validated and validated[-1].outcome.status == "converged" and best.score):
+        return best
+    # Where x is not determined, a model's own score understates the variance of its fit.
+    fair, judge = best.score, _judge(best, _rivals(best, entries))
+    few_rows = problem.shape[0] < traits.FEWEST_FOR_THEORY
+    if not (judge and judge.nmse < (ACCURATE if few_rows or not judge.agreed else _DETERMINED)):
+        if few_rows:
+            return validated[-1]
+        fair += (_VARIANCE_UNDERSTATED - 1) * max(fair - (best.outcome.noise_variance or 0), 0)
+    fair *= 1 if best.has_gaussian_noise else _OPTIMISM
+    return validated[-1] if validated[-1].score <= fair else best
+
+
+def reference_for(problem: Problem, best: Entry, entries: Sequence[Entry]) -> Reference | None:
+    """What judges the answer. Unless that is chains that agree, it answers for half of its distance to any
+    rival, beyond the error that the rival admits: y cannot tell which of the two is right."""
+    rivals = _rivals(best, entries)
+    judge = _judge(best, rivals)
+    if judge is None or (judge.agreed and judge.posterior):
+        return judge
+    apart = max(
+        problem.relative_error(squares(each.outcome.x - judge.x), judge.x) - 2 * each.nmse for each in rivals
+    )
+    return judge._replace(nmse=max(judge.nmse, apart / 2), tail=max(judge.tail, apart))
+
+
+def _rivals(best: Entry, entries: Sequence[Entry]) -> list[Entry]:
+    """The answers with a reference that do not predict far worse, those with draws first."""
+    rivals = [each for each in entries if each.reference and each.score <= _OPTIMISM * best.score]
+    return sorted(rivals, key=lambda each: (not each.has_draws, each is not best, each.score))
+
+
+def _judge(best: Entry, rivals: Sequence[Entry]) -> Reference | None:
+    if best.reference and (best.reference.posterior or best.nmse < ACCURATE):
+        return best.reference
+    return rivals[0].reference if rivals else None
