@@ -34,8 +34,10 @@ from mpiamp.solvers.traits import DETECTABLE
 
 _SWEEPS = Sweeps(burn_in=4, kept=12)
 """In each iteration. The chain goes on from its last draw, and the iterations are averaged."""
-_LAST_SWEEPS = Sweeps(burn_in=24, kept=24, keeps_supports=True)
+_LAST_SWEEPS = Sweeps(burn_in=8, kept=24, keeps_supports=True)
 """Of the chains that give the probabilities, at the last h."""
+_ANNEALED_SWEEPS = 24
+"""The burn-in of those that start from 0."""
 _CHAINS = 2
 """On each cut so many go on from the last draw, and as many start from 0 and are annealed."""
 _STUCK = 4.0
@@ -173,7 +175,7 @@ class GibbsAmp(Sampler[GibbsAmpIterate]):
         if status == "diverged" or not now.count:
             return Outcome(self.name, status, now.x)
         starts = np.array([now.draw] * _CHAINS), np.zeros((_CHAINS, *now.draw.shape), now.draw.dtype)
-        annealed = _LAST_SWEEPS._replace(first_noise=self.likelihood.first_noise)
+        annealed = _LAST_SWEEPS._replace(burn_in=_ANNEALED_SWEEPS, first_noise=self.likelihood.first_noise)
         pooled, rhats = [], []
         for cut in self.panels.cuts:
             runs = (

@@ -85,8 +85,7 @@ class Factors:
         the fit."""
         if not len(self.basis):
             return x
-        # Correlated columns vary against each other, so that their own variances are a poor guide.
-        weighted = self.loadings * (problem.columns.total(variance.sum()) / problem.shape[1])
+        weighted = self.loadings * variance
         covariance = problem.columns.total(weighted @ self.loadings.conj().T) + noise * np.eye(len(weighted))
         unexplained = self.removed * self.along(problem, residual)
         return np.asarray(x + np.linalg.solve(covariance, unexplained.T).T @ weighted.conj())

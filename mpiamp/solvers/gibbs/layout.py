@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpiamp.arrays import Array, squares
+from mpiamp.arrays import Array, energy, squares
 from mpiamp.linalg.gram import room
 from mpiamp.linalg.products import blas_threads_for
 from mpiamp.problem.problem import Problem
@@ -42,6 +42,8 @@ _FIRST_FACTORS = 8
 """So many are sought at first, and then as many again as there are."""
 _FEW_FACTORS = 64
 """A spectrum that needs more is broad."""
+_EVEN_NORMS = 0.25
+"""Up to this deviation of the logarithms of the norms that the factors leave, one variance suits all columns."""
 _COLUMNS_PER_FACTOR = 4
 """Factors hide a part of the correlation between neighbours. Panels this wide cost what finding them did."""
 _SKETCH_ROWS = 256
@@ -57,6 +59,11 @@ class Layout(NamedTuple):
     width: int
     coupling: float
     """The squared correlations between panels, over those of a matrix of independent entries."""
+
+    @property
+    def is_local(self) -> bool:
+        """Whether neighbouring columns are correlated far beyond the narrowest panel's reach."""
+        return self.width > _NARROWEST
 
 
 class Correlations:
@@ -74,11 +81,19 @@ class Correlations:
         self.factors, self._coupling, self._enough = Factors.none(problem), math.inf, False
         self._measure(problem)
         self.remove_factors(problem, 0, _FEW_FACTORS)
-        strong, sampled = problem.columns.total(
-            [self.squared[self.squared > STRONG**2].sum(), len(self.index)]
+        logs = np.log(self.factors.norms(problem)[live] + np.finfo(float).tiny)
+        strong, sampled, count, first, second = problem.columns.total(
+            [
+                self.squared[self.squared > STRONG**2].sum(),
+                len(self.index),
+                len(live),
+                logs.sum(),
+                energy(logs),
+            ]
         )
-        self.are_broad = bool(not self._enough and strong < (1 - _HELD) * sampled)
-        """Whether many more factors are needed, and hardly a column is close to another."""
+        even = second / count < (first / count) ** 2 + _EVEN_NORMS**2
+        self.are_broad = bool(not self._enough and strong < (1 - _HELD) * sampled and even)
+        """Whether many more factors are needed, and the columns are otherwise alike and far apart."""
 
     def remove_factors(self, problem: Problem, fewest: int, most: float) -> None:
         """Until the correlations that no panel could hold look like chance."""

@@ -163,7 +163,10 @@ class Sampler(Iteration[T]):
 
         fitted, new_row = problem.forward(x), noise * now.share / (1 - now.share)
         response = self.response(now)
-        x = self.panels.layout.factors.restored(problem, x, variance, response - fitted, noise)
+        # Correlated columns vary against each other, so that their own variances are a poor guide.
+        typical = np.full(len(variance), problem.columns.total(variance.sum()) / problem.shape[1])
+        guide = typical if self.panels.layout.is_local else variance
+        x = self.panels.layout.factors.restored(problem, x, guide, response - fitted, noise)
         if self.settings.nonnegative:
             x = np.maximum(x, 0)
         offset = self.factors.removed * self.factors.along(problem, response - fitted) @ self.factors.basis
