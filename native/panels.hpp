@@ -6,9 +6,11 @@
 // and Gaussians of rising variances, times a factor that depends on the column's level.
 // A sweep draws each effect given the others. It then integrates out the clear
 // effects, which are those of the Gaussians wider than the noise, and lets each relocate within the panel, be born
-// or die. So two effects can merge into one, and one can split into two.
+// or die. So two effects can merge into one, and one can split into two. A panel in which no column stands out
+// of the noise needs no such moves.
 #pragma once
 
+#include <type_traits>
 #include <utility>
 
 #include "regression.hpp"
@@ -21,6 +23,7 @@ constexpr double kClear = 2;      // The least variance of a clear effect, over 
 constexpr Count kMostClear = 96;  // In a panel. The cost of integrating them out grows as the square.
 constexpr double kClearPerSweep = 12;  // For every so many that a panel should hold, their moves skip one more sweep.
 constexpr Count kColumnsPerBirth = 64;
+constexpr double kStandsOut = 12;  // |h_j|^2 / tau^2 for one side. Below it, single draws let an effect come and go.
 
 // The histogram of |f|^2 / tau^2, where f is an effect plus its gradient, has bins of equal ratio for each level.
 constexpr int kBinsPerOctave = 8, kLowestOctave = -8, kBins = 44 * kBinsPerOctave;
@@ -29,7 +32,8 @@ constexpr int kBinsPerOctave = 8, kLowestOctave = -8, kBins = 44 * kBinsPerOctav
 class Conditional {
 public:
     struct Moments {
-        float zero, gain, gain_squared;  // The chance of the spike, and the means of the shrinkage and of its square.
+        float zero, clear;         // The chances of the spike, and of a clear effect.
+        float gain, gain_squared;  // The means of the shrinkage and of its square.
     };
     const double *variances, *shares;
     double factor, noise, clear_share = 0;
@@ -52,8 +56,8 @@ public:
         if (!(place < kSteps)) return computed(u);
         const Moments &low = table_[static_cast<int>(place)], &high = (&low)[1];
         const float part = place - static_cast<int>(place);
-        return {low.zero + part * (high.zero - low.zero), low.gain + part * (high.gain - low.gain),
-                low.gain_squared + part * (high.gain_squared - low.gain_squared)};
+        const auto between = [&](float Moments::*each) { return low.*each + part * (high.*each - low.*each); };
+        return {between(&Moments::zero), between(&Moments::clear), between(&Moments::gain), between(&Moments::gain_squared)};
     }
 
     // One of the Gaussians, given a uniform number.
@@ -82,11 +86,14 @@ private:
     }
 
     Moments computed(float u) const {
-        float odds[kComponents], gain = 0, gain_squared = 0;
+        float odds[kComponents], clear = 0, gain = 0, gain_squared = 0;
         const float over = 1 / weigh(u, 0, odds);
-#pragma omp simd reduction(+ : gain, gain_squared)
-        for (int c = 0; c < kComponents; ++c) gain += odds[c] * gain_[c], gain_squared += odds[c] * gain_[c] * gain_[c];
-        return {odds[0] * over, gain * over, gain_squared * over};
+#pragma omp simd reduction(+ : clear, gain, gain_squared)
+        for (int c = 0; c < kComponents; ++c) {
+            clear += only_if(c >= first_clear, odds[c]);
+            gain += odds[c] * gain_[c], gain_squared += odds[c] * gain_[c] * gain_[c];
+        }
+        return {odds[0] * over, clear * over, gain * over, gain_squared * over};
     }
 
     float steps_per_unit_, base_[kComponents], slope_[kComponents], gain_[kComponents];  // The log odds are base + slope u.
@@ -123,9 +130,8 @@ public:
         weight_ = static_cast<double>(task.kept) / static_cast<double>((task.kept + period - 1) / period);
         for (Count sweep = -task.burn_in; sweep < task.kept; ++sweep) {
             given_ = task.annealed + std::min<Count>((sweep + task.burn_in) * kLevels, task.last - task.annealed), keeps_ = sweep >= 0;
-            for (Count j = 0; j < n_; ++j)
-                if (energies_[j]) draw_effect(j);
-            if ((task.kept - 1 - sweep) % period == 0) move_clear_effects();
+            sides_ == 1 ? draw_effects(std::integral_constant<Count, 1>{}) : draw_effects(sides_);
+            if (moves_ && (task.kept - 1 - sweep) % period == 0) move_clear_effects();
             if (keeps_) record(sweep);
         }
         finish(task.kept);
@@ -134,7 +140,6 @@ public:
 private:
     const Stored* gram(Count j) const { return task_.gram + j * n_; }
     T& x(Count side, Count j) { return task_.x[side * task_.pitch + j]; }
-    T offset(Count side, Count j) { return x(side, j) - task_.centre[side * task_.pitch + j]; }
 
     // vector += column j of K, times a factor
     void add_column(T* __restrict vector, Count j, T factor) const {
@@ -146,7 +151,7 @@ private:
     void set(Count side, Count j, T value) { add_column(&q_[side * n_], j, x(side, j) - value), x(side, j) = value; }
 
     void start() {
-        h_.resize(sides_ * n_), f_.resize(sides_), components_.assign(n_, 0), energies_.resize(n_), units_.resize(n_), offsets_.resize(n_), barred_.resize(n_);
+        h_.resize(sides_ * n_), components_.assign(n_, 0), energies_.resize(n_), units_.resize(n_), offsets_.resize(n_), barred_.resize(n_);
         float logs[kLevels];
         for (int level = 0; level < kLevels; ++level) logs[level] = -0.5 * sides_ * (sizeof(T) / sizeof(double)) * std::log(task_.last[level].factor);
         for (Count j = 0; j < n_; ++j) {
@@ -158,28 +163,56 @@ private:
             std::copy_n(task_.gradient + side * task_.pitch, n_, &h_[side * n_]);
             for (Count j = 0; j < n_; ++j) add_column(&h_[side * n_], j, task_.centre[side * task_.pitch + j]);
         }
+        moves_ = false;
+        for (Count j = 0; j < n_ && !moves_; ++j) {
+            double size = 0;
+            for (Count side = 0; side < sides_; ++side) size += square(h_[side * n_ + j]);
+            moves_ = size > (kStandsOut + sides_ - 1) * task_.last->noise;
+        }
         q_ = h_;
         for (Count side = 0; side < sides_; ++side)
-            for (Count j = 0; j < n_; ++j) add_column(&q_[side * n_], j, -x(side, j));
+            for (Count j = 0; j < n_; ++j) add_column(&q_[side * n_], j, -x(side, j)), components_[j] |= x(side, j) != T{};
     }
 
-    void draw_effect(Count j) {
-        const Conditional& given = given_[task_.levels[j]];
-        const double noise = given.noise;
-        double size = 0;
-        for (Count side = 0; side < sides_; ++side) size += square(f_[side] = q_[side * n_ + j] + x(side, j));
-        const auto u = static_cast<float>(size / noise);
-        const auto [zero, gain, gain_squared] = given.at(u);
-        if (keeps_) {
-            for (Count side = 0; side < sides_; ++side) task_.mean[side * task_.pitch + j] += f_[side] * double(gain);
-            task_.squares[j] += size * gain_squared + sides_ * noise * gain;
-            const int bin = (same_bits<std::int32_t>(u) >> 20) - (127 + kLowestOctave) * kBinsPerOctave;
-            ++histogram[task_.levels[j] * kBins + std::clamp(bin, 0, kBins - 1)];
+    // Most effects are 0 and stay so. That path keeps its state in registers.
+    template <class Sides>
+    void draw_effects(Sides sides) {
+        const Count n = n_, pitch = task_.pitch;
+        const bool keeps = keeps_, counts = keeps && !moves_;
+        const Conditional* const by_level = given_;
+        const double noise = by_level->noise, sharpness = 1 / noise, *const energies = energies_.data();
+        const std::int8_t* const levels = task_.levels;
+        const T *const q = q_.data(), *const draw = task_.x;
+        T* __restrict mean = task_.mean;
+        double *__restrict squares = task_.squares, *__restrict probability = task_.probability;
+        std::int64_t* __restrict bins = histogram.data();
+        Random uniforms(random_());
+        for (Count j = 0; j < n; ++j) {
+            if (!energies[j]) continue;
+            const auto f = [&](Count side) { return q[side * n + j] + draw[side * pitch + j]; };
+            double size = 0;
+            for (Count side = 0; side < sides; ++side) size += square(f(side));
+            const auto u = static_cast<float>(size * sharpness);
+            const auto [zero, clear, gain, gain_squared] = by_level[levels[j]].at(u);
+            if (keeps) {
+                for (Count side = 0; side < sides; ++side) mean[side * pitch + j] += f(side) * double(gain);
+                squares[j] += size * gain_squared + sides * noise * gain;
+                const int bin = (same_bits<std::int32_t>(u) >> 20) - (127 + kLowestOctave) * kBinsPerOctave;
+                ++bins[levels[j] * kBins + std::clamp(bin, 0, kBins - 1)];
+            }
+            if (counts) probability[j] += clear;
+            if (const bool spike = uniforms.uniform() < zero; !spike || components_[j]) redraw(j, spike, u);
         }
-        const int c = components_[j] = random_.uniform() < zero ? 0 : given.component(u, random_.uniform());
-        if (!c && sides_ == 1 && x(0, j) == T{}) return;
-        const double variance = given.factor * given.variances[c], kept = variance / (variance + noise);
-        for (Count side = 0; side < sides_; ++side) set(side, j, c ? f_[side] * kept + random_.gaussian<T>() * std::sqrt(kept * noise) : T{});
+    }
+
+    void redraw(Count j, bool spike, float u) {
+        const Conditional& given = given_[task_.levels[j]];
+        const int c = components_[j] = spike ? 0 : given.component(u, random_.uniform());
+        const double variance = given.factor * given.variances[c], kept = variance / (variance + given.noise);
+        for (Count side = 0; side < sides_; ++side) {
+            const T f = q_[side * n_ + j] + x(side, j);
+            set(side, j, c ? f * kept + random_.gaussian<T>() * std::sqrt(kept * given.noise) : T{});
+        }
     }
 
     void move_clear_effects() {
@@ -239,18 +272,22 @@ private:
     }
 
     void record(Count sweep) {
-        double dKd = 0, along = 0, fitted = 0, count = 0;
-        for (Count side = 0; side < sides_; ++side)
-            for (Count j = 0, at = side * n_; j < n_; ++j, ++at) {
-                const T g = task_.gradient[side * task_.pitch + j], d = offset(side, j), Kd = g - q_[at];
-                sum_d_[at] += d, sum_Kd_[at] += Kd;
-                dKd += std::real(times(conjugate(d), Kd)), along += std::real(times(conjugate(g), d));
-                fitted += std::real(times(conjugate(x(side, j)), h_[at] - q_[at]));
+        double dKd = 0, along = 0, fitted = 0;
+        for (Count side = 0; side < sides_; ++side) {
+            const Count at = side * n_, given_at = side * task_.pitch;
+            const T *g = task_.gradient + given_at, *centre = task_.centre + given_at, *draw = task_.x + given_at, *h = &h_[at], *q = &q_[at];
+            T *__restrict sum_d = &sum_d_[at], *__restrict sum_Kd = &sum_Kd_[at];
+#pragma omp simd reduction(+ : dKd, along, fitted)
+            for (Count j = 0; j < n_; ++j) {
+                const T d = draw[j] - centre[j], Kd = g[j] - q[j];
+                sum_d[j] += d, sum_Kd[j] += Kd;
+                dKd += std::real(times(conjugate(d), Kd)), along += std::real(times(conjugate(g[j]), d));
+                fitted += std::real(times(conjugate(draw[j]), h[j] - q[j]));
             }
-        for (Count j = 0; j < n_; ++j) {
-            count += components_[j] >= given_->first_clear;
-            if (task_.supports) task_.supports[sweep * task_.pitch + j] = components_[j] >= given_->first_clear;
         }
+        const auto is_clear = [first = given_->first_clear](int component) { return component >= first; };
+        const double count = std::count_if(components_.begin(), components_.end(), is_clear);
+        if (task_.supports) std::transform(components_.begin(), components_.end(), task_.supports + sweep * task_.pitch, is_clear);
         double* figures = task_.figures + 3 * sweep;
         figures[0] = dKd - 2 * along, figures[1] = fitted, figures[2] = count, sum_dKd_ += dKd;
     }
@@ -267,8 +304,8 @@ private:
     Regression<T, Stored> fit_;
     const Conditional* given_ = nullptr;
     double sum_dKd_ = 0, weight_ = 1;  // A sweep with moves counts for so many in the probabilities.
-    bool keeps_ = false;
-    std::vector<T> h_, q_, f_, sum_d_, sum_Kd_;  // h = g + K centre, and q = h - K x
+    bool keeps_ = false, moves_ = false;
+    std::vector<T> h_, q_, sum_d_, sum_Kd_;  // h = g + K centre, and q = h - K x
     std::vector<int> components_;
     std::vector<Count> order_;
     std::vector<double> energies_, units_;  // 1 or 0, and the factors on the ridges

@@ -1,4 +1,4 @@
-"""Lets several runs of AMP share each pass over A.
+"""Lets several runs share each pass over A.
 
 A run is a generator. Where it needs a pass it yields a request, and is sent the answer.
 """
@@ -37,7 +37,15 @@ class ColumnSweep(NamedTuple):
     origin: Array | None
 
 
-Run: TypeAlias = Generator[RowSweep | ColumnSweep, Any, T]
+class Product(NamedTuple):
+    """Asks for `block.forward`, or else `block.adjoint`, of a stack."""
+
+    block: Scaled
+    is_forward: bool
+    vectors: Array
+
+
+Run: TypeAlias = Generator[RowSweep | ColumnSweep | Product, Any, T]
 
 
 def serve(runs: Sequence[Run[T]]) -> list[T]:
@@ -54,13 +62,21 @@ def serve(runs: Sequence[Run[T]]) -> list[T]:
                 outcomes[number] = end.value
         if not requests:
             return [outcomes[number] for number in range(len(runs))]
-        due = [number for number, each in requests.items() if each.block.is_copy]
-        due = sorted(due or requests)
+        kinds = {number: _kind(each) for number, each in requests.items()}
+        first = max(kinds.values())
+        due = sorted(number for number, kind in kinds.items() if kind == first)
         answers = dict(zip(due, _answer([requests.pop(number) for number in due]), strict=True))
+
+
+def _kind(request: RowSweep | ColumnSweep | Product) -> tuple[bool, bool]:
+    return request.block.is_copy, isinstance(request, Product) and request.is_forward
 
 
 def _answer(requests: list[Any]) -> list[Any]:
     block, *arguments = requests[0]
+    if isinstance(requests[0], Product):
+        multiply = block.forward if requests[0].is_forward else block.adjoint
+        return np.split(multiply(np.concatenate([each.vectors for each in requests])), len(requests))
     by_rows = isinstance(requests[0], RowSweep)
     if len(requests) == 1:
         return [(block.row_sweep if by_rows else block.column_sweep)(*arguments)]

@@ -20,6 +20,7 @@ import numpy as np
 
 from mpiamp.arrays import Array, energy, squares
 from mpiamp.operators.compact import COPY_ERROR
+from mpiamp.operators.standardised import Scaled
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.state import LikeX, LikeY
@@ -30,6 +31,7 @@ from mpiamp.solvers.gibbs.layout import TOLERATED_COUPLING
 from mpiamp.solvers.gibbs.panels import Cut, Model, Panels, Sample, Sweeps
 from mpiamp.solvers.gibbs.profile import variance_profile
 from mpiamp.solvers.gibbs.sampler import LARGEST_SHARE, Averaging, Pooled, Sampler, Trend, split_rhat
+from mpiamp.solvers.lockstep import Product, Run, serve
 from mpiamp.solvers.traits import DETECTABLE
 
 _SWEEPS = Sweeps(burn_in=4, kept=12)
@@ -122,10 +124,11 @@ class GibbsAmp(Sampler[GibbsAmpIterate]):
             mixture=self.ladder.first(noise),
             backoffs=0,
         )
-        return self._linearised(start, exactly=False)
+        return serve([self._linearised(start, exactly=not self.has_copy)])[0]
 
-    def advance(self, old: GibbsAmpIterate, damping: float) -> GibbsAmpIterate:
-        problem, (m, _), old = self.problem, self.problem.shape, self._prepared(old, damping)
+    def advance(self, old: GibbsAmpIterate, damping: float) -> Run[GibbsAmpIterate]:
+        problem, m = self.problem, self.problem.shape[0]
+        old = yield from self._prepared(old, damping)
         if old.count > 1 and not self._has_joined and len(self.panels.cuts) > 1:
             old = self._joined(old)
         cut = self.panels.cuts[self.count % len(self.panels.cuts)]
@@ -137,9 +140,7 @@ class GibbsAmp(Sampler[GibbsAmpIterate]):
         b, drift = min(trace / (m * len(mean) * old.tau2), LARGEST_SHARE), old.drift + moved
         exactly = not self.has_copy or COPY_ERROR**2 * drift > _MOST_ROUGH * m * len(mean) * old.tau2
 
-        parts = [
-            problem.block.forward(old.centre + change) if exactly else problem.roughly().block.forward(change)
-        ]
+        parts = [(yield Product(self._block(exactly), True, change + exactly * old.centre))]
         if self._profile is not None:
             variance = np.maximum(cut.unordered(sample.squares[0]) - squares(mean).sum(axis=0), 0)
             parts += [self._profile @ (variance * old.precisions), self._profile @ variance]
@@ -156,7 +157,7 @@ class GibbsAmp(Sampler[GibbsAmpIterate]):
             b=old.b + damping * (b - old.b),
             mixture=self.ladder.learned(old.mixture, histogram, old.tau2, b),
         )
-        now = self._linearised(now, exactly)
+        now = yield from self._linearised(now, exactly)
 
         fit = problem.rows.total(energy(now.fitted)) / (self.y_norm**2 * self.likelihood.first_noise)
         trend = Trend(now.merit / m, float(fit), self.ladder.clear_effects(now.mixture, old.tau2))
@@ -209,7 +210,7 @@ class GibbsAmp(Sampler[GibbsAmpIterate]):
         means = self.problem.rows.total(by_row.sum(axis=1)) / self.problem.shape[0]
         return np.asarray(by_row / (means[:, np.newaxis] + np.finfo(float).tiny))
 
-    def _linearised(self, now: GibbsAmpIterate, exactly: bool) -> GibbsAmpIterate:
+    def _linearised(self, now: GibbsAmpIterate, exactly: bool) -> Run[GibbsAmpIterate]:
         """With z, tau^2 and the gradient that go with its x and its memory."""
         problem, likelihood, factors, gamma = self.problem, self.likelihood, self.factors, self._coupling
         inflation = (1 - gamma * now.b) / (1 - now.b)
@@ -223,10 +224,8 @@ class GibbsAmp(Sampler[GibbsAmpIterate]):
         power = float(inflation * size) / self.y_norm**2
         excess = max(self.panels.layout.coupling - 1, 0) * min(variance or math.inf, power)
         tau2 = max(power + excess, likelihood.least_noise)
-        if exactly or not self.has_copy:
-            gradient = problem.adjoint(weighted)
-        else:
-            gradient = now.gradient + problem.roughly().adjoint(weighted - now.weighted)
+        back = yield Product(self._block(exactly), False, weighted if exactly else weighted - now.weighted)
+        gradient = problem.rows.sum(back) + (0 if exactly else now.gradient)
         precisions = now.precisions
         if self._profile is not None:
             shared = max(tau2 - problem.rows.total(now.spread.sum()) / problem.shape[0], _LEAST_SHARED * tau2)
@@ -243,18 +242,22 @@ class GibbsAmp(Sampler[GibbsAmpIterate]):
             tau2=tau2,
         )
 
-    def _prepared(self, old: GibbsAmpIterate, damping: float) -> GibbsAmpIterate:
+    def _block(self, exactly: bool) -> Scaled:
+        return (self.problem if exactly else self.problem.roughly()).block
+
+    def _prepared(self, old: GibbsAmpIterate, damping: float) -> Run[GibbsAmpIterate]:
         """With more factors and precise Gram matrices, if the driver has had to damp the run."""
         backoffs = round(math.log(damping / self.damping.first, self.damping.factor))
         if backoffs != self._backoffs:
             found = len(self.problem.once(Panels).layout.factors.removed)
             self._backoffs = backoffs
             self.use(Panels(self.problem, max(found, _FACTORS_PER_BACKOFF // 2) << backoffs, precise=True))
+        elif not backoffs:
+            self.panels = self.problem.once(Panels)  # Another right-hand side may have joined some.
         if backoffs == old.backoffs:
             return old
-        return self._linearised(
-            replace(old, memory=0 * old.memory, b=0.0, count=0, backoffs=backoffs), exactly=True
-        )
+        fresh = replace(old, memory=0 * old.memory, b=0.0, count=0, backoffs=backoffs)
+        return (yield from self._linearised(fresh, exactly=True))
 
     def _joined(self, old: GibbsAmpIterate) -> GibbsAmpIterate:
         """Once the run has settled, with panels that hold the correlations among its largest effects."""
@@ -262,6 +265,8 @@ class GibbsAmp(Sampler[GibbsAmpIterate]):
         largest = np.argsort(-sizes, kind="stable")[:_COMPARED]
         effects = self.problem.columns.agree(largest[sizes[largest] > DETECTABLE * old.tau2])
         self.panels = before.joined(self.problem, effects)
+        if not self._backoffs:
+            self.problem.memo[Panels] = self.panels
         return old if self.panels is before else replace(old, count=0)
 
     def _sample(self, cut: Cut, now: GibbsAmpIterate, x: Array, sweeps: Sweeps) -> Sample:
