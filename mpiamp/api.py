@@ -220,7 +220,7 @@ def prepare_all(observed: Observations, world: World, split: Split, watch: Watch
     else:
         problems = adjust(block, measurements, world, split, settings, wishes, watch)
     if settings.method != "lasso":  # It does not scale its columns, so faint ones do it no harm.
-        problems = without_tails(problems)
+        problems = without_tails(problems, block, settings.weights)
     if unscaled or (settings.method == "lasso" and not (settings.scale_columns or problems[0].explicit)):
         problems = [problem.in_given_units() for problem in problems]
     prior.check(next((each for each in problems if each.x_unit), problems[0]), settings)

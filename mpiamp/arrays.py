@@ -21,3 +21,8 @@ def squares(array: Array) -> Array:
 def as_reals(array: Array) -> Array:
     """A view in which real and imaginary parts alternate along the last axis, which must be contiguous."""
     return array.view(array.real.dtype) if array.dtype.kind == "c" else array
+
+
+def in_parts(columns: Array) -> list[Array]:
+    """Those columns, so few at a time that their entries can be written out."""
+    return [columns[first : first + 16] for first in range(0, len(columns), 16)]

@@ -12,12 +12,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mpiamp.arrays import Array, energy, squares
+from mpiamp.arrays import Array, energy, in_parts, squares
 from mpiamp.problem.inputs import as_covariates
 from mpiamp.problem.problem import Problem
 from mpiamp.result import Result
 from mpiamp.settings import Settings
-from mpiamp.solvers.heavy_tails import entries
 from mpiamp.solvers.outliers import HUBER, robust_deviation, winsorised
 
 _HEAVY_TAILS = 4.5
@@ -135,10 +134,9 @@ class Refitter:
         problem, found = self.problem, np.zeros(len(far))
         if result.support_probability is None:
             return found > 0
-        for _, columns in entries(
-            problem, problem.columns.agree(np.flatnonzero(result.support_probability > 1 / 2))
-        ):
-            shares = squares(columns)
+        likely = problem.columns.agree(np.flatnonzero(result.support_probability > 1 / 2))
+        for index in in_parts(likely):
+            shares = squares(problem.block.columns(index).forward(np.eye(len(index), dtype=problem.y.dtype)))
             found += (problem.rows.sum(shares @ far) > _MOST_LOST) @ (shares > _MOST_LOST / 2)
         return problem.columns.total(found) > 0
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -15,7 +14,7 @@ from mpiamp.operators.block import Block
 from mpiamp.parallel.world import World
 from mpiamp.problem.fixed import Fixed
 from mpiamp.problem.inputs import as_covariates, rounding_error
-from mpiamp.problem.problem import LARGE_FROM, Problem
+from mpiamp.problem.problem import Problem
 from mpiamp.problem.reduction import Reduction, products_with
 from mpiamp.problem.standardise import Frame, Wishes, lay_out, require_in_range, standardise
 from mpiamp.problem.watch import Watch
@@ -27,11 +26,6 @@ _DEPENDENT = 1e-12
 """An eigenvalue of the covariates' correlations, over the largest, that is rounding error."""
 _IN_SPAN = 1e-22
 """A share of a vector's energy that the covariates leave, below which it is rounding error."""
-FAINT = 1e-6
-"""A share of a column's energy that a mask leaves, below which the column may count as unobserved."""
-_TAIL_SHARE = 0.2
-"""The tail of a peak has its energy in effectively less than this share of the rows. A Gaussian column has it
-in a third of them."""
 
 
 def adjust(
@@ -162,21 +156,15 @@ def _blocks(
 ) -> tuple[Block, Block, Array]:
     """The Problem's block, R A - U S, and S."""
     raw, rows, count = weighted.raw, frame.rows, weighted.shape[1]
-    # The lasso does not scale its columns, so faint ones do it no harm.
-    masked = settings.method != "lasso" and frame.world.any((weighted.weighting.weights < FAINT).any())
-    # An operator's energies cost as much as writing it out, and only its faint columns need them.
-    measured = explicit or (masked and math.prod(frame.shape) <= LARGE_FROM)
     with np.errstate(all="ignore"):
         along = products_with(weighted, basis)
-        energy = weighted.energies(np.ones(len(basis))) if measured else np.zeros(count)
+        energy = weighted.energies(np.ones(len(basis))) if explicit else np.zeros(count)
         first_row = rows.place(raw.shape[0]).start
         with frame.world.together():
             if not (np.isfinite(along).all() and np.isfinite(energy).all()):
                 survey = raw.survey(np.zeros(raw.shape[0]))
                 require_in_range(raw, survey, first_row, frame.columns.own.start)
     loadings, before, alive = rows.sum(along), rows.sum(energy), np.ones(count, bool)
-    if measured and masked:
-        alive = ~_faint(weighted, before, frame)
 
     inner, vectors, terms, along, energy = (
         reduction.terms(weighted, along, energy) if reduction else (weighted, basis, loadings, along, energy)
@@ -192,29 +180,6 @@ def _blocks(
         block = _by_products(block, np.result_type(raw.dtype, basis) if basis.shape[1] else raw.dtype)
         block = block.without_norms() if settings.method == "lasso" and not settings.scale_columns else block
     return block, Adjusted(weighted, basis, loadings, alive), loadings
-
-
-def _faint(weighted: Weighted, energy: Array, frame: Frame) -> Array:
-    """The columns of which the weights leave only the far tail, given the energy that they leave.
-
-    Columns are scaled to one norm, and noise would give these huge effects. A column in small units
-    that holds a code for "missing" in a masked row also loses most of its energy. So a faint one must be
-    faint beside the intact columns too, and be concentrated in few rows.
-    """
-    rows, columns, raw = frame.rows, frame.columns, weighted.raw
-    faint = np.zeros(len(energy), bool)
-    largest = max(frame.world.each(float(energy.max(initial=0))))
-    if not frame.world.any((energy < FAINT * largest).any()):
-        return faint
-    lost = energy < FAINT * rows.sum(raw.energies(np.ones(raw.shape[0])))
-    logs = np.log(energy[~lost & (energy > 0)])
-    total, count = columns.total([logs.sum(), len(logs)]).tolist()
-    typical = math.exp(total / count) if count else 0.0
-    index = columns.agree(np.flatnonzero(lost & (energy < FAINT * typical)))
-    fourth = rows.sum(power_sums(weighted, index, 4))
-    underflown = fourth == 0
-    faint[index] = underflown | (energy[index] ** 2 <= max(_TAIL_SHARE * rows.length, 2) * fourth)
-    return columns.agree(faint)
 
 
 def _by_products(block: Block, dtype: np.dtype) -> Block:

@@ -18,7 +18,6 @@ from mpiamp.operators.adjusted import Weighted, Weighting
 from mpiamp.operators.block import Block
 from mpiamp.operators.dense import DenseBlock
 from mpiamp.parallel.world import World
-from mpiamp.problem.adjust import FAINT
 from mpiamp.problem.inputs import as_counts, as_covariates, as_weights, rounding_error
 from mpiamp.problem.standardise import Frame, Wishes, lay_out
 from mpiamp.result import Result, Split
@@ -125,15 +124,12 @@ def observe(block: Block, y: Array, world: World, split: Split, settings: Settin
 def _copy_of_rows(block: Block, index: Array) -> Block | None:
     """Of a small dense block. It takes the fused kernels, and gives the very bits that those rows would.
 
-    None also if later steps need the given rows: to name a NaN, or to find columns that the mask hides.
+    None also if there is a NaN, which a later step names by its given row.
     """
     (height, width), size = block.shape, block.dtype.itemsize
     if not isinstance(block, DenseBlock) or max(height, len(index)) * width * size > _MOST_COPIED_BYTES:
         return None
-    copy = DenseBlock(block.entries[index])
-    with np.errstate(all="ignore"):
-        whole, kept = (each.energies(np.ones(each.shape[0])) for each in (block, copy))
-    return copy if np.isfinite(whole).all() and ((kept >= FAINT * whole) | (kept == 0)).all() else None
+    return DenseBlock(block.entries[index]) if np.isfinite(block.entries).all() else None
 
 
 def _require_alike(arrays: dict[str, Any], world: World, split: Split) -> None:

@@ -9,13 +9,13 @@ collective.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from mpiamp.arrays import Array, squares
+from mpiamp.arrays import Array, in_parts, squares
 from mpiamp.denoisers.base import Posterior
 from mpiamp.problem.outcome import Outcome, Reference
 from mpiamp.problem.problem import Problem
@@ -33,8 +33,6 @@ _STEPS = 12
 """Of expectation-maximisation, which bring its scale to within a few per cent."""
 _MULTIPLES = np.linspace(0, 2, 17)
 """Of an effect, at which its likelihood is compared."""
-_COLUMNS_AT_A_TIME = 16
-"""So many columns are written out together."""
 
 
 class _Noise(NamedTuple):
@@ -67,7 +65,8 @@ def allow_for_heavy_tails(problem: Problem, outcome: Outcome) -> Outcome:
     index = problem.columns.agree(np.flatnonzero(probability > _POSSIBLE))
     excess = problem.kurtosis(noise.residual) - 3
     powers, spreads = np.zeros((2, len(x)))
-    for part, columns in entries(problem, index):
+    for part in in_parts(index):
+        columns = problem.block.columns(part).forward(np.eye(len(part)))
         powers[part], spreads[part] = problem.rows.sum(
             np.array([(columns**4).sum(axis=1), columns**2 @ noise.residual**2])
         )
@@ -113,13 +112,6 @@ def allow_for_heavy_tails(problem: Problem, outcome: Outcome) -> Outcome:
         evidence=changed,
         residual=None if outcome.coordinates is None else outcome.residual,
     )
-
-
-def entries(problem: Problem, index: Array) -> Iterator[tuple[Array, Array]]:
-    """A few of those local columns at a time, each with a stack of their local entries. Not collective."""
-    for first in range(0, len(index), _COLUMNS_AT_A_TIME):
-        part = index[first : first + _COLUMNS_AT_A_TIME]
-        yield part, problem.block.columns(part).forward(np.eye(len(part), dtype=problem.y.dtype))
 
 
 def _groups(problem: Problem, index: Array) -> list[Array]:

@@ -238,8 +238,9 @@ def test_a_category_of_three_private_rows_is_fitted():
 def test_columns_that_a_mask_all_but_hides_get_no_effect(form, intercept):
     peaks = np.exp(-0.5 * ((np.arange(40)[:, np.newaxis] - np.arange(50) * 0.8) / 0.9) ** 2)
     spectrum = peaks[:, 8] + peaks[:, 17] + intercept + np.random.default_rng(4).normal(0, 0.02, 40)
-    result = mpiamp.solve(form(peaks), spectrum, intercept=intercept, weights=np.arange(40) < 22)
-    assert not result.x[32:].any() and np.abs(result.x).max() < 10
+    for weights in np.arange(40) < 22, (np.arange(40) < 22) * np.linspace(1, 2, 40):
+        result = mpiamp.solve(form(peaks), spectrum, intercept=intercept, weights=weights)
+        assert not result.x[32:].any() and np.abs(result.x).max() < 10
 
 
 def test_a_column_in_small_units_survives_a_code_for_missing_in_a_masked_row():

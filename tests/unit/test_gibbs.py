@@ -134,7 +134,9 @@ def test_a_duplicate_in_another_panel_or_rank_gets_half_of_the_effect(split):
     cause = np.abs(x[:800]).argmax()
     wide[:, 2399], x[2399] = -wide[:, cause], 0
     result = on_ranks(wide, wide @ x + 0.01 * random.standard_normal(300), split, method="gibbs-amp")
-    assert result.x[[cause, 2399]] == pytest.approx([x[cause] / 2, -x[cause] / 2], rel=0.05)
+    # Where one panel comes to hold both, the halves scatter as some hundred draws do.
+    assert result.x[[cause, 2399]] == pytest.approx([x[cause] / 2, -x[cause] / 2], rel=0.15)
+    assert result.x[cause] - result.x[2399] == pytest.approx(x[cause], rel=0.05)
     assert [cause] not in listed(result)
 
 

@@ -24,7 +24,7 @@ from mpiamp.synthetic import Recipe
 SMALL, NOISELESS = Recipe(36, 60, 9, snr_db=25, seed=3), Recipe(60, 100, 12, seed=3)
 AT_A_TIME = 8
 """Options in one run."""
-IN_EVERY_RUN = {"private": True, "threads": 1, "max_iterations": 8, "time_limit": 100, "seed": 2}
+IN_EVERY_RUN = {"private": True, "threads": 1, "max_iterations": 8, "time_limit": 100, "seed": 1}
 LIKE_Y, LIKE_X = ("weights", "counts", "covariates"), ("groups", "penalty_weights", "start")
 RUNS = [
     (name, split, loss)

@@ -45,7 +45,7 @@ def test_a_checkpoint_resumes_and_ends_about_as_well_as_a_fresh_solve(unpack, na
     path = unpack(f"{name}.checkpoint")
     resumed = mpiamp.solve(A, y, true_x=x, checkpoint=path, callback=seen.append, **options)
     assert resumed.converged
-    assert resumed.nmse < 2 * mpiamp.solve(A, y, true_x=x, **options).nmse
+    assert resumed.nmse < 1.5 * mpiamp.solve(A, y, true_x=x, **options).nmse
     assert any(str(path) in note for note in resumed.notes)
     if stopped_in:  # The stored iterations are kept, and not done again.
         assert len(resumed.history["residual_norm"]) >= after

@@ -43,7 +43,7 @@ _FIRST_FACTORS = 8
 _FEW_FACTORS = 64
 """A spectrum that needs more is broad."""
 _EVEN_NORMS = 0.25
-"""Up to this deviation of the logarithms of the norms that the factors leave, one variance suits all columns."""
+"""If the logarithms of the norms that the factors leave deviate less, one variance suits all columns."""
 _COLUMNS_PER_FACTOR = 4
 """Factors hide a part of the correlation between neighbours. Panels this wide cost what finding them did."""
 _SKETCH_ROWS = 256

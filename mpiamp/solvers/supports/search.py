@@ -37,7 +37,10 @@ def sample(
     problems: Sequence[Problem], settings: Settings, earlier: Sequence[Sequence[Outcome]]
 ) -> list[Outcome | None]:
     """The posterior mean, or the exact answer that it leads to. Two chains start from nothing."""
-    return _sampled(problems, settings, [None, None, *_best_of(earlier)[:1]])
+    found = _sampled(problems, settings, [None, None, *_best_of(earlier)[:1]])
+    if problems[0].shape[0] >= _FEWEST_ROWS:
+        return found
+    return [search(problem, settings) or own for problem, own in zip(problems, found, strict=True)]
 
 
 def refine(
@@ -87,12 +90,12 @@ def _finished(problem: Problem, settings: Settings, outcome: Outcome) -> Outcome
     if not finish.may_be_exact(settings):
         return outcome
     probability = reference.posterior.support_probability if reference.posterior else np.ones(len(outcome.x))
-    if not reference.noise and outcome.x.ndim == 1 and m >= _FEWEST_ROWS:
+    if not reference.noise and outcome.x.ndim == 1:
         fit = finish.pursue(problem, np.flatnonzero(probability > _POSSIBLE), outcome.x)
         if fit.is_answer(problem, settings):
             return fit.outcome(outcome.method, {})
     seems_noiseless = settings.noise_variance == 0 or reference.noise <= _NOISELESS * (m >= n)
-    if (seems_noiseless or m < _FEWEST_ROWS) and (exact := search(problem, settings)):
+    if seems_noiseless and (exact := search(problem, settings)):
         return exact
     if (
         outcome.x.ndim > 1
