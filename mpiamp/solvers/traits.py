@@ -32,6 +32,8 @@ _SKETCH_ROWS = 64
 """So many rows show a correlation of 0.7 among hundreds of columns."""
 _SKETCH_COLUMNS = 192
 """The columns that matter most. Their sketch costs less than an iteration."""
+_MOST_SKETCHED = 1024
+"""It has all columns in use, up to so many, since duplicates share an entry and so have small ones."""
 _COMPARED = 12
 """The largest products with y of each rank. A duplicate of a weaker column adds little error."""
 _SPARE_KURTOSIS = 1.0
@@ -112,8 +114,10 @@ def is_random(problem: Problem, x: Array, noise: float) -> bool:
     if not problem.explicit:
         return True
     pointed = np.abs(problem.correlation)
-    sizes = np.maximum(pointed, np.abs(x) * (np.abs(x) ** 2 > DETECTABLE * noise) / math.sqrt(noise + 1e-30))
-    count = min(_SKETCH_COLUMNS, max(int(np.count_nonzero(sizes**2 > _CHANCE)), 2))
+    clear = np.abs(x) ** 2 > DETECTABLE * noise
+    sizes = np.maximum(pointed, np.abs(x) * clear / math.sqrt(noise + 1e-30))
+    most = np.clip(np.count_nonzero(clear), _SKETCH_COLUMNS, _MOST_SKETCHED)
+    count = min(most, max(int(np.count_nonzero(sizes**2 > _CHANCE)), 2))
     index = np.argpartition(-sizes, count)[:count] if count < len(sizes) else np.arange(len(sizes))
     rows, columns, kurtosis, coherence = problem.block.sketch(index, _SKETCH_ROWS)
     by_chance = 1 - (_FALSE_ALARMS / (columns**2 or 1)) ** (2 / max(rows - 1, 1))
