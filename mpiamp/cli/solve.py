@@ -125,7 +125,7 @@ def _solve(arguments: argparse.Namespace, world: World, first_numbers: list[int]
         check_path(str(settings.checkpoint), world, settings.private, source.paths, arguments.output)
     with world.together():
         split = _choose_split(source, settings, arguments.split, world.size)
-    in_file, limit = _require_memory(source, split, settings, most_bytes, world)
+    in_file, limit = _require_memory(source, split, settings, most_bytes, bool(cohort), world)
     for note in source.notes:
         say(world, note)
     if world.any(in_file):
@@ -290,7 +290,12 @@ def _choose_split(
 
 
 def _require_memory(
-    source: Cohort | ProblemSource, split: Split, settings: Settings, most_bytes: float | None, world: World
+    source: Cohort | ProblemSource,
+    split: Split,
+    settings: Settings,
+    most_bytes: float | None,
+    is_cohort: bool,
+    world: World,
 ) -> budget.Allowance:
     from mpiamp.parallel.room import require_room
 
@@ -301,11 +306,12 @@ def _require_memory(
     sides = entry * math.prod(source.y.shape[1:])
     divided, whole = (rows, columns) if split == "rows" else (columns, rows)
     divided, whole = sides * divided // world.size, sides * whole
+    vectors = budget.VECTORS * (divided + whole)
+    if is_cohort or settings.method.startswith("gibbs") or settings.loss == "logistic":
+        vectors += budget.SAMPLER_BYTES * columns // (1 if split == "rows" else world.size)
     with world.together():
         can_stream, neighbours = source.can_stream and settings.device != "cuda", world.placement.neighbours
-        allowance = budget.allow(
-            most_bytes, memory.rss(), block, budget.VECTORS * (divided + whole), can_stream, len(neighbours)
-        )
+        allowance = budget.allow(most_bytes, memory.rss(), block, vectors, can_stream, len(neighbours))
     what, held = f"A ({rows:,} x {columns:,}, {source.dtype})", 0 if allowance.in_file else block
     require_room(what, held, _WORKING_VECTORS * divided, _WORKING_VECTORS * whole, can_stream, world)
     _require_gpu(block, settings, world)

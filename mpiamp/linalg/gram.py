@@ -150,11 +150,8 @@ class GrowingGram:
         # Each panel would be a pass over a file, so the new columns are read at once.
         source = problem.block.columns(lacking) if problem.in_file else None
         for piece in _pieces(len(new), len(self._places) if self._in_place else height, problem):
-            places, done = (
-                np.flatnonzero(np.isin(lacking + first, new[piece])),
-                max(held, slots[piece][-1] + 1),
-            )
-            own = lacking[places]
+            places = np.flatnonzero(np.isin(lacking + first, new[piece]))
+            own, done = lacking[places], max(held, slots[piece][-1] + 1)
             if self._in_place:
                 rows = np.asarray(problem.block.gram(own, self._places[:done]), self.matrix.dtype)
             else:

@@ -13,6 +13,8 @@ INTERPRETER_BYTES = 100e6
 """Python with the libraries that a solve may load."""
 VECTORS = 30
 """About how many vectors of each length a solve holds."""
+SAMPLER_BYTES = 1600
+"""What the chains of the samplers hold beside those, for each column of the block."""
 _LEAST_WORKSPACE = 40e6
 """Bytes for the libraries that load late, and for the panels that engines work on."""
 _TEMPORARY_BYTES = 8e6

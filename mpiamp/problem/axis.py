@@ -88,7 +88,7 @@ class Axis:
         """This rank's part of vectors of white noise that are the same however the axis is split."""
         if self.length <= _RUN:
             return gaussian(random, (*stack, self.length), like)[..., self.own]
-        key, (first, skipped) = random.integers(_SIGN), divmod(self.own.start, _RUN)
+        key, (first, skipped) = int(random.integers(_SIGN)), divmod(self.own.start, _RUN)
         runs = range(first, self.own.stop // _RUN + 1)
         drawn = [gaussian(np.random.default_rng([key, run]), (*stack, _RUN), like) for run in runs]
         return np.concatenate(drawn, axis=-1)[..., skipped : skipped + self.own.stop - self.own.start]

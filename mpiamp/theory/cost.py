@@ -12,10 +12,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mpiamp.machine.budget import INTERPRETER_BYTES, VECTORS
+from mpiamp.machine.budget import INTERPRETER_BYTES, SAMPLER_BYTES, VECTORS
 
 LEAST_COMPACTED = 16e6
 """Bytes. A smaller A stays in cache, where an 8-bit copy gains nothing."""
+MANY_RANKS = 4
+"""On fewer, the part of the lasso's work on a Gram matrix that one rank does alone is small."""
 GPU_BANDWIDTH = 2.9e12
 """Bytes per second that a sweep reads on an H100."""
 _GPU_SWEEP_OVER_READ_OF_COPY = 1.5
@@ -188,10 +190,20 @@ def _pursuit(job: Job) -> Cost:
 
 
 def _lasso(job: Job) -> Cost:
-    """Ten passes, and coordinate descent on the Gram matrix of a working set."""
+    """Ten passes, and descent on a working set: by its Gram matrix, or on many ranks by proximal steps."""
     (m, n), ranks = job.shape, job.ranks
     size = min(2.5 * job.nonzeros, m, n)
     entries = m * size / ranks
+    if ranks >= MANY_RANKS:
+        summed = 12 * job.whole_length + 130 * (size if job.split == "rows" else m)
+        return job.cost(
+            12,
+            read=1200 * entries,
+            operations=130 * _ITERATION,
+            summed=summed,
+            collectives=400,
+            held=8 * entries,
+        )
     return job.cost(
         products=12,
         read=500 * size**2 + 200 * entries,
@@ -242,7 +254,7 @@ def _sampler(job: Job, products: float, sampling: float, summed: float, collecti
         operations=columns * (rows * gram_entries * job.storage.gram_operations + sampling + 3e5),
         summed=summed + by_rows * n * (gram_entries + 30),
         collectives=collectives + by_rows * 2 * n / _PANEL_WIDTH,
-        held=4 * gram_entries * n / job.ranks + 1600 * columns,
+        held=4 * gram_entries * n / job.ranks + SAMPLER_BYTES * columns,
     )
 
 

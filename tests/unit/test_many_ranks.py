@@ -10,6 +10,7 @@ from mpiamp.api import solve_block
 from mpiamp.linalg.gram import GrowingGram
 from mpiamp.parallel.partition import own_range
 from mpiamp.parallel.thread_world import ThreadWorld, on_threads
+from mpiamp.problem.axis import Axis, SplitAxis
 from mpiamp.settings import Settings
 from mpiamp.synthetic import Recipe
 
@@ -80,3 +81,15 @@ def test_a_lasso_on_many_ranks_makes_its_gram_matrix_only_where_steps_are_slow(
     assert bool(held) == needs_gram
     gradient = A.T @ (y - A @ x)
     assert np.abs(gradient).max() < 0.0501 and np.allclose(gradient[x != 0], 0.05 * np.sign(x[x != 0]), 0.01)
+
+
+def test_noise_is_the_same_however_a_long_axis_is_split():
+    lengths, like = [8192, 0, 3, 12_000], np.dtype(complex)
+    parts = on_threads(
+        4, lambda world: SplitAxis(world, lengths, False).gaussian(np.random.default_rng(1), like, 2)
+    )
+    (whole,) = on_threads(
+        1, lambda world: Axis(world, sum(lengths)).gaussian(np.random.default_rng(1), like, 2)
+    )
+    assert np.array_equal(np.hstack(parts), whole) and len(np.unique(whole)) == whole.size
+    assert whole.var() == pytest.approx(1, abs=0.02)

@@ -21,6 +21,7 @@ from mpiamp.solvers.penalised.objective import Objective, Standing
 from mpiamp.solvers.penalised.proximal import Accelerated, Point, magnitudes
 from mpiamp.solvers.penalised.working_set import FEWEST_NEW, PROXIMAL_LIMIT, ROUNDS
 from mpiamp.solvers.selection import strongest
+from mpiamp.theory.cost import MANY_RANKS
 
 _FEWEST_STEPS = 3
 """Proximal steps between two looks at the gap, while the penalty is new and may soon change."""
@@ -43,8 +44,6 @@ _GRAM_PER_PASS = 10
 """A pass over N dense columns costs this many times N entries of a Gram matrix, so a set grows by as many."""
 _THIN_SHARE = 100
 """A pass over sparse columns costs as much as fitting one in so many, so a set grows by as many."""
-_MANY_RANKS = 4
-"""On fewer, the part of the work on a Gram matrix that one rank does alone is small."""
 _SERIAL_OPERATIONS = 1400
 """For each entry of a Gram matrix, what summing it and descending on it are worth in operations of BLAS."""
 _STEP_OPERATIONS = 20
@@ -171,7 +170,7 @@ class ByWorkingSets:
 def _steps_worth_a_gram(problem: Problem, index: Array) -> int:
     """Proximal steps share out all their work, and on well-conditioned columns few are needed. So many ranks
     take as many as the Gram matrix would cost, before they make it. Then at most half the time is lost."""
-    if problem.world.size < _MANY_RANKS:
+    if problem.world.size < MANY_RANKS:
         return 0
     size, rows = problem.columns.count(index), problem.shape[0] / problem.world.size
     gram = size**2 * (rows + _SERIAL_OPERATIONS)
