@@ -98,6 +98,37 @@ def monomials(random: Random, m: int, n: int) -> Array:
     return np.prod(random.uniform(0, 1.5, (m, 1, 3)) ** powers, axis=-1)
 
 
+def banded(random: Random, m: int, n: int) -> Array:
+    return gaussian(random, m, n) * ((np.arange(m)[:, np.newaxis] - np.arange(n) * m // n) % m < m // 5)
+
+
+def circulant(random: Random, m: int, n: int) -> Array:
+    """Some samples of a convolution with a random filter, which passes low frequencies best."""
+    pulse = chained(random.standard_normal(max(m, n)), 0.7)
+    return pulse[(random.permutation(len(pulse))[:m, np.newaxis] - np.arange(n)) % len(pulse)]
+
+
+def grouped(random: Random, m: int, n: int) -> Array:
+    """Groups of about twenty columns, scattered among the others, that are correlated by 0.8."""
+    return (
+        gaussian(random, m, n) + 2 * gaussian(random, m, n // 20 + 1)[:, random.integers(n // 20 + 1, size=n)]
+    )
+
+
+def kronecker(random: Random, m: int, n: int) -> Array:
+    return np.kron(gaussian(random, 10, 15), gaussian(random, m // 10, max(n // 15, 1)))
+
+
+def categories(random: Random, m: int, n: int) -> Array:
+    """Indicators of all but one level, for variables of six levels."""
+    return (random.integers(6, size=(m, n // 5, 1)) == np.arange(5)).reshape(m, -1) * 1.0
+
+
+def chirps(random: Random, m: int, n: int) -> Array:
+    times, (frequencies, rates) = np.arange(m)[:, np.newaxis], random.random((2, n))
+    return np.exp(2j * np.pi * times * (frequencies + 0.02 * rates * times / m))
+
+
 def spikes(values: Callable[[Random, int], Array]) -> Callable[[Random, int, int], Array]:
     return lambda random, n, k: random.permutation(np.r_[values(random, k), np.zeros(n - k)])
 
@@ -162,6 +193,12 @@ KINDS = {
     "uneven-noise": Kind(gaussian, signs, "uneven"),
     "red-noise": Kind(gaussian, normal, "correlated"),
     "wavelet-heavy-noise": Kind(wavelet, normal, "heavy-tailed"),
+    "banded": Kind(banded),
+    "circulant": Kind(circulant, signs),
+    "grouped": Kind(grouped),
+    "kronecker": Kind(kronecker, positive),
+    "categories": Kind(categories),
+    "chirps": Kind(chirps),
 }
 
 

@@ -33,18 +33,14 @@ class Suite(NamedTuple):
 
 def _battery(size: battery.Size) -> dict[str, Family]:
     held_out = {
-        "near-twins",
         "zeros-and-ones",
         "heavy-entries",
-        "decays",
         "two-bases",
-        "steering",
         "monomials",
         "ar-compressible",
-        "smooth-x",
         "uneven-noise",
-        "wavelet-heavy-noise",
     }
+    held_out |= {"wavelet-heavy-noise", "banded", "circulant", "grouped", "kronecker", "categories", "chirps"}
     return {name: Family(partial(battery.draw, name, size=size), name in held_out) for name in battery.KINDS}
 
 
@@ -56,12 +52,17 @@ LARGE_MATRICES = {
     "words": large.word_counts,
     "steering": large.sensor_array,
     "lead-field": large.lead_field,
+    "banded": battery.banded,
+    "circulant": battery.circulant,
+    "grouped": battery.grouped,
 }
 
 
 def _large() -> dict[str, Family]:
     families = {
-        f"{name}-{nonzeros}": Family(partial(large.draw, matrix, nonzeros), name in ("chaos", "lead-field"))
+        f"{name}-{nonzeros}": Family(
+            partial(large.draw, matrix, nonzeros), name in ("banded", "circulant", "grouped")
+        )
         for name, matrix in LARGE_MATRICES.items()
         for nonzeros in (100, 300)
     }

@@ -70,9 +70,9 @@ class Entry:
         if not traits.is_large(problem):
             fits_closely = self.score < (1 + _UNNOTICED) * (self.outcome.noise_variance or 0)
             return self.has_draws and fits_closely and self.has_gaussian_noise
-        return self.has_draws or bool(
-            self.reference and not traits.can_be_gathered(problem) and self.is_sparse
-        )
+        if traits.can_be_gathered(problem):  # Where columns lie in few rows, joint moves can still gain much.
+            return self.has_draws and not problem.once(traits.is_peaked)
+        return self.has_draws or bool(self.reference and self.is_sparse)
 
 
 def choose(problem: Problem, entries: Sequence[Entry]) -> Entry:
@@ -88,11 +88,11 @@ def choose(problem: Problem, entries: Sequence[Entry]) -> Entry:
         tied = [each for each in entries if score(each) < margin * score(best)]
         # Of samplers that tie, the later one has gone on from the earlier.
         best = [best, *(each for each in tied if each.has_draws)][-1]
-        # If that leaves x in doubt, a prior of another kind may suit it.
-        if (
-            best.nmse > DOUBTFUL
-            and (surest := min([best, *tied], key=lambda each: each.nmse)).nmse < ACCURATE
-        ):
+        # If that leaves x in doubt, a prior of another kind may suit it, though it seems to predict worse.
+        surest = min(
+            (each for each in entries if score(each) <= margin**2 * score(best)), key=lambda each: each.nmse
+        )
+        if best.nmse > DOUBTFUL and surest.nmse < ACCURATE:
             best = surest
     if not (validated and validated[-1].outcome.status == "converged" and best.score):
         return best

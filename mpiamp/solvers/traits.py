@@ -116,7 +116,7 @@ def is_random(problem: Problem, x: Array, noise: float) -> bool:
     pointed = np.abs(problem.correlation)
     clear = np.abs(x) ** 2 > DETECTABLE * noise
     sizes = np.maximum(pointed, np.abs(x) * clear / math.sqrt(noise + 1e-30))
-    most = np.clip(np.count_nonzero(clear), _SKETCH_COLUMNS, _MOST_SKETCHED)
+    most = min(max(int(np.count_nonzero(clear)), _SKETCH_COLUMNS), _MOST_SKETCHED)
     count = min(most, max(int(np.count_nonzero(sizes**2 > _CHANCE)), 2))
     index = np.argpartition(-sizes, count)[:count] if count < len(sizes) else np.arange(len(sizes))
     rows, columns, kurtosis, coherence = problem.block.sketch(index, _SKETCH_ROWS)

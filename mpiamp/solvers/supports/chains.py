@@ -22,8 +22,8 @@ from mpiamp.solvers.traits import TAIL_FACTOR, UNEVEN_NORMS
 
 _LARGEST = 200
 """The nonzeros that a chain may hold. The cost of a sweep grows as their square."""
-_SWEEP_WORK = 6e7
-"""That square times the number of columns, at most, which keeps a sweep to some hundredths of a second."""
+_SWEEP_WORK = 2.5e8
+"""That square times the number of columns, at most, which keeps a sweep under a tenth of a second."""
 _BURN_IN = 8
 """Sweeps. A chain prolongs them for as long as its fit improves."""
 _KEPT = 12

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -74,6 +75,7 @@ def search(problem: Problem, settings: Settings) -> Outcome | None:
 def _best_of(earlier: Sequence[Sequence[Outcome]]) -> list[list[Array]]:
     """For each place in the ranking, an x for each problem."""
     ranked = [sorted(own, key=lambda each: each.prediction_error) for own in earlier]
+    ranked = [own[:1] + [each for each in own[1:] if each.prediction_error < math.inf] for own in ranked]
     return [[own[place].x for own in ranked] for place in range(min(_MOST_STARTS, *map(len, ranked)))]
 
 
