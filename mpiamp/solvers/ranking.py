@@ -18,6 +18,8 @@ _DETERMINED = 0.3
 """Up to this NMSE the data, and not the prior, decide how well a model predicts."""
 _UNNOTICED = 0.02
 """The variance of a fit, over that of the noise, that no user would notice in a prediction."""
+_SURER = 6.0
+"""A linearised estimate of the error can be a few times too low, but rarely this many."""
 _SCORE_ERROR = 2.0
 """Over the root of the number of rows, this is the margin by which scores differ by chance."""
 _VARIANCE_UNDERSTATED = 4.0
@@ -92,7 +94,7 @@ def choose(problem: Problem, entries: Sequence[Entry]) -> Entry:
         surest = min(
             (each for each in entries if score(each) <= margin**2 * score(best)), key=lambda each: each.nmse
         )
-        if best.nmse > DOUBTFUL and surest.nmse < ACCURATE:
+        if best.nmse > max(DOUBTFUL, _SURER * surest.nmse):
             best = surest
     if not (validated and validated[-1].outcome.status == "converged" and best.score):
         return best
@@ -114,8 +116,9 @@ def reference_for(problem: Problem, best: Entry, entries: Sequence[Entry]) -> Re
     judge = _judge(best, rivals)
     if judge is None or (judge.agreed and judge.posterior):
         return judge
+    distances = (problem.relative_error(squares(each.outcome.x - judge.x), judge.x) for each in rivals)
     apart = max(
-        problem.relative_error(squares(each.outcome.x - judge.x), judge.x) - 2 * each.nmse for each in rivals
+        (distance - 2 * each.nmse for distance, each in zip(distances, rivals, strict=True)), default=0
     )
     return judge._replace(nmse=max(judge.nmse, apart / 2), tail=max(judge.tail, apart))
 
@@ -127,6 +130,9 @@ def _rivals(best: Entry, entries: Sequence[Entry]) -> list[Entry]:
 
 
 def _judge(best: Entry, rivals: Sequence[Entry]) -> Reference | None:
-    if best.reference and (best.reference.posterior or best.nmse < ACCURATE):
+    if not rivals:
         return best.reference
-    return rivals[0].reference if rivals else None
+    is_surer = best.nmse < max(ACCURATE, rivals[0].nmse / _SURER)
+    return (
+        best.reference if best.reference and (best.reference.posterior or is_surer) else rivals[0].reference
+    )

@@ -133,8 +133,21 @@ def _of_dense(problem: Problem, x: Array, noise: float, settings: Settings) -> R
         effort,
         np.sqrt(variances),
     )
-    nmse = problem.relative_error(len(stack) * _sizes(solved - drawn), x, unseen=False)
+    errors = _sizes(solved - drawn), _beyond_band(problem, stack, solved - drawn, drawn)
+    nmse = max(problem.relative_error(len(stack) * each, x, unseen=False) for each in errors)
     return Reference(x, nmse, _SPREAD * nmse, math.inf)
+
+
+def _beyond_band(problem: Problem, stack: Array, error: Array, drawn: Array) -> Array:
+    """The squared errors of a smooth answer, which has lost the very innovations that would show them.
+
+    If y shows the lowest share s of the frequencies, and the spectrum of x falls as their square, the others
+    hold (1 - s) / (pi s)^2 times the energy of the answer's steps.
+    """
+    lost, whole = problem.columns.total([energy(error), energy(drawn)])
+    seen = max(1 - lost / whole, 1 / math.pi**2)
+    steps = _sizes(np.diff(stack, prepend=stack[:, :1]))
+    return np.asarray(np.minimum(steps * (1 - seen) / (math.pi * seen) ** 2, _sizes(stack)))
 
 
 def _drawn(problem: Problem, variances: Array, noise: float, draws: int, seed: int) -> tuple[Array, Array]:
