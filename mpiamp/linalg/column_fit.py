@@ -37,7 +37,10 @@ class ColumnFit:
 
     def change(self, kept: Array, index: Array) -> None:
         """To other columns, of which the first are at the positions `kept` among the present ones."""
-        self.part = self._problem.on(self._problem.block.columns_again(index, self.part.block, kept))
+        problem, was_copied = self._problem, self.part.block.dense
+        self.part = problem.on(problem.block.columns_again(index, self.part.block, kept))
+        if was_copied and not self.part.block.dense:  # There may be room now that the last copy is gone.
+            self.part = problem.restricted(index)
         if len(self._gram):
             self._gram = self._gram.take(kept, 0).take(kept, 1)
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from mpiamp.machine.budget import INTERPRETER_BYTES, SAMPLER_BYTES, VECTORS
@@ -183,10 +183,16 @@ def _stoiht(job: Job) -> Cost:
 
 
 def _pursuit(job: Job) -> Cost:
-    """Ten rounds. Each takes a pass, and 20 steps of least squares on the columns of the support."""
-    passes, summed = 30 + 400 * job.nonzeros / job.shape[1], 15 * job.whole_length
-    vectors = 200 * job.block[0] + 20 * job.block[1]
-    return job.cost(passes, operations=200 * vectors, summed=summed, collectives=300)
+    """Ten rounds, each of a pass and a few steps of least squares. A wide A is dealt out by columns first."""
+    moves = job.split == "rows" and job.ranks > 1 and 2 * job.shape[0] <= job.shape[1]
+    job = replace(job, split="columns") if moves else job
+    return job.cost(
+        products=20 + 200 * job.nonzeros / job.shape[1] + 20 * moves,
+        operations=8000 * sum(job.block),
+        summed=20 * job.whole_length + moves * job.block_bytes / 12,
+        collectives=350,
+        held=3 * moves * job.block_bytes,
+    )
 
 
 def _lasso(job: Job) -> Cost:
