@@ -38,6 +38,8 @@ _HERITABLE = np.geomspace(1e-4, 1e4, 161)
 """The ratios of the kinship matrix's variance to the noise that are tried."""
 _PLAUSIBLE = 3.84
 """The deviance at the ends of a likelihood interval of 95%."""
+_ROUNDING = 1e-26
+"""A noise of this share of the power of y leaves nothing to test, as where the trait is constant."""
 _GAUSSIAN_WITHIN = 2.0
 """Standard deviations. Nearer to 0, a score's p-value needs no saddlepoint."""
 _BINS = 1024
@@ -101,7 +103,7 @@ class Scan:
         noise = 1.0 if trait.two_classes else trait.noise_variance or left
         noise = float(np.clip(noise, left, left / _LEAST_KEPT))
         found = np.full((3, block.shape[1]), np.nan)
-        if not noise or dimensions < 2:
+        if dimensions < 2 or noise <= _ROUNDING * rows.total(counts @ trait.y**2) / samples:
             return found
         kept = left / noise
 

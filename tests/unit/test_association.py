@@ -85,9 +85,18 @@ def test_on_one_chromosome_it_is_least_squares_with_the_covariates_on_each_trait
     first = 0.3 * counts[:, 20] + age / 9 + random.standard_normal(400)
     traits = {"first": first, "second": np.where(np.arange(400) % 5, random.standard_normal(400), np.nan)}
     write_table("other.csv", age=age, times=times)
-    table = scanned(counts, [1] * 60, traits, "--covariates", "other.csv:age", "--counts", "other.csv:times")
+    table = scanned(
+        counts,
+        [1] * 60,
+        traits | {"flat": 3.5},
+        "--covariates",
+        "other.csv:age",
+        "--counts",
+        "other.csv:times",
+    )
     said = capsys.readouterr().err
     assert "With one chromosome" in said and "heritability" in said and table.iloc[7, 4:].isna().all()
+    assert table.p_flat.isna().all()
     for name, y in traits.items():
         rows = np.repeat(np.arange(400), times * np.isfinite(y))
         for j in (3, 20, 41):
