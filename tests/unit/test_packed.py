@@ -1,5 +1,7 @@
 """Packed and int8 blocks, on every instruction set that this processor has, against NumPy."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -13,6 +15,7 @@ from mpiamp.parallel.partition import own_range
 from mpiamp.parallel.thread_world import on_threads
 from mpiamp.parallel.world import World
 from mpiamp.settings import Settings
+from mpiamp.solvers.gibbs.layout import find_layout
 
 SHAPES = [(1, 1), (3, 17), (130, 33), (1027, 300), (17001, 35)]
 
@@ -160,3 +163,12 @@ def test_ranks_whose_copies_differ_in_kind_solve_together(split, options, monkey
 
     found = on_threads(2, work)
     assert relative_error(np.concatenate(found) if split == "columns" else found[0], x) < 1e-3
+
+
+def test_a_genome_keeps_its_order_where_memory_allows_no_panel_as_wide_as_its_linkage():
+    random = np.random.default_rng(0)
+    shared = np.repeat(random.random((2, 300, 50)) < 0.4, 100, axis=2)
+    counts = np.where(random.random(shared.shape) < 0.1, ~shared, shared).sum(axis=0, dtype=np.int8)
+    problem = prepare(counts, random.standard_normal(300), World(), None, Settings(intercept=True))
+    layout = find_layout(replace(problem, workspace_bytes=0))
+    assert layout.width == 64 and np.array_equal(layout.order, np.arange(5000))

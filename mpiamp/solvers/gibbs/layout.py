@@ -46,6 +46,9 @@ _EVEN_NORMS = 0.25
 """If the logarithms of the norms that the factors leave deviate less, one variance suits all columns."""
 _COLUMNS_PER_FACTOR = 4
 """Factors hide a part of the correlation between neighbours. Panels this wide cost what finding them did."""
+_NEIGHBOURHOOD = 0.02
+"""Correlations within this share of the columns are in order already, as along a genome, however far they
+reach."""
 _SKETCH_ROWS = 256
 """A sketch of so many rows gives every correlation to within 0.06."""
 _MOST_ORDERED_PER_ROW = 20
@@ -130,7 +133,7 @@ def find_layout(problem: Problem, fewest_factors: int = 0) -> Layout:
     index, widest, factors, significant = found.index, found.widest, found.factors, found.significant
     order, distances = np.arange(count), np.abs(np.arange(count) - index[:, np.newaxis])
     reach, strong = widest // _REACHES_PER_PANEL, significant * (significant > STRONG**2)
-    scattered = strong[distances <= reach].sum() < _HELD * strong.sum()
+    scattered = strong[distances <= max(reach, _NEIGHBOURHOOD * count)].sum() < _HELD * strong.sum()
     if problem.columns.agree(scattered and widest < count <= _MOST_ORDERED_PER_ROW * max(m, _SKETCH_ROWS)):
         other = problem.columns.agree(_ordered(problem, factors))
         place = np.argsort(other)
