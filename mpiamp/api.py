@@ -22,10 +22,11 @@ from mpiamp.parallel.world import World
 from mpiamp.problem import prior, resplit
 from mpiamp.problem.adjust import adjust
 from mpiamp.problem.foreign import on_wanted_device
-from mpiamp.problem.inputs import as_block, as_measurements, as_weights
+from mpiamp.problem.inputs import as_background, as_block, as_measurements, as_weights
 from mpiamp.problem.lasso_options import check_lasso, for_side
 from mpiamp.problem.observations import Observations, observe
 from mpiamp.problem.outcome import Answer, Assessment, Outcome
+from mpiamp.problem.pictures import for_pictures
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.standardise import Wishes, standardise
 from mpiamp.problem.tails import without_tails
@@ -154,7 +155,9 @@ def _solve(
         answers = _answers(monitors) if keeper is None else [_kept_answer(monitors[0], keeper)]
         results = []
         for side, (result, misfit) in enumerate(report(monitors, answers, truths, waited)):
-            if suspect(result, misfit.kurtosis, problems[side], settings):
+            # The prior for pictures has weighted the counts itself.
+            counts = settings.loss == "poisson" and result.details.get("fit") != "picture"
+            if counts or suspect(result, misfit.kurtosis, problems[side], settings):
                 block, problem = observed.block, problems[side].on_observed_rows()
                 own = _sides(observed.y, block)[side]
                 again = partial(
@@ -166,7 +169,8 @@ def _solve(
                     observer=observer,
                     watch=watch,
                 )
-                result = Refitter(problem, settings, own, block.forward, again).improved(result)
+                refitter = Refitter(problem, settings, own, block.forward, again)
+                result = refitter.for_counts(result) if counts else refitter.improved(result)
             results.append(result)
     result = observed.restored(combine(results))
     seconds, counts = world.stack(
@@ -200,6 +204,9 @@ def _observe(
         if isinstance(settings.penalty, list) and measurements.ndim == 2:
             raise InputError("a path of penalties takes one right-hand side: solve the columns of y in turn")
         _require_one_side(settings, math.prod(measurements.shape[1:]))
+        if settings.loss == "poisson":
+            settings = replace(settings, background=as_background(settings.background, measurements, block))
+            measurements = (measurements.T - settings.background).T
     return observe(block, measurements, world, split, settings), split
 
 
@@ -223,6 +230,7 @@ def prepare_all(observed: Observations, world: World, split: Split, watch: Watch
         problems = without_tails(problems, block, settings.weights)
     if unscaled or (settings.method == "lasso" and not (settings.scale_columns or problems[0].explicit)):
         problems = [problem.in_given_units() for problem in problems]
+    problems = for_pictures(problems, settings)
     prior.check(next((each for each in problems if each.x_unit), problems[0]), settings)
     check_lasso(problems, settings)
     check_huber(problems[0], settings)

@@ -6,7 +6,7 @@ import os
 import signal
 import traceback
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Never
@@ -40,6 +40,9 @@ def solve(
     weights: Any = None,
     counts: Any = None,
     covariates: Any = None,
+    background: Any = None,
+    x_shape: Sequence[int] | None = None,
+    picture_denoiser: Callable[[Any, float], Any] | None = None,
     denoiser: str | Function | None = "mixture",
     sparsity: int | None = None,
     rate: float | None = None,
@@ -49,6 +52,7 @@ def solve(
     groups: Any = None,
     penalty: float | Sequence[float] | None = None,
     sigma: float | None = None,
+    norm: str | None = "l1",
     penalty_weights: Any = None,
     start: Any = None,
     huber_threshold: float | None = None,
@@ -101,10 +105,10 @@ def solve(
     method : str
         "auto", "mp-amp", "c-mp-amp", "stoiht", "async-amp", "vamp", "descent", "adaptive", "lasso",
         "gibbs-amp" or "gibbs".
-    loss : "squared", "huber" or "logistic"
+    loss : "squared", "huber", "logistic" or "poisson"
         By default squared, but "auto" leaves out rows that it finds to be outliers.
         Under "logistic" y takes two values, and x is in log odds of the larger. They may be words: a note
-        then says which is the case.
+        then says which is the case. Under "poisson" y holds counts, whose mean is A x + background.
     intercept : bool
         Also fit an unpenalised constant.
     private : bool
@@ -115,6 +119,13 @@ def solve(
         How many times each row was observed. The fit is that of the repeated rows. Split like y.
     covariates : array of shape (m, k)
         Further columns that are fitted without a penalty. Split like y.
+    background : float, or an array shaped like y
+        The mean of the counts where x is 0.
+    x_shape : tuple of int
+        x is a picture or a volume of that shape, which is returned so, and gets a prior that suits one. An
+        operator's `dims` of two or three axes gives it that prior too.
+    picture_denoiser : function (picture, sigma) -> picture
+        Removes white noise of that deviation from a real array, and serves as the prior. sigma is chosen.
     denoiser : "mixture", "bernoulli-gaussian", "soft", or a function (f, tau2) -> (x, dx/df)
         The model of x.
     sparsity, rate : int, float
@@ -129,9 +140,10 @@ def solve(
         Minimise ||y - A x||^2 / 2 + penalty * sum of w_j |x_j|. Selects "lasso".
     sigma : float
         Minimise the sum of w_j |x_j| subject to ||y - A x|| <= sigma. Selects "lasso".
+    norm : "l1" or "tv"
+        With "tv", the isotropic total variation of the picture takes the place of that sum.
     penalty_weights, start : arrays of one entry per local entry of x
-        The weights w, where 0 leaves a column unpenalised and inf shuts it out; and an x for "lasso" to
-        start from.
+        The weights w, where 0 leaves a column unpenalised and inf shuts it out; and an x to start from.
     huber_threshold : float
         The residual beyond which the lasso's Huber loss is linear. By default 1.345 robust deviations.
     joint : bool
@@ -252,7 +264,14 @@ def _classes(words: list[str], world: World) -> tuple[str, str] | None:
 
 
 def _solve_flat(flat: Presentation, world: World, split: Split | None, observer: Observer | None) -> Result:
-    return flat.of(solve_block(flat.block, flat.y, world, split, flat.settings, flat.truth, observer))
+    dims, mismatches = zip(*world.share((flat.dims, flat.block.mismatch)), strict=True)
+    # An operator's dims are those of the whole x only if every rank holds all columns.
+    whole = world.size == 1 or (split == "rows" and len(set(dims)) == 1)
+    settings = flat.with_dims_as_shape() if whole else flat.settings
+    result = flat.of(solve_block(flat.block, flat.y, world, split, settings, flat.truth, observer))
+    if any(mismatches):
+        result.notes.append(f"A's rmatvec is only near its adjoint: the mismatch is {max(mismatches):.1%}.")
+    return result
 
 
 def _solve_distributed(

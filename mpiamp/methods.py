@@ -10,18 +10,20 @@ Split = Literal["rows", "columns"]
 COMMON = frozenset(
     {"method", "loss", "intercept", "private", "compact", "tol", "atol", "max_iterations", "time_limit"}
     | {"checkpoint", "checkpoint_interval", "delay", "threads", "seed", "weights", "counts", "covariates"}
-    | {"device"}
+    | {"x_shape", "device"}
 )
 """Options that standardisation, the driver and the monitor honour for every method."""
 _MODEL = frozenset({"noise_variance", "finish"})
 _BAYESIAN = _MODEL | {"denoiser", "sparsity", "rate", "variance", "nonnegative", "groups", "damping"}
 _AMP = _BAYESIAN | {"message_bits"}
 _ADAPTIVE = _MODEL | {"nonnegative", "joint", "scale_columns"}
+_PICTURES = frozenset({"picture_denoiser", "background", "start"})
 _SAMPLING = _MODEL | {"joint"}
 _LASSO = frozenset(
     {
         "penalty",
         "sigma",
+        "norm",
         "penalty_weights",
         "start",
         "nonnegative",
@@ -65,8 +67,8 @@ METHODS = {
     for method in (
         Method(
             "auto",
-            _AMP | _ADAPTIVE,
-            losses=("squared", "huber", "logistic"),
+            _AMP | _ADAPTIVE | _PICTURES,
+            losses=("squared", "huber", "logistic", "poisson"),
             private=True,
             orthogonal=True,
             compact=True,
@@ -98,7 +100,7 @@ METHODS = {
         ),
         Method("vamp", _BAYESIAN | {"scale_columns"}, private=True, orthogonal=True),
         Method("descent", _ADAPTIVE - {"joint"}, private=True),
-        Method("adaptive", _ADAPTIVE, private=True),
+        Method("adaptive", _ADAPTIVE | _PICTURES, losses=("squared", "poisson"), private=True),
         Method("lasso", _LASSO, losses=("squared", "huber"), private=True),
         Method("gibbs", _SAMPLING, losses=("squared", "logistic")),
         Method("gibbs-amp", _SAMPLING, losses=("squared", "logistic"), private=True, compact=True),

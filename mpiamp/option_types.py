@@ -21,6 +21,7 @@ NotNegative = Annotated[float, Meta(ge=0, le=FINITE, description="a number of at
 Fraction = Annotated[float, Meta(gt=0, le=1, description="above 0 and at most 1")]
 FileName = Annotated[str, Meta(min_length=1, description="the name of a file")]
 Counts = Annotated[list[Count], Meta(min_length=1, description="one or more whole numbers of at least 1")]
+Shape = Annotated[list[Count], Meta(min_length=1, description="the sides of a picture, such as (128, 128)")]
 Penalties = Annotated[
     NotNegative | Annotated[list[NotNegative], Meta(min_length=1)],
     Meta(description="a number of at least 0, or a sequence of them"),

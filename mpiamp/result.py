@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -117,6 +117,17 @@ class Result:
         """Whether the loss was logistic, for all right-hand sides or for each."""
         return np.asarray(self.settings.get("loss")) == "logistic"
 
+    def flattened(self) -> Result:
+        """The same, with a picture as a vector in C order."""
+        shape = tuple(self.settings.get("x_shape") or ())
+        if len(shape) < 2 or tuple(self.x.shape[: len(shape)]) != shape:
+            return self
+        arrays = {name: getattr(self, name) for name in ("x", "variance", "support_probability")}
+        flat = (-1, *self.x.shape[len(shape) :])
+        return replace(
+            self, **{name: each.reshape(flat) for name, each in arrays.items() if each is not None}
+        )
+
     def predict(self, A: Any, covariates: Any = None) -> Array:
         """A x + intercept + the covariates' part, for new rows: log odds, under the loss logistic.
 
@@ -131,6 +142,8 @@ class Result:
             A = np.asarray(A)
         if self.x.ndim > 1 and getattr(A, "dims", None) == self.x.shape:
             return (A @ self.x.ravel()).reshape(getattr(A, "dimsd", -1)) + self.intercept
+        if (flat := self.flattened()) is not self:
+            return flat.predict(A, covariates)
         if A.shape[-1:] != self.x.shape[:1]:
             raise InputError(f"the new A has shape {A.shape}, but x has {self.x.shape[0]} entries")
         holds_first = self.first_column == 0 and self.x.shape[0] > 0

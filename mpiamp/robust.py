@@ -18,6 +18,7 @@ from mpiamp.problem.problem import Problem
 from mpiamp.result import Result
 from mpiamp.settings import Settings
 from mpiamp.solvers.outliers import HUBER, robust_deviation, winsorised
+from mpiamp.solvers.poisson import SCORING_ROUNDS, count_precisions
 
 _HEAVY_TAILS = 4.5
 """The kurtosis of a residual that is worth a closer look. A Gaussian's is 3."""
@@ -42,6 +43,7 @@ def suspect(result: Result, kurtosis: float, problem: Problem, settings: Setting
     # Weights state the noise of each row. Sums with and without a private row would give it away.
     free = settings.loss is None and settings.weights is None and not (settings.joint or problem.rows.secret)
     free = free and result.estimated_nmse is not None  # The residual of an interpolation is not noise.
+    free = free and 2 * result.details.get("degrees_of_freedom", 0) < problem.shape[0]
     return settings.loss == "huber" or (free and kurtosis > _HEAVY_TAILS and problem.shape[0] >= _FEWEST_ROWS)
 
 
@@ -110,6 +112,19 @@ class Refitter:
             )
         return self._described(result, r, out) if told or self._count(out) else result
 
+    def for_counts(self, first: Result) -> Result:
+        """Under the loss poisson: solves again with the weights that the last fit implies."""
+        result, r = first, self._residual(first)
+        for _ in range(SCORING_ROUNDS):
+            if not (result.converged and self.problem.x_unit):
+                break
+            weights = count_precisions(self.problem, self.y - r + self.settings.background)
+            r = self._residual(result := self._solved(self.y, weights))
+        mean = self.problem.rows.total(np.sum(self.y + self.settings.background)) / self.problem.shape[0]
+        return replace(
+            result, residual_norm=self.problem.norm(r), noise_variance=float(mean), settings=first.settings
+        )
+
     def _described(self, result: Result, r: Array, out: Array) -> Result:
         rows = self.problem.rows
         places = rows.gather_product(np.flatnonzero(out) + rows.own.start).tolist()
@@ -155,9 +170,8 @@ class Refitter:
         return deviation < _CLEARER * before or gross > self._count(out) / 2
 
     def _solved(self, y: Array, weights: Array | None) -> Result:
-        return self.solve(
-            y, settings=replace(self.settings, loss="squared", weights=weights, checkpoint=None)
-        )
+        settings = replace(self.settings, loss="squared", weights=weights, background=None, checkpoint=None)
+        return self.solve(y, settings=settings)
 
     def _residual(self, result: Result) -> Array:
         r: Array = self.y - self.problem.columns.sum(self.product(result.x)) - result.intercept

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
         NotNegative,
         Penalties,
         Positive,
+        Shape,
         Weights,
         Whole,
     )
@@ -30,7 +32,8 @@ if TYPE_CHECKING:
 Function = Callable[[float, float], tuple[float, float]]
 CHOICES: dict[str, Iterable[str]] = {
     "method": METHODS,
-    "loss": ("squared", "huber", "logistic"),
+    "loss": ("squared", "huber", "logistic", "poisson"),
+    "norm": ("l1", "tv"),
     "denoiser": ("mixture", "bernoulli-gaussian", "soft"),
     "tally": ("bayes", "count", "none"),
     "inference": ("single-pass", "iterated"),
@@ -39,8 +42,10 @@ CHOICES: dict[str, Iterable[str]] = {
 }
 PRIOR_OPTIONS = ("sparsity", "rate", "variance", "groups")
 ROW_OPTIONS = ("weights", "counts", "covariates")
-DATA_OPTIONS = ("groups", "penalty_weights", "start", *ROW_OPTIONS)
+DATA_OPTIONS = ("groups", "penalty_weights", "start", "background", *ROW_OPTIONS)
 """Arrays as long as a side of A. Each rank has its own part, so they are checked against the problem."""
+_STATED_PRIOR = (*PRIOR_OPTIONS, "denoiser", "damping", "joint", "scale_columns")
+_NOT_WITH_TV = ("penalty_weights", "joint", "scale_columns")
 DEFAULT_TOL = 1e-4
 MATRIX_KINDS = {
     "gaussian": "entries from N(0, 1/m)",
@@ -108,6 +113,11 @@ class Settings:
     joint: Flag = False
     scale_columns: Flag | None = None
 
+    x_shape: Shape | None = None
+    norm: str = "l1"
+    picture_denoiser: Callable[[Any, float], Any] | None = None
+    background: Any = None
+
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> Settings:
         """Settings from keyword arguments, where None asks for the default."""
@@ -132,11 +142,16 @@ class Settings:
             given += [name] * (self.schedule != (1,) if name == "inner" else value != default)
         if self.method == "auto" and {"penalty", "sigma"} & set(given):
             object.__setattr__(self, "method", "lasso")
+        if "norm" in given and not self.states_objective:
+            raise InputError("the norm tv needs a penalty or sigma. Without them, drop it: x_shape is enough")
         self._check_method(given)
         self._check_pairs(given)
 
     def _check_value(self, name: str, value: Any) -> None:
-        if name not in CHOICES:
+        if name == "picture_denoiser":
+            if not callable(value):
+                raise InputError(f"picture_denoiser must be a function f(picture, sigma), not {value!r}")
+        elif name not in CHOICES:
             from mpiamp.option_types import require
 
             require(name, value, _hints()[name])
@@ -183,6 +198,15 @@ class Settings:
             ("sigma" in given, "sigma determines the penalty", ["penalty"]),
             (self.loss == "huber", "Huber's loss has a threshold for one side's noise", ["sigma", "joint"]),
             (self.loss != "huber", "only the loss huber has a threshold", ["huber_threshold"]),
+            (self.loss != "poisson", "only the loss poisson has a background", ["background"]),
+            (
+                self.loss == "poisson",
+                "under the loss poisson the mean of y is A x + background, and is also its variance",
+                ["noise_variance", "intercept", "covariates", "joint"],
+            ),
+            (self.norm == "tv", "total variation is a norm of the picture as it is", _NOT_WITH_TV),
+            (self.norm == "tv" and self.loss == "huber", "total variation needs the squared loss", ["loss"]),
+            ("picture_denoiser" in given, "picture_denoiser is the whole prior", _STATED_PRIOR),
             (isinstance(self.penalty, list), "a path is several solves", ["checkpoint", "joint"]),
         ):
             if holds and (name := next((name for name in given if name in overruled), None)):
@@ -208,13 +232,23 @@ class Settings:
         """Whether the user has said anything about the distribution of x, beyond its sign."""
         return self.denoiser != "mixture" or any(getattr(self, name) is not None for name in PRIOR_OPTIONS)
 
+    @property
+    def suits_pictures(self) -> bool:
+        """Whether the shape of x, if it has one, enters its prior or its penalty."""
+        stated = self.has_prior or self.damping or self.joint or self.scale_columns or self.loss == "logistic"
+        return self.norm == "tv" or (self.method in ("auto", "adaptive") and not stated)
+
+    @property
+    def is_picture(self) -> bool:
+        """Whether it has one, and it does."""
+        return self.suits_pictures and math.prod(self.x_shape or ()) > 1
+
     def as_record(self) -> dict[str, Any]:
         """The settings as JSON values, for result files and checkpoints."""
         record = {name: getattr(self, name) for name in _DEFAULTS}
         record |= {name: "given" for name in DATA_OPTIONS if record[name] is not None}
-        if callable(self.denoiser):
-            record["denoiser"] = getattr(self.denoiser, "__name__", type(self.denoiser).__name__)
-        return record
+        functions = {name: value for name, value in record.items() if callable(value)}
+        return record | {name: getattr(f, "__name__", type(f).__name__) for name, f in functions.items()}
 
 
 _DEFAULTS: dict[str, Any] = {option.name: option.default for option in fields(Settings)} | {"delay": {}}

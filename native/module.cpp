@@ -17,4 +17,5 @@ NB_MODULE(_native, module) {
     mpiamp::bind_columns(module);
     mpiamp::bind_panels(module);
     mpiamp::bind_supports(module);
+    mpiamp::bind_pictures(module);
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 from dataclasses import fields
 
 from mpiamp.settings import CHOICES, DEFAULT_TOL, Settings
@@ -20,17 +21,33 @@ def penalties(text: str) -> float | list[float]:
     return numbers(text) if "," in text else float(text)
 
 
+def sides(text: str) -> list[int]:
+    found = re.split(r"\s*[xX*,\s\N{MULTIPLICATION SIGN}]\s*", text.strip("()[] "))
+    if not all(map(str.isdecimal, found)):
+        raise argparse.ArgumentTypeError(f"must be ROWSxCOLUMNS, such as 128x128, not {text!r}")
+    return list(map(int, found))
+
+
+def number_or_source(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
 def add_settings(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("model").add_argument
     add("--method", choices=CHOICES["method"], help="default: auto")
     add(
         "--loss",
         choices=CHOICES["loss"],
-        help="logistic is for two classes (default: squared, without any outliers in y)",
+        help="logistic is for two classes, poisson for counts (default: squared, without outliers in y)",
     )
     add("--weights", metavar="SOURCE", help="each row's relative precision; 0 leaves it out")
     add("--counts", metavar="SOURCE", help="how many times each row was observed")
     add("--covariates", metavar="SOURCE", help="further columns, fitted without a penalty")
+    add("--background", type=number_or_source, metavar="B", help="a number or a source: the counts at x = 0")
+    add("--x-shape", type=sides, metavar="ROWSxCOLUMNS", help="x is a picture, or a volume such as 32x64x64")
     add("--intercept", action="store_true", help="also fit an unpenalised constant")
     add(
         "--private",
@@ -59,6 +76,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
         help="minimise ||y - Ax||^2 / 2 + L ||x||_1; L1,L2 is a path",
     )
     add("--sigma", type=float, metavar="S", help="minimise ||x||_1 subject to ||y - Ax|| <= S")
+    add("--norm", choices=CHOICES["norm"], help="tv is a picture's total variation (default: l1)")
     add("--penalty-weights", metavar="SOURCE", help="one per column; 0 leaves it unpenalised")
     add("--start", metavar="SOURCE", help="an x to start from")
     add("--huber-threshold", type=float, metavar="R", help="default: 1.345 robust standard deviations")

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mpiamp.cli.display import say
+from mpiamp.cli.options import sides
 from mpiamp.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,19 +17,15 @@ _SUFFIXES = (".png", ".pdf", ".svg")
 _LEAST_DPI, _MOST_DPI = 30, 1200
 
 
-def shape(text: str) -> tuple[int, int]:
-    sides = re.fullmatch(r"\(?\s*(\d+)\s*[xX*,\s\N{MULTIPLICATION SIGN}]\s*(\d+)\s*\)?", text)
-    if sides is None:
-        raise argparse.ArgumentTypeError(f"must be ROWSxCOLUMNS, such as 128x128, not {text!r}")
-    return int(sides[1]), int(sides[2])
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("path", metavar="PATH", help="a result (.h5) or tests (.csv) from `solve`, or a folder from `run`")
     add("-o", "--output", metavar="FIGURE", required=True, help=", ".join(_SUFFIXES))
     add(
-        "--shape", type=shape, metavar="ROWSxCOLUMNS", help="draw a result's x as an image, filled row by row"
+        "--shape",
+        type=sides,
+        metavar="ROWSxCOLUMNS",
+        help="draw x as an image, filled row by row (default: its x-shape)",
     )
     add("--side", type=int, default=1, metavar="K", help="which of several right-hand sides (default: 1)")
     add("--numbers", action="store_true", help="also print the numbers behind an experiment's figure")

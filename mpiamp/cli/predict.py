@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace, world: World) -> int:
     if any(map(is_per_rank, (arguments.result, arguments.a_source, arguments.output))):
         raise InputError("predict runs in one process, on whole files: their names cannot have {rank}")
     check_target(arguments.output, SUFFIXES, [arguments.result], world, "prediction")
-    result = read_result(arguments.result)
+    result = read_result(arguments.result).flattened()
     if len(result.x) != result.shape[1]:
         raise InputError(
             f"{arguments.result} holds only one rank's part of x. Solve with an -o that has no {{rank}}"

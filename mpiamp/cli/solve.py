@@ -45,7 +45,9 @@ _JSON_FIELDS = (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_sources(parser)
-    parser.add_argument("-o", "--output", metavar="FILE", help="result file: .h5, .npy, .mat, .csv or .score")
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", help="result file: .h5, .npy, .mat, .csv, .score, .png or .tif"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object on standard output")
     parser.add_argument("--split", choices=("rows", "columns"), help="how ranks share A (default: chosen)")
     parser.add_argument("--ranks", type=int, metavar="P", help="start P ranks, and go on if some die")
@@ -89,6 +91,7 @@ def run(arguments: argparse.Namespace, world: World) -> int:
 
 def _solve(arguments: argparse.Namespace, world: World, first_numbers: list[int]) -> int:
     """`first_numbers` are those that the ranks had before any died."""
+    from mpiamp.io.pictures import check_picture
     from mpiamp.io.rank_names import is_per_rank
     from mpiamp.io.results import check_output
     from mpiamp.io.sources.problem_source import open_problem
@@ -117,6 +120,8 @@ def _solve(arguments: argparse.Namespace, world: World, first_numbers: list[int]
         source.read_beside(beside)
     if arguments.output:
         check_output(arguments.output, source.paths, world, source.shape[1])
+        with world.together():
+            check_picture(arguments.output, settings.x_shape, source.y)
     if notices.orders and source.y is not None:
         settings = _supervised(settings, arguments, first_numbers, math.prod(source.y.shape[1:]))
     if arguments.checkpoint:
@@ -137,7 +142,7 @@ def _solve(arguments: argparse.Namespace, world: World, first_numbers: list[int]
             y, settings, losses = for_cohort(cohort, y, split, settings)
     else:
         settings, losses = replace(settings, **{name: getattr(source, name) for name in ROW_OPTIONS}), None
-    settings = _with_column_arrays(settings, A.shape[1], split, world)
+    settings = _with_arrays(settings, A.shape, split, world)
     load_seconds = time.perf_counter() - started
     notices.tell("loaded")
 
@@ -238,20 +243,24 @@ def solve_aloud(
     return result
 
 
-def _with_column_arrays(settings: Settings, width: int, split: Split, world: World) -> Settings:
-    """With this rank's entries in place of the sources of the options that are like x. Collective."""
+def _with_arrays(settings: Settings, shape: tuple[int, int], split: Split, world: World) -> Settings:
+    """With this rank's entries in place of the sources of the options that are like x or y. Collective."""
     from mpiamp.io import read
     from mpiamp.io.rank_names import for_rank, is_per_rank
 
-    widths = world.share(width) if split == "columns" else [width]
-    first = sum(widths[: world.rank]) if split == "columns" else 0
+    shapes = world.share(shape)
     with world.together():
-        for name in ("penalty_weights", "start"):
-            if source := getattr(settings, name):
+        for name, axis in (("penalty_weights", 1), ("start", 1), ("background", 0)):
+            if isinstance(source := getattr(settings, name), str):
+                divided = axis == (split == "columns")
+                total = sum(each[axis] for each in shapes) if divided else shape[axis]
+                first = sum(each[axis] for each in shapes[: world.rank]) * divided
                 values = read(for_rank(source, world.rank))
-                values = values.ravel() if 1 in values.shape else values
-                whole = not is_per_rank(source) and len(values) == sum(widths)
-                settings = replace(settings, **{name: values[first : first + width] if whole else values})
+                values = values.ravel() if 1 in values.shape or values.size == total else values
+                whole = not is_per_rank(source) and len(values) == total
+                settings = replace(
+                    settings, **{name: values[first : first + shape[axis]] if whole else values}
+                )
     return settings
 
 

@@ -19,12 +19,16 @@ Kind = Literal[
 NPY_HEADER_BYTES: dict[Kind, int] = {"result": 448, "prediction": 512}
 """The format has no place for a stamp, so a file is marked by padding its header to this length."""
 
+PICTURE_MARK = "mpiamp result"
+"""A PNG or TIFF file names this as its software, in its header."""
+
 _RESULT_CSV = re.compile(rb'(\xef\xbb\xbf)?"name","x(_1)?"(,"\w+")*\r\n')
 _SCORES = re.compile(rb"\S+\t\S+(\t[-+]\d\.\d{16}e[-+]\d+)+\n")
 _PREDICTION_CSV = re.compile(rb'(\xef\xbb\xbf)?("row"|"FID","IID"),"(prediction|probability)[^\n]*\r\n')
 _TESTS_CSV = re.compile(rb'(\xef\xbb\xbf)?"id","chromosome","position","allele","effect[^\n]*\r\n')
 _TRIALS_CSV = re.compile(rb"(\xef\xbb\xbf)?name,(problem,)?trial,seed,.*\r\n")
 _FIGURE_STARTS = (b"\x89PNG", b"%PDF", b"<?xml")
+_HEADER_BYTES = 1024
 _LOOK_BYTES = 1 << 20
 """Matplotlib signs a figure within this much of its start or, in a PDF file, of its end."""
 
@@ -44,6 +48,8 @@ def kind_of(path: str | os.PathLike[str]) -> Kind | None:
                 return "problem file" if is_stamped(json.loads(archive["attributes"].item())) else None
         if head.startswith(b"\x93NUMPY"):
             return {size: kind for kind, size in NPY_HEADER_BYTES.items()}.get(head.find(b"\n", 10) + 1)
+        if head.startswith((b"\x89PNG", b"II*\0")) and PICTURE_MARK.encode() in head[:_HEADER_BYTES]:
+            return "result"
         if head.startswith(_FIGURE_STARTS):
             stream.seek(max(0, os.path.getsize(path) - _LOOK_BYTES))
             return "figure" if b"Matplotlib" in head + stream.read() else None

@@ -17,6 +17,7 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
+from mpiamp.io import pictures
 from mpiamp.io.atomic import backup_name, replacing, replacing_together, writing
 from mpiamp.io.csv_output import write_csv
 from mpiamp.io.formats.plink import HAPLOID, chromosome_code
@@ -29,7 +30,7 @@ from mpiamp.parallel.partition import own_range
 from mpiamp.parallel.world import World
 from mpiamp.result import Result
 
-SUFFIXES = (*HDF5_SUFFIXES, ".mat", ".npy", ".csv", ".score")
+SUFFIXES = (*HDF5_SUFFIXES, ".mat", ".npy", ".csv", ".score", *pictures.SUFFIXES)
 PER_COLUMN = ("x", "support_probability", "variance")
 GROUPS = ("history", "per_rank")
 AS_JSON = ("settings", "details", "notes")
@@ -92,7 +93,9 @@ def write_result(
         world.together(),
         writing(path),
     ):
-        if temporary is not None:
+        if temporary is not None and suffix in pictures.SUFFIXES:
+            notes = pictures.write_picture(temporary, suffix, _shaped(result, {"x": result.x})["x"])
+        elif temporary is not None:
             write(temporary, result)
             notes = _keep_unmarked(path) + (_unscorable(result) if suffix == ".score" else [])
     return [note for some in world.share(notes) for note in some]
@@ -158,6 +161,15 @@ def _columns(result: Result) -> dict[str, Array]:
     }
 
 
+def _shaped(result: Result, arrays: dict[str, Array]) -> dict[str, Array]:
+    """With those that are a whole picture in its shape."""
+    shape = result.settings.get("x_shape") if len(result.x) == result.shape[1] else None
+    return {
+        name: each.reshape(*shape, *each.shape[1:]) if shape and name in PER_COLUMN else each
+        for name, each in arrays.items()
+    }
+
+
 def _sets_of(numbers: Array, first_column: int) -> Any:
     if numbers.ndim == 2:
         return [_sets_of(each, first_column) for each in numbers.T]
@@ -197,7 +209,7 @@ def _write_hdf5(path: Path, result: Result) -> None:
     from mpiamp.io.hdf5_output import editing, put_arrays, put_attributes, put_text
 
     with editing(path, "w") as file:
-        put_arrays(file, _columns(result) | _effects(result))
+        put_arrays(file, _shaped(result, _columns(result)) | _effects(result))
         for name in GROUPS:
             file.create_group(name).update(getattr(result, name))
         for name in NAMES:
@@ -216,7 +228,11 @@ def _write_matlab(path: Path, result: Result) -> None:
 
     if result.x.nbytes >= 2**31:
         raise InputError("x is too long for a .mat file, which holds 2 GB per array. Write .h5")
-    variables = _columns(result) | _effects(result) | {name: getattr(result, name) for name in GROUPS}
+    variables = (
+        _shaped(result, _columns(result))
+        | _effects(result)
+        | {name: getattr(result, name) for name in GROUPS}
+    )
     variables |= _attributes(result) | _per_variant(result)
     variables |= {
         name: np.array(each, object) for name in NAMES if (each := getattr(result, name)) is not None
@@ -226,7 +242,7 @@ def _write_matlab(path: Path, result: Result) -> None:
 
 
 def _write_npy(path: Path, result: Result) -> None:
-    write_marked_npy(path, result.x, NPY_HEADER_BYTES["result"])
+    write_marked_npy(path, _shaped(result, _arrays(result))["x"], NPY_HEADER_BYTES["result"])
 
 
 def write_marked_npy(path: Path, array: Array, header_bytes: int) -> None:

@@ -136,6 +136,8 @@ class Block(Products):
     """Natural groups of coefficients, such as wavelet subbands: one label per column."""
     context: Callable[[Array], Array] | None = None
     """From a size for each column to a weighted sum over its neighbours, if the operator knows them."""
+    mismatch: float = 0.0
+    """The relative error of an adjoint that is only approximate."""
     paired: bool = False
     """Whether columns 2j and 2j + 1 belong to the real and the imaginary part of one unknown."""
     paired_rows: bool = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from copy import copy
 from functools import cached_property
@@ -17,8 +18,17 @@ from mpiamp.operators.dense import DenseBlock
 from mpiamp.operators.matrix_free_probes import column_statistics, gaussian, stack_height, unit_vectors
 from mpiamp.operators.real_form import RealForm
 
-_ADJOINT_TOLERANCE = 1e-3
-"""Loose enough for single precision and for approximate transforms such as a non-uniform FFT."""
+_EXACT_ADJOINT = 1e-3
+"""A mismatch that single precision explains, or an approximate transform such as a non-uniform FFT."""
+_MOST_MISMATCH = 0.45
+"""A back-projection that interpolates in its own way is off by up to a third, and a convolution that stands
+for a correlation by more."""
+_MISMATCH_PROBES = 6
+"""So many vectors on each side give 36 products, and the mismatch to about a tenth of itself."""
+_POWER_STEPS = 3
+"""They lead to a vector that A measures well, which for a projector is a smooth one."""
+_MOST_MISSCALING = 0.01
+"""On that vector an approximate adjoint is all but exact, and one with a missing factor is not."""
 _FEWEST_STACKED = 5
 """Fewer vectors do not repay the test of whether the operator takes stacks."""
 
@@ -40,7 +50,7 @@ class MatrixFreeBlock(Block):
         self.context = context if callable(context := getattr(operator, "context", None)) else None
         if 0 not in self.shape:
             self._settle_type()
-            self._test_adjoint()
+            self.mismatch = self._adjoint_mismatch()
             self.row_energy = row_energy(self.forward, self.adjoint, self.shape, self.dtype)
 
     def forward(self, x: Array) -> Array:
@@ -162,19 +172,30 @@ class MatrixFreeBlock(Block):
             raise InputError(f"A's {name} returns NaN or Inf")
         return answer
 
-    def _test_adjoint(self) -> None:
-        m, n = self.shape
-        random = np.random.default_rng(1)
-        for _ in range(2):
-            x, z = gaussian(random, (n,), self.dtype), gaussian(random, (m,), self.dtype)
-            image, back = self.forward(x), self.adjoint(z)
-            left, right = np.sum(z.conj() * image), np.sum(back.conj() * x)
-            # With z of unit variance, ||A x|| is the typical size of either side.
-            if not abs(left - right) <= _ADJOINT_TOLERANCE * max(energy(image), energy(back)) ** 0.5:
-                raise InputError(
-                    f"A fails the dot test: <z, A x> is {left:.6g}, but <A^H z, x> is {right:.6g}. "
-                    "matvec must be linear, and rmatvec its conjugate transpose, not its inverse"
-                )
+    def _adjoint_mismatch(self) -> float:
+        """||B - A^H|| / ||A|| for the given adjoint B, or 0 if it is exact. Refuses one that is wrong."""
+        (m, n), random = self.shape, np.random.default_rng(1)
+        for count in (2, _MISMATCH_PROBES):
+            x, z = gaussian(random, (count, n), self.dtype), gaussian(random, (count, m), self.dtype)
+            images, backs = np.array([*map(self.forward, x)]), np.array([*map(self.adjoint, z)])
+            # With x and z of unit variance, ||A x|| is the typical size of either side.
+            error, size = energy(z.conj() @ images.T - backs.conj() @ x.T), max(energy(images), energy(backs))
+            mismatch = math.sqrt(error / count / (size or 1))
+            if mismatch <= _EXACT_ADJOINT:
+                return 0.0
+        linear = energy(self.forward(x[0] + x[1]) - images[0] - images[1]) <= _EXACT_ADJOINT**2 * size
+        back = backs[0]
+        for _ in range(_POWER_STEPS):
+            smooth = back / (np.linalg.norm(back) or 1)
+            back = self.adjoint(image := self.forward(smooth))
+        factor = np.vdot(smooth, back) / (energy(image) or 1)
+        if not (linear and mismatch <= _MOST_MISMATCH and abs(factor - 1) <= _MOST_MISSCALING):
+            raise InputError(
+                f"A fails the dot test: <z, A x> and <A^H z, x> differ by {mismatch:.1%} of their size, "
+                f"and on what A measures best rmatvec is {factor:.4g} times the adjoint. "
+                "matvec must be linear, and rmatvec its conjugate transpose, not its inverse"
+            )
+        return mismatch
 
 
 def row_energy(

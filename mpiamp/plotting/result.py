@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -18,14 +19,19 @@ from mpiamp.theory.learned_prior import predicted_history
 _MOST_STEMS, _MOST_LABELLED_RANKS, _MOST_MARKERS = 2000, 16, 60
 
 
-def draw_result(figure: Figure, result: Result, shape: tuple[int, int] | None = None, side: int = 0) -> None:
+def draw_result(figure: Figure, result: Result, shape: Sequence[int] | None = None, side: int = 0) -> None:
     """With `shape`, x is drawn as an image in row-major order. `side` picks a right-hand side."""
+    result = result.flattened()
+    if len(result.x) == result.shape[1] and len(own := result.settings.get("x_shape") or ()) > 1:
+        shape = shape or own
     sides = result.x.shape[1] if result.x.ndim == 2 else 1
     if not 0 <= side < sides:
         raise InputError(f"the result has {sides} right-hand side(s), so there is no number {side + 1}")
     x = result.x.reshape(len(result.x), sides)[:, side]
-    if shape is not None and math.prod(shape) != len(x):
-        raise InputError(f"an image of {shape[0]} x {shape[1]} does not fit x, which has {len(x):,} entries")
+    if shape is not None and (math.prod(shape) != len(x) or len(shape) < 2):
+        raise InputError(
+            f"an image of {' x '.join(map(str, shape))} does not fit x, which has {len(x):,} entries"
+        )
     rows, columns = result.shape
     title = (
         f"{result.method} on {rows:,} x {columns:,}: {result.status} after {result.iterations:,} iterations"
@@ -109,10 +115,15 @@ def _cohort_panels(figure: Figure, result: Result, x: Array, side: int, title: s
 
 
 def _image(figure: Figure, axes: Axes, x: Array) -> None:
-    is_complex = x.dtype.kind == "c"
+    """Of a volume, the middle slice across its shortest axis."""
+    is_complex, title = x.dtype.kind == "c", "Estimate"
+    while x.ndim > 2:
+        axis = int(np.argmin(x.shape))
+        title += f", slice {x.shape[axis] // 2} of axis {axis}"
+        x = x.take(x.shape[axis] // 2, axis)
     picture = axes.imshow(np.abs(x) if is_complex else x, cmap="gray")
     figure.colorbar(picture, ax=axes, label="|x|" if is_complex else "x")
-    axes.set(title="Estimate", xlabel="pixel column", ylabel="pixel row")
+    axes.set(title=title, xlabel="pixel column", ylabel="pixel row")
     axes.grid(False)
 
 

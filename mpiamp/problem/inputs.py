@@ -103,6 +103,19 @@ def as_counts(counts: Any, rows: int) -> Array:
     return values
 
 
+def as_background(background: Any, counts: Array, block: Block) -> Array:
+    """One for each row, under the loss poisson. None is all 0."""
+    if "c" in (counts.dtype.kind, block.dtype.kind):
+        raise InputError("the loss poisson needs a real A and a real y")
+    if (bad := np.argwhere(counts < 0)).size:
+        raise InputError(
+            f"under the loss poisson y holds counts, but row {bad[0, 0]} (counting from 0) is negative. "
+            "If a background was subtracted, put it back and give it as background"
+        )
+    values = np.full(len(counts), background or 0) if np.ndim(background) == 0 else background
+    return as_weights(values, len(counts), "the background's values")
+
+
 def as_covariates(covariates: Any, rows: int) -> Array:
     """With shape (rows, k). None has no column."""
     dense = covariates.toarray() if hasattr(covariates, "toarray") else covariates

@@ -1,4 +1,4 @@
-"""Checks the lasso's options against the problem."""
+"""Checks the lasso's options, and a start, against the problem."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ from mpiamp.settings import Settings
 
 def check_lasso(problems: list[Problem], settings: Settings) -> None:
     """Collective."""
-    if settings.method != "lasso":
+    if settings.method != "lasso" and settings.start is None:
         return
     problem = problems[0]
     world, width, marks = problem.world, problem.block.shape[1], []
-    if problem.columns.secret:
+    if problem.columns.secret and settings.method == "lasso":
         world.refuse(
             "lasso cannot keep columns private, since the product with a sparse x shows them: choose auto, "
             "or permit pooling with --no-private"

@@ -111,6 +111,7 @@ def observe(block: Block, y: Array, world: World, split: Split, settings: Settin
         settings,
         weights=weights[index] if uneven else None,
         counts=None,
+        background=None if settings.background is None else settings.background[index],
         covariates=None if settings.covariates is None else covariates[index],
     )
     if added or rows.total(np.count_nonzero(~used)):

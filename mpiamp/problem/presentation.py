@@ -17,27 +17,40 @@ from mpiamp.arrays import Array
 from mpiamp.errors import InputError
 from mpiamp.operators.real_form import real_parts
 from mpiamp.problem.inputs import as_block, as_measurements, as_numbers
+from mpiamp.problem.pictures import MOST_AXES
 from mpiamp.result import Result
 from mpiamp.settings import Settings
 
 
 class Presentation:
-    """Has `block`, `y`, `settings` and `truth` for the flat problem. x is a picture if y or `start` is
-    one."""
+    """Has `block`, `y`, `settings` and `truth` for the flat problem. x is returned as a picture if
+    `x_shape` is given, or if y or `start` is one."""
 
     def __init__(self, A: Any, y: Any, settings: Settings, truth: Any) -> None:
         self.block, self.y, self.settings, self.truth = as_block(A), y, settings, truth
-        self._shape: tuple[int, ...] = ()
-        if self.block.explicit:
+        self._shape = self.dims = tuple(settings.x_shape or ())
+        if self.block.explicit and not self._shape:
             return
+        if settings.is_picture and not self.block.explicit:  # Pixels share their units.
+            self.block = self.block.without_norms()
         m, n = getattr(A, "shape", self.block.shape)
-        dims, dimsd = _declared(A, "dims", n), _declared(A, "dimsd", m)
-        self._shape = dims if _is_shaped(y, dimsd) or _is_shaped(settings.start, dims) else ()
+        dims, dimsd = self._shape or _declared(A, "dims", n), _declared(A, "dimsd", m)
+        if self._shape and np.size(y) == m > max(np.shape(y), default=m):
+            dimsd = np.shape(y)  # Such as a blurred picture, or a sinogram.
+        self.dims = dims if math.prod(dims) == n else ()
+        if self._shape or _is_shaped(y, dimsd) or _is_shaped(settings.start, dims):
+            self._shape = self.dims
         self.y, self.truth = _flat(y, dimsd), _flat(truth, dims)
         self._change(lambda values: _flat(values, dims), "start", "penalty_weights", "groups")
-        self._change(lambda values: _flat(values, dimsd), "weights", "counts")
+        self._change(lambda values: _flat(values, dimsd), "weights", "counts", "background")
         if self.block.paired or self.block.paired_rows:
             self._in_real_form(m)
+
+    def with_dims_as_shape(self) -> Settings:
+        """The settings, with an operator's `dims` for `x_shape` if those are a picture's or a volume's."""
+        settings, axes = self.settings, sum(side > 1 for side in self.dims)
+        implied = settings.x_shape is None and settings.suits_pictures and 1 < axes <= MOST_AXES
+        return replace(settings, x_shape=list(self.dims)) if implied else settings
 
     def of(self, result: Result) -> Result:
         """The flat problem's result, as the user holds x."""

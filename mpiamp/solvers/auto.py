@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+
 from mpiamp.problem.outcome import GaussianView, Outcome
 from mpiamp.problem.watch import STOPS, Stopped
 from mpiamp.result import Status
@@ -47,6 +49,8 @@ class _Contest:
         self.due = engines.OF_CHECKPOINT.get(monitor.resumed_method or "")
         if monitor.resumed_method and not self.due:
             self._add(monitor.cut_short("diverged"))
+        if (start := self._settings.start) is not None:
+            self._add(Outcome("start", "diverged", self._problem.from_user(np.transpose(start))))
         self._taken = [self.due]
         self.due = self.due or self._next()
 

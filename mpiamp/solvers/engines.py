@@ -6,16 +6,19 @@ far. Its code is imported when it first runs, since loading all of it would take
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from mpiamp.problem.outcome import Outcome
+from mpiamp.problem.outcome import Outcome, Reference
 from mpiamp.problem.problem import Problem
 from mpiamp.settings import Settings
 from mpiamp.solvers.driver import drive
 from mpiamp.solvers.iteration import Iteration
 from mpiamp.solvers.monitor import Monitor
+from mpiamp.solvers.neighbours import apparent_shape
 from mpiamp.solvers.traits import is_small
 
 Earlier = Sequence[Sequence[Outcome]]
@@ -117,9 +120,51 @@ def pursuit(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome]:
 
 
 def adaptive(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome]:
+    """An x that turns out smooth may be a picture whose shape has not been given."""
     from mpiamp.solvers.adaptive.iteration import Adaptive
 
-    return iterate(Adaptive, monitors)
+    settings = monitors[0].settings
+    found = iterate(Adaptive, monitors)
+    if settings.x_shape or not settings.suits_pictures:
+        return found
+    return [
+        _better(own, picture([each], [])[0]) if _is_smooth(own) and apparent_shape(each.problem) else own
+        for each, own in zip(monitors, found, strict=True)
+    ]
+
+
+def picture(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome]:
+    from mpiamp.solvers.pictures.iteration import Picture
+    from mpiamp.solvers.pictures.plug_in import PlugIn
+
+    def start(problem: Problem, settings: Settings) -> Picture:
+        settings = replace(settings, x_shape=settings.x_shape or apparent_shape(problem))
+        return (PlugIn if settings.picture_denoiser else Picture)(problem, settings)
+
+    return iterate(start, monitors)
+
+
+def picture_or_adaptive(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome]:
+    if not (monitors[0].settings.is_picture or monitors[0].resumed_method == "adaptive-picture"):
+        return adaptive(monitors, earlier)
+    return [
+        _better(own, adaptive([each], [])[0]) if own.status == "converged" and may_be_sparse(own) else own
+        for each, own in zip(monitors, picture(monitors, earlier), strict=True)
+    ]
+
+
+def may_be_sparse(picture: Outcome) -> bool:
+    """Whether some of its pixels stand out as the entries of a sparse x do."""
+    return isinstance(picture.evidence, Reference) and picture.evidence.noise < math.inf
+
+
+def _is_smooth(outcome: Outcome) -> bool:
+    return outcome.status == "converged" and outcome.details.get("fit") in ("ridge", "local variances")
+
+
+def _better(first: Outcome, second: Outcome) -> Outcome:
+    """With the status of the second, which may have been stopped."""
+    return replace(min(first, second, key=lambda each: each.prediction_error), status=second.status)
 
 
 def descent(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome]:
@@ -143,6 +188,10 @@ def mean_field(monitors: Sequence[Monitor], earlier: Earlier) -> Sequence[Outcom
 
 
 def lasso(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome]:
+    if monitors[0].settings.norm == "tv":
+        from mpiamp.solvers.pictures import total_variation
+
+        return total_variation.solve(monitors)
     from mpiamp.solvers.penalised.lasso import solve
 
     return solve(monitors)
@@ -162,13 +211,15 @@ OF_METHOD: dict[str, Callable[[Sequence[Monitor], Earlier], list[Outcome]]] = {
     "vamp": vamp,
     "gibbs-amp": gibbs_amp_with_fallback,
     "gibbs": gibbs,
-    "adaptive": adaptive,
+    "adaptive": picture_or_adaptive,
     "descent": descent,
     "lasso": lasso,
 }
 """For each method but `auto`."""
 OF_CHECKPOINT: dict[str, Engine] = OF_METHOD | {
     "gibbs-amp": gibbs_amp_if_able,
+    "adaptive": adaptive,
+    "adaptive-picture": picture,
     "pursuit": pursuit,
     "mean-field": mean_field,
 }

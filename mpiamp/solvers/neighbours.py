@@ -11,6 +11,8 @@ from mpiamp.problem.problem import Problem
 
 _LAGS = 4
 """So many lags, each in both directions, reach the eight neighbours of a pixel."""
+_NARROWEST = 12
+"""A shorter lag is more likely the width of a peak than that of a picture."""
 _SIGNIFICANT = 4.0
 """A lag's autocorrelation must be so many standard errors, since it is the largest of many."""
 
@@ -38,6 +40,18 @@ def innovation(problem: Problem, stack: Array) -> Array:
     weights = np.linalg.lstsq(shifted.conj() @ shifted.T, shifted.conj() @ whole.ravel())[0]
     left: Array = whole - (weights @ shifted).reshape(whole.shape)
     return left if columns.secret else left[..., columns.own]
+
+
+def apparent_shape(problem: Problem) -> list[int] | None:
+    """That of the picture that A^H y looks like, if its edges go on in the next row. Collective."""
+    n, columns = problem.shape[1], problem.columns
+    if columns.secret or problem.block.paired or problem.y.ndim > 1:
+        return None
+    lags = problem.world.settled(_lags(np.abs(np.diff(columns.gather(problem.correlation)))))
+    width = min(
+        (k for lag in lags for k in (lag - 1, lag, lag + 1) if k >= _NARROWEST and n % k == 0), default=0
+    )
+    return [n // width, width] if width else None
 
 
 def _lags(values: Array) -> list[int]:

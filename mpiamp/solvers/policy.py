@@ -28,6 +28,8 @@ def route(problem: Problem, settings: Settings, best: Callable[[], Entry]) -> Ge
         yield from (engines.search, engines.vamp, engines.descent, engines.mean_field)
         return
 
+    if settings.is_picture and (settings.picture_denoiser or traits.shows_neighbours(problem, settings)):
+        yield engines.picture
     if problem.thin and single and not settings.nonnegative:
         yield engines.pursuit
     if traits.has_random_spectrum(problem):
@@ -59,6 +61,8 @@ def good_enough(problem: Problem, settings: Settings, best: Entry) -> str | None
     """Why no other engine need be tried, if none need."""
     if best.outcome.status != "converged":
         return None
+    if best.outcome.details.get("fit") == "picture":
+        return None if engines.may_be_sparse(best.outcome) else "x is a picture"
     if not best.outcome.prediction_error:
         return "a sparse x explains y to rounding" if best.outcome.exact else "y shows no noise"
     if settings.loss == "logistic" or (settings.has_prior and not best.is_validated):

@@ -8,6 +8,7 @@ import numpy as np
 
 from mpiamp.arrays import Array, energy
 from mpiamp.problem.problem import Problem
+from mpiamp.settings import Settings
 
 DETECTABLE = 10
 """An entry of x stands out once its square is this many times the noise's variance."""
@@ -44,6 +45,8 @@ _FALSE_ALARMS = 1e-4
 """The chance that some pair of independent columns passes for correlated."""
 _UNEVEN = 0.03
 """The variance of the columns' squared norms, over the square of their mean, that random signs stay below."""
+_FAINT_AUTOCORRELATION = 0.05
+"""That of A^H y for a picture, if a random A has this many rows for each pixel."""
 _LEAST_AUTOCORRELATION = 0.15
 """Neighbouring columns that are less correlated do message passing no harm."""
 
@@ -138,6 +141,16 @@ def is_instrument(problem: Problem) -> bool:
     one, other = np.sum(np.abs(back.reshape(2, 2, -1)) ** 2, axis=0)
     mean, shared, square = columns.total([(one + other).sum() / 2, one @ other, energy(one)]) / n
     return bool(shared - mean**2 > max(_UNEVEN * mean**2, _CHANCE * (square - mean**2) / math.sqrt(n)))
+
+
+def shows_neighbours(problem: Problem, settings: Settings) -> bool:
+    """Whether neighbouring pixels of A^H y are correlated at all. Under a random A, a sparse x's are not."""
+    shape, back = settings.x_shape or [], problem.correlation
+    lags = [(1 + problem.block.paired) * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    *shared, size = abs(
+        problem.columns.total([*(np.vdot(back[lag:], back[:-lag]) for lag in lags), energy(back)])
+    )
+    return bool(max(shared) > min(_CHANCE / math.sqrt(problem.shape[1]), _FAINT_AUTOCORRELATION) * size)
 
 
 def _has_ties(problem: Problem, products: Array) -> bool:

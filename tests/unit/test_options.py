@@ -45,6 +45,7 @@ CHANGES = {
     },
 }
 ELSEWHERE = {
+    *("x_shape", "norm", "picture_denoiser", "background"),
     "device",
     "method",
     "loss",
@@ -61,7 +62,7 @@ ELSEWHERE = {
     "threads",
     "seed",
 }
-"""These need several ranks, a large A or a file to show, and have tests of their own."""
+"""These need several ranks, a large A, a picture or a file to show, and have tests of their own."""
 
 
 def run(method, measured=y, **options):

@@ -42,6 +42,7 @@ OTHER_VALUES = {
     **{"delay": {0: 1}, "threads": 1, "seed": 1, "message_bits": 4},
     **{"penalty": 1, "sigma": 1, "penalty_weights": np.ones(200), "start": x, "huber_threshold": 1},
     **{"joint": True, "scale_columns": True},
+    **{"x_shape": (10, 20), "norm": "tv", "picture_denoiser": min, "background": 1},
 }
 STOIHT_ONLY = ("tally", "inference", "blocks", "block_size", "block_probabilities", "step_size")
 
@@ -63,6 +64,7 @@ def test_ranks_that_differ_in_any_option_are_all_refused(name):
     common = {"method": "c-mp-amp"} if name == "inner" else common
     common = {"method": "lasso"} if name in METHODS["lasso"].options else common
     common |= {"loss": "huber"} if name == "huber_threshold" else {}
+    common |= {"norm": {"penalty": 1}, "background": {"loss": "poisson"}}.get(name, {})
 
     def work(world):
         settings = Settings(**common, **({name: OTHER_VALUES[name]} if world.rank == 2 else {}))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -123,9 +124,14 @@ class ProblemSource:
             if needs_y:
                 raise selection.no_measurements()
             return
-        if self.shape[0] not in (y.shape or (1,)):
+        # A picture or a sinogram is read row by row, unless MATLAB's order may be meant.
+        is_picture = (
+            math.prod(y.shape) == self.shape[0] and y.orientation_known and not y.path.endswith(".mat")
+        )
+        if not (is_picture or self.shape[0] in (y.shape or (1,))):
             raise selection.misfit(y, self.shape)
         self.y = read_vectors(y, self.shape[0])
+        self.y = self.y.ravel() if is_picture and self.shape[0] > 1 else self.y
         if len(self.y) != self.shape[0]:
             raise selection.misfit(y, self.shape)
         selection.notes.append(
