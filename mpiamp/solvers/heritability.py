@@ -36,9 +36,8 @@ def with_heritability(problem: Problem, outcome: Outcome) -> Outcome:
     in_sets = np.isin(
         np.arange(problem.shape[1])[problem.columns.own], list(chain(*reference.credible_sets or ()))
     )
-    rest = problem.y - problem.forward(
-        reference.x * (in_sets | (reference.posterior.support_probability > 0.5))
-    )
+    large = problem.covered(np.flatnonzero(in_sets | (reference.posterior.support_probability > 0.5)))
+    rest = problem.y - problem.forward(reference.x * np.isin(np.arange(len(in_sets)), large))
     noise, variance = _noise(problem, rest)
     mean = 1 - min(max(noise, 0.0), problem.norm(rest) ** 2 / m, 1.0)
     margin = _NORMAL_QUANTILE * math.sqrt(variance + 4 * mean * (1 - mean) ** 2 / m)
