@@ -17,7 +17,7 @@ _MODEL = frozenset({"noise_variance", "finish"})
 _BAYESIAN = _MODEL | {"denoiser", "sparsity", "rate", "variance", "nonnegative", "groups", "damping"}
 _AMP = _BAYESIAN | {"message_bits"}
 _ADAPTIVE = _MODEL | {"nonnegative", "joint", "scale_columns"}
-_PICTURES = frozenset({"picture_denoiser", "background", "start"})
+_PICTURES = frozenset({"picture_denoiser", "background"})
 _SAMPLING = _MODEL | {"joint"}
 _LASSO = frozenset(
     {
@@ -67,7 +67,7 @@ METHODS = {
     for method in (
         Method(
             "auto",
-            _AMP | _ADAPTIVE | _PICTURES,
+            _AMP | _ADAPTIVE | _PICTURES | {"start"},
             losses=("squared", "huber", "logistic", "poisson"),
             private=True,
             orthogonal=True,

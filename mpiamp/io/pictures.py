@@ -18,7 +18,7 @@ def check_picture(path: str, shape: list[int] | None, y: Array | None) -> None:
     """Refuses a name of a picture that the result will not fit."""
     if not path.lower().endswith(SUFFIXES):
         return
-    if not shape or len(shape) not in (2, 3) or is_per_rank(path) or np.ndim(y) > 1:
+    if not shape or len(shape) not in (2, 3) or is_per_rank(path) or (y is not None and y.ndim > 1):
         raise InputError(
             f"{path} holds one whole picture: give --x-shape, one y, and a name without {{rank}}"
         )

@@ -22,11 +22,13 @@ def for_pictures(problems: list[Problem], settings: Settings) -> list[Problem]:
         sides = " x ".join(map(str, shape))
         refuse(f"x_shape is {sides}, which has {math.prod(shape):,} entries, but A has {pixels:,} columns")
     if settings.loss == "poisson" and settings.weights is not None:
-        refuse("under the loss poisson the counts set the weights, so any that are given must be 0 or 1")
+        refuse("the loss poisson weighs the rows itself, so it cannot be used with weights other than 0 or 1")
     if not settings.is_picture:
         if settings.norm == "tv" or settings.picture_denoiser:
             refuse(f"{'the norm tv' if settings.norm == 'tv' else 'picture_denoiser'} needs x_shape")
         return problems
+    if problem.columns.secret:
+        refuse("every rank needs the whole picture, so its columns cannot stay private: split A by rows")
     if sum(side > 1 for side in shape) > MOST_AXES:
         refuse(f"x_shape may have at most {MOST_AXES} axes, but is {tuple(shape)}")
     scale = problem.block.scale

@@ -30,6 +30,8 @@ def route(problem: Problem, settings: Settings, best: Callable[[], Entry]) -> Ge
 
     if settings.is_picture and (settings.picture_denoiser or traits.shows_neighbours(problem, settings)):
         yield engines.picture
+    if settings.start is not None:
+        yield engines.sample  # Message passing has no use for a start.
     if problem.thin and single and not settings.nonnegative:
         yield engines.pursuit
     if traits.has_random_spectrum(problem):

@@ -119,7 +119,9 @@ def test_traces_are_interpolated_through_their_windowed_spectra():
     time, offset = np.arange(48), np.arange(32)[:, np.newaxis]
     phase = ((time - 12 - 0.02 * offset**2) / 3) ** 2
     gather = (1 - 2 * phase) * np.exp(-phase)
-    spectra = pylops.signalprocessing.FFT2D((32, 48), nffts=(64, 48), real=True).H
+    window = pylops.signalprocessing.FFT2D((14, 48), nffts=(28, 48), real=True)
+    dims = pylops.signalprocessing.sliding2d_design((32, 48), 14, 5, window.dimsd)[1]
+    spectra = pylops.signalprocessing.Sliding2D(window.H, dims, (32, 48), 14, 5, tapertype="cosine")
     kept = np.sort(np.random.default_rng(0).choice(32, 20, replace=False))
     A = pylops.Restriction((32, 48), kept, axis=0, dtype=complex) @ spectra
     result = mpiamp.solve(A, gather[kept])

@@ -25,7 +25,7 @@ SMALL, NOISELESS = Recipe(36, 60, 9, snr_db=25, seed=3), Recipe(60, 100, 12, see
 AT_A_TIME = 8
 """Options in one run."""
 IN_EVERY_RUN = {"private": True, "threads": 1, "max_iterations": 8, "time_limit": 100, "seed": 1}
-LIKE_Y, LIKE_X = ("weights", "counts", "covariates"), ("groups", "penalty_weights", "start")
+LIKE_Y, LIKE_X = ("weights", "counts", "covariates", "background"), ("groups", "penalty_weights", "start")
 RUNS = [
     (name, split, loss)
     for name, method in METHODS.items()
@@ -40,10 +40,13 @@ def uses_of(option, folder):
     (m, n), random = (SMALL.rows, SMALL.columns), np.random.default_rng(0)
     if option == "device":
         return [{option: "cpu"}]
+    if option == "norm":
+        return [{option: "tv", "x_shape": (2, n // 2)}]
     if option in CHOICES:
         return [{option: choice} for choice in CHOICES[option] if choice != getattr(Settings, option)]
     together = {
         "block_probabilities": [{"block_probabilities": [1, 2, 3, 4], "block_size": m // 4}],
+        "picture_denoiser": [{"picture_denoiser": lambda x, sigma: x / 2, "x_shape": (2, n // 2)}],
         "sigma": [{"sigma": sigma, "penalty": None} for sigma in (0, 0.3)],
     }
     alone = {
@@ -75,6 +78,8 @@ def uses_of(option, folder):
         "huber_threshold": [0.1],
         "block_size": [6],
         "step_size": [0.5],
+        "x_shape": [(2, n // 2)],
+        "background": [random.uniform(0, 0.1, m)],
     }
     return together.get(option) or [{option: value} for value in alone[option]]
 
@@ -155,6 +160,7 @@ def tapped(monkeypatch):
         A, y, _ = recipe.make()
         y = np.column_stack([y, y + A[:, ::7].sum(axis=1)]) if options.get("joint") else y
         y = 1.0 * (y > 0) if options.get("loss") == "logistic" else y
+        y = abs(y) if options.get("loss") == "poisson" else y
 
         def on_rank(world):
             own = own_range(A.shape[split == "columns"], world.rank, world.size)

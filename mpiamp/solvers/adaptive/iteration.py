@@ -171,6 +171,9 @@ class Adaptive(Iteration[AdaptiveIterate]):
         if stage in (_LOCAL, _SPARSE):
             u = self._sizes(old.last.x) + _FLOOR
             s = (u * neighbourhood(problem, u)) ** 0.25 if stage == _LOCAL else u**0.75
+        elif stage == _RIDGE and self.settings.start is not None:
+            start = problem.from_user(np.transpose(self.settings.start))
+            s = np.sqrt(1 + self._sizes(np.array([start, start])))
         elif stage == _LONG_RIDGE:
             step_bytes = 2 * old.x.itemsize * pair.count // problem.shape[0] * max(problem.columns.lengths)
             steps = min(max(problem.workspace_bytes // step_bytes, _STEPS), _LONG_STEPS)

@@ -136,8 +136,8 @@ class Picture(Iteration[PictureIterate]):
         weight = old.weight
         if stationary:  # The draw scales with the noise, and MacKay's rule gives the weight.
             error = Point(*(math.sqrt(noise / old.noise) * each for each in error))
-            roughness = np.vdot(point.picture, system.share(penalty, point.picture)).real
-            roughness = max(float(system.world.sum(np.array(roughness))), 1e-3 * noise)
+            own = np.vdot(point.picture, system.share(penalty, point.picture)).real
+            roughness = float(system.world.sum(np.array(own))) + noise
             weight *= max(ABOVE_EVIDENCE * freedom * count * noise / roughness, 1)
         elif self._given_noise is None:
             noise = min(max(noise, old.noise / FALL), RISE * old.least_noise)
@@ -152,9 +152,19 @@ class Picture(Iteration[PictureIterate]):
             stalled or change < SETTLED * effort or rounds * effort**0.25 >= MOST_ROUNDS
         )
         return PictureIterate(
-            *(system.x(self.allowed(point.picture)), math.sqrt(left), 0.0 if over else math.inf, score),
-            *(system.x(point.picture), point.fit, system.x(error.picture), error.fit),
-            *(noise, noise if stationary else min(noise, old.least_noise), freedom, weight, rounds),
+            x=system.x(self.allowed(point.picture)),
+            residual=math.sqrt(left),
+            step=0.0 if over else math.inf,
+            merit=score,
+            estimate=system.x(point.picture),
+            fit=point.fit,
+            error=system.x(error.picture),
+            error_fit=error.fit,
+            noise=noise,
+            least_noise=noise if stationary else min(noise, old.least_noise),
+            freedom=freedom,
+            weight=weight,
+            rounds=rounds,
         )
 
     def outcome(self, now: PictureIterate, status: Status) -> Outcome:
