@@ -170,8 +170,7 @@ def _better(first: Outcome, second: Outcome) -> Outcome:
 def descent(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome]:
     from mpiamp.solvers.penalised.descent import Descent
 
-    with_sampler = monitors[0].settings.method == "auto" and is_small(monitors[0].problem)
-    return iterate(partial(Descent, with_sampler=with_sampler), monitors)
+    return iterate(Descent, monitors)
 
 
 def mean_field(monitors: Sequence[Monitor], earlier: Earlier) -> Sequence[Outcome | None]:

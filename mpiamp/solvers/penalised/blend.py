@@ -18,7 +18,7 @@ from mpiamp.problem.problem import Problem
 from mpiamp.solvers.control import CHANCE_GAIN
 from mpiamp.solvers.penalised.validation import CLEAR_LEAD, FAIR_LEAD, Candidate, lead, mean_square, row_cap
 
-_INCUMBENTS = ("lasso", "elastic net", "ridge", "sampler")
+_INCUMBENTS = ("lasso", "elastic net", "ridge")
 _PRIOR_ROWS = 20
 """A prior worth so many rows favours equal weights. Those fitted freely to a few dozen rows are mostly
 noise."""

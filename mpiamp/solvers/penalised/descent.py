@@ -22,11 +22,10 @@ from mpiamp.solvers.finish import Clue, Trigger
 from mpiamp.solvers.iteration import Iterate, Iteration
 from mpiamp.solvers.penalised.blend import Weights, blend, choose
 from mpiamp.solvers.penalised.path import NetPath, PathState, best_ridge
-from mpiamp.solvers.penalised.sampled import sampled
 from mpiamp.solvers.penalised.validation import CLEAR_LEAD, Candidate, lead, mean_square
 from mpiamp.solvers.penalised.working_set import takes_all
 
-_STAGES = ("ridge", "lasso", "elastic net", "sampler")
+_STAGES = ("ridge", "lasso", "elastic net")
 _GROUPING = 9.0
 """The elastic net's l2 penalty over its l1 penalty, high enough for correlated columns to enter together."""
 _FEW_COLUMNS = 350
@@ -43,14 +42,13 @@ class _Contest:
 
 
 class Descent(Iteration[Iterate]):
-    """Until the end its iterate is the candidate with the least held-out error. The sampler is a candidate
-    if asked for."""
+    """Until the end its iterate is the candidate with the least held-out error."""
 
     name, trigger = "descent", Trigger(first=1e-2, last=1e-2)
 
-    def __init__(self, problem: Problem, settings: Settings, with_sampler: bool = False) -> None:
+    def __init__(self, problem: Problem, settings: Settings) -> None:
         super().__init__(problem := problem.with_column_means(), settings)
-        self.y_norm, self._with_sampler = problem.norm(problem.y), with_sampler
+        self.y_norm = problem.norm(problem.y)
         self._folds = folds = Folds(problem, settings.seed)
         errors = (
             folds.held_out(folds.stack.centre(np.tile(problem.y, (folds.count + 1, 1))))
@@ -98,11 +96,6 @@ class Descent(Iteration[Iterate]):
             if worked := not self.settings.nonnegative and gram.affordable(copies=4):
                 self._offer(stage, best_ridge(self._folds))
             gram.forget()
-        elif stage == "sampler":
-            ridge = self._candidates.get("ridge")
-            if ridge and self._with_sampler and (found := sampled(self._folds, ridge.penalty, self.settings)):
-                self._offer(stage, found)
-                worked = True
         elif self._path or (share := self._ridge_share()) or stage == "lasso":
             self._path = path = self._path or NetPath(self._folds, share, self.settings)
             if worked := not path.finished:

@@ -85,10 +85,6 @@ class Design:
         lines = self.A.T[:: max(self.A.shape[1] // 32, 1)]
         return bool(autocorrelation(lines - lines.mean(axis=1, keepdims=True)) > _SMOOTH)
 
-    def like(self, A: Array, degrees: int | None = None) -> Design:
-        """For other rows of the same columns."""
-        return Design(A, self.scale, degrees or self.degrees)
-
     def expect(self, problems: int) -> None:
         """Makes the whole matrix, if so many problems repay that."""
         n = self.A.shape[1]
@@ -141,14 +137,13 @@ class Sampler(NamedTuple):
     settings: Settings
     overdue: Callable[[], bool]
 
-    def chains(self, starts: Sequence[Array | None], kept: int | None = None) -> list[Chain]:
+    def chains(self, starts: Sequence[Array | None]) -> list[Chain]:
         """From each x, or from nothing, in each of the design's units. If the first is from nothing, a small
         or square A also has one from least squares."""
         design, Y, (count, sides, _), n = self.design, self.Y, self.Y.shape, self.design.A.shape[1]
         design.expect(count)
-        if kept is None:
-            refines = all(start is not None for start in starts)
-            kept = _KEPT if n > _CHEAP_COLUMNS else _KEPT_IF_REFINING if refines else 2 * _KEPT
+        refines = all(start is not None for start in starts)
+        kept = _KEPT if n > _CHEAP_COLUMNS else _KEPT_IF_REFINING if refines else 2 * _KEPT
         correlations = np.ascontiguousarray((Y.reshape(count * sides, -1).conj() @ design.A).conj()).reshape(
             count, sides, n
         )

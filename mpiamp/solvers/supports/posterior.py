@@ -17,7 +17,7 @@ from mpiamp.problem.outcome import Outcome, Reference
 from mpiamp.problem.problem import Problem
 from mpiamp.settings import Settings
 from mpiamp.solvers.duplicates import SPLIT
-from mpiamp.solvers.supports.chains import Draws, Sampler, autocorrelation
+from mpiamp.solvers.supports.chains import Design, Draws, Sampler, autocorrelation
 from mpiamp.solvers.supports.gathered import Gathered
 
 _CHANCE = 4.0
@@ -128,7 +128,7 @@ def _with_likelier_noise(sampler: Sampler, found: _Summary) -> _Summary:
         return np.asarray(found_now.clip(-_MOST_AUTOCORRELATION, _MOST_AUTOCORRELATION) * clear)
 
     def whiten(one: slice, coefficient: float, margin: float) -> None:
-        white = design.like(_whitened(design.A.T, coefficient).T)
+        white = Design(_whitened(design.A.T, coefficient).T, design.scale, design.degrees)
         Y = _whitened(sampler.Y[one], coefficient)
         again = _summary(
             sampler._replace(design=white, Y=Y, noises=sampler.noises[one]), [found.x[one], None]
