@@ -46,7 +46,8 @@ def route(problem: Problem, settings: Settings, best: Callable[[], Entry]) -> Ge
     instrument = not problem.explicit and problem.once(traits.is_instrument)
     if single and not instrument:
         yield engines.vamp
-    yield engines.refine
+    if not best().is_misspecified:
+        yield engines.refine
     if best().is_plausible:
         return
     yield engines.search

@@ -11,13 +11,18 @@ from mpiamp.problem.outcome import HeldOut, Outcome, Reference
 from mpiamp.problem.problem import Problem
 from mpiamp.solvers import traits
 from mpiamp.solvers.assessment.assess import DOUBTFUL
+from mpiamp.solvers.control import CHANCE_GAIN
 
 ACCURATE = 0.02
 """An NMSE so small that the data have fixed x, whatever the prior and the noise are like."""
 _DETERMINED = 0.3
 """Up to this NMSE the data, and not the prior, decide how well a model predicts."""
+_UNDETERMINED = 0.5
+"""From this NMSE on, y shows less of x than it hides."""
 _UNNOTICED = 0.02
 """The variance of a fit, over that of the noise, that no user would notice in a prediction."""
+_CROWDED = 0.2
+"""The same, from which effects that lie in few rows get in each other's way, and joint moves gain much."""
 _SURER = 6.0
 """A linearised estimate of the error can be a few times too low, but rarely this many."""
 _SCORE_ERROR = 2.0
@@ -64,16 +69,21 @@ class Entry:
         return self.has_draws and self.nmse < DOUBTFUL and self.has_gaussian_noise
 
     @property
+    def is_misspecified(self) -> bool:
+        """Whether chains agree, and yet their model does not fit, so that longer ones would not help."""
+        return self.has_draws and not (self.nmse < _UNDETERMINED and self.has_gaussian_noise)
+
+    @property
     def is_conclusive(self) -> bool:
         """Whether other engines could gain too little on a sampler's answer to repay their time."""
         problem = self._problem
         if problem.shape[0] < traits.FEWEST_FOR_THEORY:
             return self.is_plausible
+        variance = self.score / (self.outcome.noise_variance or math.inf) - 1
         if not traits.is_large(problem):
-            fits_closely = self.score < (1 + _UNNOTICED) * (self.outcome.noise_variance or 0)
-            return self.has_draws and fits_closely and self.has_gaussian_noise
-        if traits.can_be_gathered(problem):  # Where columns lie in few rows, joint moves can still gain much.
-            return self.has_draws and not problem.once(traits.is_peaked)
+            return self.has_draws and 0 <= variance < _UNNOTICED and self.has_gaussian_noise
+        if traits.can_be_gathered(problem):
+            return self.has_draws and not (variance > _CROWDED and problem.once(traits.is_peaked))
         return self.has_draws or bool(self.reference and self.is_sparse)
 
 
@@ -87,9 +97,12 @@ def choose(problem: Problem, entries: Sequence[Entry]) -> Entry:
     validated = [each for each in entries if each.is_validated]
     best = min(reversed([each for each in entries if not each.is_validated] or validated), key=score)
     if best.reference:
-        tied = [each for each in entries if score(each) < margin * score(best)]
-        # Of samplers that tie, the later one has gone on from the earlier.
-        best = [best, *(each for each in tied if each.has_draws)][-1]
+        if samplers := [each for each in entries if each.has_draws and score(each) < margin * score(best)]:
+            # Of those that tie, the sampler of supports has gone on from the earlier ones. The richer prior
+            # of another must gain more than chance would give it.
+            first, last = samplers[0], samplers[-1]
+            gains = last.score < first.score * math.exp(-CHANCE_GAIN / problem.shape[0])
+            best = last if gains or last.outcome.method == "search" else first
         # If that leaves x in doubt, a prior of another kind may suit it, though it seems to predict worse.
         surest = min(
             (each for each in entries if score(each) <= margin**2 * score(best)), key=lambda each: each.nmse

@@ -100,8 +100,12 @@ class GibbsAmp(Sampler[GibbsAmpIterate]):
         super().__init__(problem, settings)
         self.use(self.problem.once(Panels))
         self._backoffs, self._has_joined = 0, False
-        is_coupled = self.panels.layout.coupling > 1 / 2 and settings.loss != "logistic"
-        self._profile = self.problem.once(variance_profile) if is_coupled else None
+        # Collinear columns cancel only if they share one variance, and orthogonal panels see just the noise.
+        layout = self.panels.layout
+        by_chance = layout.coupling > 1 / 2 and not self.problem.world.any(layout.is_local)
+        self._profile = (
+            self.problem.once(variance_profile) if by_chance and settings.loss != "logistic" else None
+        )
 
     def first(self) -> GibbsAmpIterate:
         problem, likelihood, x = self.problem, self.likelihood, self.start

@@ -18,7 +18,7 @@ from mpiamp.linalg.products import inner_products
 from mpiamp.machine.kernels import native
 from mpiamp.settings import Settings
 from mpiamp.solvers.credible import COVERAGE, credible_sets
-from mpiamp.solvers.traits import TAIL_FACTOR, UNEVEN_NORMS
+from mpiamp.solvers.traits import DETECTABLE, TAIL_FACTOR, UNEVEN_NORMS
 
 _LARGEST = 200
 """The nonzeros that a chain may hold. The cost of a sweep grows as their square."""
@@ -101,6 +101,21 @@ class Design:
             self.places[index], self._count = np.arange(first, end), end
         return end <= len(self.rows)
 
+    def least_squares(self, correlations: Array, totals: Array) -> list[Array]:
+        """A start for what a greedy chain cannot reach, if A allows one: a dense x on few columns, or on a
+        tall A the effects that stand out beside all others, such as two that one column mimics."""
+        n = self.A.shape[1]
+        is_dense = n <= self.largest and (n <= _FEW_COLUMNS or n == self.degrees)
+        if not ((is_dense or 2 * n <= self.degrees) and self.fetch(np.arange(n))):
+            return []
+        inverse = np.linalg.inv(self.rows[self.places] + _LEAST_RIDGE * np.diag(self.energies + 1e-6))
+        x = correlations @ inverse.T
+        if is_dense:
+            return [x]
+        noise = (totals - np.vecdot(x, correlations).real.sum(axis=1)) / (self.degrees - n)
+        stands_out = np.sum(np.abs(x) ** 2, axis=1) > DETECTABLE * np.outer(noise, inverse.diagonal().real)
+        return [x * stands_out[:, np.newaxis]]
+
     def start(self, x: Array, Y: Array) -> Array:
         """The ridges with which a chain starts from the entries of x that stand out of its residual."""
         noise = np.mean(np.abs(Y - x @ self.A.T) ** 2, axis=(1, 2))[:, np.newaxis] + 1e-12
@@ -138,8 +153,8 @@ class Sampler(NamedTuple):
     overdue: Callable[[], bool]
 
     def chains(self, starts: Sequence[Array | None]) -> list[Chain]:
-        """From each x, or from nothing, in each of the design's units. If the first is from nothing, a small
-        or square A also has one from least squares."""
+        """From each x, or from nothing, in each of the design's units. If the first is from nothing, there
+        may be one more from least squares."""
         design, Y, (count, sides, _), n = self.design, self.Y, self.Y.shape, self.design.A.shape[1]
         design.expect(count)
         refines = all(start is not None for start in starts)
@@ -152,19 +167,8 @@ class Sampler(NamedTuple):
         def fetch(column: int) -> bool:
             return not self.overdue() and design.fetch(np.array([column]))
 
-        # A dense x is out of reach from a sparse one.
-        if (
-            n <= design.largest
-            and (n <= _FEW_COLUMNS or n == design.degrees)
-            and starts[0] is None
-            and not self.settings.nonnegative
-        ):
-            design.fetch(np.arange(n))
-            gram = design.rows[design.places] + _LEAST_RIDGE * np.diag(design.energies + 1e-6)
-            starts = [
-                *starts,
-                np.linalg.solve(gram, correlations.reshape(-1, n).T).T.reshape(count, sides, n),
-            ]
+        if starts[0] is None and not self.settings.nonnegative:
+            starts = [*starts, *design.least_squares(correlations, totals)]
         ridges = np.concatenate([np.zeros((count, n)) if x is None else design.start(x, Y) for x in starts])
         design.fetch(np.flatnonzero(ridges.any(axis=0)))
         # All starts go in one call, in which the threads share them out.
