@@ -39,7 +39,7 @@ def route(problem: Problem, settings: Settings, best: Callable[[], Entry]) -> Ge
     yield engines.sample
     if not traits.is_small(problem) and traits.has_broad_spectrum(problem):
         yield engines.vamp
-    if not (few_rows and single and traits.is_small(problem)):
+    if not (single and traits.is_small(problem) and (few_rows or best().is_plausible)):
         yield engines.gibbs_amp_if_able
     if best().is_conclusive:
         return
