@@ -24,11 +24,8 @@ def counted(words: list[str]) -> None:
     """What each rank does: the command, and then a line with the bytes that it has read."""
     with redirect_stdout(io.StringIO()) as printed:
         mpiamp([*words, "--json"])
-    print(
-        json.dumps(
-            json.loads(printed.getvalue() or "{}") | {"read": psutil.Process().io_counters().read_chars}
-        )
-    )
+    record = json.loads(printed.getvalue() or "{}") | {"read": psutil.Process().io_counters().read_chars}
+    sys.stdout.write(json.dumps(record) + "\n")  # In one piece, or another rank's could come between.
 
 
 def solve(path: Path, ranks: int, *options: str) -> dict:

@@ -320,7 +320,9 @@ def _require_memory(
         vectors += budget.SAMPLER_BYTES * columns // (1 if split == "rows" else world.size)
     with world.together():
         can_stream, neighbours = source.can_stream and settings.device != "cuda", world.placement.neighbours
-        allowance = budget.allow(most_bytes, memory.rss(), block, vectors, can_stream, len(neighbours))
+        allowance = budget.allow(
+            most_bytes, memory.rss(), block, source.dtype, vectors, can_stream, len(neighbours)
+        )
     what, held = f"A ({rows:,} x {columns:,}, {source.dtype})", 0 if allowance.in_file else block
     require_room(what, held, _WORKING_VECTORS * divided, _WORKING_VECTORS * whole, can_stream, world)
     _require_gpu(block, settings, world)

@@ -6,6 +6,8 @@ import math
 import re
 from typing import NamedTuple
 
+import numpy as np
+
 from mpiamp.errors import InputError
 from mpiamp.machine import memory
 
@@ -21,8 +23,10 @@ _TEMPORARY_BYTES = 8e6
 """Of that, so much is kept free of copies."""
 _PIECES = 3
 """One piece of the file is in use, one is being read, and the allocator keeps one."""
-_PIECES_IN_MEMORY = 200
-"""A piece takes this small a part of the memory, which leaves room for the compact copy."""
+_PIECES_IN_ROOM = 12
+"""So many pieces would fill the memory that is left."""
+_PIECES_BESIDE_COPY = 150
+"""Where a compact copy may fit, pieces are this much smaller than that memory, to leave room for it."""
 _LARGEST_PIECE = 32e6
 """Bytes. Larger reads are no quicker."""
 _SHARE_OF_FREE = 0.9
@@ -49,7 +53,13 @@ def in_bytes(size: str | float | None) -> float | None:
 
 
 def allow(
-    budget: float | None, held: float, block: float, vectors: float, can_stream: bool, neighbours: int
+    budget: float | None,
+    held: float,
+    block: float,
+    dtype: np.dtype,
+    vectors: float,
+    can_stream: bool,
+    neighbours: int,
 ) -> Allowance:
     """For a rank that is about to take those bytes, and has `held` some of its budget already.
 
@@ -68,9 +78,11 @@ def allow(
                 f"--memory {_as_size(budget)} is too little: each rank needs at least "
                 f"{_as_size(math.ceil(least / 1e7 + 0.5) * 1e7)}{advice * (not can_stream and block > held)}"
             )
-    piece = min((held + room) / _PIECES_IN_MEMORY, _LARGEST_PIECE)
-    ceiling = memory.rss() + room - vectors - _PIECES * piece - _TEMPORARY_BYTES
-    return Allowance(block + vectors + _LEAST_WORKSPACE > room, memory.Limit(ceiling, piece))
+    copy_fits = dtype.kind in "fc" and block / np.finfo(dtype).dtype.itemsize < room
+    piece = min(room / (_PIECES_BESIDE_COPY if copy_fits else _PIECES_IN_ROOM), _LARGEST_PIECE)
+    in_file = block + vectors + _LEAST_WORKSPACE > room
+    ceiling = memory.rss() + room - vectors - in_file * _PIECES * piece - _TEMPORARY_BYTES
+    return Allowance(in_file, memory.Limit(ceiling, piece))
 
 
 def _as_size(nbytes: float) -> str:

@@ -63,7 +63,7 @@ def within_memory(A: Any, y: Any, size: str | float | None, neighbours: int) -> 
     dtype = _storage_type(np.full(1, 255).astype(A.dtype)) if mapped else np.dtype(float)
     vectors = budget.VECTORS * max(dtype.itemsize, 8) * sum(shape) * math.prod(np.shape(y)[1:])
     held, block = min(memory.rss(), budget.INTERPRETER_BYTES), mapped * math.prod(shape) * dtype.itemsize
-    in_file, limit = budget.allow(most_bytes, held, block, vectors, mapped, neighbours)
+    in_file, limit = budget.allow(most_bytes, held, block, dtype, vectors, mapped, neighbours)
     return StreamedBlock.of_map(A, dtype) if in_file else A, limit
 
 
