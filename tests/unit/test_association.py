@@ -9,6 +9,7 @@ import pytest
 from cohorts import linked_genotypes, write_bed, write_pgen
 from scipy import stats
 
+import mpiamp
 from mpiamp.association.saddlepoint import Saddlepoint
 from mpiamp.association.traits import associate
 from mpiamp.cli import main
@@ -65,6 +66,14 @@ def test_null_chromosomes_are_calibrated_where_plain_regression_is_inflated(coho
     plain = 600 * np.corrcoef(y, counts[:, null].T)[0, 1:] ** 2
     assert plain.mean() > 1.8 and 0.9 < found[null].mean() < 1.15 and found[null].max() < 17
     assert found[causes].mean() > 6
+
+
+def test_a_difference_between_populations_is_not_pushed_onto_duplicate_variants():
+    random = np.random.default_rng(5)
+    counts, environment = populations(random, 1000, 1000)
+    counts = np.repeat(counts, 4, axis=1).astype(np.int8)
+    y = counts[:, ::400] @ random.normal(0, 0.7, 10) + environment + random.standard_normal(1000)
+    assert mpiamp.solve(counts, y, intercept=True, method="gibbs-amp").residual_norm ** 2 < 1100
 
 
 def test_the_other_chromosomes_effects_are_taken_out_of_the_noise():

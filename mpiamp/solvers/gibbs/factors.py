@@ -17,6 +17,8 @@ _RESOLVED = 1e-12
 """An eigenvalue of a Gram matrix below this share of the largest is rounding error."""
 _LEAST_LEFT = 0.1
 """Of the energy of A. Beside this much, the compact copy is wrong by 5%."""
+_PLAUSIBLE = 2.0
+"""The squared residual along a few factors may by chance be this many times its expectation."""
 
 
 @dataclass(frozen=True)
@@ -85,10 +87,20 @@ class Factors:
         the fit."""
         if not len(self.basis):
             return x
-        weighted = self.loadings * variance
-        covariance = problem.columns.total(weighted @ self.loadings.conj().T) + noise * np.eye(len(weighted))
         unexplained = self.removed * self.along(problem, residual)
-        return np.asarray(x + np.linalg.solve(covariance, unexplained.T).T @ weighted.conj())
+
+        def step(variances: Array) -> tuple[Array, float]:
+            """With the squared residual along a factor, over what those variances would expect."""
+            weighted = self.loadings * variances
+            covariance = problem.columns.total(weighted @ self.loadings.conj().T)
+            solved = np.linalg.solve(covariance + noise * np.eye(len(weighted)), unexplained.T).T
+            return solved @ weighted.conj(), np.vdot(unexplained, solved).real / unexplained.size
+
+        # What a column's variance has beyond that given the others, it loses to its correlated neighbours.
+        variance = variance / np.maximum(variance * self.norms(problem) ** 2 / noise, 1)
+        # A larger residual has another cause, such as a population's environment, and is spread evenly.
+        excess = max(step(variance)[1] - _PLAUSIBLE, 0) * problem.columns.total(variance.sum())
+        return np.asarray(x + step(variance + excess / problem.shape[1])[0])
 
     def _orthonormal_rest(self, problem: Problem, vectors: Array) -> Array:
         """A basis of what the present factors leave of those vectors."""
