@@ -52,6 +52,7 @@ nav:
       - gallery/index.md
       - gallery/deblurring.md
       - gallery/mri.md
+      - gallery/ct.md
       - gallery/seismic.md
       - gallery/equation.md
       - gallery/spectra.md
@@ -61,6 +62,7 @@ nav:
   - Your data:
       - files.md
       - operators.md
+      - pictures.md
       - gpus.md
       - cohorts.md
       - priors.md

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import mpiamp
-from mpiamp.transforms import SubsampledDCT, Wavelets
+from mpiamp.transforms import SubsampledDCT
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("picture", nargs="?", help="an 8-bit picture, which is turned to grey")
@@ -21,11 +21,10 @@ arguments = parser.parse_args()
 image = np.asarray(Image.open(arguments.picture).convert("L")) if arguments.picture else pywt.data.camera()
 
 sensing = SubsampledDCT(image.shape, 0.3)
-basis = Wavelets(image.shape)
 y = sensing.measure(image)
 
-result = mpiamp.solve(sensing @ basis, y)
-recovered = basis.synthesise(result.x)
+result = mpiamp.solve(sensing, y, x_shape=image.shape)
+recovered = result.x
 
 
 def psnr(picture):

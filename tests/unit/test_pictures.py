@@ -97,6 +97,13 @@ def test_a_complex_picture_and_a_volume():
     assert result.x.min() >= 0 and nmse(result.x, ball) < 0.25 * nmse(y, ball)
 
 
+def test_threads_give_the_same_large_picture():
+    photo = pywt.data.camera()[::2, ::2] / 255
+    y = noisy(A := sampling(photo.shape, 0.5), photo)
+    one, two = (mpiamp.solve(A, y, x_shape=photo.shape, threads=count).x for count in (1, 2))
+    assert nmse(one, photo) < 0.01 and nmse(two, one) < 1e-8
+
+
 def test_units_do_not_matter():
     y = noisy(BLUR, PHOTO)
     plain, scaled = (mpiamp.solve(a * BLUR, b * y, x_shape=(32, 32)) for a, b in ((1, 1), (1e-20, 1e25)))

@@ -35,6 +35,8 @@ FIRST_WEIGHT = 2.0
 at first: an estimate that starts too low takes the noise for texture, and never recovers."""
 ABOVE_EVIDENCE = 1.5
 """The second round takes this multiple of the weight that the evidence asks for, if that is higher still."""
+SPREAD_POWER = 1.5
+"""Under a random A texture looks just like noise, and the first weight is lowered by this power of m / N."""
 FALL = 3.0
 """The noise falls by at most this factor in a round, so that x can keep up with it."""
 RISE = 1.3
@@ -51,7 +53,7 @@ SETTLED = 0.003
 """The run ends once a round changes x by this share of the energy of its error."""
 SLOW = 0.05
 """Below this share it also ends once GCV ceases to fall, since later rounds would flatten texture."""
-LEAST_GAIN = 0.02
+LEAST_GAIN = 0.01
 """GCV must fall by this share of the degrees of freedom per row."""
 FEWEST_ROUNDS = 5
 """The prior needs so many before those tests mean anything."""
@@ -68,8 +70,9 @@ POINTED = 0.6
 SCORE_POWER = 1.4
 """In place of the 2 of GCV, when a sparse prior is the rival. Such a prior predicts y almost as well with
 a picture that is broken into points, so it must be clearly ahead."""
-UNDERSTATED = 1.5
-"""The error's energy is typically this multiple of the draw's, since the prior was fitted to the estimate."""
+ERROR_FACTOR = 0.9
+"""The error's energy is estimated at this multiple of the geometric mean of two draws'. That under the
+learned prior is too small, since the prior was fitted to x, and that under the stationary one too large."""
 TAIL = 3.0
 """It is rarely over this multiple of that estimate."""
 
@@ -88,6 +91,8 @@ class PictureIterate(Iterate):
     """The degrees of freedom per row."""
     weight: float = FIRST_WEIGHT
     rounds: int = 0
+    first_error: float = 0.0
+    """The energy of the draw under the stationary prior."""
 
 
 class Picture(Iteration[PictureIterate]):
@@ -108,7 +113,10 @@ class Picture(Iteration[PictureIterate]):
 
     def first(self) -> PictureIterate:
         x, fit = self.problem.zeros(), 0 * self.y
-        return PictureIterate(x, self.y_norm, math.inf, math.inf, x, fit, x, fit)
+        weight = FIRST_WEIGHT * min(self.problem.shape[0] / self.problem.shape[1], 1) ** (
+            SPREAD_POWER * self.system.white
+        )
+        return PictureIterate(x, self.y_norm, math.inf, math.inf, x, fit, x, fit, weight=weight)
 
     def advance(self, old: PictureIterate, damping: float) -> PictureIterate:
         system, stationary = self.system, old.rounds < 2
@@ -145,8 +153,13 @@ class Picture(Iteration[PictureIterate]):
             noise = max(self._given_noise / self.problem.y_unit**2 / self._parts, old.noise / FALL)
 
         score, effort = square / count / (1 - freedom) ** 2, self.settings.tol / DEFAULT_TOL
-        change = system.world.settled(energy(point.picture - before.picture) / (energy(error.picture) or 1))
-        stalled = change < SLOW * effort and score > (1 - LEAST_GAIN * freedom) * old.merit
+        change, drawn = system.world.settled((energy(point.picture - before.picture), energy(error.picture)))
+        change /= drawn or 1
+        stalled = (
+            change < SLOW * effort
+            and freedom <= old.freedom
+            and score > (1 - LEAST_GAIN * freedom) * old.merit
+        )
         rounds = old.rounds + 1
         over = rounds >= FEWEST_ROUNDS and (
             stalled or change < SETTLED * effort or rounds * effort**0.25 >= MOST_ROUNDS
@@ -165,13 +178,16 @@ class Picture(Iteration[PictureIterate]):
             freedom=freedom,
             weight=weight,
             rounds=rounds,
+            first_error=drawn if stationary else old.first_error,
         )
 
     def outcome(self, now: PictureIterate, status: Status) -> Outcome:
         if not now.rounds:
             return Outcome("adaptive", status, now.x)
         problem, m = self.problem, self.problem.shape[0]
-        nmse = problem.relative_error(UNDERSTATED * squares(now.error), now.x)
+        drawn = problem.world.settled(energy(self.system.picture(now.error)))
+        factor = ERROR_FACTOR * math.sqrt(now.first_error / (drawn or 1))
+        nmse = problem.relative_error(factor * squares(now.error), now.x)
         cause = "y does not show the parts of the picture that A barely measures"
         noise = self._parts * now.noise if self._may_be_sparse(now) else math.inf
         reference = Reference(now.x, nmse, TAIL * nmse, noise, duplicates=(), cause=cause)

@@ -25,7 +25,7 @@ WINDOW = 0.3
 """The variance of the window over which covariances, and then their inverses, are averaged, in pixels^2."""
 ERROR_WINDOW = 0.5
 """The error is known from one draw, and is first averaged over a window of this variance."""
-VOLUME_WINDOW = 0.5
+VOLUME_WINDOW = 0.35
 """A window in a volume has this share of those variances, since it takes in more cells."""
 ISOTROPY = 0.02
 """This share of a cell's variance is added in all directions, since no edge is quite straight."""

@@ -25,6 +25,8 @@ _LEAST_POWER = 0.1
 """This is added to a spectrum whose mean is 1, since its small values are not estimated well."""
 _PEAKED = 8.0
 """A spectrum that nowhere exceeds this multiple of its mean does not repay two FFTs in each step."""
+_WHITE = 0.15
+"""The probes give a flat spectrum a variance well below this."""
 _TYPICAL = 0.3
 """The preconditioner's convolution stands for the penalty at this quantile of the pixels."""
 _SAMPLED = 2000
@@ -72,6 +74,8 @@ class LeastSquares:
         )
         self._power = power / (power.mean() or 1)
         self.peaked = self.world.any(self._power.max() > _PEAKED)
+        self.white = not self.world.any(self._power.var() > _WHITE or not measured.all())
+        """Whether A measures all pixels and all frequencies alike."""
 
     def zeros(self) -> Array:
         return np.zeros(self.size, self.dtype)
@@ -110,7 +114,7 @@ class LeastSquares:
         """The inverse of a convolution where A dominates, and of the diagonal where the penalty does."""
         diagonal = self._energies + penalty.degrees + penalty.ridge
         if not self.peaked:
-            return (1 / diagonal).__mul__
+            return lambda gradient: gradient / diagonal
         weight = np.quantile((penalty.degrees + penalty.ridge)[:: self.size // _SAMPLED | 1], _TYPICAL)
         mask = np.minimum((self._energies.max() + weight) / diagonal, self._energies > 0)
         rest, real = (1 - mask**2) / diagonal, self.dtype.kind != "c"
