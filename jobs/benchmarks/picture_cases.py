@@ -194,12 +194,15 @@ SETTLING: dict[str, Callable[[], Case]] = {
     "noisy inpainting": lambda: noisy(mask(SMALL, 0.5), picture("chelsea", 96), 0.08),
     "blurred grass": lambda: noisy(camera(SMALL, gaussian(1)), picture("grass", 256)[:96, :96], 0.03),
     "noisy CT": lambda: noisy(scanner(96, 40), picture("shepp_logan_phantom", 96), 0.01, nonnegative=True),
+    "CT, 110 degrees": lambda: noisy(scanner(128, 44, 110), ellipsoids(LARGE, 5), 0.002, nonnegative=True),
+    "holes": lambda: noisy(mask(LARGE, 0.7, 4), picture("coffee", 128), 0.01),
+    "microscope": lambda: counted(camera(LARGE, gaussian(2)), picture("cell", 128), 100),
 }
 HELD_OUT: dict[str, Callable[[], Case]] = {
     "MRI, 8 coils": lambda: noisy(coils(128, 8, 0.03), with_phase(picture("camera", 128)), 0.015),
-    "CT, 110 degrees": lambda: noisy(scanner(128, 44, 110), ellipsoids(LARGE, 5), 0.002, nonnegative=True),
+    "CT, 100 degrees": lambda: noisy(scanner(128, 36, 100), ellipsoids(LARGE, 7), 0.0015, nonnegative=True),
     "motion blur": lambda: noisy(camera(LARGE, streak(13, -0.3)), picture("coins", 128), 0.005),
-    "holes": lambda: noisy(mask(LARGE, 0.7, 4), picture("coffee", 128), 0.01),
-    "microscope": lambda: counted(camera(LARGE, gaussian(2)), picture("cell", 128), 100),
+    "missing blocks": lambda: noisy(mask(LARGE, 0.5, 2), picture("ascent", 128), 0.02),
+    "photons": lambda: counted(camera(LARGE, defocus(2)), picture("immunohistochemistry", 128), 200),
     "MRI of a volume": lambda: noisy(fourier(VOLUME, 0.1), ellipsoids(VOLUME, 6), 0.02),
 }

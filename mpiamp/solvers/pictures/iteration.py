@@ -26,10 +26,13 @@ from mpiamp.solvers.pictures.prior import LocalCovariances
 from mpiamp.solvers.pictures.quadratic import Descent, LeastSquares, Penalty, Point
 from mpiamp.solvers.poisson import count_precisions
 
-STEPS = 10
-"""Of conjugate gradients on x in each round. The next round goes on from there."""
+STEPS = 25
+"""The most of conjugate gradients on x in a round. With fewer, the prior would lock in the blur of a scan
+that lacks some angles."""
+LEAST_STEP = 3e-4
+"""They end after one whose energy is this share of the noise in the fit."""
 ERROR_STEPS = 4
-"""The same for the draw of the error, of which only the size matters."""
+"""Those on the draw of the error, of which only the size matters."""
 FIRST_WEIGHT = 2.0
 """Of the stationary prior of the first rounds, beside A^H A. It is high, so that the noise is overestimated
 at first: an estimate that starts too low takes the noise for texture, and never recovers."""
@@ -57,8 +60,8 @@ LEAST_GAIN = 0.01
 """GCV must fall by this share of the degrees of freedom per row."""
 FEWEST_ROUNDS = 5
 """The prior needs so many before those tests mean anything."""
-MOST_ROUNDS = 24
-"""At the default `tol`. They take under 700 products."""
+MOST_STEPS = 345
+"""No round starts after so many steps, at the default `tol`. That keeps a solve under 800 products."""
 GOOD_START = 2.0
 """The user's start is taken if its residual is within this factor of that of the first rounds."""
 FILLED = 0.18
@@ -70,9 +73,12 @@ POINTED = 0.6
 SCORE_POWER = 1.4
 """In place of the 2 of GCV, when a sparse prior is the rival. Such a prior predicts y almost as well with
 a picture that is broken into points, so it must be clearly ahead."""
-ERROR_FACTOR = 0.9
-"""The error's energy is estimated at this multiple of the geometric mean of two draws'. That under the
-learned prior is too small, since the prior was fitted to x, and that under the stationary one too large."""
+ERROR_FACTOR = 0.55
+"""The error's energy is estimated at this multiple of the draw's, times the growth below."""
+ERROR_GROWTH = 1.15
+"""Each round makes the prior surer by about this factor than the data warrant, since it is fitted to x."""
+MOST_GROWTH = 30.0
+"""By then the prior has ceased to change."""
 TAIL = 3.0
 """It is rarely over this multiple of that estimate."""
 
@@ -91,8 +97,7 @@ class PictureIterate(Iterate):
     """The degrees of freedom per row."""
     weight: float = FIRST_WEIGHT
     rounds: int = 0
-    first_error: float = 0.0
-    """The energy of the draw under the stationary prior."""
+    steps: int = 0
 
 
 class Picture(Iteration[PictureIterate]):
@@ -132,7 +137,10 @@ class Picture(Iteration[PictureIterate]):
             self._prior.stationary(old.weight) if stationary else self._learned(before, error, old)
         )
         precisions, deviation = self.precisions(old), math.sqrt(old.noise)
-        point = Descent(system, penalty, before, precisions).towards(self.y, 0.0, STEPS)
+        descent = Descent(system, penalty, before, precisions)
+        point = descent.towards(
+            self.y, 0.0, STEPS, LEAST_STEP * old.noise * old.freedom * self.problem.shape[0]
+        )
         noises = deviation / precisions**0.5 * self._row_signs
         error = Descent(system, penalty, error, precisions).towards(noises, deviation * draw, ERROR_STEPS)
 
@@ -153,16 +161,15 @@ class Picture(Iteration[PictureIterate]):
             noise = max(self._given_noise / self.problem.y_unit**2 / self._parts, old.noise / FALL)
 
         score, effort = square / count / (1 - freedom) ** 2, self.settings.tol / DEFAULT_TOL
-        change, drawn = system.world.settled((energy(point.picture - before.picture), energy(error.picture)))
-        change /= drawn or 1
+        change = system.world.settled(energy(point.picture - before.picture) / (energy(error.picture) or 1))
         stalled = (
             change < SLOW * effort
             and freedom <= old.freedom
             and score > (1 - LEAST_GAIN * freedom) * old.merit
         )
-        rounds = old.rounds + 1
+        rounds, steps = old.rounds + 1, old.steps + descent.steps + ERROR_STEPS
         over = rounds >= FEWEST_ROUNDS and (
-            stalled or change < SETTLED * effort or rounds * effort**0.25 >= MOST_ROUNDS
+            stalled or change < SETTLED * effort or steps * effort**0.25 >= MOST_STEPS
         )
         return PictureIterate(
             x=system.x(self.allowed(point.picture)),
@@ -178,15 +185,14 @@ class Picture(Iteration[PictureIterate]):
             freedom=freedom,
             weight=weight,
             rounds=rounds,
-            first_error=drawn if stationary else old.first_error,
+            steps=steps,
         )
 
     def outcome(self, now: PictureIterate, status: Status) -> Outcome:
         if not now.rounds:
             return Outcome("adaptive", status, now.x)
         problem, m = self.problem, self.problem.shape[0]
-        drawn = problem.world.settled(energy(self.system.picture(now.error)))
-        factor = ERROR_FACTOR * math.sqrt(now.first_error / (drawn or 1))
+        factor = ERROR_FACTOR * min(ERROR_GROWTH**now.rounds, MOST_GROWTH)
         nmse = problem.relative_error(factor * squares(now.error), now.x)
         cause = "y does not show the parts of the picture that A barely measures"
         noise = self._parts * now.noise if self._may_be_sparse(now) else math.inf

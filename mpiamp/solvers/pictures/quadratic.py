@@ -157,7 +157,7 @@ class Descent:
         self._precondition = system.preconditioner(penalty)
         self._now = [start.picture.copy(), start.fit.copy(), system.share(penalty, start.picture)]
         """x, A x and this rank's term of Q x."""
-        self._last, self._curvature = [0 * each for each in self._now], 0.0
+        self._last, self._curvature, self.steps = [0 * each for each in self._now], 0.0, 0
 
     def towards(self, y: Array, pull: Array | float, steps: int, least: float = 0.0) -> Point:
         """The point after so many more steps, or after one of that little energy. Later ones change it."""
@@ -165,6 +165,7 @@ class Descent:
         copies = ranks if system.problem.split == "columns" else 1
         for _ in range(steps):
             system.problem.watch.check()
+            self.steps += 1
             r, force = self._precisions * (y - fit), pull / ranks - bent
             direction = self._precondition(system.adjoint(r, force))
             new = [direction, system.forward(direction), system.share(self._penalty, direction)]
