@@ -23,7 +23,7 @@ def psnr(picture):
     return -10 * np.log10(np.mean((picture - image) ** 2))
 
 
-path = mpiamp.solve(blur, y, x_shape=image.shape, norm="tv", penalty=[1e-4, 2e-4, 4e-4], tol=0.05).x
+path = mpiamp.solve(blur, y, x_shape=image.shape, norm="tv", penalty=[1e-4, 2e-4, 4e-4], tol=0.1).x
 pictures = {
     "Blurred": y.reshape(image.shape),
     "Tuned total variation": max(np.moveaxis(path, -1, 0), key=psnr),

@@ -29,7 +29,7 @@ def psnr(picture):
     return -10 * np.log10(np.mean(abs(picture - head) ** 2))
 
 
-path = solve(norm="tv", penalty=[0.003, 0.006, 0.012], tol=0.05)
+path = solve(norm="tv", penalty=[0.003, 0.006, 0.012], tol=0.2)
 pictures = {"Tuned total variation": max(np.moveaxis(path, -1, 0), key=psnr), "mpiamp": solve()}
 
 if comm.rank == 0:

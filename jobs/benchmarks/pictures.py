@@ -27,7 +27,7 @@ from threadpoolctl import threadpool_limits
 import mpiamp
 from mpiamp.arrays import Array
 
-PATIENCE = 3
+PATIENCE = 2.5
 """A peer is stopped once it has taken this many times as long as mpiamp."""
 
 
@@ -125,7 +125,7 @@ def peers(case: Case, penalty: float) -> Iterator[tuple[str, Callable[[Callable]
             bound, g, K, zero, tau, 0.5 / (tau * norm**2), niter=10**6, callback=look
         )
 
-    for peer, ratio in itertools.product((by_sigpy, by_pyproximal), (0.03, 0.1, 0.3)):
+    for peer, ratio in itertools.product((by_sigpy, by_pyproximal), (0.01, 0.03, 0.1)):
         yield (
             f"{peer.__name__[3:]}, {ratio}",
             partial(peer, ratio * case.truth.std() / (penalty * norm / balance)),

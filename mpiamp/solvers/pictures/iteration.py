@@ -69,10 +69,12 @@ FILLED = 0.18
 ROUGH = 1.0
 """A filled one is like noise above this roughness, at which its lag-1 autocorrelation is a half."""
 POINTED = 0.6
-"""Above this roughness of its magnitudes, an empty one consists of points. Isolated ones have 2."""
-SCORE_POWER = 1.4
+"""Above this roughness of its magnitudes, a picture consists of points. Isolated ones have 2."""
+SCORE_POWER = 1.6
 """In place of the 2 of GCV, when a sparse prior is the rival. Such a prior predicts y almost as well with
 a picture that is broken into points, so it must be clearly ahead."""
+HANDICAP = 2.5
+"""The score of a picture that consists of points is raised by this factor: it is no match for a sparse x."""
 ERROR_FACTOR = 0.55
 """The error's energy is estimated at this multiple of the draw's, times the growth below."""
 ERROR_GROWTH = 1.15
@@ -195,7 +197,9 @@ class Picture(Iteration[PictureIterate]):
         factor = ERROR_FACTOR * min(ERROR_GROWTH**now.rounds, MOST_GROWTH)
         nmse = problem.relative_error(factor * squares(now.error), now.x)
         cause = "y does not show the parts of the picture that A barely measures"
-        noise = self._parts * now.noise if self._may_be_sparse(now) else math.inf
+        picture = self.system.picture(now.x).reshape(self.system.shape)
+        pointed = problem.world.any(_roughness(abs(picture)) > POINTED)
+        noise = self._parts * now.noise if self._may_be_sparse(picture, pointed) else math.inf
         reference = Reference(now.x, nmse, TAIL * nmse, noise, duplicates=(), cause=cause)
         predicted = now.residual**2 / m / (1 - now.freedom) ** SCORE_POWER
         details = {
@@ -204,7 +208,8 @@ class Picture(Iteration[PictureIterate]):
             "degrees_of_freedom": now.freedom * m,
             "predicted_mse": predicted * problem.y_unit**2,
         }
-        return Outcome("adaptive", status, now.x, reference, self._parts * now.noise, predicted, details)
+        score = predicted * (HANDICAP if pointed else 1)
+        return Outcome("adaptive", status, now.x, reference, self._parts * now.noise, score, details)
 
     def allowed(self, picture: Array) -> Array:
         return np.maximum(picture, 0) if self.settings.nonnegative else picture
@@ -215,14 +220,13 @@ class Picture(Iteration[PictureIterate]):
             return 1.0
         return count_precisions(self.problem, now.fit * self.problem.y_unit + self.settings.background)
 
-    def _may_be_sparse(self, now: PictureIterate) -> bool:
+    def _may_be_sparse(self, picture: Array, pointed: bool) -> bool:
         """Whether the picture is like noise, or is mostly empty and may consist of points."""
         system = self.system
-        picture = system.picture(now.x).reshape(system.shape)
         if abs(picture).sum() ** 2 > FILLED * picture.size * energy(picture):
             sparse = _roughness(picture) > ROUGH
         else:  # A blur hides points, and on orthogonal rows the sparse prior costs little.
-            sparse = _roughness(abs(picture)) > POINTED or system.peaked or bool(self.problem.row_energy)
+            sparse = pointed or system.peaked or bool(self.problem.row_energy)
         return not self.settings.picture_denoiser and system.world.any(sparse)
 
     def _learned(self, point: Point, error: Point, old: PictureIterate) -> tuple[Penalty, Array]:

@@ -32,8 +32,12 @@ from mpiamp.solvers.pictures.quadratic import Descent, LeastSquares, Penalty, Po
 
 INNER_STEPS = 5
 """The most steps of conjugate gradients for one x. One is usually enough."""
-INEXACTNESS = 0.7
+INEXACTNESS = 6.0
 """They end once the energy of one is below this multiple of that of the last change in t."""
+LEAST_INEXACTNESS = 0.5
+"""Below this, more exact steps no longer speed up ADMM."""
+SLOW = 0.6
+"""The multiple is halved whenever an iteration leaves more than this share of the gap."""
 STEPS = 20
 """Of ADMM in an iteration. The duality gap costs about as much as three of them."""
 RELAXATION = 1.3
@@ -54,7 +58,7 @@ RESIDUAL_SHARE = 0.1
 """The residual exceeds sigma by at most this share of the tolerance."""
 _TINY = 1e-100
 """Keeps a constant picture, or an exact fit, from dividing by 0."""
-REPAIRS = 6
+REPAIRS = 4
 """Alternating projections that bring the multiplier towards a feasible point of the dual."""
 DEFAULT_GAP = 1e-3
 """Unless `tol` is given. The objective is then typically within a twentieth of this from its minimum."""
@@ -71,6 +75,7 @@ class VariationIterate(Iterate):
     penalty: float
     rho: float
     gap: float = 1.0
+    inexactness: float = INEXACTNESS
 
 
 class TotalVariation(Iteration[VariationIterate]):
@@ -123,7 +128,9 @@ class TotalVariation(Iteration[VariationIterate]):
             if constrained:
                 allowed = self._within_sigma(misfit)
                 y = self._y - 2 * allowed + misfit
-            point = descent.towards(y, old.rho * self._divergence(t - w), INNER_STEPS, INEXACTNESS * moved)
+            point = descent.towards(
+                y, old.rho * self._divergence(t - w), INNER_STEPS, old.inexactness * moved
+            )
             move = self._differences(point.picture)
             move -= t
             moved = system.world.settled(old.rho * energy(move))
@@ -150,7 +157,10 @@ class TotalVariation(Iteration[VariationIterate]):
         change = _bounded((THRESHOLD * variation / system.size / threshold) ** PACE)
         t += (change - 1) * self._clipped(t, threshold)
         step, rho = max(gap, miss), penalty / (change * threshold)
-        return VariationIterate(system.x(picture), residual, step, step, *point, t, misfit, penalty, rho, gap)
+        inexactness = max(old.inexactness / (2 if step > SLOW * old.step else 1), LEAST_INEXACTNESS)
+        return VariationIterate(
+            system.x(picture), residual, step, step, *point, t, misfit, penalty, rho, gap, inexactness
+        )
 
     def yardstick(self, now: VariationIterate) -> float:
         return 1.0 if self.settings.tol_is_given else DEFAULT_GAP / self.settings.tol
