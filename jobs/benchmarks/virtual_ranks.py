@@ -2,7 +2,8 @@
 
 Ranks are threads that run one at a time. Each has a clock, which advances by its own processor time. A
 collective moves all clocks to the latest, plus its latency and the time for the most bytes that a rank sends.
-Ranks that share memory bandwidth, a network's contention, and one-sided windows are not simulated.
+Ranks that share memory bandwidth, a network's contention, and one-sided windows are not simulated. Whatever
+slows one rank between two collectives slows all, so other work on the machine makes the times too long.
 """
 
 import math

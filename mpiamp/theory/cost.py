@@ -62,7 +62,7 @@ STORAGES = {
 
 def sparse_storage(density: float) -> Storage:
     """A nonzero has a value and an index, and a product jumps to its place in a vector."""
-    return Storage(12 * density, 40 * density, 0.0)
+    return Storage(12 * density, 80 * density, 0.0)
 
 
 @dataclass(frozen=True)
@@ -205,7 +205,7 @@ def _lasso(job: Job) -> Cost:
         return job.cost(
             12,
             read=1200 * entries,
-            operations=130 * _ITERATION,
+            operations=500 * _ITERATION,
             summed=summed,
             collectives=400,
             held=8 * entries,
@@ -213,7 +213,7 @@ def _lasso(job: Job) -> Cost:
     return job.cost(
         products=12,
         read=500 * size**2 + 200 * entries,
-        operations=1.4 * entries * size,
+        operations=2.5 * entries * size,
         summed=12 * job.whole_length + size**2 / 2 + entries * (job.split == "columns"),
         collectives=300,
         held=8 * (2 * size**2 + entries),
