@@ -27,7 +27,7 @@ from threadpoolctl import threadpool_limits
 import mpiamp
 from mpiamp.arrays import Array
 
-PATIENCE = 2.5
+PATIENCE = 2.2
 """A peer is stopped once it has taken this many times as long as mpiamp."""
 
 

@@ -40,17 +40,17 @@ SLOW = 0.6
 """The multiple is halved whenever an iteration leaves more than this share of the gap."""
 STEPS = 20
 """Of ADMM in an iteration. The duality gap costs about as much as three of them."""
-RELAXATION = 1.3
-"""Steps of t are so much longer than those of plain ADMM (Eckstein and Bertsekas)."""
 THRESHOLD = 0.9
 """rho is kept where the threshold is this multiple of the mean size of the picture's gradient."""
+NONNEGATIVE_THRESHOLD = 0.2
+"""The same under `nonnegative`, which only a larger rho enforces quickly."""
 PACE = 0.7
 """In an iteration it goes this share of its way there, on a logarithmic scale."""
 MOST_CHANGE = 5.0
 """Neither it nor the penalty changes by more than this factor at a time."""
 FIRST_GRADIENT = 0.3
 """A guess at that mean size, as a share of the deviation of the picture."""
-FIRST_RHO = 0.1
+FIRST_RHO = 0.05
 """The first rho is at least this, so that the pixels that A does not measure are soon filled in."""
 LEAST_SIGMA = 0.01
 """A sigma below this share of ||y|| is met to the accuracy, and at the pace, that this one would be."""
@@ -60,8 +60,8 @@ _TINY = 1e-100
 """Keeps a constant picture, or an exact fit, from dividing by 0."""
 REPAIRS = 4
 """Alternating projections that bring the multiplier towards a feasible point of the dual."""
-DEFAULT_GAP = 1e-3
-"""Unless `tol` is given. The objective is then typically within a twentieth of this from its minimum."""
+DEFAULT_GAP = 5e-3
+"""Unless `tol` is given. The objective is then typically within a fiftieth of this from its minimum."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +86,7 @@ class TotalVariation(Iteration[VariationIterate]):
         self._system = system = LeastSquares(problem, settings)
         self._y, self._axes = system.problem.y, len(system.shape)
         self.y_norm = problem.norm(self._y)
+        self._threshold = NONNEGATIVE_THRESHOLD if settings.nonnegative else THRESHOLD
         self._sigma = (settings.sigma or 0) / problem.y_unit
         self._constant_fit = system.forward(system.zeros() + 1)
         self._constant_back = system.adjoint(self._constant_fit)
@@ -102,13 +103,18 @@ class TotalVariation(Iteration[VariationIterate]):
         if settings.start is not None and not self._is_flat:
             picture = system.picture(problem.from_user(np.asarray(settings.start)))
         size = FIRST_GRADIENT * (residual or 1) / math.sqrt(system.size)
-        penalty = FIRST_RHO * THRESHOLD * size
+        penalty = FIRST_RHO * self._threshold * size
         if settings.sigma is None:
             assert isinstance(settings.penalty, float | int)
             penalty = settings.penalty * system.unit / problem.y_unit**2
         return VariationIterate(
             *(system.x(picture), residual, math.inf, math.inf, picture, system.forward(picture)),
-            *(self._differences(picture), 0 * self._y, penalty, max(penalty / (THRESHOLD * size), FIRST_RHO)),
+            *(
+                self._differences(picture),
+                0 * self._y,
+                penalty,
+                max(penalty / (self._threshold * size), FIRST_RHO),
+            ),
         )
 
     def advance(self, old: VariationIterate, damping: float) -> VariationIterate:
@@ -131,13 +137,11 @@ class TotalVariation(Iteration[VariationIterate]):
             point = descent.towards(
                 y, old.rho * self._divergence(t - w), INNER_STEPS, old.inexactness * moved
             )
-            move = self._differences(point.picture)
-            move -= t
-            moved = system.world.settled(old.rho * energy(move))
+            z, t = t, self._differences(point.picture)
+            moved = system.world.settled(old.rho * energy(t - z))
             t += w
-            t += RELAXATION * move
             if constrained:
-                misfit = misfit + RELAXATION * (self._y - point.fit - allowed)
+                misfit = misfit + self._y - point.fit - allowed
 
         picture = np.maximum(point.picture, 0) if self.settings.nonnegative else point.picture
         residual = self.problem.norm(self._y - system.forward(picture))
@@ -154,7 +158,7 @@ class TotalVariation(Iteration[VariationIterate]):
             scale = min(penalty / norm, along / square)
             gap = 1 - (scale * along - scale**2 * square / 2) / (residual**2 / 2 + penalty * variation)
         threshold = old.penalty / old.rho
-        change = _bounded((THRESHOLD * variation / system.size / threshold) ** PACE)
+        change = _bounded((self._threshold * variation / system.size / threshold) ** PACE)
         t += (change - 1) * self._clipped(t, threshold)
         step, rho = max(gap, miss), penalty / (change * threshold)
         inexactness = max(old.inexactness / (2 if step > SLOW * old.step else 1), LEAST_INEXACTNESS)
