@@ -19,7 +19,7 @@ from mpiamp.solvers.driver import drive
 from mpiamp.solvers.iteration import Iteration
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.neighbours import apparent_shape
-from mpiamp.solvers.traits import is_small
+from mpiamp.solvers.traits import is_filled, is_small
 
 Earlier = Sequence[Sequence[Outcome]]
 Engine = Callable[[Sequence[Monitor], Earlier], Sequence[Outcome | None]]
@@ -128,7 +128,7 @@ def adaptive(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome]:
     if settings.x_shape or not settings.suits_pictures:
         return found
     return [
-        _better(own, picture([each], [])[0]) if _is_smooth(own) and apparent_shape(each.problem) else own
+        _better(own, picture([each], [])[0]) if _seems_a_picture(each.problem, own) else own
         for each, own in zip(monitors, found, strict=True)
     ]
 
@@ -158,8 +158,9 @@ def may_be_sparse(picture: Outcome) -> bool:
     return isinstance(picture.evidence, Reference) and picture.evidence.noise < math.inf
 
 
-def _is_smooth(outcome: Outcome) -> bool:
-    return outcome.status == "converged" and outcome.details.get("fit") in ("ridge", "local variances")
+def _seems_a_picture(problem: Problem, outcome: Outcome) -> bool:
+    smooth = outcome.status == "converged" and outcome.details.get("fit") in ("ridge", "local variances")
+    return smooth and is_filled(problem, outcome.x) and apparent_shape(problem) is not None
 
 
 def _better(first: Outcome, second: Outcome) -> Outcome:

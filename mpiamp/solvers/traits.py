@@ -45,6 +45,8 @@ _FALSE_ALARMS = 1e-4
 """The chance that some pair of independent columns passes for correlated."""
 _UNEVEN = 0.03
 """The variance of the columns' squared norms, over the square of their mean, that random signs stay below."""
+_FILLED = 0.18
+"""Blurred stars fill a smaller share of the pixels, and the Shepp-Logan phantom a larger one."""
 _FAINT_AUTOCORRELATION = 0.05
 """That of A^H y for a picture, if a random A has this many rows for each pixel."""
 _LEAST_AUTOCORRELATION = 0.15
@@ -151,6 +153,13 @@ def shows_neighbours(problem: Problem, settings: Settings) -> bool:
         problem.columns.total([*(np.vdot(back[lag:], back[:-lag]) for lag in lags), energy(back)])
     )
     return bool(max(shared) > min(_CHANCE / math.sqrt(problem.shape[1]), _FAINT_AUTOCORRELATION) * size)
+
+
+def is_filled(problem: Problem, x: Array) -> bool:
+    """Whether x, in the user's units, is spread over its entries as the light of most pictures is."""
+    sizes = np.abs(problem.to_user(x)) / (problem.x_unit or 1)
+    first, second = problem.columns.total([sizes.sum(), energy(sizes)])
+    return bool(first**2 > _FILLED * problem.shape[1] * second)
 
 
 def _has_ties(problem: Problem, products: Array) -> bool:

@@ -25,6 +25,7 @@ from mpiamp.solvers.iteration import Iterate, Iteration
 from mpiamp.solvers.pictures.prior import LocalCovariances
 from mpiamp.solvers.pictures.quadratic import Descent, LeastSquares, Penalty, Point
 from mpiamp.solvers.poisson import count_precisions
+from mpiamp.solvers.traits import is_filled
 
 STEPS = 25
 """The most of conjugate gradients on x in a round. With fewer, the prior would lock in the blur of a scan
@@ -64,10 +65,8 @@ MOST_STEPS = 345
 """No round starts after so many steps, at the default `tol`. That keeps a solve under 800 products."""
 GOOD_START = 2.0
 """The user's start is taken if its residual is within this factor of that of the first rounds."""
-FILLED = 0.18
-"""A picture whose light fills less than this share of the pixels may be better served by a sparse prior."""
 ROUGH = 1.0
-"""A filled one is like noise above this roughness, at which its lag-1 autocorrelation is a half."""
+"""A picture that fills its frame is like noise above this roughness, at which its lag-1 autocorrelation is a half."""
 POINTED = 0.6
 """Above this roughness of its magnitudes, a picture consists of points. Isolated ones have 2."""
 SCORE_POWER = 1.6
@@ -199,7 +198,11 @@ class Picture(Iteration[PictureIterate]):
         cause = "y does not show the parts of the picture that A barely measures"
         picture = self.system.picture(now.x).reshape(self.system.shape)
         pointed = problem.world.any(_roughness(abs(picture)) > POINTED)
-        noise = self._parts * now.noise if self._may_be_sparse(picture, pointed) else math.inf
+        noise = (
+            self._parts * now.noise
+            if self._may_be_sparse(picture, is_filled(problem, now.x), pointed)
+            else math.inf
+        )
         reference = Reference(now.x, nmse, TAIL * nmse, noise, duplicates=(), cause=cause)
         predicted = now.residual**2 / m / (1 - now.freedom) ** SCORE_POWER
         details = {
@@ -220,10 +223,10 @@ class Picture(Iteration[PictureIterate]):
             return 1.0
         return count_precisions(self.problem, now.fit * self.problem.y_unit + self.settings.background)
 
-    def _may_be_sparse(self, picture: Array, pointed: bool) -> bool:
+    def _may_be_sparse(self, picture: Array, filled: bool, pointed: bool) -> bool:
         """Whether the picture is like noise, or is mostly empty and may consist of points."""
         system = self.system
-        if abs(picture).sum() ** 2 > FILLED * picture.size * energy(picture):
+        if filled:
             sparse = _roughness(picture) > ROUGH
         else:  # A blur hides points, and on orthogonal rows the sparse prior costs little.
             sparse = pointed or system.peaked or bool(self.problem.row_energy)
