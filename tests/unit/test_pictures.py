@@ -189,6 +189,16 @@ def test_total_variation_reaches_the_minimum_that_chambolle_pock_finds(shape, ki
     assert nmse(within.x, x) < 1e-5 and within.details["penalty"] == pytest.approx(0.05, rel=0.01)
 
 
+@pytest.mark.filterwarnings("ignore::mpiamp.ConvergenceWarning")
+def test_total_variation_is_stable_with_limited_angles_and_a_tiny_penalty():
+    angles, places = np.radians(range(0, 120, 6)), np.indices((32, 32)).reshape(2, -1) - 15.5
+    offsets = (np.c_[np.cos(angles), np.sin(angles)] @ places)[:, np.newaxis] - np.c_[-22:23]
+    A = scipy.sparse.csr_array(np.maximum(1 - abs(offsets), 0).reshape(-1, 1024))
+    truth = np.pad(np.kron(np.eye(2) + 0.5, np.ones((10, 10))), 6)
+    options = {"norm": "tv", "penalty": 1e-4, "nonnegative": True, "max_iterations": 15}
+    assert nmse(mpiamp.solve(A, A @ truth.ravel(), x_shape=(32, 32), **options).x, truth) < 1e-3
+
+
 def test_total_variation_at_its_extremes():
     truth = np.kron([[0, 1.0], [2, 0.5]], np.ones((6, 6)))
     A = np.random.default_rng(0).standard_normal((80, 144))

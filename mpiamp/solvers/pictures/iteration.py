@@ -66,7 +66,7 @@ MOST_STEPS = 345
 GOOD_START = 2.0
 """The user's start is taken if its residual is within this factor of that of the first rounds."""
 ROUGH = 1.0
-"""A picture that fills its frame is like noise above this roughness, at which its lag-1 autocorrelation is a half."""
+"""A picture that fills its frame is like noise above this roughness: a lag-1 autocorrelation of a half."""
 POINTED = 0.6
 """Above this roughness of its magnitudes, a picture consists of points. Isolated ones have 2."""
 SCORE_POWER = 1.6

@@ -30,14 +30,14 @@ from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.penalised.lasso import Lasso
 from mpiamp.solvers.pictures.quadratic import Descent, LeastSquares, Penalty, Point, laplacian_spectrum
 
-INNER_STEPS = 5
+INNER_STEPS = 12
 """The most steps of conjugate gradients for one x. One is usually enough."""
 INEXACTNESS = 6.0
 """They end once the energy of one is below this multiple of that of the last change in t."""
-LEAST_INEXACTNESS = 0.5
-"""Below this, more exact steps no longer speed up ADMM."""
-SLOW = 0.6
-"""The multiple is halved whenever an iteration leaves more than this share of the gap."""
+GROWTH = 1.3
+"""In exact ADMM that change never grows. If it does by this factor, the multiple is halved."""
+RECOVERY = 2.0
+"""Each iteration lets the multiple rise again by this factor."""
 STEPS = 20
 """Of ADMM in an iteration. The duality gap costs about as much as three of them."""
 THRESHOLD = 0.9
@@ -127,19 +127,20 @@ class TotalVariation(Iteration[VariationIterate]):
             self.settings.sigma is not None,
         )
         descent, y = Descent(system, self._penalty(old.rho), Point(old.picture, old.fit)), self._y
-        moved = math.inf
+        moved, least, inexactness = math.inf, math.inf, min(RECOVERY * old.inexactness, INEXACTNESS)
         for _ in range(STEPS):
             w = self._clipped(t, old.penalty / old.rho)
             t -= w
             if constrained:
                 allowed = self._within_sigma(misfit)
                 y = self._y - 2 * allowed + misfit
-            point = descent.towards(
-                y, old.rho * self._divergence(t - w), INNER_STEPS, old.inexactness * moved
-            )
+            point = descent.towards(y, old.rho * self._divergence(t - w), INNER_STEPS, inexactness * moved)
             z, t = t, self._differences(point.picture)
             moved = system.world.settled(old.rho * energy(t - z))
             t += w
+            if moved > GROWTH * least:
+                inexactness, least = inexactness / 2, moved
+            least = min(least, moved)
             if constrained:
                 misfit = misfit + self._y - point.fit - allowed
 
@@ -161,7 +162,6 @@ class TotalVariation(Iteration[VariationIterate]):
         change = _bounded((self._threshold * variation / system.size / threshold) ** PACE)
         t += (change - 1) * self._clipped(t, threshold)
         step, rho = max(gap, miss), penalty / (change * threshold)
-        inexactness = max(old.inexactness / (2 if step > SLOW * old.step else 1), LEAST_INEXACTNESS)
         return VariationIterate(
             system.x(picture), residual, step, step, *point, t, misfit, penalty, rho, gap, inexactness
         )
