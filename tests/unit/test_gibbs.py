@@ -18,8 +18,9 @@ from mpiamp.parallel.partition import own_range
 from mpiamp.parallel.thread_world import ThreadWorld, on_threads
 from mpiamp.parallel.world import World
 from mpiamp.settings import Settings
+from mpiamp.solvers import lockstep
 from mpiamp.solvers.gibbs.panels import Model, Panels, Sweeps
-from mpiamp.solvers.gibbs.sampler import split_rhat
+from mpiamp.solvers.gibbs.pooling import split_rhat
 from mpiamp.synthetic import Recipe
 
 pytestmark = pytest.mark.filterwarnings("ignore::mpiamp.ConvergenceWarning")
@@ -140,14 +141,17 @@ def test_a_duplicate_in_another_panel_or_rank_gets_half_of_the_effect(split):
     assert [cause] not in listed(result)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_distant_tag_of_two_causes_does_not_pass_for_one(seed):
+@pytest.mark.parametrize(
+    ("seed", "method", "variants"),
+    [(0, "gibbs-amp", 600), (1, "gibbs-amp", 600), (2, "auto", 300), (3, "auto", 300)],
+)
+def test_a_distant_tag_of_two_causes_does_not_pass_for_one(seed, method, variants):
     rng = np.random.default_rng(seed)
-    counts, haplotypes = rng.binomial(2, 0.3, (4000, 600)), rng.random((2, 4000))
+    counts, haplotypes = rng.binomial(2, 0.3, (4000, variants)), rng.random((2, 4000))
     counts[:, 20], counts[:, 280] = (haplotypes < 0.15).sum(0), (haplotypes > 0.85).sum(0)
     both = counts[:, 20] + counts[:, 280]
     counts[:, 150] = np.where(rng.random(4000) < 0.06, rng.permutation(both), both)
-    result = mpiamp.solve(counts, 0.6 * both + rng.standard_normal(4000), intercept=True, method="gibbs-amp")
+    result = mpiamp.solve(counts, 0.6 * both + rng.standard_normal(4000), intercept=True, method=method)
     assert listed(result) == [[20], [280]] and result.support_probability[150] < 0.2
 
 
@@ -235,3 +239,29 @@ def test_traits_that_share_their_columns_gain_from_each_other(method):
     )
     errors = [(A @ (each.x - x)).var(axis=0).sum() for each in (apart, joint)]
     assert joint.converged and errors[1] < 0.8 * errors[0]
+
+
+@both_schedules
+def test_a_blur_with_little_noise_does_not_make_a_chain_run_away(method):
+    rng = np.random.default_rng(3)
+    blur = np.exp(-0.5 * (np.subtract.outer(*[np.arange(500)] * 2) / 2.5) ** 2)
+    x = rng.standard_normal(500) * (rng.random(500) < 0.1)
+    result = mpiamp.solve(blur, blur @ x + 2e-3 * rng.standard_normal(500), true_x=x, method=method)
+    assert result.method == method and result.converged and result.nmse < 0.3
+
+
+def test_several_traits_share_their_passes(monkeypatch):
+    heights = []
+    monkeypatch.setattr(
+        lockstep, "_answer", lambda own, answer=lockstep._answer: heights.append(len(own)) or answer(own)
+    )
+    traits = y[:, np.newaxis] + 0.3 * np.random.default_rng(0).standard_normal((203, 6))
+    mpiamp.solve(A, traits, intercept=True, method="gibbs-amp")
+    assert sum(heights) > 3 * len(heights)
+
+
+def test_the_probabilities_of_a_sparse_trait_sum_to_about_its_effects():
+    rng, counts, x = np.random.default_rng(4), linked_genotypes(1500, 2500), np.zeros(2500)
+    x[rng.choice(2500, 40, replace=False)] = rng.standard_normal(40)
+    trait = counts @ x / np.std(counts @ x) + rng.standard_normal(1500)
+    assert 40 / 1.7 < mpiamp.solve(counts, trait, intercept=True).support_probability.sum() < 40 * 1.7

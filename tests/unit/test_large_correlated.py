@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
+from scipy.linalg import block_diag
 from scipy.signal import lfilter
 
 import mpiamp
@@ -80,3 +82,19 @@ def test_a_dense_x_is_predicted_as_well_as_by_the_best_ridge():
     ridge = A.T @ np.linalg.solve(A @ A.T + np.var(y - A @ x) * np.eye(M), y)
     new = matrix(0.9, np.random.default_rng(1))
     assert np.std(new @ (mpiamp.solve(A, y).x - x)) < 1.03 * np.std(new @ (ridge - x))
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_the_hardest_of_four_blocks_is_not_overfitted(form):
+    random = np.random.default_rng(1)
+    A = block_diag(*random.standard_normal((4, 150, 700)))
+    counts = np.array([[45], [20], [10], [5]])
+    x = random.permuted(random.standard_normal((4, 700)) * (np.arange(700) < counts), axis=1).ravel()
+    y = A @ x + 0.03 * random.standard_normal(600)
+    assert mpiamp.solve(form(A), y, true_x=x, method="gibbs-amp").nmse < 3 * best_error(A, y, x)
+
+
+def test_a_fine_grid_with_little_noise_is_not_misled_by_the_compact_copy():
+    A, y, x = problem("cosines", 12, 60)
+    result = mpiamp.solve(A, y, true_x=x, method="gibbs-amp")
+    assert result.method == "gibbs-amp" and result.nmse < 3 * best_error(A, y, x)

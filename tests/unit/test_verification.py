@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.linalg
+from scipy.signal import lfilter
 from thread_ranks import on_ranks
 
 import mpiamp
@@ -118,3 +119,12 @@ def test_each_penalty_of_a_path_has_its_own_error():
 def test_a_large_sparse_answer_on_correlated_columns():
     result = solve("vamp", *Recipe(1100, 2200, 220, snr_db=30, matrix="correlated").make())
     assert within(result, 5) and result.support_probability is None
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_what_a_blur_hides_of_a_smooth_x_counts_in_its_error(seed):
+    random = np.random.default_rng(seed)
+    blur = np.exp(-0.5 * (np.subtract.outer(*[np.arange(400)] * 2) / 2.5) ** 2)
+    x = lfilter([1], [1, -0.98], random.standard_normal(400))
+    result = mpiamp.solve(blur, blur @ x + 0.1 * random.standard_normal(400), true_x=x, method="adaptive")
+    assert result.nmse / 4 < result.estimated_nmse < 10 * result.nmse

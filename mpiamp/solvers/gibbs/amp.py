@@ -29,8 +29,9 @@ from mpiamp.settings import Settings
 from mpiamp.solvers.control import Damping
 from mpiamp.solvers.gibbs.layout import TOLERATED_COUPLING
 from mpiamp.solvers.gibbs.panels import Cut, Model, Panels, Sample, Sweeps
-from mpiamp.solvers.gibbs.profile import variance_profile
-from mpiamp.solvers.gibbs.sampler import LARGEST_SHARE, Averaging, Pooled, Sampler, Trend, split_rhat
+from mpiamp.solvers.gibbs.pooling import pool, split_rhat
+from mpiamp.solvers.gibbs.profile import relative, variance_profile
+from mpiamp.solvers.gibbs.sampler import LARGEST_SHARE, Averaging, Sampler, Trend
 from mpiamp.solvers.lockstep import Product, Run, serve
 from mpiamp.solvers.traits import DETECTABLE
 
@@ -42,13 +43,9 @@ _ANNEALED_SWEEPS = 24
 """The burn-in of those that start from 0."""
 _CHAINS = 2
 """On each cut so many go on from the last draw, and as many start from 0 and are annealed."""
-_STUCK = 4.0
-"""A chain is left out of a panel where its draws are so many nats less likely than another's rare ones."""
 _MOST_ROUGH = 5e-4
 """Changes are multiplied with the compact copy until its errors reach this share of tau^2. Nearly collinear
 columns magnify them a hundredfold."""
-_LEAST_SHARED = 0.05
-"""Of tau^2, the part that all rows are taken to have, whatever the variance profile."""
 _COMPARED = 256
 """Effects whose correlations are measured. Their Gram matrix costs about a pass."""
 _FACTORS_PER_BACKOFF = 16
@@ -145,11 +142,11 @@ class GibbsAmp(Sampler[GibbsAmpIterate]):
         exactly = not self.has_copy or COPY_ERROR**2 * drift > _MOST_ROUGH * m * len(mean) * old.tau2
 
         parts = [(yield Product(self._block(exactly), True, change + exactly * old.centre))]
-        if self._profile is not None:
+        if self._profile:
             variance = np.maximum(cut.unordered(sample.squares[0]) - squares(mean).sum(axis=0), 0)
-            parts += [self._profile @ (variance * old.precisions), self._profile @ variance]
+            parts += [self._profile.squares @ each for each in (variance * old.precisions, variance)]
         fitted, by_row = np.split(problem.columns.sum(np.vstack(parts)), [len(mean)])
-        shares, spread = b * self._relative(by_row.real) if len(by_row) else (b, 0.0)
+        shares, spread = b * relative(problem, by_row.real) if len(by_row) else (b, 0.0)
         now = replace(
             old,
             centre=old.centre + change,
@@ -179,14 +176,13 @@ class GibbsAmp(Sampler[GibbsAmpIterate]):
     def outcome(self, now: GibbsAmpIterate, status: Status) -> Outcome:
         if status == "diverged" or not now.count:
             return Outcome(self.name, status, now.x)
-        starts = np.array([now.draw] * _CHAINS), np.zeros((_CHAINS, *now.draw.shape), now.draw.dtype)
+        draws = np.array([now.draw] * _CHAINS)
         annealed = _LAST_SWEEPS._replace(burn_in=_ANNEALED_SWEEPS, first_noise=self.likelihood.first_noise)
+        nats = [draws.itemsize / 16 / now.tau2, 0, self.ladder.cost(now.mixture, now.tau2)]
         pooled, rhats = [], []
         for cut in self.panels.cuts:
-            runs = (
-                self._sample(cut, now, *each) for each in zip(starts, (_LAST_SWEEPS, annealed), strict=True)
-            )
-            own, figures = self._pooled(cut, Sample(*map(np.concatenate, zip(*runs, strict=True))), now)
+            continued = self._sample(cut, now, draws, _LAST_SWEEPS)
+            own, figures = pool(cut, continued, self._sample(cut, now, 0 * draws, annealed), nats)
             pooled.append(own)
             rhats.append(split_rhat(self.problem.columns.total(figures)))
         x = np.mean([np.atleast_2d(now.x), *(each.mean for each in pooled)], axis=0)
@@ -209,11 +205,6 @@ class GibbsAmp(Sampler[GibbsAmpIterate]):
     def _coupling(self) -> float:
         return min(self.panels.layout.coupling, 1)
 
-    def _relative(self, by_row: Array) -> Array:
-        """Each of a stack like y over its mean."""
-        means = self.problem.rows.total(by_row.sum(axis=1)) / self.problem.shape[0]
-        return np.asarray(by_row / (means[:, np.newaxis] + np.finfo(float).tiny))
-
     def _linearised(self, now: GibbsAmpIterate, exactly: bool) -> Run[GibbsAmpIterate]:
         """With z, tau^2 and the gradient that go with its x and its memory."""
         problem, likelihood, factors, gamma = self.problem, self.likelihood, self.factors, self._coupling
@@ -230,10 +221,7 @@ class GibbsAmp(Sampler[GibbsAmpIterate]):
         tau2 = max(power + excess, likelihood.least_noise)
         back = yield Product(self._block(exactly), False, weighted if exactly else weighted - now.weighted)
         gradient = problem.rows.sum(back) + (0 if exactly else now.gradient)
-        precisions = now.precisions
-        if self._profile is not None:
-            shared = max(tau2 - problem.rows.total(now.spread.sum()) / problem.shape[0], _LEAST_SHARED * tau2)
-            precisions = tau2 / (shared + problem.rows.sum(now.spread @ self._profile))
+        precisions = self._profile.precisions(problem, now.spread, tau2) if self._profile else now.precisions
         error = likelihood.error(cavity, variance, inflation * max(power, likelihood.least_noise))
         return replace(
             now,
@@ -283,26 +271,3 @@ class GibbsAmp(Sampler[GibbsAmpIterate]):
         return cut.sample(
             self.problem, gradient, centre, x, model, sweeps, int(seed.generate_state(1, np.uint64)[0])
         )
-
-    def _pooled(self, cut: Cut, sample: Sample, now: GibbsAmpIterate) -> tuple[Pooled, Array]:
-        """In each panel, the best chain stands in for those that are stuck. Also gives each draw's
-        figures."""
-        surprise = sample.figures @ [
-            now.draw.itemsize / 16 / now.tau2,
-            0,
-            self.ladder.cost(now.mixture, now.tau2),
-        ]
-        best, panels = surprise.mean(axis=2).argmin(axis=0), np.arange(surprise.shape[1])
-        stuck = surprise.min(axis=2) > surprise[best, panels].max(axis=1) + _STUCK
-        chains = np.where(stuck, best, np.arange(len(stuck))[:, np.newaxis])
-        of_columns = np.repeat(chains, np.diff(cut.edges), axis=1)
-
-        def chosen(values: Array) -> Array:
-            return cut.unordered(
-                np.take_along_axis(values, of_columns.reshape(len(chains), *[1] * (values.ndim - 2), -1), 0)
-            )
-
-        mean, second, probability = (chosen(each).mean(axis=0) for each in sample[1:4])
-        confirmed = cut.unordered(np.repeat(~stuck[_CHAINS:].all(axis=0), np.diff(cut.edges)))
-        pooled = Pooled(mean, second, probability, confirmed, np.concatenate(chosen(sample.supports)))
-        return pooled, sample.figures[chains, panels].sum(axis=1)

@@ -20,7 +20,8 @@ from mpiamp.problem.state import LikeX, LikeY
 from mpiamp.result import Status
 from mpiamp.settings import Settings
 from mpiamp.solvers.gibbs.panels import Cut, Model, Panels, Sweeps
-from mpiamp.solvers.gibbs.sampler import LARGEST_SHARE, Averaging, Pooled, Sampler, Trend, split_rhat
+from mpiamp.solvers.gibbs.pooling import Pooled, split_rhat
+from mpiamp.solvers.gibbs.sampler import LARGEST_SHARE, Averaging, Sampler, Trend
 
 _CHAINS = 4
 """Enough for R-hat to notice one that is stuck."""

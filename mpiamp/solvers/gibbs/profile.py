@@ -1,29 +1,39 @@
 """The variance profile of A: its squared entries, where each column lies in a small share of the rows.
 
 Rows then differ in how much of x is still unknown in them, and columns in the noise that they see. With one
-variance for all, message passing would overfit the hardest part of A.
+variance for all, message passing would overfit the hardest part of A. Everything is collective.
 """
 
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpiamp.arrays import squares
+from mpiamp.arrays import Array, in_parts, squares
 from mpiamp.problem.problem import Problem
 from mpiamp.solvers.gibbs.layout import Correlations
 from mpiamp.solvers.traits import is_peaked
 
 _NEGLIGIBLE = 0.1
 """Squares below this share of the mean one are left out, such as those that centring puts in place of 0."""
-_COLUMNS_AT_A_TIME = 256
-"""So many are written out together."""
+_LEAST_SHARED = 0.05
+"""Of tau^2, the part that all rows are taken to have, however the rest is spread."""
 
 
-def variance_profile(problem: Problem) -> Any:
-    """The local block as a sparse array, or None if one variance serves. Collective.
+class Profile(NamedTuple):
+    squares: Any
+    """Of the local block, as a sparse array."""
+
+    def precisions(self, problem: Problem, spread: Array, tau2: float) -> Array:
+        """tau^2 over the variance of each column's gradient, given that of each row's fit."""
+        shared = max(tau2 - problem.rows.total(spread.sum()) / problem.shape[0], _LEAST_SHARED * tau2)
+        return np.asarray(tau2 / (shared + problem.rows.sum(spread @ self.squares)))
+
+
+def variance_profile(problem: Problem) -> Profile | None:
+    """None if one variance serves.
 
     It does where common factors mix all rows, and it must where the profile is private or too large.
     """
@@ -37,7 +47,14 @@ def variance_profile(problem: Problem) -> Any:
     from scipy import sparse
 
     if found := block.compressed(index := np.arange(block.shape[1])):
-        return abs(found[0]).power(2)
-    parts = np.array_split(index, 1 + len(index) // _COLUMNS_AT_A_TIME)
-    sizes = (squares(block.panel(slice(None), part)) for part in parts)
-    return sparse.hstack([sparse.csc_array(each * (each > _NEGLIGIBLE / m)) for each in sizes], "csc")
+        return Profile(abs(found[0]).power(2))
+    sizes = (squares(block.panel(slice(None), part)) for part in in_parts(index))
+    return Profile(
+        sparse.hstack([sparse.csc_array(each * (each > _NEGLIGIBLE / m)) for each in sizes], "csc")
+    )
+
+
+def relative(problem: Problem, by_row: Array) -> Array:
+    """Each of a stack like y over its mean."""
+    means = problem.rows.total(by_row.sum(axis=1)) / problem.shape[0]
+    return np.asarray(by_row / (means[:, np.newaxis] + np.finfo(float).tiny))

@@ -20,6 +20,7 @@ from mpiamp.solvers.duplicates import SPLIT, shared_with_duplicates
 from mpiamp.solvers.finish import Clue, Trigger, correct_mean
 from mpiamp.solvers.gibbs.likelihood import Gaussian, Probit
 from mpiamp.solvers.gibbs.panels import Panels
+from mpiamp.solvers.gibbs.pooling import Pooled
 from mpiamp.solvers.gibbs.prior import Ladder
 from mpiamp.solvers.iteration import Iterate, Iteration
 
@@ -81,17 +82,6 @@ class Averaging(Iterate):
 
 
 T = TypeVar("T", bound=Averaging)
-
-
-class Pooled(NamedTuple):
-    """The chains of one cut together, in the order of the local columns."""
-
-    mean: Array
-    squares: Array
-    probability: Array
-    confirmed: Array
-    """False in the panels where no chain from an independent start has found draws as likely."""
-    supports: Array
 
 
 class Sampler(Iteration[T]):
@@ -247,15 +237,3 @@ class Sampler(Iteration[T]):
                 sets.append(columns)
                 taken.update(columns)
         return sorted(sets)
-
-
-def split_rhat(draws: Array) -> float:
-    """The largest split R-hat (Gelman and Rubin) of an array by chain, draw and quantity."""
-    half = draws.shape[1] // 2
-    if half < 2:
-        return math.inf
-    halves = np.concatenate([draws[:, :half], draws[:, -half:]])
-    within, between = halves.var(axis=1, ddof=1).mean(axis=0), halves.mean(axis=1).var(axis=0, ddof=1)
-    # A count that hardly ever changes is as steady as one that varies by a half.
-    within = np.maximum(within, [0, 0, 1 / 4]) + np.finfo(float).tiny
-    return math.sqrt(max(np.max((half - 1) / half + between / within), 1))
