@@ -70,10 +70,13 @@ class _Contest:
             best, reason = replace(best, status=stop), "it had the best answer when the run was stopped"
         # A checkpoint may have brought the note on an earlier choice.
         monitor.notes[:] = [note for note in monitor.notes if not note.startswith("auto chose")]
-        methods = ", ".join(dict.fromkeys(each.outcome.method for each in self.tried))
-        monitor.notes.insert(
-            0, f"auto chose {best.method}: {reason or f'of {methods} it should predict best'}."
+        methods = list(dict.fromkeys(each.outcome.method for each in self.tried))
+        compared = (
+            f"of {', '.join(methods)} it should predict best"
+            if methods[1:]
+            else "no other would repay its time"
         )
+        monitor.notes.insert(0, f"auto chose {best.method}: {reason or compared}.")
         if not (monitor.iterations or stop):  # Programs expect a history.
             noise = self._problem.shape[0] * (best.noise_variance or 0)
             monitor.record(best.method, best.residual or math.sqrt(noise), best.x)

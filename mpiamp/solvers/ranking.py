@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 
 from mpiamp.arrays import squares
 from mpiamp.problem.outcome import HeldOut, Outcome, Reference
@@ -44,12 +43,15 @@ class Entry:
         self.nmse = own.nmse if own and math.isfinite(own.nmse + self.score) else math.inf
         self.has_draws = bool(own and own.agreed and own.posterior and math.isfinite(self.score))
         """Whether it comes from chains that agree."""
+        self._kurtosis: float | None = None
 
-    @cached_property
+    @property
     def has_gaussian_noise(self) -> bool:
+        """Not a `cached_property`, whose lock in Python 3.11 would hold up ranks that are threads."""
         problem = self._problem
-        kurtosis = problem.kurtosis(problem.y - problem.forward(self.outcome.x))
-        return not traits.is_heavy_tailed(kurtosis, problem.shape[0])
+        if self._kurtosis is None:
+            self._kurtosis = problem.kurtosis(problem.y - problem.forward(self.outcome.x))
+        return not traits.is_heavy_tailed(self._kurtosis, problem.shape[0])
 
     @property
     def is_sparse(self) -> bool:

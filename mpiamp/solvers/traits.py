@@ -35,6 +35,8 @@ _SKETCH_COLUMNS = 192
 """The columns that matter most. Their sketch costs less than an iteration."""
 _MOST_SKETCHED = 1024
 """It has all columns in use, up to so many, since duplicates share an entry and so have small ones."""
+_MOST_TALLER = 4
+"""A sketch of few columns has up to so many times the rows, and then shows a correlation of 0.35."""
 _COMPARED = 12
 """The largest products with y of each rank. A duplicate of a weaker column adds little error."""
 _SPARE_KURTOSIS = 1.0
@@ -124,7 +126,8 @@ def is_random(problem: Problem, x: Array, noise: float) -> bool:
     most = min(max(int(np.count_nonzero(clear)), _SKETCH_COLUMNS), _MOST_SKETCHED)
     count = min(most, max(int(np.count_nonzero(sizes**2 > _CHANCE)), 2))
     index = np.argpartition(-sizes, count)[:count] if count < len(sizes) else np.arange(len(sizes))
-    rows, columns, kurtosis, coherence = problem.block.sketch(index, _SKETCH_ROWS)
+    taller = min(max(_SKETCH_COLUMNS // count, 1), _MOST_TALLER)
+    rows, columns, kurtosis, coherence = problem.block.sketch(index, _SKETCH_ROWS * taller)
     by_chance = 1 - (_FALSE_ALARMS / (columns**2 or 1)) ** (2 / max(rows - 1, 1))
     if problem.world.any(
         is_heavy_tailed(kurtosis - _SPARE_KURTOSIS, rows * columns) or coherence > by_chance

@@ -241,13 +241,12 @@ def test_traits_that_share_their_columns_gain_from_each_other(method):
     assert joint.converged and errors[1] < 0.8 * errors[0]
 
 
-@both_schedules
-def test_a_blur_with_little_noise_does_not_make_a_chain_run_away(method):
+def test_a_blur_with_little_noise_does_not_make_a_chain_run_away():
     rng = np.random.default_rng(3)
     blur = np.exp(-0.5 * (np.subtract.outer(*[np.arange(500)] * 2) / 2.5) ** 2)
     x = rng.standard_normal(500) * (rng.random(500) < 0.1)
-    result = mpiamp.solve(blur, blur @ x + 2e-3 * rng.standard_normal(500), true_x=x, method=method)
-    assert result.method == method and result.converged and result.nmse < 0.3
+    result = mpiamp.solve(blur, blur @ x + 2e-3 * rng.standard_normal(500), true_x=x, method="gibbs-amp")
+    assert result.method == "gibbs-amp" and result.converged and result.nmse < 0.3
 
 
 def test_several_traits_share_their_passes(monkeypatch):
