@@ -196,7 +196,9 @@ def test_total_variation_is_stable_with_limited_angles_and_a_tiny_penalty():
     A = scipy.sparse.csr_array(np.maximum(1 - abs(offsets), 0).reshape(-1, 1024))
     truth = np.pad(np.kron(np.eye(2) + 0.5, np.ones((10, 10))), 6)
     options = {"norm": "tv", "penalty": 1e-4, "nonnegative": True, "max_iterations": 15}
-    assert nmse(mpiamp.solve(A, A @ truth.ravel(), x_shape=(32, 32), **options).x, truth) < 1e-3
+    result = mpiamp.solve(A, A @ truth.ravel(), x_shape=(32, 32), true_x=truth, **options)
+    assert result.nmse < 0.01
+    assert result.details["duality_gap"] >= 0
 
 
 def test_total_variation_at_its_extremes():

@@ -52,6 +52,8 @@ FIRST_GRADIENT = 0.3
 """A guess at that mean size, as a share of the deviation of the picture."""
 FIRST_RHO = 0.05
 """The first rho is at least this, so that the pixels that A does not measure are soon filled in."""
+LEAST_RHO = 0.015
+"""Under `nonnegative`. Below it, x lags so far behind along what A misses that ADMM can diverge."""
 LEAST_SIGMA = 0.01
 """A sigma below this share of ||y|| is met to the accuracy, and at the pace, that this one would be."""
 RESIDUAL_SHARE = 0.1
@@ -156,10 +158,12 @@ class TotalVariation(Iteration[VariationIterate]):
             change = _bounded(math.sqrt(max(self._sigma, LEAST_SIGMA * self.y_norm) / math.sqrt(square)))
             penalty, misfit = change * penalty, change * misfit + (1 - change) * self._within_sigma(misfit)
         else:
-            scale = min(penalty / norm, along / square)
+            scale = min(penalty / norm, max(along, 0) / square)
             gap = 1 - (scale * along - scale**2 * square / 2) / (residual**2 / 2 + penalty * variation)
         threshold = old.penalty / old.rho
         change = _bounded((self._threshold * variation / system.size / threshold) ** PACE)
+        if self.settings.nonnegative:
+            change = min(change, max(penalty / threshold / LEAST_RHO, 1))
         t += (change - 1) * self._clipped(t, threshold)
         step, rho = max(gap, miss), penalty / (change * threshold)
         return VariationIterate(
