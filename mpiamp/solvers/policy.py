@@ -67,7 +67,11 @@ def good_enough(problem: Problem, settings: Settings, best: Entry) -> str | None
     if best.outcome.details.get("fit") == "picture":
         return None if engines.may_be_sparse(best.outcome) else "x is a picture"
     if not best.outcome.prediction_error:
-        return "a sparse x explains y to rounding" if best.outcome.exact else "y shows no noise"
+        return (
+            "a sparse x explains y to rounding"
+            if best.outcome.exact
+            else "x is not sparse, and y shows no noise"
+        )
     if settings.loss == "logistic" or (settings.has_prior and not best.is_validated):
         return "it has converged under the given model"
     if settings.noise_variance == 0:
