@@ -84,7 +84,7 @@ class _Contest:
         return replace(best, evidence=judge) if judge else best
 
     def _add(self, outcome: Outcome) -> None:
-        self.tried.append(Entry(self._problem, outcome))
+        self.tried.append(ranking.compared(self._problem, outcome, self.tried))
 
     def _usable(self) -> list[Entry]:
         """Those that have converged, and the last one if it was stopped."""

@@ -69,6 +69,15 @@ def gibbs_amp_if_able(monitors: Sequence[Monitor], earlier: Earlier) -> Sequence
     return gibbs_amp(monitors, earlier) if able else [None] * len(monitors)
 
 
+def suits_vamp(problem: Problem) -> bool:
+    """Whether a stored A has many strong directions, and no columns that are close to each other."""
+    from mpiamp.linalg.gram import ShortGram
+    from mpiamp.solvers.gibbs.layout import Correlations
+
+    able = problem.explicit and problem.y.ndim == 1 and ShortGram(problem).affordable(copies=3)
+    return able and problem.once(Correlations).are_broad
+
+
 def gibbs(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome]:
     from mpiamp.solvers.gibbs.exact import Gibbs
 

@@ -37,7 +37,7 @@ def route(problem: Problem, settings: Settings, best: Callable[[], Entry]) -> Ge
     if traits.has_random_spectrum(problem):
         yield engines.vamp if problem.row_energy else engines.amp
     yield engines.sample
-    if not traits.is_small(problem) and traits.has_broad_spectrum(problem):
+    if not traits.is_small(problem) and engines.suits_vamp(problem):
         yield engines.vamp
     if not (single and traits.is_small(problem) and (few_rows or best().is_plausible)):
         yield engines.gibbs_amp_if_able
@@ -56,7 +56,7 @@ def route(problem: Problem, settings: Settings, best: Callable[[], Entry]) -> Ge
     local = not problem.explicit or problem.once(traits.is_peaked)
     if local or not single:
         yield engines.adaptive
-    if single and not instrument and not (local and traits.is_large(problem)):
+    if single and not instrument and not (local and (traits.is_large(problem) or best().leaves_little)):
         yield engines.descent
 
 

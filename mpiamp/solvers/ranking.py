@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from mpiamp.arrays import squares
 from mpiamp.problem.outcome import HeldOut, Outcome, Reference
@@ -22,6 +23,8 @@ _UNNOTICED = 0.02
 """The variance of a fit, over that of the noise, that no user would notice in a prediction."""
 _CROWDED = 0.2
 """The same, from which effects that lie in few rows get in each other's way, and joint moves gain much."""
+_CLOSE = 0.01
+"""A prediction error, over the power of y, that instruments reach and tables of measurements hardly do."""
 _SURER = 6.0
 """A linearised estimate of the error can be a few times too low, but rarely this many."""
 _SCORE_ERROR = 2.0
@@ -76,6 +79,11 @@ class Entry:
         return self.has_draws and not (self.nmse < _UNDETERMINED and self.has_gaussian_noise)
 
     @property
+    def leaves_little(self) -> bool:
+        """Whether it predicts y so closely that a path of penalties would take long to get as far."""
+        return self.score < _CLOSE and self._problem.shape[0] >= traits.FEWEST_FOR_THEORY
+
+    @property
     def is_conclusive(self) -> bool:
         """Whether other engines could gain too little on a sampler's answer to repay their time."""
         problem = self._problem
@@ -87,6 +95,18 @@ class Entry:
         if traits.can_be_gathered(problem):
             return self.has_draws and not (variance > _CROWDED and problem.once(traits.is_peaked))
         return self.has_draws or bool(self.reference and self.is_sparse)
+
+
+def compared(problem: Problem, outcome: Outcome, earlier: Sequence[Entry]) -> Entry:
+    """Its chains do not agree after all, if independent ones have found as good a fit far from theirs."""
+    entry = Entry(problem, outcome)
+    if not (entry.reference and entry.has_draws) or outcome.method == "search":  # That goes on from them.
+        return entry
+    for each in earlier:
+        is_rival = each.reference and each.reference.posterior and each.score <= entry.score
+        if is_rival and _distance(problem, each, entry.reference) > _SURER * (each.nmse + entry.nmse):
+            return Entry(problem, replace(outcome, evidence=entry.reference._replace(agreed=False)))
+    return entry
 
 
 def choose(problem: Problem, entries: Sequence[Entry]) -> Entry:
@@ -131,11 +151,12 @@ def reference_for(problem: Problem, best: Entry, entries: Sequence[Entry]) -> Re
     judge = _judge(best, rivals)
     if judge is None or (judge.agreed and judge.posterior):
         return judge
-    distances = (problem.relative_error(squares(each.outcome.x - judge.x), judge.x) for each in rivals)
-    apart = max(
-        (distance - 2 * each.nmse for distance, each in zip(distances, rivals, strict=True)), default=0
-    )
+    apart = max((_distance(problem, each, judge) - 2 * each.nmse for each in rivals), default=0)
     return judge._replace(nmse=max(judge.nmse, apart / 2), tail=max(judge.tail, apart))
+
+
+def _distance(problem: Problem, entry: Entry, reference: Reference) -> float:
+    return problem.relative_error(squares(entry.outcome.x - reference.x), reference.x)
 
 
 def _rivals(best: Entry, entries: Sequence[Entry]) -> list[Entry]:

@@ -94,15 +94,6 @@ def has_random_spectrum(problem: Problem) -> bool:
     return problem.explicit or not problem.once(is_instrument)
 
 
-def has_broad_spectrum(problem: Problem) -> bool:
-    """Whether a stored A has many strong directions, and no columns that are close to each other."""
-    from mpiamp.linalg.gram import ShortGram
-    from mpiamp.solvers.gibbs.layout import Correlations
-
-    able = problem.explicit and problem.y.ndim == 1 and ShortGram(problem).affordable(copies=3)
-    return able and problem.once(Correlations).are_broad
-
-
 def has_flat_spectrum(problem: Problem) -> bool:
     """Whether the rows are about orthogonal and of one length, so that ridge regression predicts nothing."""
     probe = problem.rows.gaussian(np.random.default_rng(0), problem.y.dtype)
