@@ -123,7 +123,7 @@ TABLES = {
     "wheat": Family(partial(table, "regression/wheat_yield")),
     "parkinson": Family(partial(table, "regression/parkinson_speech"), held_out=True),
     "tecator": Family(partial(table, "regression/tecator_fat")),
-    "permeability": Family(partial(table, "regression/permeability_qsar"), held_out=True, short=False),
+    "permeability": Family(partial(table, "regression/permeability_qsar"), short=False),
     "plum": Family(partial(table, "regression/plum_nir")),
     "palladium": Family(partial(table, "regression/pd_cluster")),
     "leukemia": Family(partial(table, "leukemia")),

@@ -137,7 +137,8 @@ def choose(problem: Problem, entries: Sequence[Entry]) -> Entry:
     fair, judge = best.score, _judge(best, _rivals(best, entries))
     few_rows = problem.shape[0] < traits.FEWEST_FOR_THEORY
     if not (judge and judge.nmse < (ACCURATE if few_rows or not judge.agreed else _DETERMINED)):
-        if few_rows:
+        # A model that claims a great lead on validation, and yet cannot say what x is, has fitted noise.
+        if few_rows or (best.nmse > _UNDETERMINED and _OPTIMISM * best.score < validated[-1].score):
             return validated[-1]
         fair += (_VARIANCE_UNDERSTATED - 1) * max(fair - (best.outcome.noise_variance or 0), 0)
     fair *= 1 if best.has_gaussian_noise else _OPTIMISM

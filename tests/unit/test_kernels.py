@@ -97,7 +97,7 @@ def test_compact_copy(dtype, order):
     is_complex = "complex" in dtype
     A = np.asarray(normal(stream, (203, 341), is_complex) * 10 ** stream.uniform(-3, 3, 341), dtype, order)
     block = DenseBlock(A)
-    copy = Compact(block, np.mean(np.abs(A[:48]) ** 2, axis=0, dtype=float))
+    copy = Compact(block.shape, block.by_rows, block.dtype, np.mean(np.abs(A[:48]) ** 2, axis=0, dtype=float))
     block.survey(np.zeros(203), (copy.gain, copy.lines, copy.peak))
     scaled = DenseBlock(A * copy.gain).lines
     assert np.abs(copy.lines - np.clip(scaled, -128, 127)).max() <= 0.5 + 1e-9
@@ -112,7 +112,9 @@ def test_compact_copy(dtype, order):
 def test_a_stack_of_vectors_on_the_compact_copy(width, order):
     stream = np.random.default_rng(width)
     for shape in [(1, 1), (31, 64), (203, 341), (70, 2100)]:
-        copy = Compact(DenseBlock(np.ones(shape, order=order)), np.ones(shape[1]))
+        copy = Compact(
+            shape, DenseBlock(np.ones(shape, order=order)).by_rows, np.dtype(float), np.ones(shape[1])
+        )
         copy.lines[...] = stream.integers(-128, 128, copy.lines.shape)
         A = (copy.lines if copy.by_rows else copy.lines.T).astype(float)
         sizes = 10.0 ** stream.integers(-9, 9, (width, 1))
@@ -245,7 +247,7 @@ def test_long_rows_are_surveyed_in_tiles():
     A = np.random.default_rng(11).standard_normal((19, 30_011))
     A[3, 5] = 9
     block = DenseBlock(A)
-    copy = Compact(block, np.ones(A.shape[1]))
+    copy = Compact(block.shape, block.by_rows, block.dtype, np.ones(A.shape[1]))
     mean, spread, back = block.survey(A[:, 0], (copy.gain, copy.lines, copy.peak))
     close(np.array([mean, spread, back]), np.array([A.mean(axis=0), 19 * A.var(axis=0), A[:, 0] @ A]))
     assert np.abs(copy.lines - np.clip(A * copy.gain, -128, 127)).max() <= 0.5 + 1e-9

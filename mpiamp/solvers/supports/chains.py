@@ -152,13 +152,13 @@ class Sampler(NamedTuple):
     settings: Settings
     overdue: Callable[[], bool]
 
-    def chains(self, starts: Sequence[Array | None]) -> list[Chain]:
+    def chains(self, starts: Sequence[Array | None], kept: int | None = None) -> list[Chain]:
         """From each x, or from nothing, in each of the design's units. If the first is from nothing, there
         may be one more from least squares."""
         design, Y, (count, sides, _), n = self.design, self.Y, self.Y.shape, self.design.A.shape[1]
         design.expect(count)
         refines = all(start is not None for start in starts)
-        kept = _KEPT if n > _CHEAP_COLUMNS else _KEPT_IF_REFINING if refines else 2 * _KEPT
+        kept = kept or (_KEPT if n > _CHEAP_COLUMNS else _KEPT_IF_REFINING if refines else 2 * _KEPT)
         correlations = np.ascontiguousarray((Y.reshape(count * sides, -1).conj() @ design.A).conj()).reshape(
             count, sides, n
         )
