@@ -25,8 +25,9 @@ demo: install
 
 install: $(VENV)/installed
 
+# Unit tests run two at a time, so each gets one thread unless it asks for more.
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest -q -n 2 tests/unit
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 tests/unit
 	$(BIN)/mpirun -n 2 $(MPI_PYTEST) tests/mpi
 	for ranks in 1 3; do $(BIN)/mpirun -n $$ranks $(MPI_PYTEST) $(ON_ANY_RANKS) || exit; done
 	$(BIN)/python -m pytest -q tests/launch

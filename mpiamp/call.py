@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Never
 
+import numpy as np
+
 from mpiamp import devices, interrupts, labels
 from mpiamp.api import solve_block
 from mpiamp.errors import ConvergenceWarning, InputError, MpiampError
@@ -264,7 +266,7 @@ def _classes(words: list[str], world: World) -> tuple[str, str] | None:
 
 
 def _solve_flat(flat: Presentation, world: World, split: Split | None, observer: Observer | None) -> Result:
-    dims, mismatches = zip(*world.share((flat.dims, flat.block.mismatch)), strict=True)
+    dims, mismatches = world.stack(np.array([hash(flat.dims or ()), flat.block.mismatch], float)).T.tolist()
     # An operator's dims are those of the whole x only if every rank holds all columns.
     whole = world.size == 1 or (split == "rows" and len(set(dims)) == 1)
     settings = flat.with_dims_as_shape() if whole else flat.settings
