@@ -19,11 +19,11 @@ import signal, sys, time
 from mpiamp import cli
 from mpiamp.io.sources.problem_source import ProblemSource
 
-def load(source, split, original=ProblemSource.load):
+def load(source, *arguments, original=ProblemSource.load):
     if source._world.rank:
         signal.raise_signal(signal.SIGUSR1)
         time.sleep({seconds_left})
-    return original(source, split)
+    return original(source, *arguments)
 
 ProblemSource.load, cli._LOADING_GRACE = load, 1 if {seconds_left} else 9
 sys.exit(cli.main())
