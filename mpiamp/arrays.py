@@ -1,5 +1,6 @@
 """The array type of every signature, and what treats real and complex arrays alike."""
 
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,3 +27,21 @@ def as_reals(array: Array) -> Array:
 def in_parts(columns: Array) -> list[Array]:
     """Those columns, so few at a time that their entries can be written out."""
     return [columns[first : first + 16] for first in range(0, len(columns), 16)]
+
+
+def length(part: slice) -> int:
+    return int(part.stop - part.start)
+
+
+def cut(part: slice, step: int) -> Iterator[slice]:
+    """Pieces of `part` that end at multiples of `step`."""
+    start = part.start
+    while start < part.stop:
+        stop = min((start // step + 1) * step, part.stop)
+        yield slice(start, stop)
+        start = stop
+
+
+def within(piece: slice, part: slice) -> slice:
+    """The place of `piece`, counted from the start of `part`."""
+    return slice(piece.start - part.start, piece.stop - part.start)

@@ -1,5 +1,9 @@
 """What can go wrong, and the exit code of each."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 NOT_CONVERGED, INTERRUPTED = 3, 4
 """The exit codes of a solve that has a result, but did not finish."""
 
@@ -34,3 +38,27 @@ class FileWarning(UserWarning):
 
 class ConvergenceWarning(UserWarning):
     """The solver stopped before it had an answer that it could vouch for."""
+
+
+@contextmanager
+def reading(label: str) -> Iterator[None]:
+    """Reports a library's failure as bad input. On a damaged file they raise every kind of exception."""
+    try:
+        yield
+    except MpiampError:
+        raise
+    except MemoryError as error:
+        raise InputError(f"cannot read {label}: it does not fit in memory") from error
+    except Exception as error:
+        if isinstance(error, OSError) and error.filename is not None:
+            raise InputError(f"cannot read {label}: {error.strerror}") from error
+        raise InputError(f"cannot read {label}, which may be truncated or damaged: {error}") from error
+
+
+@contextmanager
+def writing(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Reports the system's refusal to write as the user's error."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from error

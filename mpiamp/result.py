@@ -23,7 +23,7 @@ REMEDIES: dict[Status, str] = {
 }
 """How a method has ended, and what to change. Worst first."""
 
-
+PER_COLUMN = ("x", "support_probability", "variance")
 ASSOCIATION = ("effect", "standard_error", "p")
 
 
@@ -117,16 +117,17 @@ class Result:
         """Whether the loss was logistic, for all right-hand sides or for each."""
         return np.asarray(self.settings.get("loss")) == "logistic"
 
+    def per_column(self) -> dict[str, Any]:
+        """x, and the other arrays that have an entry for each of its own."""
+        return {name: each for name in PER_COLUMN if (each := getattr(self, name)) is not None}
+
     def flattened(self) -> Result:
         """The same, with a picture as a vector in C order."""
         shape = tuple(self.settings.get("x_shape") or ())
         if len(shape) < 2 or tuple(self.x.shape[: len(shape)]) != shape:
             return self
-        arrays = {name: getattr(self, name) for name in ("x", "variance", "support_probability")}
         flat = (-1, *self.x.shape[len(shape) :])
-        return replace(
-            self, **{name: each.reshape(flat) for name, each in arrays.items() if each is not None}
-        )
+        return replace(self, **{name: each.reshape(flat) for name, each in self.per_column().items()})
 
     def predict(self, A: Any, covariates: Any = None) -> Array:
         """A x + intercept + the covariates' part, for new rows: log odds, under the loss logistic.

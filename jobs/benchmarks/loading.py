@@ -41,7 +41,8 @@ def panels(shape: tuple[int, int], dtype: np.dtype) -> Iterator[tuple[int, np.nd
 
 def write(path: Path, shape: tuple[int, int], dtype: np.dtype) -> None:
     if path.name == LAYOUTS["chunked"]:
-        write_problem(path, shape, dtype, panels(shape, dtype), lambda: (None, None), World(), {})
+        tiles = ((first, 0, panel) for first, panel in panels(shape, dtype))
+        write_problem(str(path), shape, dtype, tiles, dict, World(), {})
     elif path.suffix == ".h5":
         with h5py.File(path, "w") as file:
             A = file.create_dataset("A", shape, dtype)

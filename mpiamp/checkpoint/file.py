@@ -7,6 +7,7 @@ main file still names, so a kill at any moment leaves a set that fits together.
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,13 +19,12 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.checkpoint import seal
-from mpiamp.errors import InputError
-from mpiamp.io.atomic import backup_name, remove_leftovers, replacing_together, writing
-from mpiamp.io.formats.stored import reading
-from mpiamp.io.hdf5_output import as_json, editing
+from mpiamp.errors import InputError, reading, writing
+from mpiamp.io.atomic import remove_leftovers, replacing_together
+from mpiamp.io.hdf5_output import editing
 from mpiamp.io.output import check_file
 from mpiamp.io.rank_names import for_rank, is_per_rank, part_name
-from mpiamp.io.stamp import STAMP, check_version
+from mpiamp.io.stamp import STAMP, as_json, check_version
 from mpiamp.parallel.guard import unguarded
 from mpiamp.parallel.world import World
 from mpiamp.problem.problem import Problem
@@ -85,7 +85,8 @@ def discard(path: str, problem: Problem, keep: bool = False) -> None:
     with world.together(), writing(path):
         if (own := _own_path(path, world.rank, problem.private)) and os.path.exists(own):
             if keep:
-                os.rename(own, backup_name(own))
+                backups = (f"{own}.~{count}~" for count in itertools.count(1))
+                os.rename(own, next(itertools.filterfalse(os.path.lexists, backups)))
             else:
                 os.remove(own)
 

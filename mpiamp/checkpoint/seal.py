@@ -7,8 +7,7 @@ import os
 from pathlib import Path
 from typing import BinaryIO
 
-from mpiamp.errors import InputError
-from mpiamp.io.formats.stored import reading
+from mpiamp.errors import InputError, reading
 
 _MARK = b"\nmpiamp checkpoint sha256 "
 _SEAL_BYTES = len(_MARK) + 64

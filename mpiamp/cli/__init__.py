@@ -1,4 +1,4 @@
-"""The command line. Each command is a module with `add_arguments` and `run`, and imports late."""
+"""The command line. Each command has its arguments in options.py, and a module that is loaded to `run` it."""
 
 from __future__ import annotations
 
@@ -129,6 +129,8 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-        if name in words[:1]:
-            import_module(f"mpiamp.cli.{name}").add_arguments(command)
+        if name == "plan" and name in words[:1]:  # Its defaults are those of the cost model.
+            import_module("mpiamp.cli.plan").add_arguments(command)
+        elif name in words[:1]:
+            getattr(import_module("mpiamp.cli.options"), name)(command)
     return parser

@@ -10,6 +10,7 @@ from mpiamp.parallel.world import World
 from mpiamp.settings import Settings
 from mpiamp.synthetic import Recipe
 
+_TASK = "Demo: 200 nonzeros among 10,000 unknowns, from 3,000 measurements. The solver is told nothing."
 _NEXT = """
 What to try next:
   mpiamp generate -o problem.h5 --rows 3000 --cols 10000 --rate 0.1 --snr-db 15
@@ -19,10 +20,7 @@ What to try next:
 
 
 def run(arguments: argparse.Namespace, world: World) -> int:
-    say(
-        world,
-        "Demo: 200 nonzeros among 10,000 unknowns, from 3,000 measurements. The solver is told nothing.",
-    )
+    say(world, _TASK)
     A, y, x = Recipe(3000, 10_000, sparsity=200).make(world)
     result = solve_aloud(A, y, x, world, "rows", Settings())
     say(world, _NEXT)

@@ -23,10 +23,10 @@ _BAR_AFTER_SECONDS = 0.3
 _LINE_SECONDS = 10
 
 
-def say(world: World, text: str) -> None:
-    """A message for the user, once per job."""
-    if world.rank == 0:
-        print(text, file=sys.stderr, flush=True)
+def say(world: World, *lines: str) -> None:
+    """Messages for the user, once per job."""
+    if world.rank == 0 and lines:
+        print(*lines, sep="\n", file=sys.stderr, flush=True)
 
 
 def print_json(world: World, record: dict[str, Any]) -> None:

@@ -1,27 +1,21 @@
 """`mpiamp info`."""
 
-from __future__ import annotations
-
 import argparse
 import platform
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mpiamp.cli.display import print_json
 from mpiamp.errors import SetupError
+from mpiamp.machine import memory
+from mpiamp.machine.gpus import gpu_for
+from mpiamp.parallel import diagnosis
+from mpiamp.parallel.gpus import rank_on_node
 from mpiamp.parallel.launcher import find_launcher, mpi_library, srun_advice, srun_plugin
+from mpiamp.parallel.world import World
 from mpiamp.version import __version__
 
-if TYPE_CHECKING:
-    from mpiamp.parallel.world import World
-
 _LISTED_RANKS = 16
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_mutually_exclusive_group().add_argument
-    add("--json", action="store_true", help="print one JSON object on standard output")
-    add("--srun-mpi", action="store_true", help="print only the value of `srun --mpi=` for this MPI library")
 
 
 def run(arguments: argparse.Namespace, world: World) -> int:
@@ -42,9 +36,6 @@ def run(arguments: argparse.Namespace, world: World) -> int:
 
 
 def _record(world: World, library: str | None) -> dict[str, Any]:
-    from mpiamp.machine import memory
-    from mpiamp.parallel import diagnosis
-
     placement, launcher = world.placement, find_launcher()
     seat = placement.seats[world.rank]
     node_cores, domains = diagnosis.node_cores(), diagnosis.numa_domains(seat.cores)
@@ -87,9 +78,6 @@ def _record(world: World, library: str | None) -> dict[str, Any]:
 
 def _gpu(world: World) -> dict[str, Any]:
     """The one that this rank would take, or why there is none."""
-    from mpiamp.machine.gpus import gpu_for
-    from mpiamp.parallel.gpus import rank_on_node
-
     try:
         return {"gpu": gpu_for(rank_on_node(world))._asdict(), "why_no_gpu": None}
     except SetupError as error:
@@ -97,8 +85,6 @@ def _gpu(world: World) -> dict[str, Any]:
 
 
 def _described(record: dict[str, Any]) -> str:
-    from mpiamp.machine.memory import in_words
-
     library = record["mpi_library"]
     table = {
         "mpiamp": f"{record['version']} on Python {record['python']}",
@@ -109,7 +95,7 @@ def _described(record: dict[str, Any]) -> str:
         "threads per rank": record["threads"],
         "cores per rank": f"{record['cores_per_rank']:.3g}",
         "instruction set": record["isa"] or "none",
-        "free memory": f"{in_words(record['free_bytes'])} per node",
+        "free memory": f"{memory.in_words(record['free_bytes'])} per node",
     }
     gpus = {(each["host"], each["gpu"]["bus"]) for each in record["per_rank"] if each["gpu"]}
     lack = next((each["why_no_gpu"] for each in record["per_rank"] if not each["gpu"]), "")
@@ -117,7 +103,7 @@ def _described(record: dict[str, Any]) -> str:
     for each in record["per_rank"][:_LISTED_RANKS]:
         seat = f"on {each['host']}, may run on cores {_ranges(each['cores'])}"
         if gpu := each["gpu"]:
-            seat += f" and GPU {gpu['number']} ({gpu['name']}, {in_words(gpu['free_bytes'])} free)"
+            seat += f" and GPU {gpu['number']} ({gpu['name']}, {memory.in_words(gpu['free_bytes'])} free)"
         table[f"rank {each['rank']}"] = seat
     if record["ranks"] > _LISTED_RANKS:
         table["..."] = "--json lists every rank"

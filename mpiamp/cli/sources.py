@@ -1,54 +1,66 @@
-"""The arguments that say where A and y are, which `solve` and `convert` share."""
+"""Opens the sources that `solve` and `convert` are given. All of it is collective."""
 
 from __future__ import annotations
 
-import argparse
-from typing import TYPE_CHECKING, Any
+import os
+from argparse import Namespace
+from typing import TYPE_CHECKING
 
 from mpiamp.errors import InputError
+from mpiamp.io.formats.opening import is_cohort
+from mpiamp.io.formats.tables.table import TableOptions
+from mpiamp.io.output import check_output
+from mpiamp.io.sources.problem_source import ProblemSource, open_problem
+from mpiamp.parallel.world import World
+from mpiamp.settings import ROW_OPTIONS
 
 if TYPE_CHECKING:
-    from mpiamp.io.formats.tables.table import TableOptions
-    from mpiamp.parallel.world import World
+    from mpiamp.io.sources.cohort import Cohort
 
 
-def add_sources(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "a_source", metavar="A_SOURCE", help="FILE or FILE:NAME; it may hold y and the true x too"
-    )
-    parser.add_argument(
-        "y_source", metavar="Y_SOURCE", nargs="?", help="FILE or FILE:NAME, if y is elsewhere"
-    )
-    group = parser.add_argument_group("tables")
-    group.add_argument(
-        "--target",
-        metavar="NAME",
-        action="append",
-        help="the column that is y; for a cohort it may be repeated",
-    )
-    add_table_options(group)
-
-
-def only_target(arguments: argparse.Namespace) -> str | None:
-    if len(arguments.target or ()) > 1:
-        raise InputError(
-            "--target can be repeated only to solve a cohort. Give several columns of y as a table of their "
-            "own"
-        )
-    return arguments.target[0] if arguments.target else None
-
-
-def add_table_options(group: Any) -> None:
-    add = group.add_argument
-    add("--drop", metavar="NAME", action="append", default=[], help="leave a column out; may be repeated")
-    add("--header", metavar="LINES", type=int, help="how many lines lie above the data (default: found out)")
-    add("--encoding", metavar="NAME", help="such as cp1250 (default: UTF-8, UTF-16 or Windows-1252)")
-
-
-def table_options(arguments: argparse.Namespace, world: World) -> TableOptions:
-    """Collective."""
-    from mpiamp.io.formats.tables.table import TableOptions
-
+def open_source(arguments: Namespace, world: World) -> Cohort | ProblemSource:
     with world.together():
-        options = TableOptions(tuple(arguments.drop), arguments.header, arguments.encoding)
-    return options
+        cohort = is_cohort(arguments.a_source)
+        for name in ("drop", "header") if cohort else ("keep", "extract", "association"):
+            if getattr(arguments, name) not in (None, []):
+                raise InputError(
+                    f"--{name} is {'not ' * cohort}for a cohort, and {arguments.a_source} is "
+                    f"{'one' if cohort else 'no .bed or .pgen file'}"
+                )
+        if not cohort and (output := arguments.output or "").lower().endswith(".score"):
+            raise InputError(f"{output} would hold variants and alleles, which only a .bed or .pgen file has")
+    return _open_cohort(arguments, world) if cohort else open_arrays(arguments, world, needs_y=True)
+
+
+def open_arrays(arguments: Namespace, world: World, needs_y: bool) -> ProblemSource:
+    target, *others = arguments.target or [None]
+    if others:
+        world.refuse("--target can be repeated only for a cohort. Give several y as a table of their own")
+    with world.together():
+        options = table_options(arguments)
+    beside = {name: each for name in ROW_OPTIONS if (each := vars(arguments).get(name)) is not None}
+    return open_problem(arguments.a_source, arguments.y_source, target, world, needs_y, options, beside)
+
+
+def table_options(arguments: Namespace) -> TableOptions:
+    return TableOptions(tuple(arguments.drop), arguments.header, arguments.encoding)
+
+
+def _open_cohort(arguments: Namespace, world: World) -> Cohort:
+    from mpiamp.io.sources.cohort import Cohort, CohortFiles
+
+    others = {name: getattr(arguments, name) for name in (*ROW_OPTIONS, "keep", "extract", "encoding")}
+    files = CohortFiles(arguments.a_source, arguments.y_source, arguments.target or [], **others)
+    with world.together():
+        cohort = Cohort(files, arguments.loss not in (None, "logistic"), world)
+    if path := arguments.association:
+        with world.together():
+            for name in ("output", "checkpoint"):
+                if (other := getattr(arguments, name)) and os.path.realpath(other) == os.path.realpath(path):
+                    raise InputError(f"--association and --{name} both name {path}")
+            if arguments.private:
+                raise InputError("--association sums more of the genotypes than --private allows")
+            if isinstance(arguments.penalty, list) and len(arguments.penalty) > 1:
+                raise InputError("--association needs one fit, and not a path of penalties")
+        check_output(path, "table of tests", cohort.paths, world)
+    return cohort

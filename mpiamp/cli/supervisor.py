@@ -7,7 +7,7 @@ import hashlib
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 from mpiamp import interrupts
@@ -37,8 +37,10 @@ def supervise(arguments: argparse.Namespace, deliver: Callable[[list[Result], in
     try:
         ending, lost = _see_through(arguments, starter, checkpoint)
     finally:
-        for name in _files_of(checkpoint, arguments.output, arguments.ranks):
-            remove_leftovers(name)
+        for rank in range(arguments.ranks):
+            remove_leftovers(part_name(checkpoint, rank))
+            if arguments.output:
+                remove_leftovers(for_rank(arguments.output, rank))
 
     kept = _written_at(checkpoint) is not None
     unreadable = ending.code == InputError.exit_code and lost > ending.lost and not ending.loaded
@@ -47,21 +49,13 @@ def supervise(arguments: argparse.Namespace, deliver: Callable[[list[Result], in
     if ending.code is None:
         if not (ending.began or interrupts.caught):
             sys.stderr.write(ending.launcher_said.decode(errors="replace"))
-        cause = (
-            "interrupted"
-            if interrupts.caught
-            else "every rank was lost"
-            if ending.began
-            else "the ranks did not start"
-        )
+        cause = "every rank was lost" if ending.began else "the ranks did not start"
+        cause = "interrupted" if interrupts.caught else cause
         _say(f"mpiamp: {cause}." + f" The same command goes on from {checkpoint}." * kept)
         return INTERRUPTED if ending.began or interrupts.caught else InputError.exit_code
     record = json.loads(ending.output or "{}")
-    if (
-        not arguments.checkpoint
-        and ending.code in (0, NOT_CONVERGED)
-        and record.get("status") != "time-limit"
-    ):
+    is_over = ending.code in (0, NOT_CONVERGED) and record.get("status") != "time-limit"
+    if is_over and not arguments.checkpoint:
         for part in Path(checkpoint).parent.glob(f"{Path(checkpoint).stem}*.h5"):
             part.unlink(missing_ok=True)
     if arguments.json and record:
@@ -99,11 +93,8 @@ def _own_checkpoint(arguments: argparse.Namespace) -> str:
     """A hidden name that only the same command gives again: beside the result, if there is one."""
     command = {name: value for name, value in vars(arguments).items() if name not in _FREE_TO_CHANGE}
     digest = hashlib.sha256(repr((os.getcwd(), sorted(command.items()))).encode()).hexdigest()[:12]
-    beside = (
-        [os.path.dirname(RANK_FIELD.sub("0", arguments.output))]
-        if arguments.output
-        else ["", os.path.expanduser("~")]
-    )
+    output = arguments.output and RANK_FIELD.sub("0", arguments.output)
+    beside = [os.path.dirname(output)] if output else ["", os.path.expanduser("~")]
     folder = next((each for each in beside if os.access(each or ".", os.W_OK)), beside[0])
     return os.path.join(folder, f".mpiamp-{digest}.h5")
 
@@ -111,13 +102,6 @@ def _own_checkpoint(arguments: argparse.Namespace) -> str:
 def _written_at(checkpoint: str) -> int | None:
     main = Path(for_rank(checkpoint, 0))
     return main.stat().st_mtime_ns if main.exists() else None
-
-
-def _files_of(checkpoint: str, output: str | None, ranks: int) -> Iterator[str]:
-    for rank in range(ranks):
-        yield part_name(checkpoint, rank)
-        if output and (rank == 0 or is_per_rank(output)):
-            yield for_rank(output, rank)
 
 
 def _salvage(checkpoint: str, lost: int, deliver: Callable[[list[Result], int], None]) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from mpiamp.experiments import keys
@@ -47,9 +47,6 @@ class Job:
     folder: str = ""
     """Of the job file."""
     quick: bool = False
-
-    def as_record(self) -> dict[str, Any]:
-        return asdict(self)
 
     def changes_since(self, old: Job) -> list[str]:
         """What differs in a way that bears on the numbers. Titles, panels and order do not."""

@@ -5,12 +5,11 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 from mpiamp.errors import InputError, MpiampError, SetupError
 from mpiamp.experiments.case import Case
 from mpiamp.experiments.job import Job
-from mpiamp.experiments.sharing import Draw, Task, in_turn, on_clock
+from mpiamp.experiments.sharing import Task, Trial
 from mpiamp.experiments.store import Store
 from mpiamp.experiments.trial import Bench
 from mpiamp.parallel.spawn import find_mpirun, new_ranks
@@ -20,9 +19,9 @@ from mpiamp.parallel.world import World
 _POLL_SECONDS, _START_SECONDS = 0.2, 300
 
 
-def ranks_needed(draws: list[Draw]) -> int:
+def ranks_needed(trials: list[Trial]) -> int:
     """The most MPI ranks that any of this work takes."""
-    return max((case.ranks for draw in on_clock(draws, real=True) for case in draw.cases), default=1)
+    return max((trial.case.ranks for trial in trials if trial.is_timed), default=1)
 
 
 def require_mpirun(ranks: int) -> str:
@@ -47,42 +46,40 @@ class Runner:
     """On the clock of `time.monotonic`."""
     tick: Callable[[], None] = lambda: None
 
-    def run(self, draws: list[Draw]) -> None:
+    def __post_init__(self) -> None:
+        self._bench = Bench(self.job)
+
+    def run(self, trials: list[Trial]) -> None:
         """Collective."""
-        self._side_by_side(on_clock(draws, real=False))
-        timed = on_clock(draws, real=True)
+        self._side_by_side([trial for trial in trials if not trial.is_timed])
+        self._bench = Bench(self.job)  # Frees the last matrix.
+        timed = [trial for trial in trials if trial.is_timed]
         if ranks_needed(timed) <= self.world.size:
             self.one_at_a_time(timed)
         else:
-            self._on_new_ranks(timed)
+            starts = self.world.rank == 0 and time.monotonic() < self.deadline
+            self._raise_on_all(self._launch(timed) if starts else None)
 
-    def one_at_a_time(self, draws: list[Draw]) -> None:
+    def one_at_a_time(self, trials: list[Trial]) -> None:
         """Runs trials on the real clock, on the first ranks, while the others sleep. Collective."""
-        world = self.world
-        sizes = sorted({case.ranks for draw in draws for case in draw.cases})
-        teams = {size: first_ranks(world, size) for size in sizes}
-        for case, trial in in_turn(draws):
-            if world.agree(time.monotonic() >= self.deadline):
+        teams = {size: first_ranks(self.world, size) for size in sorted({each.case.ranks for each in trials})}
+        for case, number, _ in trials:
+            if self.world.agree(time.monotonic() >= self.deadline):
                 break
-            failure = None
-            if (team := teams[case.ranks]) is not None:
-                failure = self._attempt(case, trial, team)
-            self._raise_on_all(failure)
+            team = teams[case.ranks]
+            self._raise_on_all(None if team is None else self._attempt(case, number, team))
             self.tick()
 
-    @cached_property
-    def _bench(self) -> Bench:
-        return Bench(self.job)
-
-    def _side_by_side(self, draws: list[Draw]) -> None:
-        for case, trial in in_turn(draws[self.world.rank :: self.world.size]):
+    def _side_by_side(self, trials: list[Trial]) -> None:
+        draws = sorted({trial.draw for trial in trials})
+        own = set(draws[self.world.rank :: self.world.size])
+        for case, number, _ in (trial for trial in trials if trial.draw in own):
             if time.monotonic() >= self.deadline:
                 break
-            if (failure := self._attempt(case, trial, World())) is not None:
+            if (failure := self._attempt(case, number, World())) is not None:
                 raise failure  # At once, which ends the other ranks: they may have hours of work left.
             self.tick()
         meet_asleep(self.world, self.tick)
-        self.__dict__.pop("_bench", None)  # Its matrix is not needed again.
 
     def _attempt(self, case: Case, trial: int, team: World) -> MpiampError | None:
         """Runs and stores a trial. Returns the reason if all of the team has refused it."""
@@ -97,17 +94,12 @@ class Runner:
             return InputError(f"for {case.described(self.job.swept)}: {error}")
         return None
 
-    def _on_new_ranks(self, draws: list[Draw]) -> None:
-        failure = None
-        if self.world.rank == 0 and time.monotonic() < self.deadline:
-            failure = self._launch(draws)
-        self._raise_on_all(failure)
-
-    def _launch(self, draws: list[Draw]) -> MpiampError | None:
-        ranks, store = ranks_needed(draws), self.store
+    def _launch(self, trials: list[Trial]) -> MpiampError | None:
+        """Runs the timed trials on ranks that it starts for them."""
+        ranks, store = ranks_needed(trials), self.store
         words = ["run", "--launched", f"--task={self.task}", f"--output={store.folder}", "stored"]
         words.append(f"--time-limit={max(self.deadline - time.monotonic(), 1e-3)}")
-        limits = (case.settings(1).time_limit or 0 for draw in draws for case in draw.cases)
+        limits = (case.settings(1).time_limit or 0 for case in self.job.cases)
         patience = 2 * max(limits) + _START_SECONDS
         with new_ranks(require_mpirun(ranks), ranks, words) as process:
             count, heard = len(store.records), time.monotonic()
@@ -118,9 +110,7 @@ class Runner:
                 if len(store.records) > count:
                     count, heard = len(store.records), time.monotonic()
                 elif time.monotonic() - heard > patience:
-                    return SetupError(
-                        f"the {ranks} ranks finished no trial in {patience:.0f} s, and were stopped"
-                    )
+                    return SetupError(f"{ranks} ranks finished no trial in {patience:.0f} s, and were ended")
         if process.returncode == 0:
             return None
         failure = MpiampError(f"the {ranks} ranks that were started for the timed trials have failed")

@@ -21,11 +21,15 @@ class Task(NamedTuple):
         return f"{self.number}/{self.total}"
 
 
-class Draw(NamedTuple):
-    """One random problem, and the cases to run on it. It goes to one worker, so A is made only once."""
+class Trial(NamedTuple):
+    case: Case
+    number: int
+    draw: int
+    """Counts the task's random problems. One worker runs all cases on each, so A is made only once."""
 
-    trial: int
-    cases: list[Case]
+    @property
+    def is_timed(self) -> bool:
+        return self.case.clock == "real"
 
 
 def find_task(text: str | None) -> Task:
@@ -51,29 +55,14 @@ def find_task(text: str | None) -> Task:
     return Task(members.index(found["ID"]), count)
 
 
-def draws_of(job: Job, task: Task, finished: Container[tuple[str, int]] = ()) -> list[Draw]:
-    """The task's unfinished work, one problem after another, so that every nth draw is a fair share."""
+def trials_of(job: Job, task: Task, finished: Container[tuple[str, int]] = ()) -> list[Trial]:
+    """The task's unfinished work. All first trials come first, so a bad corner of the sweep shows early."""
     by_problem: dict[str, list[Case]] = {}
     for case in sorted(job.cases, key=lambda case: (case.split, case.ranks)):
         by_problem.setdefault(case.problem_key, []).append(case)
     # Dealt before anything is skipped, since tasks start at different times and must not overlap.
-    own = [(trial, cases) for cases in by_problem.values() for trial in range(job.trials)][
-        task.number :: task.total
-    ]
-    draws = [
-        Draw(trial, [case for case in cases if (case.key, trial) not in finished]) for trial, cases in own
-    ]
-    return [draw for draw in draws if draw.cases]
-
-
-def on_clock(draws: list[Draw], real: bool) -> list[Draw]:
-    """The part of the work that is on the real clock, or the part that is not."""
-    parts = [
-        Draw(trial, [case for case in cases if (case.clock == "real") == real]) for trial, cases in draws
-    ]
-    return [draw for draw in parts if draw.cases]
-
-
-def in_turn(draws: list[Draw]) -> list[tuple[Case, int]]:
-    """All first trials come first: a bad corner of the sweep shows early, and a part can be plotted."""
-    return [(case, trial) for trial, cases in sorted(draws, key=lambda draw: draw.trial) for case in cases]
+    draws = [(number, cases) for cases in by_problem.values() for number in range(job.trials)]
+    own = enumerate(draws[task.number :: task.total])
+    trials = (Trial(case, number, draw) for draw, (number, cases) in own for case in cases)
+    left = [trial for trial in trials if (trial.case.key, trial.number) not in finished]
+    return sorted(left, key=lambda trial: trial.number)

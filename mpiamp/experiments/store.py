@@ -8,16 +8,16 @@ from __future__ import annotations
 
 import json
 import os
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from mpiamp.errors import InputError
+from mpiamp.errors import InputError, reading, writing
 from mpiamp.experiments.job import Job
-from mpiamp.io.atomic import replacing, writing
+from mpiamp.io.atomic import replacing
 from mpiamp.io.formats.opening import files_behind
-from mpiamp.io.formats.stored import reading
 from mpiamp.io.output import check_file
 from mpiamp.io.stamp import STAMP, check_version
 
@@ -61,7 +61,7 @@ class Store:
         with writing(self.folder):
             self._journal.parent.mkdir(parents=True, exist_ok=True)
         with replacing(self.folder / JOB) as temporary:
-            temporary.write_text(json.dumps(STAMP | {"job": job.as_record()}))
+            temporary.write_text(json.dumps(STAMP | {"job": asdict(job)}))
 
     def add(self, record: Record) -> None:
         with writing(self._journal), open(self._journal, "a") as stream:

@@ -40,7 +40,7 @@ def read(
         The encoding of a table's text, if it is none of UTF-8, UTF-16 and Windows-1252.
     """
     dropped = tuple(drop) if isinstance(drop, Iterable) and not isinstance(drop, str) else (drop,)
-    array, notes = read_array(os.fspath(path), name, TableOptions(dropped, header, encoding))
+    array, _, notes = read_array(os.fspath(path), name, TableOptions(dropped, header, encoding))
     for note in notes:
         warnings.warn(note, FileWarning, stacklevel=2)
     return array

@@ -1,73 +1,55 @@
 """Rewriting the user's files as one HDF5 problem file."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from functools import reduce
 from operator import and_
 from typing import Any
 
-from mpiamp.arrays import Array
-from mpiamp.io.formats.stored import PIECE_BYTES, check_finite, cut
-from mpiamp.io.formats.tables.table import TableOptions
-from mpiamp.io.output import HDF5_SUFFIXES, suffix_among
-from mpiamp.io.problems import check_problem_output, chunk_shape, write_tiles, write_whole
-from mpiamp.io.sources.problem_source import ProblemSource, open_problem
+from mpiamp.arrays import cut
+from mpiamp.io.formats.stored import PIECE_BYTES, check_finite
+from mpiamp.io.kinds import HDF5_SUFFIXES
+from mpiamp.io.output import check_output
+from mpiamp.io.problems import Tile, chunk_shape, write_problem, write_whole
+from mpiamp.io.sources.problem_source import ProblemSource
 from mpiamp.machine import memory
 from mpiamp.parallel.world import World
 
 TILE_BYTES = 4 * PIECE_BYTES
 
 
-def convert(
-    a_source: str,
-    y_source: str | None,
-    target: str | None,
-    path: str,
-    world: World,
-    options: TableOptions | None = None,
-) -> ProblemSource:
+def convert(source: ProblemSource, path: str, world: World) -> None:
     """Collective. A dense A passes through in tiles, so it need not fit in memory. y may be absent."""
-    with world.together():
-        suffix_among(path, HDF5_SUFFIXES)
-    source = open_problem(a_source, y_source, target, world, needs_y=False, options=options)
     with source.selection:
-        check_problem_output(path, source.paths, world)
-        y, x = source.y, source.x
-        if source.forced_split == "rows" and y is not None:
-            y = world.concatenate(y)
-        if source.forced_split == "columns" and x is not None:
-            x = world.concatenate(x)
+        if not path.lower().endswith(HDF5_SUFFIXES):
+            world.refuse(f"cannot write {path}: its name must end in one of {', '.join(HDF5_SUFFIXES)}")
+        check_output(path, "problem file", source.paths, world)
+        others: dict[str, Any] = {"y": source.y, "x": source.x, "column_names": source.column_names}
+        divided = "y" if source.forced_split == "rows" else "x"
+        if source.forced_split and others[divided] is not None:
+            others[divided] = world.concatenate(others[divided])
         # The copy is open to nobody to whom one of its inputs is closed.
         modes = world.share([os.stat(each).st_mode for each in source.paths if os.path.exists(each)])
-        names, most = source.column_names, reduce(and_, (mode for some in modes for mode in some)) | 0o700
+        most = reduce(and_, (mode for some in modes for mode in some)) | 0o700
         if source.sparse:
-            write_whole(path, _sparse_at_root(source, world), (y, x), world, {}, names, most)
+            write_whole(path, _sparse_at_root(source, world), others, world, {}, most)
         else:
-            tiles = _tiles(source, _origin(source, world))
-            write_tiles(path, source.shape, source.dtype, tiles, lambda: (y, x), world, {}, names, most)
-    return source
+            tiles = _tiles(source, world.share(source.selection.A.shape)[: world.rank])
+            write_problem(path, source.shape, source.dtype, tiles, lambda: others, world, {}, most)
 
 
-def _origin(source: ProblemSource, world: World) -> tuple[int, int]:
-    """The place of this rank's file in the whole A. Collective."""
-    before = world.share(source.selection.A.shape)[: world.rank]
-    rows, columns = (sum(shape[axis] for shape in before) for axis in (0, 1))
-    return rows * (source.forced_split == "rows"), columns * (source.forced_split == "columns")
-
-
-def _tiles(source: ProblemSource, origin: tuple[int, int]) -> Iterator[tuple[int, int, Array]]:
-    """This rank's share, in the order of the input."""
+def _tiles(source: ProblemSource, earlier_shapes: list[tuple[int, ...]]) -> Iterator[Tile]:
+    """This rank's share, in the order of the input. A shard lies beyond those of the earlier ranks."""
     A = source.selection.A
+    top = sum(height for height, _ in earlier_shapes) if source.forced_split == "rows" else 0
+    left = sum(width for _, width in earlier_shapes) if source.forced_split == "columns" else 0
     rows, columns = source.place(source.natural_split)
-    entries = TILE_BYTES // source.dtype.itemsize
     width = max(1, chunk_shape(source.shape, source.dtype)[1] if A.column_major else A.shape[1])
     for span in cut(columns, width):
-        for band in cut(rows, max(1, entries // width)):
+        for band in cut(rows, max(1, TILE_BYTES // source.dtype.itemsize // width)):
             tile = A.block(band, span, source.dtype, "C")
             check_finite(tile, A.label, (band.start, span.start))
-            yield origin[0] + band.start, origin[1] + span.start, tile
+            yield top + band.start, left + span.start, tile
 
 
 def _sparse_at_root(source: ProblemSource, world: World) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +10,8 @@ from typing import Any
 
 import h5py
 import numpy as np
+
+from mpiamp.io.stamp import as_json
 
 OLDEST_WITH_CHECKSUMS = ("v108", "v108")
 """HDF5 1.8 reads such a file, and notices a changed byte in a shape, a type or an attribute."""
@@ -25,24 +26,20 @@ class _Forgiving(io.FileIO):
     failure: OSError | None = None
 
     def write(self, data: Any) -> int:
-        rest = memoryview(data).cast("B")
-        size = len(rest)
-        with self._noting():
+        rest = whole = memoryview(data).cast("B")
+        try:
             while rest and self.failure is None:
                 rest = rest[super().write(rest) :]
-        return size
+        except OSError as error:
+            self.failure = error
+        return len(whole)
 
     def truncate(self, size: int | None = None) -> int:
-        with self._noting():
-            super().truncate(size)
-        return size or 0
-
-    @contextmanager
-    def _noting(self) -> Iterator[None]:
         try:
-            yield
+            super().truncate(size)
         except OSError as error:
             self.failure = self.failure or error
+        return size or 0
 
 
 @contextmanager
@@ -57,27 +54,21 @@ def editing(path: Path, mode: str) -> Iterator[h5py.File]:
                 raise stream.failure
 
 
-def put_attributes(node: Any, values: Mapping[str, Any]) -> None:
-    """Numbers and text as they are, anything else as JSON. None is left out."""
-    for name, value in values.items():
-        native = isinstance(value, str | float | complex | np.number | np.bool_ | np.ndarray)
-        if native or (isinstance(value, int) and abs(value) < 2**63):
-            node.attrs[name] = value
+def put(group: h5py.Group, arrays: Mapping[str, Any], attributes: Mapping[str, Any]) -> None:
+    """An inner mapping becomes a group, and None is left out. An attribute that HDF5 lacks becomes JSON."""
+    for name, value in arrays.items():
+        if isinstance(value, Mapping):
+            put(group.create_group(name, track_order=True), value, {})
+        elif value is not None and (array := np.asarray(value)).dtype.kind in "OU":
+            group.create_dataset(name, array.shape, h5py.string_dtype(), array.astype(object))
         elif value is not None:
-            node.attrs[name] = as_json(value)
-
-
-def put_arrays(group: Any, arrays: Mapping[str, Any]) -> None:
-    """Small arrays get HDF5's own checksum, which every program that reads or edits them keeps up."""
-    for name, array in arrays.items():
-        checked = array.ndim > 0 and 0 < array.nbytes <= MOST_CHECKED_BYTES
-        group.create_dataset(name, data=array, chunks=array.shape if checked else None, fletcher32=checked)
-
-
-def put_text(group: Any, name: str, lines: list[str] | None) -> None:
-    if lines is not None:
-        group.create_dataset(name, (len(lines),), h5py.string_dtype(), np.array(lines, object))
-
-
-def as_json(value: Any) -> str:
-    return json.dumps(value, default=lambda each: each.tolist() if hasattr(each, "tolist") else str(each))
+            # Small arrays get HDF5's own checksum, which every program that reads or edits them keeps up.
+            checked = array.ndim > 0 and 0 < array.nbytes <= MOST_CHECKED_BYTES
+            group.create_dataset(
+                name, data=array, chunks=array.shape if checked else None, fletcher32=checked
+            )
+    for name, value in attributes.items():
+        native = isinstance(value, str | float | complex | np.number | np.bool_ | np.ndarray)
+        group.attrs[name] = (
+            value if native or (isinstance(value, int) and abs(value) < 2**63) else as_json(value)
+        )

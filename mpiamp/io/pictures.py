@@ -8,15 +8,13 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
-from mpiamp.io.kinds import PICTURE_MARK
+from mpiamp.io.kinds import PICTURE_MARK, PICTURE_SUFFIXES
 from mpiamp.io.rank_names import is_per_rank
-
-SUFFIXES = (".png", ".tif", ".tiff")
 
 
 def check_picture(path: str, shape: list[int] | None, y: Array | None) -> None:
     """Refuses a name of a picture that the result will not fit."""
-    if not path.lower().endswith(SUFFIXES):
+    if not path.lower().endswith(PICTURE_SUFFIXES):
         return
     if not shape or len(shape) not in (2, 3) or is_per_rank(path) or (y is not None and y.ndim > 1):
         raise InputError(
@@ -26,13 +24,13 @@ def check_picture(path: str, shape: list[int] | None, y: Array | None) -> None:
         raise InputError(f"{path} cannot hold a volume: write a .tif file, which has a page for each slice")
 
 
-def write_picture(path: Path, suffix: str, picture: Array) -> list[str]:
+def write_picture(path: Path, picture: Array) -> list[str]:
     """TIFF keeps the values in single precision, and PNG has 16 bits. Returns notes for the user."""
     from PIL import Image, PngImagePlugin
 
     notes = ["The picture shows |x|, without its phase."] * np.iscomplexobj(picture)
     picture = np.abs(picture) if notes else picture
-    if suffix != ".png":
+    if path.suffix.lower() != ".png":
         first, *rest = map(Image.fromarray, picture.astype(np.float32).reshape(-1, *picture.shape[-2:]))
         first.save(path, "TIFF", save_all=True, append_images=rest, software=PICTURE_MARK)
         return notes

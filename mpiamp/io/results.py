@@ -1,63 +1,33 @@
-"""The result file: HDF5, MATLAB, NumPy or CSV."""
+"""The result file, in each of its formats."""
 
-from __future__ import annotations
-
-import dataclasses
-import itertools
 import json
 import os
 import platform
-import shutil
 import sys
-from collections.abc import Iterable
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.errors import InputError
-from mpiamp.io import pictures
-from mpiamp.io.atomic import backup_name, replacing, replacing_together, writing
-from mpiamp.io.csv_output import write_csv
-from mpiamp.io.formats.plink import HAPLOID, chromosome_code
-from mpiamp.io.formats.stored import reading
-from mpiamp.io.kinds import NPY_HEADER_BYTES, kind_of, unmarked_length
-from mpiamp.io.output import HDF5_SUFFIXES, check_target, suffix_among
-from mpiamp.io.rank_names import beyond, for_rank, is_per_rank
-from mpiamp.io.stamp import STAMP, check_version
+from mpiamp.errors import InputError, reading, writing
+from mpiamp.io.atomic import replacing_together
+from mpiamp.io.csv_output import by_side, write_csv
+from mpiamp.io.kinds import PICTURE_SUFFIXES, write_npy
+from mpiamp.io.pictures import write_picture
+from mpiamp.io.rank_names import for_rank, is_per_rank
+from mpiamp.io.stamp import STAMP, as_json, check_version
 from mpiamp.parallel.partition import own_range
 from mpiamp.parallel.world import World
-from mpiamp.result import Result
+from mpiamp.result import PER_COLUMN, Result
 
-SUFFIXES = (*HDF5_SUFFIXES, ".mat", ".npy", ".csv", ".score", *pictures.SUFFIXES)
-PER_COLUMN = ("x", "support_probability", "variance")
-GROUPS = ("history", "per_rank")
-AS_JSON = ("settings", "details", "notes")
-NAMES = ("column_names", "covariate_names")
+_NAMES = ("column_names", "covariate_names")
 _PER_VARIANT = ("variants", "association")
-_NOT_SCALARS = (*PER_COLUMN, *GROUPS, *AS_JSON, *NAMES, "covariate_effects", "credible_sets", *_PER_VARIANT)
-SCALARS = tuple(field.name for field in dataclasses.fields(Result) if field.name not in _NOT_SCALARS)
-
-
-def check_output(
-    path: str | os.PathLike[str], inputs: Iterable[Any], world: World, columns: int | None = None
-) -> None:
-    """Refuses a result file that breaks the rule for writing, or would leave stale parts. Collective.
-
-    Release 0.1.0 did not mark its .npy results. These pass if they hold an entry for each of A's `columns`.
-    """
-    path = os.fspath(path)
-    own = unmarked_length(for_rank(path, world.rank)) if world.rank == 0 or is_per_rank(path) else None
-    fits = sum(each or 0 for each in world.share(own)) == columns and path.lower().endswith(".npy")
-    with world.together():
-        for stale in beyond(path, world.size) if world.rank == 0 else ():
-            if kind_of(stale) == "result" or unmarked_length(stale) is not None:
-                raise InputError(
-                    f"{stale} is left from a run on more ranks, and would be taken for a part of this x. "
-                    "Delete it, or choose another name"
-                )
-    check_target(path, SUFFIXES, inputs, world, None if fits and own is not None else "result")
+_DATA_SETS = (*PER_COLUMN, *_NAMES, *_PER_VARIANT, "covariate_effects", "history", "per_rank")
+"""The fields that are stored as arrays, or as groups of them. All others are attributes."""
+_AS_JSON = ("settings", "details", "notes")
+_LIBRARIES = ("mpiamp", "numpy", "scipy", "h5py", "mpi4py", "numba")
 
 
 def write_result(
@@ -67,237 +37,135 @@ def write_result(
 
     Returns what the user should be told.
     """
-    path = os.fspath(path)
-    with world.together():
-        suffix = suffix_among(path, SUFFIXES)
-    per_rank = is_per_rank(path)
-    held = _arrays(result)
-    if per_rank and result.split == "rows":
-        own = own_range(len(result.x), world.rank, world.size)
-        result = _with(result, {name: each[own] for name, each in held.items()}, own.start)
-    elif not per_rank and result.split == "columns":
-        result = _with(result, {name: world.concatenate_at_root(each) for name, each in held.items()}, 0)
-    own = slice(result.first_column, result.first_column + len(result.x))
-    parts: dict[str, Any] = {
-        group: {name: each[own] for name, each in arrays.items()}
-        for group, arrays in _per_variant(result).items()
-    }
-    result = dataclasses.replace(result, column_names=column_names and column_names[own], **parts)
-    path = for_rank(path, world.rank)
-    write = {".mat": _write_matlab, ".npy": _write_npy, ".csv": _write_csv, ".score": _write_scores}.get(
-        suffix, _write_hdf5
-    )
-    notes = []
-    with (
-        replacing_together(path, per_rank or world.rank == 0, world) as temporary,
-        world.together(),
-        writing(path),
-    ):
-        if temporary is not None and suffix in pictures.SUFFIXES:
-            notes = pictures.write_picture(temporary, suffix, _shaped(result, {"x": result.x})["x"])
-        elif temporary is not None:
-            write(temporary, result)
-            notes = _keep_unmarked(path) + (_unscorable(result) if suffix == ".score" else [])
+    per_rank, notes = is_per_rank(path := os.fspath(path)), []
+    result, path = _part_to_write(result, column_names, per_rank, world), for_rank(path, world.rank)
+    with replacing_together(path, per_rank or world.rank == 0, world) as own, world.together(), writing(path):
+        if own is not None:
+            notes = _write(own, result)
     return [note for some in world.share(notes) for note in some]
-
-
-def _keep_unmarked(path: str) -> list[str]:
-    """A result of release 0.1.0 in a .npy file cannot be told from the user's own true x."""
-    if unmarked_length(path) is None:
-        return []
-    copy = backup_name(path)
-    with replacing(copy) as temporary:
-        shutil.copy(path, temporary)
-    return [f"The earlier {path} may not have been a result, so it is kept as {copy}."]
 
 
 def read_result(path: str | os.PathLike[str]) -> Result:
     """The result in an HDF5 result file. Not collective."""
     from mpiamp.io.formats.hdf5.backing import open_hdf5
 
-    path = os.fspath(path)
-    with reading(path):
+    with reading(path := os.fspath(path)):
         with open(path, "rb") as stream:
             if stream.read(4) != b"\x89HDF":
                 raise InputError(f"{path} is no HDF5 result file. Solve with -o NAME.h5 to get one")
         with open_hdf5(path) as file:
             if not check_version(file.attrs, path) or "status" not in file.attrs:
                 raise InputError(f"{path} is no result file of mpiamp")
-            found = {name: _plain(file.attrs[name]) for name in SCALARS if name in file.attrs}
-            found["shape"] = tuple(int(each) for each in found["shape"])
-            found |= {name: json.loads(file.attrs[name]) for name in AS_JSON}
-            found |= {name: file[name][()] for name in (*PER_COLUMN, "covariate_effects") if name in file}
-            found |= {name: _values(file[name]).tolist() for name in NAMES if name in file}
-            for group in filter(file.__contains__, _PER_VARIANT):
-                found[group] = {name: _values(each) for name, each in file[group].items()}
-            if "credible_set" in file:
-                found["credible_sets"] = _sets_of(file["credible_set"][()], found["first_column"])
-            found |= {name: {key: each[()] for key, each in file[name].items()} for name in GROUPS}
+            found = {name: np.asarray(each).tolist() for name, each in file.attrs.items()} | _loaded(file)
+            if np.ndim(found["intercept"]):
+                found["intercept"] = np.array(found["intercept"])
+        found |= {name: json.loads(found[name]) for name in _AS_JSON} | {"shape": tuple(found["shape"])}
+        found |= {name: found[name].tolist() for name in _NAMES if name in found}
+        if "credible_set" in found:
+            found["credible_sets"] = _sets_of(found["credible_set"], found["first_column"])
     found.setdefault("uncertain", any("is uncertain" in note for note in found["notes"]))  # for release 0.1.0
-    return Result(**found)
+    return Result(**{field.name: found[field.name] for field in fields(Result) if field.name in found})
 
 
-def _arrays(result: Result) -> dict[str, Array]:
-    return {name: each for name in PER_COLUMN if (each := getattr(result, name)) is not None}
+def _loaded(node: Any) -> Any:
+    """A data set as an array, or a group as a dictionary."""
+    if hasattr(node, "items"):
+        return {name: _loaded(each) for name, each in node.items()}
+    return (node.asstr() if node.dtype.kind == "O" and node.size else node)[()]
 
 
-def _per_variant(result: Result) -> dict[str, dict[str, Array]]:
-    return {group: arrays for group in _PER_VARIANT if (arrays := getattr(result, group))}
+def _part_to_write(result: Result, names: list[str] | None, per_rank: bool, world: World) -> Result:
+    """With this rank's own columns or, on rank 0, with all. Collective."""
+    arrays: dict[str, Any] = result.per_column()
+    first = result.first_column
+    if per_rank and result.split == "rows":
+        own = own_range(len(result.x), world.rank, world.size)
+        arrays, first = {name: each[own] for name, each in arrays.items()}, own.start
+    elif not per_rank and result.split == "columns":
+        arrays, first = {name: world.concatenate_at_root(each) for name, each in arrays.items()}, 0
+    own = slice(first, first + len(arrays["x"]))
+    for group in _PER_VARIANT:
+        arrays[group] = (whole := getattr(result, group)) and {name: whole[name][own] for name in whole}
+    return replace(result, first_column=first, column_names=names and names[own], **arrays)
 
 
-def _columns(result: Result) -> dict[str, Array]:
-    """With `credible_set`, like x: the number of each column's set from 1, 0 for none, -1 where none was
-    sought."""
+def _write(path: Path, result: Result) -> list[str]:
+    """In the format that the suffix names. Returns notes for the user."""
+    suffix, variables = path.suffix.lower(), _variables(result)
+    if suffix in PICTURE_SUFFIXES:
+        return write_picture(path, variables["x"])
+    if suffix == ".score":
+        from mpiamp.io.variant_tables import write_scores
+
+        return write_scores(path, result)
+    if suffix == ".npy":
+        write_npy(path, variables["x"], "result")
+    elif suffix == ".csv":
+        write_csv(path, _columns(result))
+    elif suffix == ".mat":
+        from scipy.io import savemat
+
+        if result.x.nbytes >= 2**31:
+            raise InputError("x is too long for a .mat file, which holds 2 GB per array. Write .h5")
+        with open(path, "wb") as stream:
+            savemat(stream, variables | _attributes(result), oned_as="column", long_field_names=True)
+    else:
+        from mpiamp.io.hdf5_output import editing, put
+
+        with editing(path, "w") as file:
+            put(file, variables, _attributes(result))
+    return []
+
+
+def _variables(result: Result) -> dict[str, Any]:
+    """The data sets, x first. Those that are a whole picture have its shape."""
+    variables = {name: each for name in _DATA_SETS if (each := getattr(result, name)) is not None}
+    variables |= {name: np.array(variables[name], object) for name in _NAMES if name in variables}
+    if (shape := result.settings.get("x_shape")) and len(result.x) == result.shape[1]:
+        for name, each in result.per_column().items():
+            variables[name] = each.reshape(*shape, *each.shape[1:])
+    return variables | _set_numbers(result)
+
+
+def _attributes(result: Result) -> dict[str, Any]:
+    stored = {*_DATA_SETS, "credible_sets"}
+    attributes = {
+        name: each for name, each in vars(result).items() if name not in stored and each is not None
+    }
+    versions = {name: sys.modules[name].__version__ for name in _LIBRARIES if name in sys.modules}
+    attributes |= {
+        "shape": np.array(result.shape),
+        "versions": {"python": platform.python_version()} | versions,
+    }
+    return attributes | {name: as_json(attributes[name]) for name in (*_AS_JSON, "versions")} | STAMP
+
+
+def _columns(result: Result) -> list[tuple[str, Any]]:
+    """Of a table with a row for each column of A. An intercept is repeated, so that the rows are just x."""
+    arrays = result.per_column() | _set_numbers(result)
+    if np.any(result.intercept):
+        arrays["intercept"] = np.broadcast_to(result.intercept, result.x.shape)
+    names = result.column_names or [f"x{result.first_column + 1 + row}" for row in range(len(result.x))]
+    numbers = [column for name, each in arrays.items() for column in by_side(name, each)]
+    return [("name", names), *numbers, *(each for each in (result.variants or {}).items() if each[0] != "id")]
+
+
+def _set_numbers(result: Result) -> dict[str, Array]:
+    """`credible_set`, like x: the number of a column's set from 1, 0 for none, -1 where none was sought."""
     if result.credible_sets is None:
-        return _arrays(result)
+        return {}
     numbers = np.zeros((result.shape[1], *result.x.shape[1:]), np.int32)
     sides = result.credible_sets if result.x.ndim == 2 else [result.credible_sets]
     for own, sets in zip(np.atleast_2d(numbers.T), sides, strict=True):
         own -= sets is None
         for number, index in enumerate(sets or (), 1):
             own[index] = number
-    return _arrays(result) | {
-        "credible_set": numbers[result.first_column : result.first_column + len(result.x)]
-    }
-
-
-def _shaped(result: Result, arrays: dict[str, Array]) -> dict[str, Array]:
-    """With those that are a whole picture in its shape."""
-    shape = result.settings.get("x_shape") if len(result.x) == result.shape[1] else None
-    return {
-        name: each.reshape(*shape, *each.shape[1:]) if shape and name in PER_COLUMN else each
-        for name, each in arrays.items()
-    }
+    return {"credible_set": numbers[result.first_column : result.first_column + len(result.x)]}
 
 
 def _sets_of(numbers: Array, first_column: int) -> Any:
+    """The inverse."""
     if numbers.ndim == 2:
         return [_sets_of(each, first_column) for each in numbers.T]
     found = [first_column + np.flatnonzero(numbers == number) for number in np.unique(numbers[numbers > 0])]
     return None if (numbers < 0).any() else found
-
-
-def _effects(result: Result) -> dict[str, Array]:
-    return {} if result.covariate_effects is None else {"covariate_effects": result.covariate_effects}
-
-
-def _values(dataset: Any) -> Array:
-    return np.asarray((dataset.asstr() if dataset.dtype.kind == "O" and dataset.size else dataset)[()])
-
-
-def _with(result: Result, arrays: dict[str, Any], first_column: int) -> Result:
-    return dataclasses.replace(result, first_column=first_column, **arrays)
-
-
-def _plain(value: Any) -> Any:
-    return value.item() if isinstance(value, np.generic) else value
-
-
-def _attributes(result: Result) -> dict[str, Any]:
-    from mpiamp.io.hdf5_output import as_json
-
-    loaded = [name for name in ("mpiamp", "numpy", "scipy", "h5py", "mpi4py", "numba") if name in sys.modules]
-    versions = {"python": platform.python_version()} | {
-        name: sys.modules[name].__version__ for name in loaded
-    }
-    attributes = {name: each for name in SCALARS if (each := getattr(result, name)) is not None}
-    attributes |= {name: as_json(getattr(result, name)) for name in AS_JSON}
-    return attributes | STAMP | {"shape": np.array(result.shape), "versions": as_json(versions)}
-
-
-def _write_hdf5(path: Path, result: Result) -> None:
-    from mpiamp.io.hdf5_output import editing, put_arrays, put_attributes, put_text
-
-    with editing(path, "w") as file:
-        put_arrays(file, _shaped(result, _columns(result)) | _effects(result))
-        for name in GROUPS:
-            file.create_group(name).update(getattr(result, name))
-        for name in NAMES:
-            put_text(file, name, getattr(result, name))
-        for group, arrays in _per_variant(result).items():
-            for name, each in arrays.items():
-                if each.dtype.kind == "O":
-                    put_text(file, f"{group}/{name}", each.tolist())
-                else:
-                    put_arrays(file, {f"{group}/{name}": each})
-        put_attributes(file, _attributes(result))
-
-
-def _write_matlab(path: Path, result: Result) -> None:
-    from scipy.io import savemat
-
-    if result.x.nbytes >= 2**31:
-        raise InputError("x is too long for a .mat file, which holds 2 GB per array. Write .h5")
-    variables = (
-        _shaped(result, _columns(result))
-        | _effects(result)
-        | {name: getattr(result, name) for name in GROUPS}
-    )
-    variables |= _attributes(result) | _per_variant(result)
-    variables |= {
-        name: np.array(each, object) for name in NAMES if (each := getattr(result, name)) is not None
-    }
-    with open(path, "wb") as stream:
-        savemat(stream, variables, oned_as="column", long_field_names=True)
-
-
-def _write_npy(path: Path, result: Result) -> None:
-    write_marked_npy(path, _shaped(result, _arrays(result))["x"], NPY_HEADER_BYTES["result"])
-
-
-def write_marked_npy(path: Path, array: Array, header_bytes: int) -> None:
-    x = np.ascontiguousarray(array)
-    start = np.lib.format.magic(1, 0) + (header_bytes - 10).to_bytes(2, "little")
-    header = start + repr(np.lib.format.header_data_from_array_1_0(x)).encode()
-    with open(path, "wb") as stream:
-        stream.write(header.ljust(header_bytes - 1) + b"\n")
-        stream.write(x.data)
-
-
-def _write_csv(path: Path, result: Result) -> None:
-    """One row per column of A. An intercept is repeated in a column, so that the rows are just x."""
-    sides = [""] if result.x.ndim == 1 else [f"_{side + 1}" for side in range(result.x.shape[1])]
-    arrays = {name: each.reshape(len(each), len(sides)) for name, each in _columns(result).items()}
-    column_names = result.column_names
-    facts = {name: each.tolist() for name, each in (result.variants or {}).items() if name != "id"}
-    if np.any(result.intercept):
-        arrays["intercept"] = np.broadcast_to(result.intercept, arrays["x"].shape)
-    numbers = range(result.first_column + 1, result.first_column + len(result.x) + 1)
-    labels = [f"x{number}" for number in numbers] if column_names is None else column_names
-    header = ["name", *(name + side for name in arrays for side in sides), *facts]
-    rows = (
-        [
-            label,
-            *(value for some in values for value in some.tolist()),
-            *(each[row] for each in facts.values()),
-        ]
-        for row, (label, *values) in enumerate(zip(labels, *arrays.values(), strict=True))
-    )
-    write_csv(path, itertools.chain([header], rows), labels, quoted=True)
-
-
-def _write_scores(path: Path, result: Result) -> None:
-    """For `plink --score`: id, allele, and a weight for each trait."""
-    assert result.variants is not None
-    rows = zip(
-        result.variants["id"], result.variants["allele1"], np.column_stack([result.x]).tolist(), strict=True
-    )
-    with open(path, "w", encoding="utf-8") as stream:
-        for name, allele, weights in rows:
-            print(name, allele, *(f"{weight:+.16e}" for weight in weights), sep="\t", file=stream)
-
-
-def _unscorable(result: Result) -> list[str]:
-    """How PLINK's scores will differ from the predictions."""
-    assert result.variants is not None
-    names, chromosomes = result.variants["id"], map(chromosome_code, result.variants["chromosome"])
-    counts = {
-        "repeat an id, and PLINK scores by id": len(names) - len(set(names)),
-        "are on X, Y or MT, where PLINK may count one copy": sum(each in HAPLOID for each in chromosomes),
-        "have several ALT alleles, and PLINK scores one": sum(
-            "," in each for each in result.variants["allele1"]
-        ),
-        "have a negative position, and PLINK drops them": np.sum(result.variants["position"] < 0),
-    }
-    advice = "Its scores will differ from those of `predict`, which applies the effects as they were fitted."
-    return [f"{count:,} variants {cause}. {advice}" for cause, count in counts.items() if count]

@@ -1,7 +1,8 @@
-"""The release and the format version, which every file of ours states."""
+"""The release and the format version, which every file of ours states, and the JSON of their attributes."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,3 +26,7 @@ def check_version(attributes: Mapping[str, Any], path: str, latest: int = FORMAT
             f"{latest}. Upgrade mpiamp"
         )
     return ours
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, default=lambda each: each.tolist() if hasattr(each, "tolist") else str(each))

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from mpiamp.arrays import Array
+from mpiamp.errors import InputError
 from mpiamp.plotting.canvas import COLOURS, literal
 
 Columns = Mapping[str, Array]
@@ -22,12 +23,18 @@ _BAND_POINTS = 200
 _P_LABEL = r"$-\log_{10} p$"
 
 
-def draw_association(figure: Figure, variants: Columns, tests: Columns, title: str) -> None:
+def draw_association(
+    figure: Figure, variants: Columns, traits: list[tuple[str, Array]], side: int, title: str
+) -> None:
+    """`traits` are the names and the p-values. `title` serves for a trait that has no name."""
+    if not 0 <= side < len(traits):
+        raise InputError(f"the table has {len(traits)} trait(s), so there is no number {side + 1}")
+    name, p = traits[side]
     figure.set_size_inches(10, 3.4)
-    figure.suptitle(literal(title))
+    figure.suptitle(literal(name or title))
     wide, square = figure.subplots(1, 2, width_ratios=[2.4, 1])
-    manhattan(wide, variants, tests["p"])
-    quantiles(square, tests["p"])
+    manhattan(wide, variants, p)
+    quantiles(square, p)
 
 
 def effects(axes: Axes, variants: Columns, x: Array, chances: Array | None, members: Array) -> None:

@@ -15,8 +15,9 @@ from scipy import sparse
 
 from mpiamp import InputError, Result, read
 from mpiamp.io.conversion import convert
+from mpiamp.io.output import check_output
 from mpiamp.io.problems import write_problem
-from mpiamp.io.results import check_output, read_result, write_result
+from mpiamp.io.results import read_result, write_result
 from mpiamp.io.sources.problem_source import open_problem
 from mpiamp.parallel.partition import own_range
 
@@ -55,7 +56,7 @@ def assert_loads(sources, world, A=A, y=y):
 def test_every_format_loads_and_converts(world, shared_folder, name):
     sources = at_root(world, lambda: save(name, shared_folder, A, y))
     assert_loads(sources, world)
-    convert(*sources, None, f"{shared_folder}/converted.h5", world)
+    convert(open_problem(*sources, None, world), f"{shared_folder}/converted.h5", world)
     assert_loads((f"{shared_folder}/converted.h5", None), world)
 
 
@@ -66,11 +67,12 @@ def test_written_problems(world, shared_folder, monkeypatch, suffix, shape, dtyp
     monkeypatch.setattr("mpiamp.io.hdf5_output.MOST_CHECKED_BYTES", assembled)
     rng = np.random.default_rng(1)
     values, rows = rng.standard_normal(shape).astype(dtype), own(shape[0], world)
-    panels = (
-        (first, values[first : min(first + 100, rows.stop)]) for first in range(rows.start, rows.stop, 100)
+    tiles = (
+        (first, 0, values[first : min(first + 100, rows.stop)]) for first in range(rows.start, rows.stop, 100)
     )
     path = f"{shared_folder}/p{suffix}"
-    write_problem(path, shape, dtype, panels, lambda: (values[:, 0], values[0]), world, {"seed": 2**70})
+    vectors = {"y": values[:, 0], "x": values[0]}
+    write_problem(path, shape, values.dtype, tiles, lambda: vectors, world, {"seed": 2**70})
     with h5py.File(path) if suffix == ".h5" else np.load(path) as file:
         assert np.array_equal(file["A"], values)
     assert_loads((path, None), world, values, values[:, 0])
@@ -82,7 +84,7 @@ def test_a_fault_in_one_block_is_raised_on_every_rank(world, shared_folder):
     with pytest.raises(InputError, match="NaN at row 29, column 3"):
         open_problem(f"{shared_folder}/p.npz", None, None, world).load("rows")
     with pytest.raises(InputError, match="NaN at row 29, column 3"):
-        convert(f"{shared_folder}/p.npz", None, None, f"{shared_folder}/p.h5", world)
+        convert(open_problem(f"{shared_folder}/p.npz", None, None, world), f"{shared_folder}/p.h5", world)
     world.barrier()
     assert os.listdir(shared_folder) == ["p.npz"]
 
@@ -106,7 +108,7 @@ def test_shards(world, shared_folder, monkeypatch, split, y_place):
     assert (source.shape, source.forced_split) == (A.shape, split if world.size > 1 else None)
     for found, expected in zip(source.load(split), (A[rows, columns], y[rows], x[columns]), strict=True):
         assert np.array_equal(found, expected)
-    convert(a_source, y_source, None, f"{shared_folder}/all.h5", world)
+    convert(open_problem(a_source, y_source, None, world), f"{shared_folder}/all.h5", world)
     for name, expected in zip("Ayx", (A, y, x), strict=True):
         assert np.array_equal(read(shared_folder / "all.h5", name), expected)
 
@@ -122,7 +124,7 @@ def test_row_shards_of_a_square_matrix_are_not_taken_as_transposed(world, shared
 def test_libsvm_shards_agree_on_their_columns(world, shared_folder):
     (shared_folder / f"s{world.rank}").write_text(f"{world.rank + 1} {world.rank}:7\n")
     world.barrier()
-    convert(f"{shared_folder}/s{{rank}}", None, None, f"{shared_folder}/all.h5", world)
+    convert(open_problem(f"{shared_folder}/s{{rank}}", None, None, world), f"{shared_folder}/all.h5", world)
     found = read(shared_folder / "all.h5", "A")
     assert sparse.issparse(found)
     assert np.array_equal(dense(found), 7 * np.eye(world.size))
@@ -156,7 +158,7 @@ def result_on(world, split, x=x):
 def test_results_in_every_format(world, shared_folder, split):
     result = result_on(world, split)
     for name in ("r.h5", "r.MAT", "r.npy", "r.csv", "part-{rank}.h5"):
-        check_output(shared_folder / name, [], world)
+        check_output(f"{shared_folder}/{name}", "result", [], world)
         write_result(shared_folder / name, result, world, NAMES)
     whole = dataclasses.replace(result, x=x, variance=abs(x), first_column=0, column_names=NAMES)
     np.testing.assert_equal(vars(read_result(shared_folder / "r.h5")), vars(whole))
@@ -191,7 +193,7 @@ def test_a_failed_write_keeps_the_earlier_file(world, shared_folder, name):
     at_root(world, lambda: path.write_text("earlier"))
     with pytest.raises(InputError, match=r"cannot write .*too large"), files_limited_to(100_000):
         if name.startswith("problem"):
-            write_problem(path, ones.shape, float, [(world.rank, ones[:1])], lambda: (y, None), world, {})
+            write_problem(str(path), ones.shape, ones.dtype, [(world.rank, 0, ones[:1])], dict, world, {})
         else:
             write_result(path, result_on(world, "rows", ones[0]), world)
     world.barrier()
@@ -210,7 +212,7 @@ def test_outputs_that_are_refused(world, shared_folder):
     causes |= {"folder.h5": "it is a folder", "gone/r.h5": "no folder", "r.xlsx": "must end in"}
     for name, cause in causes.items():
         with pytest.raises(InputError, match=cause):
-            check_output(shared_folder / name, [source], world)
+            check_output(f"{shared_folder}/{name}", "result", [source], world)
     assert len(os.listdir(shared_folder)) == 4
 
 

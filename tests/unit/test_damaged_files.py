@@ -33,7 +33,7 @@ def change(path, old, new):
 @pytest.mark.parametrize("value", [A[0, 0], A[20, 500], A[-1, -1], y[3]])
 def test_a_changed_value(tmp_path, name, value, ranks, split):
     np.savez(tmp_path / "p.npz", A=A, y=y)
-    convert(f"{tmp_path}/p.npz", None, None, f"{tmp_path}/p.h5", World())
+    convert(open_problem(f"{tmp_path}/p.npz", None, None, World()), f"{tmp_path}/p.h5", World())
     change(tmp_path / name, value.tobytes(), (-value).tobytes())
     with pytest.raises(InputError, match="damaged"):
         on_threads(ranks, lambda world: open_problem(f"{tmp_path}/{name}", None, None, world).load(split))

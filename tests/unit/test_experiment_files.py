@@ -6,7 +6,7 @@ from job_files import JOBS, SMALL, write_job
 from mpiamp import InputError
 from mpiamp.experiments.job_file import read_job
 from mpiamp.experiments.quick import shrunk
-from mpiamp.experiments.sharing import Task, draws_of, find_task
+from mpiamp.experiments.sharing import Task, find_task, trials_of
 
 
 def test_a_method_overrides_the_sweep_and_the_solver(tmp_path):
@@ -75,10 +75,11 @@ def test_quick_keeps_every_method_and_is_small(path):
 @pytest.mark.parametrize("tasks", [1, 2, 5, 7])
 def test_tasks_share_every_trial_once_and_evenly(tmp_path, tasks):
     job = read_job(write_job(tmp_path))
-    shares = [draws_of(job, Task(number, tasks)) for number in range(tasks)]
-    dealt = [(case.key, draw.trial) for share in shares for draw in share for case in draw.cases]
+    shares = [trials_of(job, Task(number, tasks)) for number in range(tasks)]
+    dealt = [(case.key, number) for share in shares for case, number, _ in share]
     assert sorted(dealt) == sorted((case.key, trial) for case in job.cases for trial in range(3))
-    assert max(map(len, shares)) - min(map(len, shares)) <= 1
+    problems = [len({trial.draw for trial in share}) for share in shares]
+    assert max(problems) - min(problems) <= 1
 
 
 @pytest.mark.parametrize(

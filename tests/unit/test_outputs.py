@@ -16,7 +16,7 @@ import mpiamp
 from mpiamp import InputError
 from mpiamp.cli import main
 from mpiamp.io.atomic import replacing, replacing_together
-from mpiamp.io.results import check_output
+from mpiamp.io.output import check_output
 from mpiamp.parallel.thread_world import on_threads
 from mpiamp.parallel.world import World
 
@@ -111,20 +111,11 @@ def test_a_result_replaces_a_result_or_an_empty_file(suffix):
 def test_a_result_does_not_replace_the_users_data(refused):
     np.save("y.npy", y)
     np.save("A.npy", A)
+    np.save("true.npy", x)
     scipy.io.savemat("own.mat", {"x": x})
     Path("own.csv").write_text("name,x\nann,1\n")
-    for name in ("y.npy", "A.npy", "own.mat", "own.csv"):
+    for name in ("y.npy", "A.npy", "true.npy", "own.mat", "own.csv"):
         refused(f"solve p.npz -o {name}", "no result of mpiamp")
-
-
-def test_a_plain_npy_that_could_be_an_earlier_result_is_replaced_but_kept(capsys):
-    np.save("x.npy", np.ones(70))
-    for _ in range(2):
-        succeeds("solve p.npz -o x.npy")
-    assert "kept as x.npy.~1~" in capsys.readouterr().err
-    assert np.load("x.npy", mmap_mode="r") == pytest.approx(x, abs=1e-6)
-    assert np.load("x.npy.~1~").tolist() == [1] * 70
-    assert len(os.listdir()) == 3
 
 
 def test_run_replaces_only_its_own_tables(refused):
@@ -146,16 +137,16 @@ def test_parts_from_a_run_on_more_ranks_are_refused(name):
     stale = Path(name.format(rank=12))
     stale.parent.mkdir(exist_ok=True)
     stale.write_text("the user's own")
-    check_output(name, [], World())
+    check_output(name, "result", [], World())
     stale.write_bytes(Path(name.format(rank=0)).read_bytes())
     with pytest.raises(InputError, match=f"{stale.name} is left from a run on more ranks"):
-        check_output(name, [], World())
+        check_output(name, "result", [], World())
 
 
 def test_two_ranks_do_not_write_one_file():
     os.symlink("x0.csv", "x1.csv")
     with pytest.raises(InputError, match="same file"):
-        on_threads(2, lambda world: check_output("x{rank}.csv", [], world))
+        on_threads(2, lambda world: check_output("x{rank}.csv", "result", [], world))
 
 
 def test_the_folder_is_synced_after_the_rename(monkeypatch):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from contextlib import AbstractContextManager, ExitStack, suppress
 from typing import TypeVar
 
-from mpiamp.errors import InputError
+from mpiamp.errors import InputError, reading
 from mpiamp.io.formats.naming import MOST_LISTED, matching
-from mpiamp.io.formats.stored import Stored, describe, reading
+from mpiamp.io.formats.stored import Stored, describe
 from mpiamp.io.formats.tables.table import Hidden, NoTable, Sheets, Table, TableOptions
 
 T = TypeVar("T")

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.errors import InputError
+from mpiamp.errors import InputError, reading
 from mpiamp.io.formats.contents import Contents
 from mpiamp.io.formats.plink import SIGNATURE, BedFileset, Fileset
-from mpiamp.io.formats.stored import Order, Stored, reading
+from mpiamp.io.formats.stored import Order, Stored
 from mpiamp.io.formats.text import open_unpacked
 from mpiamp.io.formats.unread import why_unread
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from mpiamp.arrays import Array
+from mpiamp.arrays import Array, cut, length
 from mpiamp.errors import InputError
 from mpiamp.io.formats.contents import Contents
-from mpiamp.io.formats.stored import PIECE_BYTES, Loaded, checked_sparse, cut, length
+from mpiamp.io.formats.stored import PIECE_BYTES, Loaded, checked_sparse
 from mpiamp.io.formats.tiled import Tiled
 from mpiamp.machine import memory
 

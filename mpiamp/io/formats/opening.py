@@ -7,13 +7,13 @@ import re
 from importlib import import_module
 from pathlib import Path
 
-from mpiamp.errors import InputError
+from mpiamp.errors import InputError, reading
 from mpiamp.io.formats.contents import Contents
-from mpiamp.io.formats.stored import reading
 from mpiamp.io.formats.text import PACKERS, open_unpacked
 from mpiamp.io.formats.unread import why_unread
 
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+PLINK_SIGNATURE = b"\x6c\x1b"
 HEAD_BYTES = 1 << 16
 
 SIGNATURES = {
@@ -22,7 +22,7 @@ SIGNATURES = {
     b"PK\x05\x06": "numpy_files.read_npz",
     b"\xd0\xcf\x11\xe0": "tables.workbook.read_workbook",
     b"PAR1\x15": "tables.parquet.read_parquet",
-    b"\x6c\x1b": "filesets.read_genotypes",
+    PLINK_SIGNATURE: "filesets.read_genotypes",
     b"\x89PNG": "images.read_image",
     b"\xff\xd8\xff": "images.read_image",
     b"II*\x00": "images.read_image",
@@ -37,6 +37,8 @@ BINARY_SUFFIXES = {
     ".bed": "PLINK 1 .bed",
     ".pgen": "PLINK 2 .pgen",
 }
+COHORT_SUFFIXES = (".bed", ".pgen", ".bgen", ".bcf", ".vcf", ".vcf.gz", ".vcf.bgz")
+"""All but the first two get the command that converts them, whatever other options there are."""
 WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 
 LIBSVM_LINE = re.compile(r"^[ \t]*[-+.\d][-+.,\deE]*[ \t]+(qid:\S+[ \t]+)?\d+:[-+.\w]+(\s|$)", re.MULTILINE)
@@ -79,6 +81,13 @@ def files_behind(source: str) -> list[str]:
             return [path]
     with open_file(path) as contents:
         return contents.paths
+
+
+def is_cohort(source: str) -> bool:
+    if source.lower().endswith(COHORT_SUFFIXES) or not os.path.isfile(source):
+        return source.lower().endswith(COHORT_SUFFIXES)
+    with reading(source), open(source, "rb") as stream:
+        return stream.read(2) == PLINK_SIGNATURE
 
 
 def _reader(path: str) -> str:

@@ -10,10 +10,9 @@ from typing import BinaryIO
 import numpy as np
 import pgenlib
 
-from mpiamp.arrays import Array
-from mpiamp.errors import InputError
+from mpiamp.arrays import Array, cut
+from mpiamp.errors import InputError, reading
 from mpiamp.io.formats.plink import Fileset, read_columns
-from mpiamp.io.formats.stored import cut, reading
 from mpiamp.machine.kernels import native
 
 _VARIABLE_RECORDS = 0x10

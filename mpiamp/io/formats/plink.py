@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from mpiamp.arrays import Array
-from mpiamp.errors import InputError
-from mpiamp.io.formats.stored import PIECE_BYTES, cut, reading
+from mpiamp.arrays import Array, cut
+from mpiamp.errors import InputError, reading
+from mpiamp.io.formats.stored import PIECE_BYTES
 from mpiamp.io.formats.text import open_unpacked
 from mpiamp.machine.kernels import native
 

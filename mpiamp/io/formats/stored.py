@@ -4,36 +4,20 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, Literal
 
 import numpy as np
 
-from mpiamp.arrays import Array
-from mpiamp.errors import InputError, MpiampError
+from mpiamp.arrays import Array, length
+from mpiamp.errors import InputError, reading
 from mpiamp.machine import memory
 
 Order = Literal["C", "F"]
 
 PIECE_BYTES = 8 << 20
 """About the most that a reader holds beside the block that it fills."""
-
-
-@contextmanager
-def reading(label: str) -> Iterator[None]:
-    """Reports a library's failure as bad input. On a damaged file they raise every kind of exception."""
-    try:
-        yield
-    except MpiampError:
-        raise
-    except MemoryError as error:
-        raise InputError(f"cannot read {label}: it does not fit in memory") from error
-    except Exception as error:
-        if isinstance(error, OSError) and error.filename is not None:
-            raise InputError(f"cannot read {label}: {error.strerror}") from error
-        raise InputError(f"cannot read {label}, which may be truncated or damaged: {error}") from error
 
 
 class Stored:
@@ -159,24 +143,6 @@ class Loaded(Stored):
             return part.asformat("csr" if order == "C" else "csc").astype(dtype, copy=False)
         # A view would keep the other ranks' share alive.
         return part.astype(dtype, order=order, copy=part is not whole)
-
-
-def length(part: slice) -> int:
-    return int(part.stop - part.start)
-
-
-def cut(part: slice, step: int) -> Iterator[slice]:
-    """Pieces of `part` that end at multiples of `step`."""
-    start = part.start
-    while start < part.stop:
-        stop = min((start // step + 1) * step, part.stop)
-        yield slice(start, stop)
-        start = stop
-
-
-def within(piece: slice, part: slice) -> slice:
-    """The place of `piece`, counted from the start of `part`."""
-    return slice(piece.start - part.start, piece.stop - part.start)
 
 
 def describe(shape: tuple[int, ...]) -> str:

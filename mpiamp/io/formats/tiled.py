@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from mpiamp.arrays import Array
-from mpiamp.io.formats.stored import PIECE_BYTES, Order, Stored, cut, length, within
+from mpiamp.arrays import Array, cut, length, within
+from mpiamp.io.formats.stored import PIECE_BYTES, Order, Stored
 
 STRIP_BYTES = 512
 """The least that a transposed tile writes to each line of the block."""

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpiamp.arrays import Array
+from mpiamp.arrays import Array, cut
 from mpiamp.errors import InputError
 from mpiamp.io.formats.plink import chromosome_code
-from mpiamp.io.formats.stored import PIECE_BYTES, cut
+from mpiamp.io.formats.stored import PIECE_BYTES
 from mpiamp.io.sources.genotypes import Genotypes
 
 Variants = Mapping[str, Array]

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from itertools import filterfalse
 from typing import NamedTuple
 
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.errors import InputError
-from mpiamp.io.formats.stored import reading
+from mpiamp.errors import InputError, reading
 from mpiamp.io.formats.text import open_unpacked
 from mpiamp.io.sources.genotypes import Dosages, Genotypes, HardCalls
 from mpiamp.io.sources.phenotypes import Levels, Phenotypes, Trait
@@ -20,7 +20,8 @@ from mpiamp.operators.block import Block
 from mpiamp.operators.streamed import StreamedBlock
 from mpiamp.parallel.partition import own_range
 from mpiamp.parallel.world import World
-from mpiamp.result import Split
+from mpiamp.result import Result, Split
+from mpiamp.settings import Settings
 
 
 class CohortFiles(NamedTuple):
@@ -43,7 +44,7 @@ class Cohort:
     With `as_values`, cases and controls keep their codes, and are fitted as numbers.
     """
 
-    forced_split, own_bytes, dtype, can_stream = None, 0, np.dtype(np.uint8), True
+    forced_split, dtype, can_stream = None, np.dtype(np.uint8), True
     natural_split: Split = "rows"
     """Under which both samplers share out their work, and no panel ends at a rank's edge."""
 
@@ -76,7 +77,6 @@ class Cohort:
 
         self.traits = [trait._replace(values=trait.values[self._used]) for trait in traits]
         self.notes += map(_described, self.traits)
-        self.classes = {trait.name: trait.words for trait in traits if trait.words}
         self.y = np.column_stack([trait.values for trait in self.traits])
         self.weights = np.where(np.isnan(self.y), 0, weights[self._used, np.newaxis])
         """For each trait, which has its own samples."""
@@ -95,11 +95,10 @@ class Cohort:
 
     def load(self, split: Split, in_file: bool = False) -> tuple[Block, Array, None]:
         """This rank's block and rows of y. A missing call takes its variant's mean. Collective."""
-        world, by_rows, own = self._world, split == "rows", self.own_rows(split)
-        columns = (
-            self._columns if by_rows else self._columns[own_range(self.shape[1], world.rank, world.size)]
-        )
-        samples, every = np.flatnonzero(self._used)[own], slice(None)
+        world, by_rows = self._world, split == "rows"
+        own = own_range(self.shape[not by_rows], world.rank, world.size)
+        rows, columns = (own, self._columns) if by_rows else (slice(None), self._columns[own])
+        samples, every = np.flatnonzero(self._used)[rows], slice(None)
 
         def read(rows: slice, variants: slice) -> HardCalls | Dosages:
             return self._genotypes.read(samples[rows], columns[variants], self._dosages)
@@ -107,10 +106,8 @@ class Cohort:
         def filled(rows: slice, variants: slice) -> Block:
             return read(rows, variants).filled(mean[variants])
 
-        shape, nbytes = (
-            (len(samples), len(columns)),
-            len(samples) * len(columns) // (1 if self._dosages else 4),
-        )
+        shape = len(samples), len(columns)
+        nbytes = shape[0] * shape[1] // (1 if self._dosages else 4)
         streamed = StreamedBlock(filled, shape, np.dtype(float), False, nbytes)
         with world.together():
             held = None if in_file and nbytes else read(every, every)
@@ -118,10 +115,31 @@ class Cohort:
         alleles, calls = world.sum(sums) if by_rows else sums
         mean = alleles / np.maximum(calls, 1)
         self.variants["mean"] = mean if by_rows else world.concatenate(mean)
-        return held.filled(mean) if held else streamed, np.nan_to_num(self.y[own]), None
+        y = np.nan_to_num(self.y[rows])
+        return held.filled(mean) if held else streamed, y[:, 0] if len(self.traits) == 1 else y, None
 
-    def own_rows(self, split: Split) -> slice:
-        return own_range(len(self.y), self._world.rank, self._world.size) if split == "rows" else slice(None)
+    def completed(self, settings: Settings) -> Settings:
+        """With the arrays of all samples, and an intercept, which counts of alleles need. Sets `losses`."""
+        self.losses = [settings.loss or ("logistic" if trait.two_classes else None) for trait in self.traits]
+        settings = replace(
+            settings, intercept=True, weights=self.weights, counts=self.counts, covariates=self.covariates
+        )
+        try:
+            first, *_ = (replace(settings, loss=loss) for loss in self.losses)
+        except InputError as error:
+            raise InputError(
+                f"{error}. A case/control trait makes the loss logistic; --loss squared takes it as numbers"
+            ) from None
+        if len(set(self.losses)) > 1 or (self.weights != self.weights[:, :1]).any():
+            return settings  # Each trait is solved on its own.
+        return replace(first, weights=None if (self.weights == 1).all() else self.weights[:, 0])
+
+    def label(self, result: Result) -> None:
+        """Adds what `predict` needs to know of the cohort."""
+        result.variants, result.covariate_names = self.variants, self.covariate_names
+        result.settings |= {"traits": [trait.name for trait in self.traits], "covariate_levels": self.levels}
+        if classes := {trait.name: list(trait.words) for trait in self.traits if trait.words}:
+            result.details["classes"] = classes
 
     def _table(self, source: str, stem: str) -> Phenotypes:
         table = Phenotypes.open(source, self._genotypes.samples, stem, self._encoding)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import glob
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 
 import numpy as np
 
@@ -13,25 +12,14 @@ from mpiamp.arrays import Array
 from mpiamp.errors import InputError
 from mpiamp.io.formats.filesets import open_fileset
 from mpiamp.io.formats.naming import naturally
-from mpiamp.io.formats.plink import COUNTS, MISSING, SIGNATURE, Fileset
+from mpiamp.io.formats.plink import COUNTS, MISSING, Fileset
 from mpiamp.operators.block import Block
 from mpiamp.operators.dense import DenseBlock
 from mpiamp.operators.dosages import STEPS, DosageBlock, as_bytes
 from mpiamp.operators.packed import PackedBlock
 
-_SUFFIXES = (".bed", ".pgen", ".bgen", ".bcf", ".vcf", ".vcf.gz", ".vcf.bgz")
-"""All but the first two get the command that converts them, whatever other options there are."""
 _GAP = -128
 """The byte of a missing dosage, until it is filled."""
-
-
-def is_cohort(source: str) -> bool:
-    with suppress(OSError):
-        if os.path.isfile(source):
-            with open(source, "rb") as stream:
-                if stream.read(2) == SIGNATURE:
-                    return True
-    return source.lower().endswith(_SUFFIXES)
 
 
 class HardCalls:

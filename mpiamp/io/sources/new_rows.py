@@ -10,12 +10,12 @@ import numpy as np
 from mpiamp import labels
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
-from mpiamp.io.formats.opening import open_file, split_source
+from mpiamp.io.formats.opening import is_cohort, open_file, split_source
 from mpiamp.io.formats.stored import Stored, check_finite
 from mpiamp.io.formats.tables.table import TableOptions
 from mpiamp.io.sources import names
 from mpiamp.io.sources.alignment import genetic_values
-from mpiamp.io.sources.genotypes import Genotypes, is_cohort
+from mpiamp.io.sources.genotypes import Genotypes
 from mpiamp.io.sources.one_array import read_beside, table_in
 from mpiamp.io.sources.phenotypes import Phenotypes
 from mpiamp.result import Result

@@ -7,6 +7,7 @@ import os
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,18 @@ from mpiamp.io.formats.tables.table import Table, TableOptions, Transposed
 from mpiamp.io.sources import names
 from mpiamp.io.sources.row_names import check_row_names, check_unnamed_ids
 from mpiamp.machine import memory
+from mpiamp.result import Split
+
+
+class Found(NamedTuple):
+    """A problem, but for the entries of its A. y and x are whole, except the one that shards divide."""
+
+    shape: tuple[int, int]
+    y: Array | None
+    x: Array | None
+    column_names: list[str] | None
+    forced_split: Split | None = None
+    """Set by shards."""
 
 
 class Selection(ExitStack):
@@ -28,14 +41,7 @@ class Selection(ExitStack):
     `beside` are the sources of weights and the like, by role. The columns that they name leave A and y.
     """
 
-    def __init__(
-        self,
-        a_source: str,
-        y_source: str | None,
-        target: str | None,
-        options: TableOptions,
-        beside: Mapping[str, str],
-    ) -> None:
+    def __init__(self, options: TableOptions, beside: Mapping[str, str]) -> None:
         super().__init__()
         self.files: list[Contents] = []
         self.notes: list[str] = []
@@ -44,11 +50,6 @@ class Selection(ExitStack):
         self._tables: list[Table] = []
         self._to_drop = list(options.drop)
         """Names that no table has had so far."""
-        try:
-            self._choose(a_source, y_source, target)
-        except BaseException:
-            self.close()
-            raise
 
     def _open(self, path: str) -> Contents:
         for contents in self.files:
@@ -57,7 +58,7 @@ class Selection(ExitStack):
         self.files.append(self.enter_context(open_file(path)))
         return self.files[-1]
 
-    def _choose(self, a_source: str, y_source: str | None, target: str | None) -> None:
+    def choose(self, a_source: str, y_source: str | None, target: str | None) -> None:
         a_path, a_name = split_source(a_source)
         y_path, y_name = (a_path, None) if y_source is None else split_source(y_source)
         a_file, y_file = self._open(a_path), self._open(y_path)
@@ -172,8 +173,28 @@ class Selection(ExitStack):
                     if not each.orientation_known:
                         contents.add(each.transposed())
 
-    def misfit(self, y: Stored, shape: tuple[int, ...]) -> InputError:
-        advice = ""
+    def whole_problem(self) -> Found:
+        """If the files are no shards."""
+        self.orient()
+        A, stored = self.A, self.y
+        rows, columns = A.shape
+        if stored is None:
+            return Found((rows, columns), None, None, A.column_names)
+        # A picture or a sinogram is read row by row, unless MATLAB's order may be meant.
+        by_rows = stored.orientation_known and not stored.path.endswith(".mat")
+        is_picture = by_rows and math.prod(stored.shape) == rows > 1
+        if not (is_picture or rows in (stored.shape or (1,))):
+            raise self._misfit(stored)
+        y = read_vectors(stored, rows)
+        if len(y := y.ravel() if is_picture else y) != rows:
+            raise self._misfit(stored)
+        self.notes.append(
+            f"A is {A.label} ({describe(A.shape)}) and y is {stored.label} ({describe(stored.shape)})."
+        )
+        return Found((rows, columns), y, self.truth((columns, *y.shape[1:])), A.column_names)
+
+    def _misfit(self, y: Stored) -> InputError:
+        shape, advice = self.A.shape, ""
         if shape[1] in y.shape:
             advice = f". If A is stored transposed, give it as {self.A.path}:{self.A.name}.T"
         elif not names.is_vector(y) and shape[0] in y.shape:

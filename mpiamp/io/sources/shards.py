@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,10 +14,9 @@ from mpiamp.arrays import Array
 from mpiamp.errors import InputError
 from mpiamp.io.formats.opening import split_source
 from mpiamp.io.formats.stored import Loaded, describe
-from mpiamp.io.rank_names import for_rank
-from mpiamp.io.sources.pick_arrays import Selection, read_vectors
+from mpiamp.io.rank_names import for_rank, is_per_rank
+from mpiamp.io.sources.pick_arrays import Found, Selection, read_vectors
 from mpiamp.parallel.world import World
-from mpiamp.result import Split
 
 SAME_Y = 1e-3
 """Copies of one y may differ this much, relative to its norm, from having been saved with few digits."""
@@ -26,19 +25,12 @@ QUOTED = re.compile(r"""(?<!\w)b?(['"])((?:\\.|[^\\])*?)\1""")
 """Text as `repr` shows it."""
 
 
-@dataclass(frozen=True)
-class Joined:
-    split: Split
-    shape: tuple[int, int]
-    y: Array
-    """Own rows, or whole under a column split."""
-    x: Array | None
-    """Whole, or own entries under a column split."""
-    column_names: list[str] | None
-
-
-def check_count(source: str, world: World) -> None:
+def check_count(source: str, y_source: str | None, world: World) -> None:
     """Leaving a shard out would solve another problem without a sign."""
+    if not is_per_rank(source):
+        if is_per_rank(y_source or ""):
+            raise InputError(f"y is in shards ({y_source}), so A must be in shards too")
+        return
     own, surplus = (split_source(for_rank(source, rank))[0] for rank in (world.rank, world.size))
     if not os.path.exists(own):
         raise InputError(f"the shard {own} is missing. Shards are numbered from 0, one for each rank")
@@ -52,67 +44,55 @@ def without_cells(typed: Collection[str | None]) -> Iterator[None]:
     try:
         yield
     except InputError as error:
+        typed = [*typed, *(split_source(each)[1] for each in typed if each)]
         message = QUOTED.sub(lambda quote: quote[0] if quote[2] in typed else "(withheld)", str(error))
         if message == str(error):
             raise
         raise InputError(f"{message}. To see what is withheld, read that shard by itself") from None
 
 
-def join(selection: Selection, world: World) -> Joined:
+def join(selection: Selection, world: World) -> Found:
     """Collective."""
     stacked_height = sum(world.share(selection.A.shape[0]))
     with world.together():
         if selection.y is not None and stacked_height not in selection.y.shape:
             selection.orient()
-        y = None if selection.y is None else read_vectors(selection.y, selection.A.shape[0])
+        y: Any = None if selection.y is None else read_vectors(selection.y, selection.A.shape[0])
     shapes = world.share(selection.A.shape)
-    sketches = world.share(None if y is None else (y.shape, _sketch(y)))
-    holders = [rank for rank, sketch in enumerate(sketches) if sketch is not None]
-    with world.together():
-        if not holders:
-            raise selection.no_measurements()
-    held = [each for each in sketches if each is not None]
-    y_shape, first = held[0]
-    one_y = all(shape == y_shape and np.abs(each - first).max() <= SAME_Y * first[0] for shape, each in held)
-    heights = [shape[0] for shape in shapes]
-    if one_y and set(heights) == {y_shape[0]}:
-        return _join_columns(
-            selection, world.share(y if world.rank == holders[0] else None)[holders[0]], world
-        )
-    if one_y and y_shape[0] == sum(heights):
-        start = sum(heights[: world.rank])
-        whole = world.share(y if world.rank == holders[0] else None)[holders[0]]
-        assert whole is not None
-        y = whole[start : start + heights[world.rank]]
-    elif [shape for shape, _ in held] != [(height, *y_shape[1:]) for height in heights]:
-        with world.together():
-            raise _misfit(shapes, "y has shape " + ", ".join(describe(shape) for shape, _ in held))
-    assert y is not None
+    sketches = world.share(None if y is None else (world.rank, y.shape, _sketch(y)))
+    held, heights = list(filter(None, sketches)), [shape[0] for shape in shapes]
+    if not held:
+        world.refuse(world.agree(str(selection.no_measurements())))
+    holder, y_shape, first = held[0]
+    one_y = all(shape == y_shape and abs(each - first).max() <= SAME_Y * first[0] for _, shape, each in held)
+    if one_y and (set(heights) == {y_shape[0]} or sum(heights) == y_shape[0]):
+        y = world.share(y if world.rank == holder else None)[holder]
+        if set(heights) == {len(y)}:
+            return _join_columns(selection, y, world)
+        y = y[sum(heights[: world.rank]) :][: heights[world.rank]]
+    elif [shape for _, shape, _ in held] != [(height, *y_shape[1:]) for height in heights]:
+        world.refuse(_misfit(shapes, "y has shape " + ", ".join(describe(shape) for _, shape, _ in held)))
     return _join_rows(selection, y, world)
 
 
-def _join_columns(selection: Selection, y: Array | None, world: World) -> Joined:
-    assert y is not None
+def _join_columns(selection: Selection, y: Array, world: World) -> Found:
     A = selection.A
     widths, names = zip(*world.share((A.shape[1], A.column_names)), strict=True)
-    start = sum(widths[: world.rank])
     selection.notes.append(f"The {world.size} shards hold columns of A, since they have one y in common.")
     x = selection.truth((A.shape[1], *y.shape[1:]))
     if x is None and (x := selection.truth((sum(widths), *y.shape[1:]))) is not None:
-        x = x[start : start + A.shape[1]]
-    x = x if all(world.share(x is not None)) else None
+        x = x[sum(widths[: world.rank]) :][: A.shape[1]]
     every_name = None if None in names else [name for some in names for name in some]
-    return Joined("columns", (len(y), sum(widths)), y, x, every_name)
+    return Found((len(y), sum(widths)), y, None if world.any(x is None) else x, every_name, "columns")
 
 
-def _join_rows(selection: Selection, y: Array, world: World) -> Joined:
+def _join_rows(selection: Selection, y: Array, world: World) -> Found:
     _widen(selection, world)
     A = selection.A
-    shapes = world.share(A.shape)
-    names = world.agree(A.column_names)
+    shapes, names = world.share(A.shape), world.agree(A.column_names)
     with world.together():
         if len({shape[1] for shape in shapes}) > 1:
-            raise _misfit(shapes, "their y are not one and the same")
+            raise InputError(_misfit(shapes, "their y are not one and the same"))
         if names and A.column_names and names != A.column_names:
             raise InputError(
                 f"the shards have different y, so they must hold rows, but {A.path} names its columns "
@@ -120,9 +100,9 @@ def _join_rows(selection: Selection, y: Array, world: World) -> Joined:
             )
     selection.notes.append(f"The {world.size} shards hold rows of A, each with its own part of y.")
     x = selection.truth((A.shape[1], *y.shape[1:]))
-    x = x if all(world.share(x is not None)) else None
     y = y.astype(np.result_type(*world.share(y.dtype)), copy=False)
-    return Joined("rows", (sum(shape[0] for shape in shapes), A.shape[1]), y, x, names)
+    shape = sum(shape[0] for shape in shapes), A.shape[1]
+    return Found(shape, y, None if world.any(x is None) else x, names, "rows")
 
 
 def _widen(selection: Selection, world: World) -> None:
@@ -146,8 +126,8 @@ def _sketch(y: Array) -> Array:
     return np.array([np.linalg.norm(flat), *(flat @ np.cos(rate * squares) for rate in (0.7, 1.3, 2.9))])
 
 
-def _misfit(shapes: list[tuple[int, ...]], about_y: str) -> InputError:
-    return InputError(
+def _misfit(shapes: list[tuple[int, ...]], about_y: str) -> str:
+    return (
         f"the shards of A ({', '.join(map(describe, shapes))}) fit together neither as rows nor as columns: "
         f"{about_y}. Shards of rows need equal widths and their own parts of y; shards of columns need "
         "equal heights and one y"

@@ -10,12 +10,12 @@ from typing import Any
 import h5py
 import numpy as np
 
-from mpiamp.arrays import Array
-from mpiamp.errors import InputError
+from mpiamp.arrays import Array, cut, length, within
+from mpiamp.errors import InputError, reading
 from mpiamp.io.formats.contents import Contents
 from mpiamp.io.formats.hdf5.backing import Backing, chunk_offsets
 from mpiamp.io.formats.hdf5.packing import packing_of
-from mpiamp.io.formats.stored import PIECE_BYTES, Order, Stored, checked_sparse, cut, length, reading, within
+from mpiamp.io.formats.stored import PIECE_BYTES, Order, Stored, checked_sparse
 from mpiamp.io.formats.tiled import Tiled
 
 COMPLEX_FIELDS = {("real", "imag"), ("re", "im"), ("r", "i"), ("re_", "im_"), ("real", "imaginary")}

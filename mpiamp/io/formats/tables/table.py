@@ -11,9 +11,9 @@ import numpy as np
 
 from mpiamp import labels
 from mpiamp.arrays import Array
-from mpiamp.errors import InputError
+from mpiamp.errors import InputError, reading
 from mpiamp.io.formats.naming import MOST_LISTED
-from mpiamp.io.formats.stored import Loaded, Stored, reading
+from mpiamp.io.formats.stored import Loaded, Stored
 from mpiamp.io.formats.tables.cells import Mark, decimal_mark, is_gap, is_number
 from mpiamp.io.formats.tables.labels import fault_in_labels, row_names
 from mpiamp.labels import folded
