@@ -16,7 +16,7 @@ from mpiamp.errors import InputError
 from mpiamp.machine import kernels
 from mpiamp.machine.threads import kernel_threads
 from mpiamp.methods import METHODS
-from mpiamp.operators.adjusted import Weighted
+from mpiamp.operators.adjusted import Adjusted
 from mpiamp.operators.block import Block
 from mpiamp.parallel.world import World
 from mpiamp.problem import prior, resplit
@@ -220,7 +220,7 @@ def prepare_all(observed: Observations, world: World, split: Split, watch: Watch
         settings.compact and method.compact and settings.tol >= DEFAULT_TOL and not settings.message_bits
     )
     wishes = Wishes(settings.intercept, settings.private, compact, method.orthogonal)
-    plain = settings.weights is None and settings.covariates is None and not isinstance(block, Weighted)
+    plain = settings.weights is None and settings.covariates is None and not isinstance(block, Adjusted)
     if plain and settings.loss != "logistic":
         frugal = bool(settings.message_bits) and not settings.intercept
         problems = standardise(block, measurements, world, split, wishes._replace(frugal=frugal), watch)

@@ -12,7 +12,7 @@ import numpy as np
 from mpiamp.arrays import Array
 from mpiamp.devices import Device, numpy_type, to_host
 from mpiamp.operators.block import Block, ColumnSubset, Products, Survey
-from mpiamp.operators.gram import Offset
+from mpiamp.operators.gram import GramTerms, Offset, as_run
 
 _PIECE_BYTES = 1 << 26
 """Entries are converted so many at a time: enough to hide the cost of a call, and little beside a block."""
@@ -73,14 +73,8 @@ class ArrayBlock(Block):
         with self.device.active():
             return np.array(to_host(self._part(rows, columns)), self.dtype)
 
-    def gram(
-        self,
-        index: slice | Array,
-        other: slice | Array | None = None,
-        weights: Array | None = None,
-        offset: Offset | None = None,
-        rough: bool = False,
-    ) -> Array:
+    def gram(self, index: slice | Array, other: slice | Array | None, terms: GramTerms, rough: bool) -> Array:
+        weights, offset = terms.weights, terms.offset
         shape = self.width(index), self.width(index if other is None else other)
         if 0 in (self.shape[0], *shape):
             return np.zeros(shape, np.result_type(self.dtype, float))
@@ -95,16 +89,9 @@ class ArrayBlock(Block):
         with self.device.active():
             return self._get(reduce(iadd, map(term, self._pieces(self.shape[0], sum(shape)))))
 
-    def row_gram(self, rows: Array, weights: Array, offset: Offset | None = None) -> Array:
-        if 0 in (len(rows), self.shape[1]):
-            return np.zeros((len(rows), len(rows)))
-
-        def term(columns: slice) -> Any:
-            left = self.device.xp.take(self._less(_ALL, columns, offset), self.device.put(rows), axis=0)
-            return (left * self._put(weights[columns])) @ self._conjugate(left).T
-
-        with self.device.active():
-            return self._get(reduce(iadd, map(term, self._pieces(self.shape[1], 2 * self.shape[0]))))
+    def row_gram(self, rows: Array, weights: Array, offset: Offset | None) -> Array:
+        terms = GramTerms(weights, offset and Offset(offset.loadings.T, offset.basis.T))
+        return ArrayBlock(self.entries.T, self.device).gram(as_run(rows), None, terms, False).conj()
 
     def rows(self, rows: slice) -> Products:
         with self.device.active():
@@ -129,9 +116,7 @@ class ArrayBlock(Block):
         with self.device.active():
             if is_complex and self.dtype.kind != "c":
                 # The real and the imaginary parts pass as vectors of their own.
-                x, target = (
-                    each if each is None else np.vstack([each.real, each.imag]) for each in (x, target)
-                )
+                x, target = (v if v is None else np.vstack([v.real, v.imag]) for v in (x, target))
                 z, back = (each[:height] + 1j * each[height:] for each in self._sweep(x, target, 2 * height))
             else:
                 z, back = self._sweep(x, target, height)
@@ -139,9 +124,8 @@ class ArrayBlock(Block):
 
     def _sweep(self, x: Array | None, target: Array | None, height: int) -> tuple[Array, Array]:
         """`_products` as stacks, for so many vectors, which are real if A is."""
-        vectors, targets = (
-            None if each is None else self._put(np.atleast_2d(each), self.dtype) for each in (x, target)
-        )
+        vectors = None if x is None else self._put(np.atleast_2d(x), self.dtype)
+        targets = None if target is None else self._put(np.atleast_2d(target), self.dtype)
         parts, back, nothing = [], 0, np.empty((height, 0))
         for rows in self._pieces(*self.shape):
             tile = self._tile(rows, _ALL)

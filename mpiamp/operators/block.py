@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property, reduce
+from functools import reduce
 from operator import iadd
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpiamp.arrays import Array
+from mpiamp.arrays import Array, squares
 from mpiamp.denoisers.base import Denoiser
 from mpiamp.operators.gram import (
-    Latest,
+    GramTerms,
     Offset,
     as_run,
     cross_products,
@@ -33,6 +33,9 @@ _SINGLE_ROWS = 2048
 """The rows that do so in single precision, at the least: enough to outweigh adding up the pieces."""
 _SINGLE_ENERGIES = 1e-24, 1e30
 """A column whose energy is outside this range may have lost terms to the range of single precision."""
+
+Total = Callable[[Array], Array]
+"""Completes a sum over this rank's rows."""
 
 
 class Survey(NamedTuple):
@@ -80,14 +83,13 @@ class Products(ABC):
         z = target - self.forward(x)
         return z, self.adjoint(z)
 
+    def weighted_sweep(self, x: Array, target: Array, weights: Array) -> tuple[Array, Array]:
+        """A x, and A^H (target - weights A x)."""
+        product = self.forward(x)
+        return product, self.adjoint(target - weights * product)
+
     def column_sweep(
-        self,
-        z: Array,
-        base: Array,
-        denoiser: Denoiser,
-        tau2: float,
-        scale: Array,
-        origin: Array | None = None,
+        self, z: Array, base: Array, denoiser: Denoiser, tau2: float, scale: Array, origin: Array | None
     ) -> ColumnStep:
         """f = base + scale A^H z, x = eta(f), and A (scale x - origin): that under a column split."""
         f = base + scale * self.adjoint(z)
@@ -153,34 +155,23 @@ class Block(Products):
 
     def energies(self, weights: Array) -> Array:
         """Each column's sum of |entry|^2, with those weights on the rows."""
-        (m, n), total = self.shape, np.zeros(self.shape[1])
-        if self.natural_split == "rows":
-            for first in range(0, m, step := max(_PIECE_ENTRIES // max(n, 1), 1)):
-                piece = self.panel(rows := slice(first, first + step), slice(None))
-                total += weights[rows] @ np.abs(piece, dtype=None if piece.dtype.kind == "c" else float) ** 2
-            return total
-        for first in range(0, n, step := max(_PIECE_ENTRIES // max(m, 1), 1)):
-            total[first : first + step] = Block.energies(
-                ColumnSubset(self, np.arange(first, min(first + step, n))), weights
-            )
+        by_rows, total = self.natural_split == "rows", np.zeros(self.shape[1])
+        step = max(_PIECE_ENTRIES // max(self.shape[by_rows], 1), 1)
+        for first in range(0, self.shape[not by_rows], step):
+            rows, columns = run_of_lines(slice(first, first + step), by_rows)
+            piece = self.panel(rows, columns)
+            total[columns] += weights[rows] @ squares(np.asarray(piece, np.result_type(piece, float)))
         return total
 
-    def gram(
-        self,
-        index: slice | Array,
-        other: slice | Array | None = None,
-        weights: Array | None = None,
-        offset: Offset | None = None,
-        rough: bool = False,
-    ) -> Array:
-        """B[:, index]^H diag(weights) B[:, other] for B = A - offset, as a new array in double precision.
+    def gram(self, index: slice | Array, other: slice | Array | None, terms: GramTerms, rough: bool) -> Array:
+        """The rows `index` and the columns `other`, or else `index` again, of the Gram matrix.
 
-        `other` is by default `index`. No weight is negative, and rows of weight 0 cost no arithmetic.
-        If `rough`, errors of about 1e-6 of the norms of B's columns will do. That is for a caller that goes
-        through all the columns, so a block may prepare for all of them at the first call.
+        It is a new array in double precision. If `rough`, errors of about 1e-6 of the columns' norms will do.
+        That is for a caller that goes through all the columns, so a block may prepare for all at once.
         """
         index, other = as_run(index), None if other is None else as_run(other)
-        if rough and other is None and (gram := self._single_gram(index, weights, offset)) is not None:
+        weights, offset = terms.weights, terms.offset
+        if rough and other is None and (gram := self._single_gram(index, terms)) is not None:
             return gram
 
         def factor(rows: slice, columns: slice | Array) -> Array:
@@ -197,10 +188,9 @@ class Block(Products):
         width = self.width(index) + (0 if other is None else self.width(other))
         return reduce(iadd, map(term, pieces(self.shape[0], width, _GRAM_ENTRIES)))
 
-    def _single_gram(
-        self, index: slice | Array, weights: Array | None, offset: Offset | None
-    ) -> Array | None:
+    def _single_gram(self, index: slice | Array, terms: GramTerms) -> Array | None:
         """`gram` in single precision, unless the entries are too large or too small for that."""
+        weights, offset, width = terms.weights, terms.offset, self.width(index)
 
         def term(rows: slice) -> Array:
             factor = np.ones(rows.stop - rows.start) if weights is None else np.sqrt(weights[rows])
@@ -208,49 +198,41 @@ class Block(Products):
             products = own_products(in_single_precision(self.panel(rows, index), part, factor))
             return products.astype(np.result_type(products, float))
 
-        width, (least, most) = self.width(index), _SINGLE_ENERGIES
+        entries, (least, most) = max(_PIECE_ENTRIES, _SINGLE_ROWS * width), _SINGLE_ENERGIES
         with np.errstate(all="ignore"):
-            gram = reduce(
-                iadd, map(term, pieces(self.shape[0], width, max(_PIECE_ENTRIES, _SINGLE_ROWS * width)))
-            )
+            gram = reduce(iadd, map(term, pieces(self.shape[0], width, entries)))
         doubtful = ~((least < gram.diagonal().real) & (gram.diagonal().real < most))
-        if doubtful.any() and Block.gram(self, self.numbers(index)[doubtful], None, weights, offset).any():
+        if doubtful.any() and Block.gram(self, self.numbers(index)[doubtful], None, terms, False).any():
             return None
         return gram
 
-    def offset_terms(
-        self, index: Array, other: Array, weights: Array | None, offset: Offset, prepare: bool = False
-    ) -> Array:
+    def offset_terms(self, index: Array, other: Array, terms: GramTerms, prepare: bool = False) -> Array:
         """What the offset takes from a Gram matrix of A, for a block that cannot take it from the entries.
 
         With `prepare`, the products that this needs are made once for all columns.
         """
-        basis, loadings, known = offset
+        assert terms.offset
+        basis, loadings, known = terms.offset
 
         def products(columns: slice | Array) -> Array:
-            weighted = np.ascontiguousarray(basis.T if weights is None else basis.T * weights)
+            weighted = np.ascontiguousarray(basis.T if terms.weights is None else basis.T * terms.weights)
             if known is None:
-                along = (
-                    (self if isinstance(columns, slice) else self.columns(columns)).adjoint(weighted).conj()
-                )
+                part = self if isinstance(columns, slice) else self.columns(columns)
+                along = part.adjoint(weighted).conj()
             else:
                 along = known[:, columns]
             return along - weighted.conj() @ basis @ loadings[:, columns] / 2
 
         if prepare:
-            whole = self._offset_products.of(weights, offset, lambda: products(slice(None)))
+            whole = terms.once(self, lambda: products(slice(None)))
             left, right = whole[:, index], whole[:, other]
         else:
             left = products(index)
             right = left if other is index else products(other)
         return np.vstack([loadings[:, index], left]).conj().T @ np.vstack([right, loadings[:, other]])
 
-    @cached_property
-    def _offset_products(self) -> Latest[Array]:
-        return Latest()
-
-    def row_gram(self, rows: Array, weights: Array, offset: Offset | None = None) -> Array:
-        """B[rows] diag(weights) B[rows]^H, likewise."""
+    def row_gram(self, rows: Array, weights: Array, offset: Offset | None) -> Array:
+        """B[rows] diag(weights) B[rows]^H, for B = A - offset."""
 
         def term(columns: slice) -> Array:
             entries = self.panel(slice(None), columns)[rows]
@@ -286,10 +268,8 @@ class Block(Products):
         """Whether it has a compact copy, and room for it with so many ranks on this node."""
         return False
 
-    def compacted(
-        self, y: Array, first_row: int, total: Callable[[Array], Array]
-    ) -> tuple[Survey, CompactCopy]:
-        """`survey`, and a compact copy from the same pass. `total` completes a sum over rows."""
+    def compacted(self, y: Array, first_row: int, total: Total) -> tuple[Survey, CompactCopy]:
+        """`survey`, and a compact copy from the same pass. y may be a stack."""
         raise NotImplementedError
 
     def columns(self, index: Array) -> Block:
@@ -326,7 +306,6 @@ class ColumnSubset(Block):
         self._whole, self._index = whole, index
         self.shape = (whole.shape[0], len(index))
         self.dtype, self.explicit, self.on_device = whole.dtype, whole.explicit, whole.on_device
-        self._wide_offset: Latest[Offset | None] = Latest()
 
     def forward(self, x: Array) -> Array:
         return self._whole.forward(_padded(x, self._index, self._whole.shape[1]))
@@ -340,30 +319,22 @@ class ColumnSubset(Block):
     def panel(self, rows: slice, columns: slice | Array) -> Array:
         return self._whole.panel(rows, self._index[columns])
 
-    def gram(
-        self,
-        index: slice | Array,
-        other: slice | Array | None = None,
-        weights: Array | None = None,
-        offset: Offset | None = None,
-        rough: bool = False,
-    ) -> Array:
+    def gram(self, index: slice | Array, other: slice | Array | None, terms: GramTerms, rough: bool) -> Array:
         others = None if other is None else self._index[other]
-        return self._whole.gram(self._index[index], others, weights, self._widened(offset), rough)
+        wide = terms.once(self, lambda: GramTerms(terms.weights, self._widened(terms.offset)))
+        return self._whole.gram(self._index[index], others, wide, rough)
 
-    def row_gram(self, rows: Array, weights: Array, offset: Offset | None = None) -> Array:
-        if not self.on_device:
-            return super().row_gram(rows, weights, offset)
+    def row_gram(self, rows: Array, weights: Array, offset: Offset | None) -> Array:
         padded = _padded(weights, self._index, self._whole.shape[1])
         return self._whole.row_gram(rows, padded, self._widened(offset))
 
     def _widened(self, offset: Offset | None) -> Offset | None:
-        def widened() -> Offset | None:
-            return offset and Offset(
-                offset.basis, _padded(offset.loadings, self._index, self._whole.shape[1])
-            )
+        return offset and Offset(offset.basis, _padded(offset.loadings, self._index, self._whole.shape[1]))
 
-        return self._wide_offset.of(None, offset, widened)
+
+def run_of_lines(run: slice, by_rows: bool) -> tuple[slice, slice]:
+    """The rows and the columns of some whole rows, or else of some whole columns."""
+    return (run, slice(None)) if by_rows else (slice(None), run)
 
 
 def _padded(values: Array, places: slice | Array, length: int) -> Array:

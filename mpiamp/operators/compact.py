@@ -42,9 +42,8 @@ class Compact(Lines, CompactCopy):
 
     def rows(self, rows: slice) -> Products:
         part, (first, end, _) = copy(self), rows.indices(self.shape[0])
-        part.lines = (
-            self.lines[rows] if self.by_rows else self.lines[:, self._parts * first : self._parts * end]
-        )
+        entries = slice(self._parts * first, self._parts * end)
+        part.lines = self.lines[rows] if self.by_rows else self.lines[:, entries]
         part.shape = end - first, self.shape[1]
         return part
 
@@ -68,12 +67,8 @@ class Bytes(Compact):
     """An int8 block's own entries, multiplied with rounded vectors."""
 
     def __init__(self, exact: Lines, mean: Array) -> None:
-        self.shape, self.by_rows, self.dtype, self.lines = (
-            exact.shape,
-            exact.by_rows,
-            exact.dtype,
-            exact.lines,
-        )
+        self.shape, self.by_rows = exact.shape, exact.by_rows
+        self.dtype, self.lines = exact.dtype, exact.lines
         self.gain, self.nbytes, self._parts, self._mean = np.ones(len(mean)), 0, 1, mean
 
     def error(self, variance: Array) -> float:

@@ -16,7 +16,7 @@ from mpiamp.errors import SetupError
 from mpiamp.machine import gpus
 from mpiamp.operators import compact
 from mpiamp.operators.array_api import ArrayBlock
-from mpiamp.operators.block import CompactCopy, Products, RowSubset, Survey
+from mpiamp.operators.block import CompactCopy, Products, RowSubset, Survey, Total
 
 _WARP = 32
 _ALIGNMENT = 16
@@ -98,9 +98,7 @@ class CudaBlock(ArrayBlock):
             return bool(self._cupy.cuda.runtime.memGetInfo()[0] >= neighbours * gpus.WORKSPACE_BYTES)
         return False
 
-    def compacted(
-        self, y: Array, first_row: int, total: Callable[[Array], Array]
-    ) -> tuple[Survey, CompactCopy]:
+    def compacted(self, y: Array, first_row: int, total: Total) -> tuple[Survey, CompactCopy]:
         with self.device.active():
             copy = _Copy(self._levels(), self.device)
         count = min(max(compact.SAMPLE_ROWS - first_row, 0), self.shape[0])

@@ -11,8 +11,8 @@ from mpiamp.arrays import Array, as_reals
 from mpiamp.machine import memory
 from mpiamp.machine.kernels import native
 from mpiamp.operators import compact
-from mpiamp.operators.block import Block, ColumnSubset, CompactCopy, Products, Survey
-from mpiamp.operators.gram import Offset, as_run
+from mpiamp.operators.block import Block, ColumnSubset, CompactCopy, Products, Survey, Total
+from mpiamp.operators.gram import GramTerms, as_run
 from mpiamp.operators.lines import Lines
 from mpiamp.operators.packed import PackedBlock
 
@@ -31,7 +31,7 @@ def stack_of_columns(entries: Array, index: Array) -> Array:
     return stack
 
 
-def column_power(first_rows: Block, total: Callable[[Array], Array]) -> Array:
+def column_power(first_rows: Block, total: Total) -> Array:
     """Each column's mean square on the first rows of the whole A, of which this rank holds those given.
 
     They are the same however A is split, and so is the compact copy that is scaled by them.
@@ -67,9 +67,7 @@ class DenseBlock(Lines, Block):
         size = self.lines.size / (4 if self.dtype == np.int8 else 1)
         return size <= memory.spare() and memory.fits(2 * neighbours * size)
 
-    def compacted(
-        self, y: Array, first_row: int, total: Callable[[Array], Array]
-    ) -> tuple[Survey, CompactCopy]:
+    def compacted(self, y: Array, first_row: int, total: Total) -> tuple[Survey, CompactCopy]:
         power = column_power(DenseBlock(self.entries[: max(compact.SAMPLE_ROWS - first_row, 0)]), total)
         copy: CompactCopy
         if self.dtype != np.int8:
@@ -105,20 +103,12 @@ class DenseBlock(Lines, Block):
         packed = self._packed(slice(None))
         return packed.energies(weights) if packed else super().energies(weights)
 
-    def gram(
-        self,
-        index: slice | Array,
-        other: slice | Array | None = None,
-        weights: Array | None = None,
-        offset: Offset | None = None,
-        rough: bool = False,
-    ) -> Array:
+    def gram(self, index: slice | Array, other: slice | Array | None, terms: GramTerms, rough: bool) -> Array:
         if isinstance(copy := self._copy(), compact.PackedBytes):
-            return copy.exact.gram(index, other, weights, offset, rough)
+            return copy.exact.gram(index, other, terms, rough)
         if other is None and (packed := self._packed(index)):
-            part = offset and Offset(offset.basis, offset.loadings[:, index])
-            return packed.gram(slice(None), None, weights, part, rough)
-        return super().gram(index, other, weights, offset, rough)
+            return packed.gram(slice(None), None, terms.of(index), rough)
+        return super().gram(index, other, terms, rough)
 
     def by_columns(self) -> Block:
         return self._packed(slice(None)) or self

@@ -7,10 +7,10 @@ from collections.abc import Callable
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.operators.block import Block, CompactCopy, Products, Survey
+from mpiamp.operators.block import Block, CompactCopy, Products, Survey, Total
 from mpiamp.operators.compact import Bytes
 from mpiamp.operators.dense import DenseBlock
-from mpiamp.operators.gram import Latest, Offset
+from mpiamp.operators.gram import GramTerms, Offset, joined
 
 STEPS = 127
 """Between two whole counts. So 0, 1 and 2 are exact, and one value of a byte is left to mark a gap."""
@@ -50,13 +50,11 @@ class DosageBlock(_OfBytes, Block):
     def __init__(self, steps: Block) -> None:
         super().__init__(steps)
         self._bytes, self.nbytes = steps, steps.nbytes
-        self._offset: Latest[Offset] = Latest()
 
     def survey(self, y: Array) -> Survey:
         mean, spread, correlation = self._bytes.survey(y)
-        return Survey(
-            1 + mean / STEPS, spread / STEPS**2, correlation / STEPS + y.sum(axis=-1, keepdims=True)
-        )
+        correlation = correlation / STEPS + y.sum(axis=-1, keepdims=True)
+        return Survey(1 + mean / STEPS, spread / STEPS**2, correlation)
 
     def energies(self, weights: Array) -> Array:
         if len(weights) and (weights == weights[0]).all():
@@ -67,23 +65,13 @@ class DosageBlock(_OfBytes, Block):
     def panel(self, rows: slice, columns: slice | Array) -> Array:
         return 1 + self._bytes.panel(rows, columns) / STEPS
 
-    def gram(
-        self,
-        index: slice | Array,
-        other: slice | Array | None = None,
-        weights: Array | None = None,
-        offset: Offset | None = None,
-        rough: bool = False,
-    ) -> Array:
-        def in_steps() -> Offset:
-            basis, loadings = np.ones((self.shape[0], 1)), -np.ones((1, self.shape[1]))
-            if offset is not None:
-                basis, loadings = np.hstack([basis, offset.basis]), np.vstack([loadings, offset.loadings])
-            return Offset(basis, STEPS * loadings)
+    def gram(self, index: slice | Array, other: slice | Array | None, terms: GramTerms, rough: bool) -> Array:
+        def in_steps() -> GramTerms:
+            ones = Offset(np.ones((self.shape[0], 1)), np.full((1, self.shape[1]), -float(STEPS)))
+            given = terms.offset and Offset(terms.offset.basis, STEPS * terms.offset.loadings)
+            return GramTerms(terms.weights, joined(ones, given))
 
-        return (
-            self._bytes.gram(index, other, weights, self._offset.of(None, offset, in_steps), rough) / STEPS**2
-        )
+        return self._bytes.gram(index, other, terms.once(self, in_steps), rough) / STEPS**2
 
     def columns(self, index: Array) -> Block:
         return DosageBlock(self._bytes.columns(index))
@@ -91,9 +79,7 @@ class DosageBlock(_OfBytes, Block):
     def compacts(self, neighbours: int) -> bool:
         return isinstance(self._bytes, DenseBlock)
 
-    def compacted(
-        self, y: Array, first_row: int, total: Callable[[Array], Array]
-    ) -> tuple[Survey, CompactCopy]:
+    def compacted(self, y: Array, first_row: int, total: Total) -> tuple[Survey, CompactCopy]:
         assert isinstance(self._bytes, DenseBlock)
         survey = self.survey(y)
         return survey, _RoughDosages(Bytes(self._bytes, survey.mean - 1))

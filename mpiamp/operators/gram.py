@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from threading import RLock
-from typing import Generic, NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -15,8 +15,6 @@ _SHORTEST_PIECE = 256
 """With fewer terms in each inner product, adding up the pieces would cost more than making them."""
 _FEWEST_PACKED = 4
 """For fewer vectors, the kernel's copy of the others costs more than the products."""
-_ONE_AT_A_TIME = RLock()
-"""Threads that want the same thing of a `Latest` wait for the first."""
 
 T = TypeVar("T")
 
@@ -33,19 +31,34 @@ class Offset(NamedTuple):
     products: Array | None = None
     """basis^H diag(weights) A for the weights that come with it, if that is known."""
 
+    def of(self, columns: slice | Array) -> Offset:
+        return Offset(self.basis, self.loadings[:, columns])
 
-class Latest(Generic[T]):
-    """What was last derived from some weights and an offset, which all panels of a block have in common."""
 
-    def __init__(self) -> None:
-        self._last: tuple[Array | None, Offset | None, T] | None = None
+def joined(one: Offset | None, other: Offset | None) -> Offset | None:
+    """Their sum."""
+    if one is None or other is None:
+        return one or other
+    return Offset(np.hstack([one.basis, other.basis]), np.vstack([one.loadings, other.loadings]))
 
-    def of(self, weights: Array | None, offset: Offset | None, derive: Callable[[], T]) -> T:
-        with _ONE_AT_A_TIME:
-            last = self._last
-            if not (last and last[1] is offset and np.array_equal(last[0], weights)):  # type: ignore[arg-type]
-                last = self._last = None if weights is None else weights.copy(), offset, derive()
-            return last[2]
+
+@dataclass(frozen=True)
+class GramTerms:
+    """Asks for the Gram matrix B^H diag(weights) B of B = A - offset. No weight is negative."""
+
+    weights: Array | None = None
+    offset: Offset | None = None
+    _derived: dict[object, Any] = field(default_factory=dict)
+
+    def of(self, columns: slice | Array) -> GramTerms:
+        """For a block of just those columns."""
+        return GramTerms(self.weights, self.offset and self.offset.of(columns))
+
+    def once(self, block: object, derive: Callable[[], T]) -> T:
+        """What that block derives from these terms, which all its panels have in common."""
+        if block not in self._derived:
+            self._derived[block] = derive()
+        return cast(T, self._derived[block])
 
 
 def as_run(columns: slice | Array) -> slice | Array:

@@ -39,13 +39,7 @@ class Lines(Products):
         return z.T, self._decode(out, x, conjugate=True)
 
     def column_sweep(
-        self,
-        z: Array,
-        base: Array,
-        denoiser: Denoiser,
-        tau2: float,
-        scale: Array,
-        origin: Array | None = None,
+        self, z: Array, base: Array, denoiser: Denoiser, tau2: float, scale: Array, origin: Array | None
     ) -> ColumnStep:
         kernel = denoiser.kernel(tau2)
         if self.by_rows or kernel is None:

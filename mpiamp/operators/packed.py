@@ -9,8 +9,8 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.machine.kernels import native
-from mpiamp.operators.block import Block, CompactCopy, Survey
-from mpiamp.operators.gram import Offset, as_run
+from mpiamp.operators.block import Block, CompactCopy, Survey, Total
+from mpiamp.operators.gram import GramTerms, Offset, as_run
 
 _FIRST_ROWS = 16
 """So many show of most int8 matrices that they cannot be packed."""
@@ -71,28 +71,20 @@ class PackedBlock(Block):
     def survey(self, y: Array) -> Survey:
         ones = np.ones(self.shape[0])
         mean = self.adjoint(ones) / max(len(ones), 1)
-        return Survey(
-            mean, self.recoded((self._values - mean[:, np.newaxis]) ** 2).adjoint(ones), self.adjoint(y)
-        )
+        spread = self.recoded((self._values - mean[:, np.newaxis]) ** 2).adjoint(ones)
+        return Survey(mean, spread, self.adjoint(y))
 
     def energies(self, weights: Array) -> Array:
         return self.recoded(self._values**2).adjoint(weights)
 
     def panel(self, rows: slice, columns: slice | Array) -> Array:
-        numbers, index = np.arange(*rows.indices(self.shape[0])), np.ascontiguousarray(self.numbers(columns))
+        numbers, index = np.arange(*rows.indices(self.shape[0])), self.numbers(columns)
         lines = np.empty((len(index), len(numbers)))
         self._kernel.expand(numbers, index, lines)
         return lines.T
 
-    def gram(
-        self,
-        index: slice | Array,
-        other: slice | Array | None = None,
-        weights: Array | None = None,
-        offset: Offset | None = None,
-        rough: bool = False,
-    ) -> Array:
-        left = self.numbers(index)
+    def gram(self, index: slice | Array, other: slice | Array | None, terms: GramTerms, rough: bool) -> Array:
+        left, weights = self.numbers(index), terms.weights
         right = left if other is None else self.numbers(other)
         both = left if other is None else np.concatenate([left, right])
         kernel, lowest, missing = self._integers
@@ -102,15 +94,14 @@ class PackedBlock(Block):
             or missing[both].sum() > _MOST_MISSING * self.shape[0] * len(both)
             or (weights is not None and ((weights != 0) & (weights != weight)).any())
         ):
-            return super().gram(index, other, weights, offset, rough)
+            return super().gram(index, other, terms, rough)
         gram = np.empty((len(both), len(both)))
         kernel.gram(both, None if weights is None else np.ascontiguousarray(weights, float), gram)
         gram = weight * gram[: len(left), len(both) - len(right) :]
         if lowest[both].any():
-            gram += self.offset_terms(
-                left, right, weights, Offset(np.ones((self.shape[0], 1)), lowest[np.newaxis])
-            )
-        return gram if offset is None else gram - self.offset_terms(left, right, weights, offset, rough)
+            floor = Offset(np.ones((self.shape[0], 1)), lowest[np.newaxis])
+            gram += self.offset_terms(left, right, GramTerms(weights, floor))
+        return gram - self.offset_terms(left, right, terms, rough) if terms.offset else gram
 
     @cached_property
     def _integers(self) -> tuple[native.Columns, Array, Array]:
@@ -127,9 +118,7 @@ class PackedBlock(Block):
     def compacts(self, neighbours: int) -> bool:
         return True
 
-    def compacted(
-        self, y: Array, first_row: int, total: Callable[[Array], Array]
-    ) -> tuple[Survey, CompactCopy]:
+    def compacted(self, y: Array, first_row: int, total: Total) -> tuple[Survey, CompactCopy]:
         survey = self.survey(y)
         return survey, RoughCodes(self, survey)
 
@@ -185,14 +174,12 @@ def _dots(kernel: native.Columns, columns: int, z: Array) -> Array:
 def _each(product: Callable[[Array], Array], vectors: Array, length: int, height: int = 1) -> Array:
     """A product that takes one real vector or `height` of them, on complex ones and on any stack."""
     if vectors.dtype.kind == "c":
-        return _each(product, vectors.real, length, height) + 1j * _each(
-            product, vectors.imag, length, height
-        )
+        real, imaginary = (_each(product, part, length, height) for part in (vectors.real, vectors.imag))
+        return real + 1j * imaginary
     stack = np.atleast_2d(np.asarray(vectors, float))
     products, stacked = np.empty((len(stack), length)), len(stack) // height * height if height > 1 else 0
-    for part in (
-        *(slice(first, first + height) for first in range(0, stacked, height)),
-        *range(stacked, len(stack)),
-    ):
-        products[part] = product(stack[part])
+    for first in range(0, stacked, height):
+        products[first : first + height] = product(stack[first : first + height])
+    for row in range(stacked, len(stack)):
+        products[row] = product(stack[row])
     return products.reshape(*vectors.shape[:-1], length)

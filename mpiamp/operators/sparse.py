@@ -11,7 +11,7 @@ from mpiamp.arrays import Array
 from mpiamp.errors import InputError
 from mpiamp.machine.kernels import native
 from mpiamp.operators.block import Block, Survey
-from mpiamp.operators.gram import Offset
+from mpiamp.operators.gram import GramTerms
 
 _FEW = 3
 _CANCELLED = 1e-4
@@ -74,14 +74,7 @@ class SparseBlock(Block):
     def panel(self, rows: slice, columns: slice | Array) -> Array:
         return np.asarray(self._part(rows, columns).toarray())
 
-    def gram(
-        self,
-        index: slice | Array,
-        other: slice | Array | None = None,
-        weights: Array | None = None,
-        offset: Offset | None = None,
-        rough: bool = False,
-    ) -> Array:
+    def gram(self, index: slice | Array, other: slice | Array | None, terms: GramTerms, rough: bool) -> Array:
         left = self.numbers(index)
         right = left if other is None else self.numbers(other)
         if self._by_rows and not rough:
@@ -90,15 +83,15 @@ class SparseBlock(Block):
         else:
             parts, places = self._by_columns, (left, right)
         gram = np.empty((len(left), len(right)), self.matrix.dtype)
-        used = None if weights is None else np.ascontiguousarray(weights, float)
+        used = None if terms.weights is None else np.ascontiguousarray(terms.weights, float)
         native.sparse_gram(*parts, *places, self.shape[0], used, gram)
-        if offset is None:
+        if terms.offset is None:
             return gram
-        rest = gram - self.offset_terms(left, right, weights, offset, rough)
+        rest = gram - self.offset_terms(left, right, terms, rough)
         before, after = (
             np.abs(each.diagonal()) if other is None else np.abs(each).max(initial=0) for each in (gram, rest)
         )
-        return super().gram(index, other, weights, offset) if np.any(after < _CANCELLED * before) else rest
+        return super().gram(index, other, terms, False) if np.any(after < _CANCELLED * before) else rest
 
     @cached_property
     def _by_columns(self) -> tuple[Array, Array, Array]:

@@ -13,10 +13,12 @@ from mpiamp.arrays import Array, energy, squares
 from mpiamp.denoisers.base import Denoiser
 from mpiamp.errors import LeakError
 from mpiamp.operators.block import Block, ColumnStep, CompactCopy, Products
-from mpiamp.operators.gram import Offset
+from mpiamp.operators.gram import GramTerms, Offset
 
 FEWEST_SECRET_ROWS = 3
 """The products with one row are multiples of it, and two rows follow from their columns' means and norms."""
+_COSINES_AT_A_TIME = 96
+"""The cosines of so many columns with all others of a sketch stay in cache."""
 
 
 class Scaled:
@@ -109,7 +111,8 @@ class Standardised(Scaled):
 
         It is real if the block is. A sealed block gives it too, since it involves no other rank's entries.
         """
-        gram = self._raw.gram(index, other, weights, self._offset, rough)
+        terms = self._terms if weights is None else GramTerms(weights, self._terms.offset)
+        gram = self._raw.gram(index, other, terms, rough)
         gram *= self.scale[index, np.newaxis]
         gram *= self.scale[index if other is None else other]
         return gram
@@ -117,7 +120,7 @@ class Standardised(Scaled):
     def row_gram(self) -> Array:
         """A A^H for this rank's rows, over its columns."""
         self._require_open()
-        return self._raw.row_gram(np.arange(self.shape[0]), self.scale**2, self._offset)
+        return self._raw.row_gram(np.arange(self.shape[0]), self.scale**2, self._terms.offset)
 
     def entries_and_scale(self, dtype: np.dtype) -> tuple[Array, Array]:
         """All entries, before the factor on each column. They may be a view, which must not be changed."""
@@ -143,10 +146,13 @@ class Standardised(Scaled):
         energies = sizes.sum(axis=0)
         if not (total := float(energies.sum())):
             return len(entries), len(index), (math.inf if entries.size else 0.0), 0.0
-        units = entries / np.sqrt(energies + 1e-300)
-        cosines = units.conj().T @ units
-        cosines.flat[:: len(index) + 1] = 0
-        return len(entries), len(index), entries.size * energy(sizes) / total**2, squares(cosines).max()
+        single, largest = np.complex64 if entries.dtype.kind == "c" else np.float32, 0.0
+        units = (entries / np.sqrt(energies + 1e-300)).astype(single)
+        for first in range(0, len(index), _COSINES_AT_A_TIME):
+            cosines = units[:, first : first + _COSINES_AT_A_TIME].conj().T @ units[:, first:]
+            np.fill_diagonal(cosines, 0)
+            largest = max(largest, float(np.abs(cosines).max()))
+        return len(entries), len(index), entries.size * energy(sizes) / total**2, largest**2
 
     def rows(self, rows: slice) -> Scaled:
         part = super().rows(rows)
@@ -180,8 +186,9 @@ class Standardised(Scaled):
             raise LeakError("this would give away entries of A, which is private")
 
     @cached_property
-    def _offset(self) -> Offset | None:
-        return None if self.shift is None else Offset(np.ones((self.shape[0], 1)), self.shift[np.newaxis])
+    def _terms(self) -> GramTerms:
+        ones = np.ones((self.shape[0], 1))
+        return GramTerms(None, None if self.shift is None else Offset(ones, self.shift[np.newaxis]))
 
     def _panel(self, rows: slice, columns: slice | Array) -> Array:
         entries = self._raw.panel(rows, columns)

@@ -15,9 +15,18 @@ from mpiamp.arrays import Array, squares
 from mpiamp.denoisers.base import Denoiser
 from mpiamp.machine import memory
 from mpiamp.operators import compact
-from mpiamp.operators.block import Block, ColumnStep, ColumnSubset, CompactCopy, Products, Survey
+from mpiamp.operators.block import (
+    Block,
+    ColumnStep,
+    ColumnSubset,
+    CompactCopy,
+    Products,
+    Survey,
+    Total,
+    run_of_lines,
+)
 from mpiamp.operators.dense import DenseBlock, column_power
-from mpiamp.operators.gram import Offset, as_run
+from mpiamp.operators.gram import GramTerms, as_run
 
 Reader = Callable[[slice, slice], Block]
 """From a run of rows and a run of columns to their entries, as a block in memory."""
@@ -59,57 +68,48 @@ class StreamedBlock(Block):
         lines, height = self.shape[not self.by_rows], self._piece_lines(self.shape[self.by_rows])
         return (slice(first, min(first + height, lines)) for first in range(0, lines, height))
 
-    def pieces(self, wanted: Array | None = None) -> Iterator[tuple[slice, Block]]:
-        """Each piece with its rows or columns. With a mask of those, pieces that have none are skipped."""
+    def pieces(self, wanted: Array | None = None) -> Iterator[tuple[slice, slice, Block]]:
+        """Each piece after its rows and columns. With a mask of lines, pieces that have none are skipped."""
         runs = [run for run in self.runs() if wanted is None or wanted[run].any()]
-        return zip(runs, self._read_ahead(runs, slice(0, self.shape[self.by_rows])), strict=True)
+        for run, piece in zip(runs, self._read_ahead(runs, slice(0, self.shape[self.by_rows])), strict=True):
+            yield *run_of_lines(run, self.by_rows), piece
 
     def forward(self, x: Array) -> Array:
         # The checks of an answer each ask for its residual.
         if (last := self._last_forward) is None or not np.array_equal(last[0], x):
-            product = self._zeros(x, self.shape[0])
-            for run, piece in self.pieces(
-                None if self.by_rows else np.count_nonzero(np.atleast_2d(x), axis=0)
-            ):
-                if self.by_rows:
-                    product[..., run] = piece.forward(x)
-                else:
-                    product += piece.forward(x[..., run])
+            product, used = self._zeros(x, self.shape[0]), np.atleast_2d(x).any(axis=0)
+            for rows, columns, piece in self.pieces(None if self.by_rows else used):
+                product[..., rows] += piece.forward(x[..., columns])
             last = self._last_forward = x.copy(), product
         return last[1].copy()
 
     def adjoint(self, z: Array) -> Array:
         back = self._zeros(z, self.shape[1])
-        for run, piece in self.pieces():
-            if self.by_rows:
-                back += piece.adjoint(z[..., run])
-            else:
-                back[..., run] = piece.adjoint(z)
+        for rows, columns, piece in self.pieces():
+            back[..., columns] += piece.adjoint(z[..., rows])
         return back
 
     def row_sweep(self, x: Array, target: Array) -> tuple[Array, Array]:
+        product, back = self.weighted_sweep(x, target, np.ones(self.shape[0]))
+        return target - product, back
+
+    def weighted_sweep(self, x: Array, target: Array, weights: Array) -> tuple[Array, Array]:
         if not self.by_rows:
-            return super().row_sweep(x, target)
-        z, back = self._zeros(x, self.shape[0]), self._zeros(x, self.shape[1])
-        for run, piece in self.pieces():
-            z[..., run], own = piece.row_sweep(x, target[..., run])
+            return super().weighted_sweep(x, target, weights)
+        product, back = self._zeros(x, self.shape[0]), self._zeros(x, self.shape[1])
+        for rows, _, piece in self.pieces():
+            product[..., rows], own = piece.weighted_sweep(x, target[..., rows], weights[rows])
             back += own
-        return z, back
+        return product, back
 
     def column_sweep(
-        self,
-        z: Array,
-        base: Array,
-        denoiser: Denoiser,
-        tau2: float,
-        scale: Array,
-        origin: Array | None = None,
+        self, z: Array, base: Array, denoiser: Denoiser, tau2: float, scale: Array, origin: Array | None
     ) -> ColumnStep:
         if self.by_rows or denoiser.kernel(tau2) is None:
             return super().column_sweep(z, base, denoiser, tau2, scale, origin)
         f, x, product = (self._zeros(z, length) for length in (len(base), len(base), len(z)))
         statistics: Any = 0.0
-        for run, piece in self.pieces():
+        for _, run, piece in self.pieces():
             own_origin = None if origin is None else origin[run]
             step = piece.column_sweep(z, base[run], denoiser, tau2, scale[run], own_origin)
             f[run], x[run], statistics = step.f, step.x, statistics + step.statistics
@@ -121,14 +121,14 @@ class StreamedBlock(Block):
         n = self.shape[1]
         mean, spread = np.zeros(n, np.result_type(self.dtype, float)), np.zeros(n)
         correlation = self._zeros(y, n)
-        for run, piece in self.pieces():
-            own_y, columns = (y[..., run], slice(None)) if self.by_rows else (y, run)
+        for rows, columns, piece in self.pieces():
             if copy and isinstance(piece, DenseBlock):
-                own = piece.survey(own_y, (copy.gain[columns], copy.lines[run], copy.peak[run]))
+                run = rows if self.by_rows else columns
+                own = piece.survey(y[..., rows], (copy.gain[columns], copy.lines[run], copy.peak[run]))
             else:
-                own = piece.survey(own_y)
+                own = piece.survey(y[..., rows])
             # The update of Chan, Golub and LeVeque, by the piece's share of the rows so far.
-            share, gap = piece.shape[0] / run.stop if self.by_rows else 1.0, own.mean - mean[columns]
+            share, gap = piece.shape[0] / rows.stop if self.by_rows else 1.0, own.mean - mean[columns]
             mean[columns] += share * gap
             spread[columns] += own.spread + piece.shape[0] * (1 - share) * squares(gap)
             correlation[..., columns] += own.correlation
@@ -136,8 +136,7 @@ class StreamedBlock(Block):
 
     def energies(self, weights: Array) -> Array:
         total = np.zeros(self.shape[1])
-        for run, piece in self.pieces():
-            rows, columns = (run, slice(None)) if self.by_rows else (slice(None), run)
+        for rows, columns, piece in self.pieces():
             total[columns] += piece.energies(weights[rows])
         return total
 
@@ -145,9 +144,7 @@ class StreamedBlock(Block):
         size = self.shape[0] * self.shape[1] * (1 + (self.dtype.kind == "c"))
         return 2 * size < self.nbytes and size <= memory.spare()
 
-    def compacted(
-        self, y: Array, first_row: int, total: Callable[[Array], Array]
-    ) -> tuple[Survey, CompactCopy]:
+    def compacted(self, y: Array, first_row: int, total: Total) -> tuple[Survey, CompactCopy]:
         copy = _Copy(self, column_power(self.rows(slice(max(compact.SAMPLE_ROWS - first_row, 0))), total))
         self._copy = weakref.ref(copy)
         return self.survey(y, copy), copy
@@ -180,18 +177,10 @@ class StreamedBlock(Block):
                 entries[:, inside] = piece.panel(slice(None), lines[inside] - run.start)[places - span.start]
         return entries
 
-    def gram(
-        self,
-        index: slice | Array,
-        other: slice | Array | None = None,
-        weights: Array | None = None,
-        offset: Offset | None = None,
-        rough: bool = False,
-    ) -> Array:
+    def gram(self, index: slice | Array, other: slice | Array | None, terms: GramTerms, rough: bool) -> Array:
         if other is None and (part := self._in_memory(self.numbers(index))):
-            own_offset = offset and Offset(offset.basis, offset.loadings[:, index])
-            return part.gram(slice(None), None, weights, own_offset, rough)
-        return super().gram(index, other, weights, offset, rough)
+            return part.gram(slice(None), None, terms.of(index), rough)
+        return super().gram(index, other, terms, rough)
 
     def columns(self, index: Array) -> Block:
         # Whoever wants these columns multiplies them many times, which matters more than the copy does.

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.operators.adjusted import CANCELLED, Adjusted, Weighted, Weighting, power_sums
+from mpiamp.operators.adjusted import CANCELLED, Adjusted, Weighting, energies_of
 from mpiamp.operators.block import Block
+from mpiamp.operators.gram import Offset
 from mpiamp.parallel.world import World
 from mpiamp.problem.fixed import Fixed
 from mpiamp.problem.inputs import as_covariates, rounding_error
@@ -47,7 +48,7 @@ def adjust(
     y = _signs(y, world) if logistic else y
     weights, log_odds = _weights(y, frame, settings)
     factor, covariates = np.sqrt(weights), as_covariates(settings.covariates, len(given))
-    weighted = Weighted(observed, Weighting(len(given), np.arange(len(given)), factor))
+    weighted = Adjusted(observed, Weighting(len(given), np.arange(len(given)), factor))
     basis, to_basis = _orthonormal(covariates, factor, settings.intercept, frame)
     if rows.secret:
         require_hidden(weighted.weighting, basis, world)
@@ -147,7 +148,7 @@ def _require_evidence(
 
 
 def _blocks(
-    weighted: Weighted,
+    weighted: Adjusted,
     basis: Array,
     reduction: Reduction | None,
     frame: Frame,
@@ -172,14 +173,14 @@ def _blocks(
     if explicit:
         energy = energy - np.sum(terms.conj() * (2 * along - vectors.conj().T @ vectors @ terms), axis=0).real
         cancelled = frame.columns.agree(np.flatnonzero(rows.sum(energy) < CANCELLED * before))
-        energy[cancelled] = power_sums(Adjusted(inner, vectors, terms, alive), cancelled, 2)
+        energy[cancelled] = energies_of(Adjusted(inner, None, Offset(vectors, terms)), cancelled)
         noise = max(_IN_SPAN, rounding_error(raw.dtype) ** 2)
         alive = frame.columns.agree(alive & ((rows.sum(energy) > noise * before) | (before == 0)))
-    block: Block = Adjusted(inner, vectors, terms, alive, np.maximum(energy, 0), along)
+    block: Block = Adjusted(inner, None, Offset(vectors, terms, along), alive, np.maximum(energy, 0))
     if not explicit:
         block = _by_products(block, np.result_type(raw.dtype, basis) if basis.shape[1] else raw.dtype)
         block = block.without_norms() if settings.method == "lasso" and not settings.scale_columns else block
-    return block, Adjusted(weighted, basis, loadings, alive), loadings
+    return block, Adjusted(weighted, None, Offset(basis, loadings), alive), loadings
 
 
 def _by_products(block: Block, dtype: np.dtype) -> Block:

@@ -14,7 +14,7 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
-from mpiamp.operators.adjusted import Weighted, Weighting
+from mpiamp.operators.adjusted import Adjusted, Weighting
 from mpiamp.operators.block import Block
 from mpiamp.operators.dense import DenseBlock
 from mpiamp.parallel.world import World
@@ -117,7 +117,7 @@ def observe(block: Block, y: Array, world: World, split: Split, settings: Settin
     if added or rows.total(np.count_nonzero(~used)):
         # Copies of one private row must not pass for several rows.
         copy = None if rows.secret else _copy_of_rows(block, index)
-        view = Weighted(block, Weighting.selecting(len(y), index))
+        view = Adjusted(block, Weighting.selecting(len(y), index))
         block = view if world.any(copy is None) or copy is None else copy
     return Observations(block, y[index], observed, differ, _Given(frame, index, settings))
 

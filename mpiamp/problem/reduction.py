@@ -13,8 +13,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.operators.adjusted import Adjusted, Weighted, Weighting
+from mpiamp.operators.adjusted import Adjusted, Weighting
 from mpiamp.operators.block import Block
+from mpiamp.operators.gram import Offset
 from mpiamp.parallel.world import World
 from mpiamp.problem.axis import Axis
 
@@ -92,7 +93,7 @@ class Reduction:
         """
         if mixing := self.mixing:
             products = products_with(block, mixing.vectors)
-            block = Adjusted(block, mixing.vectors, mixing.core @ products, np.ones(block.shape[1], bool))
+            block = Adjusted(block, None, Offset(mixing.vectors, mixing.core @ products))
         last, pivots = self.reflection, self.reflection.pivots
         top = np.reshape(
             [block.panel(slice(row, row + 1), slice(None)) for row in pivots], (len(pivots), block.shape[1])
@@ -100,7 +101,7 @@ class Reduction:
         loadings = last.core @ last.rows.sum(along + last.turn.conj().T @ top)
         along = along - (last.vectors[pivots] - last.turn).conj().T @ top
         energy = energy - np.sum(np.abs(top) ** 2, axis=0)
-        return Weighted(block, self.kept), last.vectors[self.kept.index], loadings, along, energy
+        return Adjusted(block, self.kept), last.vectors[self.kept.index], loadings, along, energy
 
 
 def products_with(block: Block, vectors: Array) -> Array:

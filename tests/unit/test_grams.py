@@ -59,7 +59,7 @@ def check(block, B):
 def test_a_block_and_some_of_its_columns(kind, is_complex):
     A = entries(is_complex)
     block, order = as_block(KINDS[kind](A)), np.random.default_rng(2).permutation(N)
-    check(block, A)
+    check(Standardised(block, np.ones(N), None), A)
     scale, shift = np.linspace(0, 1, N), A.mean(axis=0)
     check(Standardised(ColumnSubset(block, order), scale, shift), (A[:, order] - shift) * scale)
 

@@ -9,7 +9,7 @@ from reference import relative_error
 
 from mpiamp.api import prepare, solve_block
 from mpiamp.operators.dense import DenseBlock
-from mpiamp.operators.gram import Offset
+from mpiamp.operators.gram import GramTerms, Offset
 from mpiamp.operators.packed import PackedBlock
 from mpiamp.parallel.partition import own_range
 from mpiamp.parallel.thread_world import on_threads
@@ -44,15 +44,19 @@ def test_gram_matrices_of_genotypes(shape, missing):
     (block, A), random = genotypes(shape, missing), np.random.default_rng(1)
     (m, n), index = shape, random.permutation(shape[1])
     offset = Offset(random.standard_normal((m, 2)), random.standard_normal((2, n)))
-    assert_allclose(block.gram(slice(None)), A.T @ A, rtol=1e-12)
+    assert_allclose(block.gram(slice(None), None, GramTerms(), False), A.T @ A, rtol=1e-12)
     B = A - offset.basis @ offset.loadings
     for weights in (0.7 * random.integers(0, 2, m), random.random(m), np.zeros(m)):
         gram = B.T * weights @ B
         assert_allclose(
-            block.gram(index, index[:9], weights, offset), gram[index][:, index[:9]], atol=1e-11 * m
+            block.gram(index, index[:9], GramTerms(weights, offset), False),
+            gram[index][:, index[:9]],
+            atol=1e-11 * m,
         )
         assert_allclose(
-            block.gram(index, None, weights, offset, True), gram[index][:, index], atol=2e-6 * gram.max()
+            block.gram(index, None, GramTerms(weights, offset), True),
+            gram[index][:, index],
+            atol=2e-6 * gram.max(),
         )
 
 
@@ -67,7 +71,9 @@ def test_int8_entries_are_packed_and_multiplied_exactly(least, largest, order):
         entries[0, 0], entries[-1, -1] = least, largest
         packed, some = PackedBlock.of_bytes(entries), entries[:, -40:].astype(float)
         assert (packed is None) == (largest - least > 3 and entries.size > 1)
-        assert_array_equal(DenseBlock(entries).gram(slice(-40, None)), some.T @ some)
+        assert_array_equal(
+            DenseBlock(entries).gram(slice(-40, None), None, GramTerms(), False), some.T @ some
+        )
         if packed:
             assert_array_equal(packed.panel(slice(None), slice(None)), entries)
 

@@ -14,7 +14,7 @@ from mpiamp.api import solve_block
 from mpiamp.io.sources.cohort import Cohort, CohortFiles
 from mpiamp.machine import budget, memory
 from mpiamp.operators.dense import DenseBlock
-from mpiamp.operators.gram import Offset
+from mpiamp.operators.gram import GramTerms, Offset
 from mpiamp.operators.streamed import StreamedBlock, mapping_of
 from mpiamp.parallel.thread_world import on_threads
 from mpiamp.parallel.world import World
@@ -58,7 +58,7 @@ def test_a_streamed_block_is_its_matrix(order, dtype):
     close(block.panel(slice(1, None, 7), index), A[1::7, index])
     close(block.rows(slice(10, 30)).forward(x), x @ exact[10:30].T, 1e-10)
     centred = (exact - x[0])[:, 20:31]
-    gram = block.gram(slice(20, 31), weights=weights, offset=Offset(np.ones((53, 1)), x[:1]))
+    gram = block.gram(slice(20, 31), None, GramTerms(weights, Offset(np.ones((53, 1)), x[:1])), False)
     close(gram, centred.conj().T * weights @ centred, 1e-10)
 
 
@@ -71,6 +71,20 @@ def test_with_the_compact_copy_four_passes_give_the_same_error(order, snr_db):
     assert result.converged and result.details["compact"]
     assert result.nmse < 1.03 * mpiamp.solve(A, y, true_x=x).nmse + 1e-24
     assert block.read < 4.15 * A.size  # Some 110 rows are sampled too.
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(("names", "passes"), [("weights", 4), ("counts", 4), ("weights covariates", 6)])
+def test_adjusted_rows_keep_the_compact_copy_and_the_single_pass(order, names, passes):
+    (A, y, x), random = Recipe(1000, 2500, sparsity=100, snr_db=20).make(), np.random.default_rng(0)
+    given = {"weights": random.uniform(0.5, 2, 1000), "counts": 1 * (random.random(1000) < 0.9)}
+    given["covariates"] = random.standard_normal((1000, 2))
+    options = {name: given[name] for name in names.split()}
+    with memory.limited(memory.Limit(piece_bytes=2e6)):
+        result = solve_block(block := streamed(A, order), y, World(), None, Settings(**options), x)
+    assert result.converged and result.details["compact"]
+    assert result.nmse < 1.03 * mpiamp.solve(A, y, true_x=x, compact=False, **options).nmse
+    assert block.read < (passes + 0.5) * A.size
 
 
 def test_the_copy_gives_way_to_gathered_columns(monkeypatch):
