@@ -13,6 +13,8 @@ import tempfile
 from contextlib import redirect_stdout
 from pathlib import Path
 
+import h5py
+import numpy as np
 import psutil
 
 from mpiamp.cli import main as mpiamp
@@ -41,6 +43,7 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--megabytes", type=float, default=1500, help="of the file, at 5 times")
     parser.add_argument("--snr-db", nargs="+", default=["none", "20"])
+    parser.add_argument("--weights", action="store_true", help="give the rows random weights")
     options = parser.parse_args()
     print("| File | `--memory` | Noise | Ranks | Peak | Passes | Seconds | NMSE, dB | In memory |")
     print("| --- " * 9 + "|")
@@ -50,9 +53,14 @@ def main() -> None:
             columns, size = math.isqrt(round(megabytes * 1e6 / 8 / 0.3)), f"{megabytes / times:.0f}M"
             noise = ["--snr-db", snr_db] * (snr_db != "none")
             mpiamp(["generate", "-o", str(path), "--cols", str(columns), "--rate", "0.05", *noise])
-            usual = solve(path, 1)
+            with h5py.File(path) as file:
+                np.save(
+                    weights := Path(folder, "w.npy"), np.random.default_rng(0).uniform(0.5, 2, len(file["y"]))
+                )
+            more = ["--weights", str(weights)] * options.weights
+            usual = solve(path, 1, *more)
             for ranks in options.ranks:
-                found = solve(path, ranks, "--memory", size)
+                found = solve(path, ranks, "--memory", size, *more)
                 errors = " | ".join(f"{10 * math.log10(each['nmse']):.2f}" for each in (found, usual))
                 peak, passes, seconds = found["peak_rss_bytes"] / 1e6, found["passes"], found["solve_seconds"]
                 case = f"{megabytes:,.0f} MB | {size} | {snr_db} | {ranks}"

@@ -5,12 +5,15 @@ from __future__ import annotations
 import argparse
 import math
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+from msgspec import Meta
 
 from mpiamp.cli.display import print_json
 from mpiamp.cli.options import schedule
 from mpiamp.errors import InputError
 from mpiamp.machine.memory import in_words
+from mpiamp.option_types import Count, Counts, Fraction, Positive, Whole, require
 from mpiamp.parallel.partition import own_range
 from mpiamp.settings import CHOICES
 from mpiamp.theory.cost import ENGINES, GPU_BANDWIDTH, STORAGES, Job, Machine, iteration_cost, sparse_storage
@@ -20,7 +23,8 @@ if TYPE_CHECKING:
 
 _SPLITS = ("rows", "columns")
 _PROJECTED_RANKS = (1, 4, 16, 64, 256, 1024)
-_MOST_STEPS, _MOST_RANKS = 100_000, 1_000_000
+_MOST_STEPS = 100_000
+"""Of state evolution, which take a minute."""
 _SPEEDS = {
     "memory_bandwidth": (1e9, "GB/s per rank"),
     "flops": (1e9, "GFLOP/s per rank"),
@@ -28,6 +32,15 @@ _SPEEDS = {
     "latency": (1e-6, "microseconds"),
 }
 """The fields of a `Machine`, with the unit of their option."""
+_RANGES = {
+    **dict.fromkeys(("rows", "cols", "iterations"), Count),
+    **dict.fromkeys(("rate", "density"), Fraction),
+    **dict.fromkeys(_SPEEDS, Positive),
+    "inner": Counts,
+    "ranks": Annotated[int, Meta(ge=1, le=1_000_000, description="from 1 to 1,000,000")],
+    "snr_db": Annotated[float, Meta(ge=-300, le=300, description="between -300 and 300")],
+    "widths": Annotated[list[Whole], Meta(description="whole numbers of at least 0")],
+}
 _ENGINES_FOR = {
     "dense": [name for name in ENGINES if name != "pursuit"],
     "sparse": ["pursuit", "amp"],
@@ -44,19 +57,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--rate", type=float, default=0.1, help="fraction of nonzeros, drawn from N(0, 1) (default: 0.1)")
     add("--snr-db", type=float, metavar="DB", help="default: no noise")
     add("--ranks", type=int, help="default: 1, or with --measure those of the job")
-    add(
-        "--widths",
-        type=schedule,
-        metavar="N1,N2,...",
-        help="unequal column blocks, instead of --cols and --ranks",
-    )
-    add(
-        "--inner",
-        type=schedule,
-        default=[1],
-        metavar="T",
-        help="inner iterations, or a schedule such as 4,2,1",
-    )
+    add("--widths", type=schedule, metavar="N1,N2,...", help="column blocks, instead of --cols and --ranks")
+    add("--inner", type=schedule, default=[1], metavar="T", help="inner iterations, or a list such as 4,2,1")
     add("--message-bits", type=int, choices=range(2, 17), metavar="B", help="bits per entry of a message")
     add("--iterations", type=int, default=30, help="outer iterations (default: 30)")
     add(
@@ -112,24 +114,11 @@ def _machine(arguments: argparse.Namespace, world: World) -> Machine:
 
 
 def _check(arguments: argparse.Namespace) -> None:
-    for name in ("rows", "cols", "ranks", "iterations", *_SPEEDS):
-        if getattr(arguments, name) is not None and not 0 < getattr(arguments, name) < math.inf:
-            raise InputError(f"--{name.replace('_', '-')} must be positive, not {getattr(arguments, name)}")
-    steps = arguments.iterations * max(arguments.inner)
-    for found, message in (
-        (not 0 < arguments.rate <= 1, "--rate must be above 0 and at most 1"),
-        (
-            arguments.density is not None and not 0 < arguments.density <= 1,
-            "--density must be above 0 and at most 1",
-        ),
-        (not abs(arguments.snr_db or 0) <= 300, "--snr-db must be between -300 and 300"),
-        (min(arguments.inner) < 1, "--inner must be at least 1"),
-        (min(arguments.widths or [0]) < 0, "--widths cannot be negative"),
-        (steps > _MOST_STEPS, f"--iterations times --inner is limited to {_MOST_STEPS:,}"),
-        (arguments.ranks > _MOST_RANKS, f"--ranks is limited to {_MOST_RANKS:,}"),
-    ):
-        if found:
-            raise InputError(message)
+    for name, kind in _RANGES.items():
+        if (value := getattr(arguments, name)) is not None:
+            require(f"--{name.replace('_', '-')}", value, kind)
+    if arguments.iterations * max(arguments.inner) > _MOST_STEPS:
+        raise InputError(f"--iterations times --inner is limited to {_MOST_STEPS:,}")
 
 
 def _plan(arguments: argparse.Namespace, machine: Machine) -> dict[str, Any]:
@@ -141,14 +130,14 @@ def _plan(arguments: argparse.Namespace, machine: Machine) -> dict[str, Any]:
     widths = arguments.widths or [part.stop - part.start for part in parts]
     noise = noise_variance(rows, columns, arguments.rate, arguments.snr_db)
     bits, is_cohort = arguments.message_bits, arguments.dtype in ("calls", "dosages")
+    distortion = quantiser(bits)[1] if bits else 0.0
+    mse = predict_mse(rows, widths, arguments.rate, noise, arguments.inner, arguments.iterations, distortion)
     storage = sparse_storage(arguments.density) if arguments.density else STORAGES[arguments.dtype]
 
     def jobs(count: int, widest: int) -> dict[str, Job]:
         shapes = {"rows": (rows, columns), "columns": (rows, widest * count)}
         nonzeros = max(arguments.rate * columns, 1)
-        return {
-            split: Job(shape, nonzeros, storage, count, split, machine) for split, shape in shapes.items()
-        }
+        return {split: Job(shapes[split], nonzeros, storage, count, split, machine) for split in _SPLITS}
 
     def costs(count: int, widest: int) -> dict[str, Any]:
         return {
@@ -156,16 +145,14 @@ def _plan(arguments: argparse.Namespace, machine: Machine) -> dict[str, Any]:
             for split, job in jobs(count, widest).items()
         }
 
-    kind = (
-        "gpu" if machine.has_gpus else "sparse" if arguments.density else "cohort" if is_cohort else "dense"
-    )
+    kind = "sparse" if arguments.density else "cohort" if is_cohort else "dense"
     engines = {
         name: {
             split: ENGINES[name](job)._asdict()
             for split, job in jobs(ranks, max(widths)).items()
             if split == "rows" or name not in ("async-amp", "stoiht")
         }
-        for name in _ENGINES_FOR[kind]
+        for name in _ENGINES_FOR["gpu" if machine.has_gpus else kind]
     }
     return {
         "shape": [rows, columns],
@@ -174,15 +161,7 @@ def _plan(arguments: argparse.Namespace, machine: Machine) -> dict[str, Any]:
         "ranks": ranks,
         "inner": arguments.inner,
         "message_bits": bits,
-        "predicted_mse": predict_mse(
-            rows,
-            widths,
-            arguments.rate,
-            noise,
-            arguments.inner,
-            arguments.iterations,
-            quantiser(bits)[1] if bits else 0.0,
-        ),
+        "predicted_mse": mse,
         "machine": asdict(machine),
         "engines": engines,
         "per_rank": costs(ranks, max(widths)),
@@ -193,23 +172,16 @@ def _plan(arguments: argparse.Namespace, machine: Machine) -> dict[str, Any]:
 def _text(plan: dict[str, Any]) -> str:
     mse = plan["predicted_mse"]
     shown = sorted({count for count in (1, 2, 3, 5, 10, 15, 20, 30, 50, 100, len(mse)) if count <= len(mse)})
-    lines = [
-        "Error of AMP on a random matrix, by state evolution",
-        f"  {'iteration':>9} {'MSE, dB':>9} {'NMSE, dB':>9}",
-    ]
+    lines = ["Error of AMP on a random matrix, by state evolution"]
+    lines.append(f"  {'iteration':>9} {'MSE, dB':>9} {'NMSE, dB':>9}")
     for count in shown:
         decibels = 10 * math.log10(max(mse[count - 1], 1e-300))
         lines.append(f"  {count:9} {decibels:9.2f} {decibels - 10 * math.log10(plan['rate']):9.2f}")
 
-    lines += [
-        "",
-        f"AMP per rank, on {plan['ranks']:,}",
-        f"  {'split':9} {'block':>9} {'memory':>9}   sent per iteration",
-    ]
-    for split in _SPLITS:
-        block, memory, traffic = (
-            in_words(plan["per_rank"][split][f"{kind}_bytes"]) for kind in ("block", "memory", "traffic")
-        )
+    lines += ["", f"AMP per rank, on {plan['ranks']:,}"]
+    lines.append(f"  {'split':9} {'block':>9} {'memory':>9}   sent per iteration")
+    for split, cost in plan["per_rank"].items():
+        block, memory, traffic = (in_words(cost[f"{kind}_bytes"]) for kind in ("block", "memory", "traffic"))
         lines.append(f"  {split:9} {block:>9} {memory:>9}   {traffic}")
     if on_gpu := max(plan["per_rank"][split]["gpu_bytes"] for split in _SPLITS):
         lines.append(f"  Each GPU holds up to {in_words(on_gpu)}.")
@@ -228,7 +200,6 @@ def _text(plan: dict[str, Any]) -> str:
     lines += ["", "Milliseconds per iteration of AMP: a projection from the cost model, not a measurement"]
     lines.append(f"  {'ranks':>9} {'rows':>9} {'columns':>9}")
     for entry in plan["projection"]:
-        lines.append(
-            f"  {entry['ranks']:9,}" + "".join(f" {1e3 * entry[split]['seconds']:9.2f}" for split in _SPLITS)
-        )
+        times = "".join(f" {1e3 * entry[split]['seconds']:9.2f}" for split in _SPLITS)
+        lines.append(f"  {entry['ranks']:9,}{times}")
     return "\n".join(lines)

@@ -49,7 +49,7 @@ def write_problem(
             A = np.zeros(shape, dtype)
             for row, column, values in tiles:
                 A[row : row + values.shape[0], column : column + values.shape[1]] = values
-        return write_whole(path, world.sum_at_root(A), others(), world, attributes, most)
+        return write_whole(path, world.sum(A), others(), world, attributes, most)
 
     # Serial HDF5 allows one writer, so rank 0 lays the chunks out, and all ranks fill them with plain writes.
     chunks = _Chunks(shape, dtype)

@@ -70,9 +70,8 @@ class MatrixFreeBlock(Block):
         if self._wants_norms:
             return Survey(*column_statistics(self, self._overdue), back)
         probe = self.adjoint(gaussian(np.random.default_rng(3), (m,), self.dtype))
-        return Survey(
-            self.adjoint(np.ones(m)).conj() / max(m, 1), np.full(n, energy(probe) / max(n, 1)), back
-        )
+        mean = self.adjoint(np.ones(m)).conj() / max(m, 1)
+        return Survey(mean, np.full(n, energy(probe) / max(n, 1)), back)
 
     def without_norms(self) -> Block:
         part = copy(self)
@@ -101,11 +100,9 @@ class MatrixFreeBlock(Block):
     def _product(self, name: str, vectors: Array, length: int) -> Array:
         if vectors.dtype.kind == "c" and self.dtype.kind != "c":
             return self._product(name, vectors.real, length) + 1j * self._product(name, vectors.imag, length)
-        out = (np.zeros if 0 in self.shape else np.empty)(
-            (*vectors.shape[:-1], length), complex if self.dtype.kind == "c" else float
-        )
+        out = np.empty((*vectors.shape[:-1], length), complex if self.dtype.kind == "c" else float)
         if 0 in self.shape:
-            return out
+            return np.zeros_like(out)
         # Copies both ways: an operator may work in place, or return a buffer that it will use again.
         vectors = np.array(vectors, out.dtype, order="C")
         if vectors.ndim == 2 and len(vectors) >= _FEWEST_STACKED and self._takes_stacks:
@@ -118,11 +115,8 @@ class MatrixFreeBlock(Block):
     @cached_property
     def _takes_stacks(self) -> bool:
         """Whether `matmat` and `rmatmat` work. SciPy's pass (N, 1) arrays, which many a `matvec` mistakes."""
-        random = np.random.default_rng(0)
-        for name, length, single in (
-            ("mat", self.shape[1], self.forward),
-            ("rmat", self.shape[0], self.adjoint),
-        ):
+        (m, n), random = self.shape, np.random.default_rng(0)
+        for name, length, single in ("mat", n, self.forward), ("rmat", m, self.adjoint):
             probes = gaussian(random, (2, length), self.dtype)
             wanted = single(probes.sum(axis=0))
             try:

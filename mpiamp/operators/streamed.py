@@ -77,7 +77,7 @@ class StreamedBlock(Block):
     def forward(self, x: Array) -> Array:
         # The checks of an answer each ask for its residual.
         if (last := self._last_forward) is None or not np.array_equal(last[0], x):
-            product, used = self._zeros(x, self.shape[0]), np.atleast_2d(x).any(axis=0)
+            product, used = self._zeros(x, self.shape[0]), np.count_nonzero(np.atleast_2d(x), axis=0)
             for rows, columns, piece in self.pieces(None if self.by_rows else used):
                 product[..., rows] += piece.forward(x[..., columns])
             last = self._last_forward = x.copy(), product

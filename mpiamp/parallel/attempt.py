@@ -126,9 +126,7 @@ class Attempt:
                 end_all([process] if process else [])
             elif process and self.orders.in_place and not runs(process):
                 self._died(rank)
-        if (
-            self._local and len(self._local) < self.orders.ranks
-        ):  # The others would wait for ever in MPI_Init.
+        if 0 < len(self._local) < self.orders.ranks:  # The others would wait for ever in MPI_Init.
             waited = now - self._first_start
             if waited > patience or (
                 self.on_this_node and waited > _SPAWNING_SECONDS and self._running() < self.orders.ranks
@@ -139,13 +137,8 @@ class Attempt:
         self._dead.add(rank)
         if len(self._dead) <= self._regrouped:
             return
-        may_recover = (
-            self.orders.in_place
-            and self._ending.began
-            and not hopeless
-            and len(self._dead) < self.orders.ranks
-        )
-        wait = _RECOVERY_SECONDS if may_recover else _COUNTING_SECONDS
+        may_recover = self.orders.in_place and self._ending.began and len(self._dead) < self.orders.ranks
+        wait = _RECOVERY_SECONDS if may_recover and not hopeless else _COUNTING_SECONDS
         self._give_up_at = min(self._give_up_at, time.monotonic() + wait)
 
     def _running(self) -> int:

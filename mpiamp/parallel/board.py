@@ -13,9 +13,15 @@ Fields: TypeAlias = Sequence[tuple[Any, ...]]
 """The layout of a slot, as NumPy's structured types take it."""
 MEAN = "view"
 """The field of which ranks take a weighted mean."""
-MOST_READ_WHOLE = 4
-"""A rank reads up to so many others' slots whole. Beyond that the long fields are summed in shards, which
-takes half the bytes of those reads, but brings news later."""
+_MOST_READ_WHOLE = 4
+"""A rank reads up to so many others' slots whole. Beyond that, sums in shards take fewer bytes."""
+_HOLDERS = 3
+"""The ranks that hold each shard, at the least. Its news is late only if all of them are slow."""
+
+
+def shard_count(ranks: int, bits: int = 64) -> int:
+    """Into how many shards real ranks cut the long fields, whose entries travel in so many bits."""
+    return 1 if (ranks - 1) * bits <= 64 * _MOST_READ_WHOLE else ranks // _HOLDERS
 
 
 def slot_type(fields: Fields) -> np.dtype:
@@ -73,10 +79,8 @@ class Board:
         if self._sender:
             own, vector = self.slots[self.rank], self.draft["view"]
             self._packet = self._sender.packets(as_reals(vector)[np.newaxis])[0]
-            own["view"], own["blur"] = (
-                self._sender.known[0].view(vector.dtype),
-                self._sender.error / len(vector),
-            )
+            own["view"] = self._sender.known[0].view(vector.dtype)
+            own["blur"] = self._sender.error / len(vector)
 
     def parts(self, name: str) -> Array:
         """A stack whose sum is that of a long field over all slots."""

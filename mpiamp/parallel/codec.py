@@ -24,16 +24,12 @@ def quantiser(bits: int) -> tuple[float, float]:
 
     def distortion(step: float) -> float:
         edge = 2 ** (bits - 1) * step
-        top, tail, density = (
-            edge - step / 2,
-            math.erfc(edge / math.sqrt(2)),
-            math.exp(-(edge**2) / 2) / math.sqrt(math.pi / 2),
-        )
+        top, tail = edge - step / 2, math.erfc(edge / math.sqrt(2))
+        density = math.exp(-(edge**2) / 2) / math.sqrt(math.pi / 2)
         return (1 - tail) * step**2 / 12 + (1 + top**2) * tail + (edge - 2 * top) * density
 
-    return min(
-        ((step, distortion(step)) for step in np.geomspace(2, 12, 200) / 2**bits), key=lambda each: each[1]
-    )
+    best = min(np.geomspace(2, 12, 200) / 2**bits, key=distortion)
+    return best, distortion(best)
 
 
 class Sender:

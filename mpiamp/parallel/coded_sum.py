@@ -34,8 +34,9 @@ class CodedSum:
     def __call__(self, own: Array) -> Array:
         """Collective."""
         world, rows = self._world, codec.in_rows(own, self._world.size)
-        received = world.exchange(self._parts.packets(rows[self._others]))
-        codec.add_decoded(received, self._bits, self._from_others)
+        packets = self._parts.packets(rows[self._others])
+        (received,) = world.all_to_all([packets.ravel()], self._others * packets.shape[1])
+        codec.add_decoded(received.reshape(packets.shape), self._bits, self._from_others)
         packet = self._piece.packets(self._from_others + rows[world.rank])
         codec.add_decoded(world.stack(packet[0]), self._bits, self._total)
         return self._total.flatten()[: as_reals(self._like).size].view(self._like.dtype)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any, TypeVar, cast
 
@@ -14,9 +14,8 @@ from mpi4py import MPI
 
 from mpiamp.arrays import Array
 from mpiamp.parallel import shared_window
-from mpiamp.parallel.board import MOST_READ_WHOLE, Board, Coding, Fields, Sums, slot_type
+from mpiamp.parallel.board import Board, Coding, Fields, Sums
 from mpiamp.parallel.board_rma import RmaBoard
-from mpiamp.parallel.board_sharded import ShardedBoard
 from mpiamp.parallel.placement import Placement, Seat
 from mpiamp.parallel.world import World
 
@@ -83,14 +82,6 @@ class MpiWorld(World):
             self._call(self.comm.Allreduce, self.comm.Iallreduce, MPI.IN_PLACE, piece)
         return total
 
-    def sum_at_root(self, array: Array) -> Array:
-        total = np.array(array, order="C")
-        self.sent(total.nbytes)
-        for piece in _pieces(total):
-            buffers = (piece, None) if self.rank else (MPI.IN_PLACE, piece)
-            self._call(self.comm.Reduce, self.comm.Ireduce, *buffers)
-        return total
-
     def broadcast(self, array: Array) -> Array:
         copy = np.array(array, order="C")
         self._spread(copy, root=0)
@@ -116,13 +107,6 @@ class MpiWorld(World):
         self._call(self.comm.Allgather, self.comm.Iallgather, np.ascontiguousarray(row), rows.reshape(-1))
         return rows
 
-    def exchange(self, rows: Array) -> Array:
-        rows, received = np.ascontiguousarray(rows), np.empty(rows.shape, rows.dtype)
-        counts = [rows.shape[1] * (rank != self.rank) for rank in range(self.size)]
-        self.sent(rows.nbytes)
-        self._call(self.comm.Alltoallv, self.comm.Ialltoallv, [rows, counts], [received, counts])
-        return received
-
     def all_to_all(self, vectors: Sequence[Array], counts: Array) -> list[Array]:
         counts, coming = np.array(counts, np.int64), np.empty(self.size, np.int64)
         self._call(self.comm.Alltoall, self.comm.Ialltoall, counts, coming)
@@ -135,36 +119,31 @@ class MpiWorld(World):
     def concatenate_at_root(self, part: Array) -> Array:
         ends = np.cumsum(self.each(len(part)))
         if self.rank:
-            self.sent(part.nbytes)
-            for piece in _pieces(np.ascontiguousarray(part)):
-                self._call(self.comm.Send, self.comm.Isend, piece, 0)
+            self._send(part, 0)
             return part
         whole = np.empty((ends[-1], *part.shape[1:]), part.dtype)
         whole[: len(part)] = part
         for rank, place in enumerate(np.split(whole, ends[:-1])[1:], 1):
-            for piece in _pieces(place):
-                self._call(self.comm.Recv, self.comm.Irecv, piece, rank)
+            self._receive(place, rank)
         return whole
 
     def scatter(self, parts: Sequence[Array] | None, own: Array) -> None:
         if parts is None:
-            for piece in _pieces(own):
-                self._call(self.comm.Recv, self.comm.Irecv, piece, 0)
-            return
+            return self._receive(own, 0)
         own[...] = parts[0]
         for rank, part in enumerate(parts[1:], 1):
-            self.sent(part.nbytes)
-            for piece in _pieces(np.ascontiguousarray(part)):
-                self._call(self.comm.Send, self.comm.Isend, piece, rank)
+            self._send(part, rank)
 
     def share(self, value: T) -> list[T]:
-        self._meet_if_crowded()
+        if self._crowded:
+            self.barrier()
         self.sent(len(MPI.pickle.dumps(value)), self.size - 1)
         with self._waiting():
             return self.comm.allgather(value)
 
     def agree(self, value: T) -> T:
-        self._meet_if_crowded()
+        if self._crowded:
+            self.barrier()
         if self.rank == 0:
             self.sent(len(MPI.pickle.dumps(value)))
         with self._waiting():
@@ -176,28 +155,29 @@ class MpiWorld(World):
     def open_board(self, fields: Fields, coding: Coding | None = None, sums: Sums | None = None) -> Board:
         if self.size == 1:
             return super().open_board(fields, None, sums)
-        if sums and sums.names and (self.size - 1) * (coding.bits / 64 if coding else 1) > MOST_READ_WHOLE:
-            return ShardedBoard(self, self.comm, fields, sums)
-        return RmaBoard(self, self.comm, slot_type(fields), coding, sums)
+        return RmaBoard(self, self.comm, fields, coding, sums or Sums())
 
-    @contextmanager
-    def whole_on_each_node(self, own_rows: Array) -> Iterator[Array]:
-        with shared_window.whole_on_each_node(self, self.comm, own_rows, MESSAGE_BYTES) as whole:
-            yield whole
+    def whole_on_each_node(self, own_rows: Array) -> AbstractContextManager[Array]:
+        return shared_window.whole_on_each_node(self, self.comm, own_rows, MESSAGE_BYTES)
 
     def abort(self, exit_code: int) -> None:
         # The reason has been given. MPICH would add a line that reads like a second fault.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
         self.comm.Abort(exit_code)
 
+    def _send(self, array: Array, rank: int) -> None:
+        self.sent(array.nbytes)
+        for piece in _pieces(np.ascontiguousarray(array)):
+            self._call(self.comm.Send, self.comm.Isend, piece, rank)
+
+    def _receive(self, array: Array, rank: int) -> None:
+        for piece in _pieces(array):
+            self._call(self.comm.Recv, self.comm.Irecv, piece, rank)
+
     def _spread(self, array: Array, root: int) -> None:
         self.sent(array.nbytes * (self.rank == root))
         for piece in _pieces(array):
             self._call(self.comm.Bcast, self.comm.Ibcast, piece, root)
-
-    def _meet_if_crowded(self) -> None:
-        if self._crowded:
-            self.barrier()
 
     def _call(
         self, blocking: Callable[..., None], start: Callable[..., MPI.Request], *arguments: Any

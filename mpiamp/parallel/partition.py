@@ -6,3 +6,9 @@ def own_range(length: int, rank: int, size: int) -> slice:
     base, extra = divmod(length, size)
     start = rank * base + min(rank, extra)
     return slice(start, start + base + (rank < extra))
+
+
+def padded_range(length: int, rank: int, size: int) -> slice:
+    """The same with shares of one length, but for the last ones. A division then finds an item's rank."""
+    width = -(-length // size)
+    return slice(min(rank * width, length), min((rank + 1) * width, length))

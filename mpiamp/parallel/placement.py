@@ -20,16 +20,12 @@ from mpiamp.machine.cores import allowed_cores, count_in, cpu_quota
 @cache
 def _processor() -> str:
     with Path("/proc/cpuinfo").open() as lines:
-        first = takewhile(str.strip, lines)
-        return "".join(
-            line for line in first if line.startswith(("model", "cpu family", "flags", "CPU", "Features"))
-        )
+        names = "model", "cpu family", "flags", "CPU", "Features"
+        return "".join(line for line in takewhile(str.strip, lines) if line.startswith(names))
 
 
 def _arithmetic() -> str:
-    chosen = [
-        os.environ.get(name) for name in ("MPIAMP_ISA", "OPENBLAS_CORETYPE", "NPY_DISABLE_CPU_FEATURES")
-    ]
+    chosen = list(map(os.environ.get, ("MPIAMP_ISA", "OPENBLAS_CORETYPE", "NPY_DISABLE_CPU_FEATURES")))
     return f"{zlib.crc32(_processor().encode())} {np.__version__} {chosen}"
 
 
@@ -47,13 +43,8 @@ class Seat(NamedTuple):
 
     @classmethod
     def here(cls, alone: bool = False) -> Seat:
-        return cls(
-            os.uname().nodename,
-            allowed_cores(),
-            os.environ.get("SLURMD_NODENAME", ""),
-            "" if alone else _arithmetic(),
-            cpu_quota(),
-        )
+        node, arithmetic = os.environ.get("SLURMD_NODENAME", ""), "" if alone else _arithmetic()
+        return cls(os.uname().nodename, allowed_cores(), node, arithmetic, cpu_quota())
 
 
 @cache

@@ -27,9 +27,6 @@ class ThreadWorld(World):
     def sum(self, array: Array) -> Array:
         return self._exchange(array, lambda parts: np.array(sum(parts[1:], parts[0])))
 
-    def sum_at_root(self, array: Array) -> Array:
-        return self.sum(array)
-
     def broadcast(self, array: Array) -> Array:
         return self._exchange(array, lambda parts: np.array(parts[0]))
 
@@ -38,12 +35,6 @@ class ThreadWorld(World):
 
     def stack(self, row: Array) -> Array:
         return self._exchange(row, np.array)
-
-    def exchange(self, rows: Array) -> Array:
-        others = (rank for rank in range(self.size) if rank != self.rank)
-        return self._exchange(
-            rows, lambda parts: np.array([parts[rank][self.rank - (rank < self.rank)] for rank in others])
-        )
 
     def all_to_all(self, vectors: Sequence[Array], counts: Array) -> list[Array]:
         def received(offers: list[list[Array]]) -> Array:
@@ -60,7 +51,7 @@ class ThreadWorld(World):
     def open_board(self, fields: Fields, coding: Coding | None = None, sums: Sums | None = None) -> Board:
         made = np.zeros(self.size, slot_type(fields)), threading.Lock()
         common, lock = self._exchange(made, lambda offers: offers[0])
-        return _ThreadBoard(self._meeting, self.rank, common, lock, coding, sums)
+        return _ThreadBoard(self, common, lock, coding, sums)
 
     def share(self, value: T) -> list[T]:
         return self._exchange(value, deepcopy)
@@ -87,16 +78,10 @@ class _ThreadBoard(Board):
     """Each rank reads a copy of the common slots, which cannot change in the middle of its iteration."""
 
     def __init__(
-        self,
-        meeting: threading.Barrier,
-        rank: int,
-        common: Array,
-        lock: threading.Lock,
-        coding: Coding | None,
-        sums: Sums | None,
+        self, world: ThreadWorld, common: Array, lock: Any, coding: Coding | None, sums: Sums | None
     ) -> None:
-        super().__init__(np.zeros_like(common), rank, coding, sums)
-        self._meeting, self._common, self._lock = meeting, common, lock
+        super().__init__(np.zeros_like(common), world.rank, coding, sums)
+        self._meeting, self._common, self._lock = world._meeting, common, lock
 
     def publish(self) -> None:
         super().publish()

@@ -52,14 +52,17 @@ class Window:
         self._steady_since = [0.0] * len(tables)
         self._window.Lock_all(MPI.MODE_NOCHECK)
         for table in self.tables:
-            table[..., :BODY] = 0
+            table[LIVE], table[..., :BODY] = 0, 0
         self._window.Sync()
 
-    def write(self, table: int, bodies: Array, version: int, first: int = 0) -> None:
-        """Replaces the records from `first` on by those rows of words."""
-        records = self.tables[table][LIVE, first : first + len(bodies)]
-        records[:, BODY:], records[:, VERSION] = bodies, version
-        for record in records:
+    def bodies(self, table: int, dtype: np.dtype) -> Array:
+        """This rank's records, to be changed in place. Readers drop a changed one until it is sealed."""
+        return self.tables[table][LIVE, :, BODY:].view(dtype)[:, 0]
+
+    def seal(self, table: int, version: int, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            record = self.tables[table][LIVE, number]
+            record[VERSION] = version
             record[CHECKSUM] = native.checksum(record[VERSION:])
         if len(self.tables[table]) > 1:
             self._renew_steady_copy(table, STEADY_READS * max(read.seconds for read in self.reads))
@@ -84,7 +87,7 @@ class Window:
     def serve(self) -> None:
         """Answers other ranks' reads, and takes in the replies to this one's."""
         # Without RDMA, data move only while both ends are inside MPI, and only a little per call.
-        for _ in range(1 + sum(read.inbox.nbytes for read in self.reads if read.far) // FRAGMENT_BYTES):
+        for _ in range(1 + sum(read.body.nbytes for read in self.reads if read.far) // FRAGMENT_BYTES):
             self._comm.Iprobe(self.world.rank)
         for read in self.reads:
             read.collect()
@@ -116,21 +119,25 @@ class Window:
 
 
 class Read:
-    """Keeps `body` equal to the latest whole version of another rank's record, with one request at a time."""
+    """Keeps `body` equal to the latest whole version of another rank's record, with one request at a time.
 
-    def __init__(self, window: Window, rank: int, table: int, record: int, body: Array) -> None:
-        self.window, self.rank, self.body = window, rank, body
+    Reads of records that stand in for each other share their `body` and its `version`, which has no axes.
+    """
+
+    def __init__(
+        self, window: Window, rank: int, table: int, record: int, body: Array, version: Array
+    ) -> None:
+        self.window, self.rank, self.body, self.version = window, rank, body, version
         self._places = [window.place(table, record, copy) for copy in range(len(window.tables[table]))]
-        self.inbox = np.zeros(BODY + len(body), np.uint64)
         self.request: MPI.Request | None = None
-        self.version = 0
         self.torn = 0
         """Copies that were dropped because their owner was writing."""
         self.seconds = 0.0
         """How long the last request took."""
         self.far = False
         """Whether the last one was still under way after the call that began it."""
-        self._reading, self._asked_at, self._torn_in_a_row = self.inbox, 0.0, 0
+        self._inbox: list[Array] = []
+        self._asked_at, self._torn_in_a_row = 0.0, 0
         window.reads.append(self)
 
     def ask(self, expecting: bool) -> None:
@@ -143,24 +150,26 @@ class Read:
         """Takes in the reply, if it has come. Returns whether no request is under way."""
         while self.request is not None and self.request.Test():
             self.request, self.seconds = None, time.perf_counter() - self._asked_at
-            self._take(self._reading)
+            self._take(self._inbox.pop())
         return self.request is None
 
     def _begin(self, whole: bool) -> None:
         if whole:
             self._fetch_record()
         else:
-            self._fetch(self._places[LIVE] + VERSION, self.inbox[:1])
+            self._fetch(self._places[LIVE] + VERSION, (1,))
 
     def _fetch_record(self) -> None:
-        self._fetch(self._places[-1 if self.far and self._torn_in_a_row > 1 else LIVE], self.inbox)
+        self._fetch(
+            self._places[-1 if self.far and self._torn_in_a_row > 1 else LIVE], (BODY + len(self.body),)
+        )
 
-    def _fetch(self, place: int, inbox: Array) -> None:
-        self._reading, self._asked_at = inbox, time.perf_counter()
-        self.request = self.window.fetch(self.rank, place, inbox)
+    def _fetch(self, place: int, shape: tuple[int, ...]) -> None:
+        self._inbox, self._asked_at = [np.empty(shape, np.uint64)], time.perf_counter()
+        self.request = self.window.fetch(self.rank, place, self._inbox[0])
 
     def _take(self, reply: Array) -> None:
-        if reply is not self.inbox:
+        if len(reply) == 1:
             if reply[0] > self.version:
                 self._fetch_record()
         elif (is_new := reply[VERSION] > self.version) and not is_whole(reply):
@@ -168,7 +177,7 @@ class Read:
         else:
             self._torn_in_a_row = 0
             if is_new:
-                self.version, self.body[:] = int(reply[VERSION]), reply[BODY:]
+                self.version[()], self.body[:] = reply[VERSION], reply[BODY:]
 
 
 def is_whole(record: Array) -> bool:

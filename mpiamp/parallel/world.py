@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from typing import Any, NoReturn, TypeVar
 
@@ -52,10 +52,6 @@ class World:
         """The sum over ranks, on every rank."""
         return array
 
-    def sum_at_root(self, array: Array) -> Array:
-        """The sum over ranks, meaningful on rank 0 only."""
-        return array
-
     def broadcast(self, array: Array) -> Array:
         """Rank 0's array. The others pass one of the same shape and type."""
         return array
@@ -67,10 +63,6 @@ class World:
     def stack(self, row: Array) -> Array:
         """The ranks' arrays, which have one shape, along a new first axis."""
         return row[np.newaxis]
-
-    def exchange(self, rows: Array) -> Array:
-        """Sends a row to each other rank in order, and returns theirs."""
-        return rows
 
     def all_to_all(self, vectors: Sequence[Array], counts: Array) -> list[Array]:
         """Sends each rank in order its count of each vector's entries, and returns what was sent here."""
@@ -124,10 +116,9 @@ class World:
         """A board for asynchronous ranks, whose slots have those fields. One rank has nothing to code."""
         return Board(np.zeros(1, slot_type(fields)), 0, None, sums)
 
-    @contextmanager
-    def whole_on_each_node(self, own_rows: Array) -> Iterator[Array]:
+    def whole_on_each_node(self, own_rows: Array) -> AbstractContextManager[Array]:
         """All ranks' rows in rank order. The array must not be changed, nor touched afterwards."""
-        yield self.concatenate(own_rows)
+        return nullcontext(self.concatenate(own_rows))
 
     def require_same(self, options: Mapping[str, Any]) -> None:
         """Refuses options in which the ranks differ. They would not make the same collective calls."""

@@ -14,8 +14,8 @@ from mpiamp.arrays import Array
 from mpiamp.experiments.job import Panel
 from mpiamp.experiments.series import PHASE_AXES, Point, recovered, transition
 from mpiamp.plotting.canvas import COLOURS, literal
-from mpiamp.theory.bayes_curve import least_rows
 from mpiamp.theory.soft_threshold import minimax
+from mpiamp.theory.state_evolution import least_rows
 
 _SHADES = LinearSegmentedColormap.from_list("success", ["#f4e9dd", COLOURS[6]])
 

@@ -117,9 +117,8 @@ class SplitAxis(Axis):
         size = np.abs(part[part != 0])
         if self.total(np.count_nonzero((size < 1 / _SINGLE_RANGE) | (size > _SINGLE_RANGE))):
             return self.sum(part)
-        return self.sum(part.astype(np.complex64 if part.dtype.kind == "c" else np.float32)).astype(
-            part.dtype
-        )
+        single = np.complex64 if part.dtype.kind == "c" else np.float32
+        return self.sum(part.astype(single)).astype(part.dtype)
 
     def total(self, scalars: Any) -> Array:
         return self._world.sum(np.asarray(scalars))

@@ -29,9 +29,8 @@ class Folds:
         random = np.random.default_rng(seed)
         kinds = _runs_of_rows(problem) if problem.rows.secret else _kinds_of_row(problem, random)
         distinct = int(kinds.max()) + 1
-        self.count = min(
-            distinct, 10 if (len(kinds) if problem.rows.secret else distinct) <= _FEW_ROWS else 5
-        )
+        rows = len(kinds) if problem.rows.secret else distinct
+        self.count = min(distinct, 10 if rows <= _FEW_ROWS else 5)
         self.all_labels = (random.permutation(distinct) % self.count)[kinds]
         self.labels = self.all_labels[problem.rows.own]
         """The fold of each local row."""
@@ -78,10 +77,8 @@ def _kinds_of_row(problem: Problem, random: np.random.Generator) -> Array:
     many columns as there are distinct rows; with fewer, equal rows are taken as independent samples.
     """
     rows, columns = problem.shape
-    mark = (
-        problem.forward(random.standard_normal(columns)[problem.columns.own] + problem.zeros()) + problem.y
-    ).real
-    mark = problem.rows.gather_product(mark)
+    probe = random.standard_normal(columns)[problem.columns.own] + problem.zeros()
+    mark = problem.rows.gather_product((problem.forward(probe) + problem.y).real)
     order = np.argsort(mark)
     kinds = np.empty(rows, int)
     kinds[order] = np.cumsum(np.diff(mark[order], prepend=mark[order[0]]) > 1e-11 * np.abs(mark).max())

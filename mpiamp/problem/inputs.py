@@ -46,9 +46,8 @@ def as_block(A: Any) -> Block:
     if entries.ndim != 2:
         raise InputError(f"A must have two dimensions, but its shape is {entries.shape}")
     entries = entries.astype(_storage_type(entries), copy=False)
-    if entries.itemsize not in entries.strides or any(
-        stride % entries.itemsize for stride in entries.strides
-    ):
+    size = entries.itemsize
+    if size not in entries.strides or any(stride % size for stride in entries.strides):
         entries = np.ascontiguousarray(entries)
     return DenseBlock(entries)
 

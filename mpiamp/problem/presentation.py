@@ -65,9 +65,8 @@ class Presentation:
         for name, join in (("x", _complex), ("variance", np.add), ("support_probability", np.maximum)):
             if (values := getattr(result, name)) is not None:
                 values = join(values[0::2], values[1::2]) if paired else values
-                setattr(
-                    result, name, values.reshape(*self._shape, *values.shape[1:]) if self._shape else values
-                )
+                values = values.reshape(*self._shape, *values.shape[1:]) if self._shape else values
+                setattr(result, name, values)
         return result
 
     def _in_real_form(self, rows: int) -> None:
@@ -80,12 +79,8 @@ class Presentation:
             raise InputError("the products of A are real, but y is complex")
         self.y = real_parts(y.T, block.paired_rows).T
         if block.paired:
-            self._refuse(
-                "a complex x",
-                "nonnegative",
-                "sparsity",
-                *["scale_columns"] * (self.settings.method == "lasso"),
-            )
+            scaled = ["scale_columns"] * (self.settings.method == "lasso")
+            self._refuse("a complex x", "nonnegative", "sparsity", *scaled)
             self._change(lambda variance: variance / 2, "variance")
             self._change(_twice, "penalty_weights", "groups")
             self._change(lambda start: real_parts(as_numbers(start, "start").T).T, "start")

@@ -61,9 +61,8 @@ def build(problem: Problem, settings: Settings) -> Denoiser:
     if settings.denoiser == "soft":
         if settings.sparsity:
             alpha = best_threshold(settings.sparsity / n, m / n, problem.y.dtype.kind == "c")
-        return (
-            NonNegativeSoftThreshold(SoftThreshold(alpha)) if settings.nonnegative else SoftThreshold(alpha)
-        )
+        soft = SoftThreshold(alpha)
+        return NonNegativeSoftThreshold(soft) if settings.nonnegative else soft
 
     groups = _grouping(problem, settings)
     # A count of all the nonzeros says nothing about any one group's, so there it is only a start.

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -50,14 +51,13 @@ class Served:
 
         if not isinstance(operator, MPILinearOperator):
             world.refuse("a stacked operator of PyLops-MPI has no single y: join its parts with MPIVStack")
-        self._operator, self._world, self._make = operator, world, DistributedArray
+        self._operator, self._world = operator, world
+        self._make = partial(DistributedArray, base_comm=operator.base_comm)
         self.shape, self.dtype = tuple(map(int, operator.shape)), np.dtype(operator.dtype)
         self.dims, self.dimsd = getattr(operator, "dims", ()), getattr(operator, "dimsd", ())
 
         def back_from(partition: Any, shapes: Any = None) -> Any:
-            probe = DistributedArray(
-                self.shape[0], operator.base_comm, partition=partition, local_shapes=shapes, dtype=self.dtype
-            )
+            probe = self._make(self.shape[0], partition=partition, local_shapes=shapes, dtype=self.dtype)
             probe.local_array[:] = 0
             return operator.rmatvec(probe)
 
@@ -103,22 +103,12 @@ class Served:
 
     def _product(self, name: str, vector: Array) -> Array:
         world, (partition, shapes, scattered) = self._world, self._layouts[name]
-        given = self._make(
-            len(vector),
-            self._operator.base_comm,
-            partition=partition,
-            local_shapes=shapes,
-            dtype=vector.dtype,
-        )
+        given = self._make(len(vector), partition=partition, local_shapes=shapes, dtype=vector.dtype)
         if scattered:
             parts = np.split(vector, np.cumsum([length for (length,) in shapes])[:-1])
             world.scatter(None if world.rank else parts, given.local_array)
         else:
             given.local_array[:] = world.broadcast(vector)
-        image = getattr(self._operator, name)(given)
-        own = np.ravel(image.local_array)
-        return (
-            world.concatenate_at_root(own)
-            if self._layouts["rmatvec" if name == "matvec" else "matvec"][2]
-            else own
-        )
+        own = np.ravel(getattr(self._operator, name)(given).local_array)
+        *_, image_is_scattered = self._layouts["rmatvec" if name == "matvec" else "matvec"]
+        return world.concatenate_at_root(own) if image_is_scattered else own

@@ -17,6 +17,7 @@ from mpiamp.errors import InputError
 from mpiamp.machine import memory
 from mpiamp.operators.sparse import SparseBlock
 from mpiamp.operators.standardised import Standardised
+from mpiamp.parallel.partition import padded_range
 from mpiamp.parallel.world import World
 from mpiamp.problem.axis import Axis, SplitAxis
 from mpiamp.problem.inputs import as_block, as_measurements, is_sparse
@@ -51,7 +52,8 @@ def wide_by_columns(
         return None
     moved = SparseBlock(_other_way(A.matrix.tocsr(), counts, world))
     moved.dtype = A.dtype  # It says how the entries were rounded.
-    return moved, world.concatenate(y), None if truth is None else np.asarray(truth)[share_of(n, world)]
+    columns = padded_range(n, world.rank, world.size)
+    return moved, world.concatenate(y), None if truth is None else np.asarray(truth)[columns]
 
 
 def _is_worth_moving(block: SparseBlock, world: World, settings: Settings) -> bool:
@@ -63,12 +65,6 @@ def _is_worth_moving(block: SparseBlock, world: World, settings: Settings) -> bo
         and room <= memory.spare()
         and memory.fits(room * len(world.placement.neighbours))
     )
-
-
-def share_of(length: int, world: World) -> slice:
-    """This rank's part of the side that is newly cut."""
-    width = -(-length // world.size)
-    return slice(min(world.rank * width, length), min((world.rank + 1) * width, length))
 
 
 def as_by_rows(result: Result, world: World) -> Result:
@@ -87,7 +83,8 @@ def tall_by_rows(part: Problem) -> Problem | None:
     counts = world.each(count if found else -1)
     if found is None or min(counts) < 0 or sum(counts) * 2 > m:
         return None
-    block, own = SparseBlock(_other_way(found[0].T, np.array(counts), world).T), share_of(m, world)
+    block = SparseBlock(_other_way(found[0].T, np.array(counts), world).T)
+    own = padded_range(m, world.rank, world.size)
     means = None if part.block.shift is None else world.concatenate(found[1])
     return part.on(
         Standardised(block, np.ones(sum(counts)), means),
@@ -102,7 +99,7 @@ def _other_way(rows: Any, counts: Array, world: World) -> Any:
     """From a CSR array of this rank's rows to a CSC array of its columns. The ranks hold `counts` rows."""
     from scipy import sparse
 
-    length, own = rows.shape[1], share_of(rows.shape[1], world)
+    length, own = rows.shape[1], padded_range(rows.shape[1], world.rank, world.size)
     receivers, width = rows.indices // -(-length // world.size), own.stop - own.start
 
     def sorted_by_receiver(values: Array) -> Any:
@@ -110,14 +107,9 @@ def _other_way(rows: Any, counts: Array, world: World) -> Any:
 
     entries = sorted_by_receiver(rows.data)
     index_type = np.int32 if max(length, counts.sum()) < 2**31 else np.int64
-    values, down, across = world.all_to_all(
-        [
-            entries.data,
-            entries.indices.astype(index_type) + int(counts[: world.rank].sum()),
-            sorted_by_receiver(rows.indices.astype(index_type, copy=False)).data,
-        ],
-        np.diff(entries.indptr),
-    )
+    down = entries.indices.astype(index_type) + int(counts[: world.rank].sum())
+    across = sorted_by_receiver(rows.indices.astype(index_type, copy=False)).data
+    values, down, across = world.all_to_all([entries.data, down, across], np.diff(entries.indptr))
     del entries
     across -= own.start
     return sparse.coo_array((values, (down, across)), (counts.sum(), width)).tocsc()

@@ -62,10 +62,8 @@ def unpack(cls: type[T], state: State, key: str) -> T | None:
         if isinstance(hint, type) and is_dataclass(hint):
             values[name] = unpack(hint, state, place)
         elif get_origin(hint) is dict:
-            values[name] = {
-                each: unpack(get_args(hint)[1], state, f"{place}.{each}")
-                for each in _names_under(state, place)
-            }
+            names, inner = _names_under(state, place), get_args(hint)[1]
+            values[name] = {each: unpack(inner, state, f"{place}.{each}") for each in names}
         elif hint not in (bool, int, float):
             stored = getattr(state, kind).get(place)
             values[name] = None if stored is None else np.ascontiguousarray(stored.T)

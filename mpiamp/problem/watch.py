@@ -48,10 +48,7 @@ class Watch:
 
     def poll(self) -> Status | None:
         """Why work that is under way must be given up, if it must. Collective."""
-        flags = self.flags(_GRACE)
-        return self.note(
-            reason(self._world.sum(np.array(flags, float)).tolist() if self._world.size > 1 else flags)
-        )
+        return self.note(reason(self._world.sum(np.array(self.flags(_GRACE), float)).tolist()))
 
     def check(self) -> None:
         """As `poll`, but raises Stopped. Call it between pieces of work that take a fraction of a second."""

@@ -103,11 +103,12 @@ def ambiguous(
     if problem.shape[1] <= _FEW_COLUMNS:
         near, sketches = np.arange(len(sizes)), problem.once(_sketches)
     else:
-        near = (
-            _near_span(problem, index)
-            if gradient is None
-            else _largest(np.abs(gradient), 2 * columns.count(index))
-        )
+        if gradient is None:
+            near = _near_span(problem, index)
+        else:
+            slopes, count = np.abs(gradient), 2 * columns.count(index)
+            near = _largest(slopes, count)
+            near = near[slopes[near] >= columns.cut(slopes[near], count)]
         near = np.sort(problem.covered(np.union1d(index, near)))
         # A few columns at a time can be copied, where all would need a pass over A.
         parts = np.array_split(near, 1 + len(near) // _MOST)

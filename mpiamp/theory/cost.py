@@ -147,7 +147,7 @@ def iteration_cost(job: Job, inner: int = 1, message_bits: int | None = None) ->
     (rows, columns), by_rows = job.block, job.split == "rows"
     sweeps, copy = 1 if by_rows else inner, job.copy_bytes * (not message_bits)
     summed = job.whole_length * (1 if by_rows else 2) * (message_bits or 64) / 64
-    others = {"summed": summed, "collectives": 6 if by_rows else 8}
+    others = {"summed": summed, "collectives": 6}
     operations = sweeps * _DENOISING * job.shape[1] / job.ranks + _ITERATION
     if not job.machine.has_gpus:
         return job.cost(sweeps * (not copy), sweeps * bool(copy), operations=operations, **others)
@@ -202,14 +202,8 @@ def _lasso(job: Job) -> Cost:
     entries = m * size / ranks
     if ranks >= MANY_RANKS:
         summed = 12 * job.whole_length + 130 * (size if job.split == "rows" else m)
-        return job.cost(
-            12,
-            read=1200 * entries,
-            operations=500 * _ITERATION,
-            summed=summed,
-            collectives=400,
-            held=8 * entries,
-        )
+        shares = {"read": 1200 * entries, "held": 8 * entries}
+        return job.cost(12, operations=500 * _ITERATION, summed=summed, collectives=400, **shares)
     return job.cost(
         products=12,
         read=500 * size**2 + 200 * entries,

@@ -71,7 +71,7 @@ def test_nothing_waits_for_a_rank_that_stays_out_of_mpi(world, shared_folder):
 
 @pytest.fixture
 def sharded(world, monkeypatch):
-    monkeypatch.setattr("mpiamp.parallel.mpi_world.MOST_READ_WHOLE", 0)
+    monkeypatch.setattr("mpiamp.parallel.board_rma.shard_count", lambda *_: 2)
     fields = [("view", complex, (1001,)), ("count", np.int64), ("votes", np.float32, (2, 7))]
     board = world.open_board(
         fields, None, Sums(("view", "votes"), lambda slots: slots["count"][:, None] * 1.0)
@@ -99,7 +99,7 @@ def test_shards_add_up_to_the_sum_and_the_weighted_mean(world, sharded):
 
 
 @pytest.mark.mpi(min_size=3)
-def test_a_deputy_sums_the_shard_of_a_rank_that_stays_out_of_mpi(world, sharded, shared_folder):
+def test_another_holder_sums_the_shard_of_a_rank_that_stays_out_of_mpi(world, sharded, shared_folder):
     deadline, count = time.monotonic() + 30, 0
     while len(os.listdir(shared_folder)) < world.size - 1:
         assert time.monotonic() < deadline, "a shard has no news"

@@ -44,8 +44,8 @@ def test_meets_the_papers_criterion_on_all_rows(world, options):
 @pytest.mark.mpi(min_size=2)
 @pytest.mark.parametrize("options", [STOIHT, {**STOIHT, "sparsity": 90, "tally": "count"}, AMP])
 def test_a_board_in_shards_serves_as_well(world, options, monkeypatch):
-    for module in ("parallel.mpi_world", "solvers.asynchronous.stoiht_worker"):
-        monkeypatch.setattr(f"mpiamp.{module}.MOST_READ_WHOLE", 0)
+    for module in ("parallel.board_rma", "solvers.asynchronous.stoiht_worker"):
+        monkeypatch.setattr(f"mpiamp.{module}.shard_count", lambda *_: 2)
     A, y, x = Recipe(300, 305, options.get("sparsity", 20) // 2 + 9, matrix="complex").make(world)
     result = solve(world, A, y, **options, delay={1: 3})
     assert result.converged

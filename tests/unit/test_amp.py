@@ -7,7 +7,7 @@ from reference import bernoulli_gaussian, gaussian_problem, poster_amp, relative
 import mpiamp
 from mpiamp.synthetic import Recipe
 from mpiamp.theory.soft_threshold import minimax
-from mpiamp.theory.state_evolution import mmse, noise_variance, predict_mse
+from mpiamp.theory.state_evolution import GaussianMixture, noise_variance, predict_mse
 
 both_methods = pytest.mark.parametrize("method", ["mp-amp", "c-mp-amp"])
 unconverged = pytest.mark.filterwarnings("ignore::mpiamp.ConvergenceWarning")
@@ -156,7 +156,7 @@ def test_mmse_matches_simulation(tau2):
     stream = np.random.default_rng(0)
     x = stream.standard_normal(400_000) * (stream.random(400_000) < 0.2)
     estimate, _ = bernoulli_gaussian(0.2, 1)(x + np.sqrt(tau2) * stream.standard_normal(x.size), tau2)
-    assert mmse(0.2, tau2) == pytest.approx(np.mean((estimate - x) ** 2), rel=0.03)
+    assert GaussianMixture.of_rate(0.2).mmse(tau2) == pytest.approx(np.mean((estimate - x) ** 2), rel=0.03)
 
 
 def test_the_donoho_tanner_curve_has_its_published_value():

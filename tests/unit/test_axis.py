@@ -57,7 +57,7 @@ def test_a_solver_has_no_collective_that_hands_over_private_rows():
             with pytest.raises(LeakError):
                 send(y)
         for name in (
-            *("concatenate", "concatenate_at_root", "stack", "exchange", "scatter", "whole_on_each_node"),
+            *("concatenate", "concatenate_at_root", "stack", "all_to_all", "scatter", "whole_on_each_node"),
             *("broadcast", "share", "agree"),
         ):
             with pytest.raises(LeakError):

@@ -15,9 +15,8 @@ from mpiamp.parallel.world import World
 from mpiamp.plotting.experiment import draw_experiment
 from mpiamp.plotting.result import draw_result
 from mpiamp.synthetic import Recipe
-from mpiamp.theory.bayes_curve import least_rows
-from mpiamp.theory.learned_prior import mixture_mmse, predicted_history
-from mpiamp.theory.state_evolution import mmse, predict_mse
+from mpiamp.theory.learned_prior import predicted_history
+from mpiamp.theory.state_evolution import GaussianMixture, least_rows, predict_mse
 
 
 @pytest.fixture(scope="module")
@@ -32,12 +31,6 @@ def test_state_evolution_follows_a_result_in_the_users_units(result):
     np.testing.assert_allclose(predicted["residual_norm"], result.history["residual_norm"], rtol=0.15)
 
 
-@pytest.mark.parametrize("tau2", [1e-12, 1e-3, 1.0])
-def test_a_mixture_of_one_gaussian_has_the_bernoulli_gaussian_error(tau2):
-    found = mixture_mmse(np.array([0.9, 0.1]), np.zeros(2), np.array([0.0, 1.0]), False, tau2)
-    assert found == pytest.approx(mmse(0.1, tau2), rel=1e-3)
-
-
 def test_the_complex_error_matches_a_simulation():
     random = np.random.default_rng(0)
     x, noise = (random.normal(size=(200_000, 2)) @ [1, 1j] / 2**0.5 for _ in range(2))
@@ -45,7 +38,7 @@ def test_the_complex_error_matches_a_simulation():
     f = x + 0.5 * noise
     slab, spike = (weight / v * np.exp(-(abs(f) ** 2) / v) for weight, v in ((0.3, 1.25), (0.7, 0.25)))
     error = np.mean(abs(slab / (slab + spike) * f / 1.25 - x) ** 2)
-    found = mixture_mmse(np.array([0.7, 0.3]), np.zeros(2), np.array([0.0, 1.0]), True, 0.25)
+    found = GaussianMixture.of_rate(0.3)._replace(is_complex=True).mmse(0.25)
     assert found == pytest.approx(error, rel=0.02)
 
 

@@ -1,6 +1,6 @@
 """C-MP-AMP (Ma, Lu and Baron). Rank p holds the columns A_p and x_p; y is replicated.
 
-Only vectors of length m and a few scalars leave a rank. Rank 0 is the fusion centre, and works too.
+Only vectors of length m and a few scalars leave a rank. A sum over ranks serves as the fusion centre.
 """
 
 from __future__ import annotations
@@ -32,12 +32,8 @@ class ColumnAmp(Amp[ColumnIterate]):
 
     def advance(self, old: ColumnIterate, damping: float) -> Run[ColumnIterate]:
         """One outer iteration."""
-        world, y, m, schedule = (
-            self.problem.world,
-            self.problem.y,
-            self.problem.shape[0],
-            self.settings.schedule,
-        )
+        world, y, m = self.problem.world, self.problem.y, self.problem.shape[0]
+        schedule = self.settings.schedule
         block = self.prepare(old, damping)
         x, r = old.x, old.r
         fitted_gain, kept = 0.0, 1.0  # A_p x_p = fitted_gain + kept (its value before this outer iteration)
@@ -63,10 +59,10 @@ class ColumnAmp(Amp[ColumnIterate]):
         )
 
     def _fused(self, r: Array, product: Array, old: ColumnIterate) -> tuple[Array, Array]:
-        """The sum of the r_p on every rank, and that of the products on rank 0."""
+        """The sums over ranks of the r_p and of the products."""
         world = self.problem.world
         if not self.bits:
-            return world.broadcast(world.sum_at_root(r)), world.sum_at_root(product)
+            return world.sum(r), world.sum(product)
         # The error of the coded g is in z, where it counts as more noise.
         self._coded = self._coded or (
             CodedSum(world, self.bits, old.r, world.sum(old.r) if self.count else old.r),

@@ -10,6 +10,7 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.denoisers.base import Denoiser
+from mpiamp.parallel.partition import padded_range
 from mpiamp.problem import prior
 from mpiamp.problem.outcome import GaussianView, Outcome
 from mpiamp.problem.problem import Problem
@@ -98,7 +99,7 @@ class Amp(Iteration[T]):
         denoiser, (_, n), rows = prior.build(problem, settings), problem.shape, problem.rows
         self.bits = settings.message_bits if problem.world.size > 1 else None
         shared = len(rows.lengths) > 1 and n >= _WORTH_SHARING and not (denoiser.positional or self.bits)
-        self.share = rows.deal(n) if shared else None
+        self.share = padded_range(n, problem.world.rank, problem.world.size) if shared else None
         """The entries that this rank denoises for all, if each holds the whole of x."""
         if self.share:
             self.prior = Prior(denoiser, SCHEDULE, rows.total, share=self.share)
@@ -111,21 +112,10 @@ class Amp(Iteration[T]):
 
     def at_zero(self) -> dict[str, Any]:
         """The fields of an `AmpIterate` at x = 0, where f = A^H y."""
-        problem = self.problem
-        scalars = {
-            "residual": self.y_norm,
-            "step": math.inf,
-            "merit": problem.shape[0],
-            "tau2": 1.0,
-            "mean_tau2": 1.0,
-        }
-        return scalars | {
-            "x": problem.zeros(),
-            "fitted": 0 * problem.y,
-            "z": problem.y,
-            "f": problem.correlation,
-            "statistics": np.empty(0),
-        }
+        problem, y = self.problem, self.problem.y
+        scalars = {"residual": self.y_norm, "step": math.inf, "merit": problem.shape[0]}
+        vectors = {"x": problem.zeros(), "fitted": 0 * y, "z": y, "f": problem.correlation}
+        return scalars | vectors | {"tau2": 1.0, "mean_tau2": 1.0, "statistics": np.empty(0)}
 
     def prepare(self, old: T, damping: float) -> Anchored:
         """Learns from the last iteration, and returns the block for the next."""
@@ -140,7 +130,11 @@ class Amp(Iteration[T]):
     def doubted(self, step: float, old: T) -> float:
         """The step, or the error that the compact copy may have made in it."""
         block = self._anchored
-        return max(step, block.moved(step, self._negligible(old))) if block.compact else step
+        if not block.compact:
+            return step
+        # An anchor that reads a file comes so late that x has yet to move by the copy's whole error.
+        awaited = old.step if block.due and self.problem.in_file else 0.0
+        return max(step, awaited, block.moved(step, self._negligible(old)))
 
     def yardstick(self, now: T) -> float:
         return yardstick(self.problem.shape[0], now.merit / self.problem.shape[0]) / _STEPS_LEFT
@@ -154,12 +148,8 @@ class Amp(Iteration[T]):
         """A change of x that is small beside its error. 0 unless noise causes that error: where rows are
         lacking, a run can crawl for long and then find x."""
         free = self.tentative and not self.settings.tol_is_given
-        if not (
-            free
-            and math.prod(self.problem.shape) >= _WORTH_STOPPING
-            and len(now.statistics)
-            and self.prior.denoiser.bayesian
-        ):
+        large = math.prod(self.problem.shape) >= _WORTH_STOPPING
+        if not (free and large and len(now.statistics) and self.prior.denoiser.bayesian):
             return 0.0
         error = float(now.statistics[0]) * now.mean_tau2
         m = self.problem.shape[0]
@@ -178,9 +168,8 @@ class Amp(Iteration[T]):
     def outcome(self, now: T, status: Status) -> Outcome:
         if status == "diverged" or not len(now.statistics):
             return Outcome(self.name, status, now.x)
-        view = gaussian_view(
-            self.problem, self.prior.denoiser, now.x, now.f, now.tau2, now.statistics[0] * now.mean_tau2
-        )
+        variance = now.statistics[0] * now.mean_tau2
+        view = gaussian_view(self.problem, self.prior.denoiser, now.x, now.f, now.tau2, variance)
         noise = max(now.merit - view.squared_error, 0) / self.problem.shape[0]
         return outcome_of(self.name, status, self.problem, self.settings, now.x, view, noise)
 

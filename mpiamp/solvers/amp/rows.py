@@ -13,7 +13,6 @@ import numpy as np
 
 from mpiamp.arrays import Array, energy
 from mpiamp.parallel.coded_sum import CodedSum
-from mpiamp.parallel.partition import own_range
 from mpiamp.problem.state import LikeX
 from mpiamp.solvers.amp.iteration import Amp, AmpIterate, damped
 from mpiamp.solvers.finish import Clue
@@ -52,20 +51,8 @@ class RowAmp(Amp[RowIterate]):
         view, total = self._summed(x, back, scalars, old.view)
         merit, residual, step = total[:3].tolist()
         blur, statistics = float(total[-1]) / n, total[3:-1]
-        return RowIterate(
-            x,
-            residual**0.5,
-            self.doubted(step**0.5, old),
-            merit,
-            fitted,
-            z,
-            f,
-            tau2,
-            tau2,
-            statistics,
-            view,
-            blur,
-        )
+        step = self.doubted(step**0.5, old)
+        return RowIterate(x, residual**0.5, step, merit, fitted, z, f, tau2, tau2, statistics, view, blur)
 
     def _denoised(self, f: Array, tau2: float) -> tuple[Array, Array]:
         """As `Denoiser.apply`. Private rows permit only sums, so there every rank does all of it."""
@@ -74,11 +61,9 @@ class RowAmp(Amp[RowIterate]):
             return self.prior.denoiser.apply(f, tau2)
         own, statistics = self.prior.denoiser.apply(f[self.share], tau2)
         # One message holds a rank's statistics and its entries, padded to the longest share.
-        shares = [own_range(len(f), rank, world.size) for rank in range(world.size)]
         padding = np.zeros(-(-len(f) // world.size) - len(own))
         rows, first = world.stack(np.concatenate([statistics, own, padding])), len(statistics)
-        parts = [row[first : first + each.stop - each.start] for row, each in zip(rows, shares, strict=True)]
-        return np.concatenate(parts), rows[:, :first].real.sum(axis=0)
+        return rows[:, first:].ravel()[: len(f)], rows[:, :first].real.sum(axis=0)
 
     def _summed(self, x: Array, back: Array, scalars: Array, last_view: Array) -> tuple[Array, Array]:
         """x + the sum of `back` over ranks, and the exact sum of the scalars and of the energy of its
@@ -95,8 +80,6 @@ class RowAmp(Amp[RowIterate]):
         return Clue(self.doubt(now), now.x, now.view, now.merit / self.problem.shape[0] + now.blur)
 
     def adopt(self, stored: RowIterate) -> RowIterate:
-        return (
-            stored
-            if stored.view is not None
-            else replace(stored, view=stored.x + self.problem.adjoint(stored.z))
-        )
+        if stored.view is not None:
+            return stored
+        return replace(stored, view=stored.x + self.problem.adjoint(stored.z))

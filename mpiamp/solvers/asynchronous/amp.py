@@ -10,7 +10,7 @@ import numpy as np
 
 from mpiamp.arrays import Array, energy
 from mpiamp.linalg.cg import FLOOR
-from mpiamp.parallel.board import MOST_READ_WHOLE, Coding
+from mpiamp.parallel.board import Coding
 from mpiamp.problem import prior
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.watch import Stopped
@@ -28,10 +28,6 @@ _DAMPINGS = (1.0, 0.6, 0.3, 0.12, 0.06)
 _TRIGGER = Trigger(first=2e-3, last=1e-6)
 """A try at least squares that fails has made all wait for the slowest rank. So ranks call for one only at
 `last`, when little noise can be left to make it fail, unless the slow rank itself is there to call for it."""
-_FINE_BITS = 16
-"""Coding in so many bits costs no iteration, and lets a rank read more others' views for the same bytes."""
-_MOST_READ_CODED = 9
-"""The views of more ranks would take too much memory, and are summed in shards."""
 _CHECK_SLACK = 2
 """A step on all ranks at once may be this much longer than those that the ranks took one by one."""
 
@@ -42,14 +38,11 @@ def solve(monitor: Monitor) -> Outcome:
     problem, settings, world = monitor.problem, monitor.settings, monitor.problem.world
     state = monitor.begin(_METHOD, math.inf)
     start = problem.correlation if state is None else state.like_x["f"]
-    bits = settings.message_bits or _FINE_BITS * (MOST_READ_WHOLE < world.size - 1 <= _MOST_READ_CODED)
-    coding = Coding(bits, start) if bits else None
+    coding = Coding(settings.message_bits, start) if settings.message_bits else None
     rank_rows = np.array(problem.rows.lengths)
     for damping in _DAMPINGS if settings.damping is None else (settings.damping,):
-        denoiser, rows = (
-            prior.build(problem, settings),
-            Rows.of(problem.block, problem.y, slice(None), problem.compact),
-        )
+        denoiser = prior.build(problem, settings)
+        rows = Rows.of(problem.block, problem.y, slice(None), problem.compact)
         board = world.open_board(fields(problem.zeros(), denoiser), coding, sums(rank_rows))
         worker = AmpWorker(board, problem, rows, rank_rows, denoiser, settings, damping)
         if state is not None:
@@ -61,26 +54,19 @@ def solve(monitor: Monitor) -> Outcome:
     facts = {"reliability": float(np.nan_to_num(worker.reliabilities()[world.rank]))}
     denoiser.parameters = problem.columns.first(denoiser.parameters)
     found = details(problem, denoiser, min(world.each(float(worker.backoff.damping))))
-    return replace(
-        outcome, details=found | {"torn_reads": sum(world.each(board.torn_reads))}, rank_facts=facts
-    )
+    found["torn_reads"] = sum(world.each(board.torn_reads))
+    return replace(outcome, details=found, rank_facts=facts)
 
 
 class _Checker:
     """Lets the ranks run, and judges what they bring. Every method is collective."""
 
     def __init__(self, monitor: Monitor, worker: AmpWorker) -> None:
-        self._problem, self._settings, self._monitor, self._worker = (
-            monitor.problem,
-            monitor.settings,
-            monitor,
-            worker,
-        )
-        problem, settings, self._finish = self._problem, self._settings, Finish.at(_TRIGGER, self._settings)
+        self._problem, self._settings = problem, settings = monitor.problem, monitor.settings
+        self._monitor, self._worker, self._finish = monitor, worker, Finish.at(_TRIGGER, settings)
         # tau^2 is at least the mean square residual.
-        self._enough = max(
-            (settings.atol / problem.y_unit) ** 2 / problem.shape[0], FLOOR**2 * bool(settings.tol)
-        )
+        asked = (settings.atol / problem.y_unit) ** 2 / problem.shape[0]
+        self._enough = max(asked, FLOOR**2 * bool(settings.tol))
         if not self._finish.below and not settings.atol:
             # The slow ranks' rows cannot move x by more than the error that it has left.
             self._enough = max(self._enough, (settings.tol / 100) ** 2)
@@ -127,9 +113,8 @@ class _Checker:
         """From rank 0's combined view, which is every rank's but for rounding."""
         problem, worker, denoiser = self._problem, self._worker, self._worker.denoiser
         f = problem.columns.first(worker.view.f)
-        figures = problem.columns.first(
-            np.append([worker.view.tau2, worker.noise_variance()], denoiser.parameters)
-        )
+        own = np.append([worker.view.tau2, worker.noise_variance()], denoiser.parameters)
+        figures = problem.columns.first(own)
         (tau2, noise), denoiser.parameters = figures[:2].tolist(), figures[2:]
         estimate, statistics = denoiser.apply(f, tau2)
         x = estimate if x is None else x

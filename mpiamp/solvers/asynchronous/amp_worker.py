@@ -20,13 +20,7 @@ from mpiamp.parallel.board import MEAN, Board, Fields, Sums
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.state import State
 from mpiamp.settings import DEFAULT_TOL, Settings
-from mpiamp.solvers.amp.iteration import (
-    DAMPING,
-    SCHEDULE,
-    damped,
-    least_variance,
-    yardstick,
-)
+from mpiamp.solvers.amp.iteration import DAMPING, SCHEDULE, damped, least_variance, yardstick
 from mpiamp.solvers.asynchronous.worker import BLOWN_UP, COMMON_FIELDS, Rows, Worker
 from mpiamp.solvers.control import AT_REST, SMALLEST_VARIANCE, Backoff, Prior
 
@@ -180,11 +174,8 @@ class AmpWorker(Worker):
         misfits, weights = slots["misfit"].copy(), self.view.weights * self._heard()
         misfits[rank], weights[rank] = draft["misfit"], self.view.weights[rank]
         self.residual = math.sqrt(self._m * (weights @ misfits / weights.sum() if weights.any() else 1.0))
-        stuck = (
-            self._settings.damping is None
-            and self._stalled(step)
-            and not self.backoff.tighten(DAMPING, DAMPING.least)
-        )
+        stalled = self._settings.damping is None and self._stalled(step)
+        stuck = stalled and not self.backoff.tighten(DAMPING, DAMPING.least)
         self.diverged = stuck or not self.view.tau2 < BLOWN_UP
         unsettled = ~(self.current() & (slots["calm"] > 0))
         # tau2 and not the residual: a few ranks can fit their own rows with the wrong x.
@@ -224,10 +215,8 @@ class AmpWorker(Worker):
             # The others settle fully on each view of a slow rank, and so can swing to and fro with it.
             damping = min(damping, LAGGARD_DAMPING)
         if damping < 1 and draft["iterations"] > 1:
-            z, view, interference = (
-                damped(new, old, damping)
-                for new, old in ((z, self._z), (view, draft["view"]), (interference, draft["interference"]))
-            )
+            z, view = damped(z, self._z, damping), damped(view, draft["view"], damping)
+            interference = damped(interference, draft["interference"], damping)
         self._z = z
         draft["view"], draft["power"], draft["interference"] = view, energy(z) / len(rows.y), interference
 

@@ -50,9 +50,8 @@ def solve(monitor: Monitor) -> Outcome:
     with _blocks(problem, layout) as (blocks, chances):
         for step_size in _STEP_SIZES if settings.step_size is None else (settings.step_size,):
             board = world.open_board(fields, None, sums)
-            worker = StoihtWorker(
-                board, layout, blocks, chances, replace(settings, step_size=step_size), start
-            )
+            attempt = replace(settings, step_size=step_size)
+            worker = StoihtWorker(board, layout, blocks, chances, attempt, start)
             outcome = _Checker(monitor, layout, worker).run()
             board.close()
             if outcome is not None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from mpiamp.arrays import Array, as_reals, energy
 from mpiamp.machine.kernels import native
-from mpiamp.parallel.board import MEAN, MOST_READ_WHOLE, Board, Fields, Sums
+from mpiamp.parallel.board import MEAN, Board, Fields, Sums, shard_count
 from mpiamp.problem.state import State
 from mpiamp.settings import Settings
 from mpiamp.solvers.asynchronous import tally
@@ -34,12 +34,8 @@ STALL_RATIO = 0.9
 
 def slot(layout: Layout, settings: Settings, dtype: np.dtype) -> tuple[Fields, Sums]:
     """That of a StoIHT rank, for an x of that type."""
-    others, length, most, kind = (
-        len(layout.rank_rows) - 1,
-        layout.shape[1],
-        2 * layout.sparsity,
-        tally.TALLIES[settings.tally],
-    )
+    ranks, length, most = len(layout.rank_rows), layout.shape[1], 2 * layout.sparsity
+    kind = tally.TALLIES[settings.tally]
     fields: Fields = [
         *COMMON_FIELDS,
         ("began", np.int64),  # The `_pace` at which this iteration read the board.
@@ -49,11 +45,10 @@ def slot(layout: Layout, settings: Settings, dtype: np.dtype) -> tuple[Fields, S
     ]
     if not layout.owned:
         return fields, Sums(kind.summed)
-    # A mean that is summed in shards moves two dense vectors, which is less than many sparse ones.
-    if others > MOST_READ_WHOLE and others * most * (8 + dtype.itemsize) > 2 * length * dtype.itemsize:
-        return [(MEAN, dtype, (length,)), *fields], Sums(
-            (MEAN, *kind.summed), partial(_weights, layout, kind)
-        )
+    # A mean that is summed in shards moves four dense vectors, which is less than many sparse ones.
+    if shard_count(ranks) > 1 and ranks * most * (8 + dtype.itemsize) > 4 * length * dtype.itemsize:
+        sums = Sums((MEAN, *kind.summed), partial(_weights, layout, kind))
+        return [(MEAN, dtype, (length,)), *fields], sums
     return [*fields, ("positions", np.int64, (most,)), ("values", dtype, (most,))], Sums(kind.summed)
 
 

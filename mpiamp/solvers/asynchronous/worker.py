@@ -49,11 +49,9 @@ class Rows(NamedTuple):
 
     def sweep(self, x: Array, target: Array) -> tuple[Array, Array]:
         """z = target - A x, and A^H z."""
-        return (
-            serve([self.block.row_sweep(x, target)])[0]
-            if self.block.compact
-            else self.block.exact.row_sweep(x, target)
-        )
+        if not self.block.compact:
+            return self.block.exact.row_sweep(x, target)
+        return serve([self.block.row_sweep(x, target)])[0]
 
 
 class Worker(ABC):

@@ -117,7 +117,7 @@ class Accelerated:
         self._ahead, self._momentum, self.steps = self.now, 1.0, 0
         self._steps_per_check = steps_per_check(self.problem, self.problem.columns.length)
 
-    def step(self, shrink: Shrink) -> Array:
+    def step(self, shrink: Shrink, tolerance: float = math.inf) -> Array:
         """Returns how far the point that it started from was from optimal, as a gradient."""
         problem, ahead, slope = self.problem, self._ahead, self.slope(self._ahead)
         curvature = self.curvature * self.daring
@@ -128,8 +128,9 @@ class Accelerated:
             b += slope
             x = shrink(b, curvature)
             new, move = Point(x, *self.evaluate(x)), x - ahead.x
-            sums = [*self._energies(move), np.vdot(move, self.now.x - x).real]
-            *moved, against = problem.columns.total(sums)
+            unsettled = tolerance < math.inf and np.count_nonzero(np.abs(move) * curvature > tolerance)
+            sums = [*self._energies(move), np.vdot(move, self.now.x - x).real, unsettled]
+            *moved, against, self._unsettled = problem.columns.total(sums)
             # A step is taken only if the quadratic bound held along it, so none can diverge.
             bent = problem.rows.total(self._energies(new.r - ahead.r))
             met = float(np.max((bent - rounding) / (np.array(moved) + 1e-300)))
@@ -149,7 +150,8 @@ class Accelerated:
     def settle(self, shrink: Shrink, tolerance: float, limit: int) -> Array:
         """x, after steps until no entry of the gradient is further than `tolerance` from optimal."""
         for _ in range(limit):
-            if not self.problem.columns.total(np.count_nonzero(np.abs(self.step(shrink)) > tolerance)):
+            self.step(shrink, tolerance)
+            if not self._unsettled:
                 break
             if self.steps % self._steps_per_check == 0:
                 self.problem.watch.check()
