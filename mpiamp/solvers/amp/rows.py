@@ -13,6 +13,7 @@ import numpy as np
 
 from mpiamp.arrays import Array, energy
 from mpiamp.parallel.coded_sum import CodedSum
+from mpiamp.parallel.partition import own_range
 from mpiamp.problem.state import LikeX
 from mpiamp.solvers.amp.iteration import Amp, AmpIterate, damped
 from mpiamp.solvers.finish import Clue
@@ -42,12 +43,13 @@ class RowAmp(Amp[RowIterate]):
         x = damped(estimate, old.x, damping)
 
         target = damped(y + statistics[0] / m * old.z, old.z, damping)
-        z, back = yield from block.row_sweep(damping * estimate, target)
+        z, back = yield from block.row_sweep(estimate if damping == 1 else damping * estimate, target)
         fitted = target - z + (1 - damping) * old.fitted
 
-        # Rank 0's replicated scalars ride along, so that all ranks branch on the very same bits.
-        scalars = np.concatenate([[energy(z), energy(y - fitted), energy(estimate - old.x)], statistics])
-        scalars[2:] *= world.rank == 0
+        # Replicated scalars ride along, so that all ranks branch on the very same bits.
+        own = own_range(n, world.rank, world.size)
+        energies = [energy(z), energy(y - fitted), energy(estimate[own] - old.x[own])]
+        scalars = np.concatenate([energies, statistics * (world.rank == 0)])
         view, total = self._summed(x, back, scalars, old.view)
         merit, residual, step = total[:3].tolist()
         blur, statistics = float(total[-1]) / n, total[3:-1]
@@ -71,7 +73,8 @@ class RowAmp(Amp[RowIterate]):
         world, share = self.problem.world, len(self.problem.y) / self.problem.shape[0]
         if not self.bits:
             total = world.sum(np.concatenate([back, scalars, [0]]))
-            return x + total[: len(x)], total[len(x) :].real
+            total[: len(x)] += x
+            return total[: len(x)], total[len(x) :].real
         # With its share of x, what a rank sends changes only by noise, which has no spikes to clip.
         self._coded = self._coded or CodedSum(world, self.bits, share * last_view, last_view)
         return self._coded(share * x + back), world.sum(np.append(scalars, self._coded.error))
