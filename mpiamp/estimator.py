@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
@@ -26,7 +27,15 @@ _AS_GIVEN: dict[str, Any] = {"accept_sparse": ("csr", "csc"), "dtype": (np.float
 """The forms of X that are used without a copy."""
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class _SparseModel(BaseEstimator):
+    fit_intercept: bool = True
+    tol: float | None = None
+    max_iter: int | None = None
+    time_limit: float | None = None
+    n_jobs: int | None = None
+    random_state: int | np.random.RandomState | None = None
+
     def _solve(self, X: Any, y: Array, sample_weight: Any, **options: Any) -> Result:
         seed = self.random_state
         if sample_weight is not None:
@@ -58,6 +67,7 @@ class _SparseModel(BaseEstimator):
         return tags
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class SparseRegressor(MultiOutputMixin, RegressorMixin, _SparseModel):
     """Sparse linear regression with nothing to tune, in one process. Features need no scaling.
 
@@ -87,34 +97,12 @@ class SparseRegressor(MultiOutputMixin, RegressorMixin, _SparseModel):
         With the `notes` on what was chosen and why, and `support_probability` from Bayesian methods.
     """
 
-    def __init__(
-        self,
-        *,
-        method: str = "auto",
-        fit_intercept: bool = True,
-        positive: bool = False,
-        denoiser: str | Callable[..., Any] = "mixture",
-        sparsity: int | None = None,
-        noise_variance: float | None = None,
-        groups: Any = None,
-        tol: float | None = None,
-        max_iter: int | None = None,
-        time_limit: float | None = None,
-        n_jobs: int | None = None,
-        random_state: int | np.random.RandomState | None = None,
-    ) -> None:
-        self.method = method
-        self.fit_intercept = fit_intercept
-        self.positive = positive
-        self.denoiser = denoiser
-        self.sparsity = sparsity
-        self.noise_variance = noise_variance
-        self.groups = groups
-        self.tol = tol
-        self.max_iter = max_iter
-        self.time_limit = time_limit
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+    method: str = "auto"
+    positive: bool = False
+    denoiser: str | Callable[..., Any] = "mixture"
+    sparsity: int | None = None
+    noise_variance: float | None = None
+    groups: Any = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> SparseRegressor:
         """Fit to X, of shape (n_samples, n_features) and dense or sparse, and to one or more targets.
@@ -134,6 +122,7 @@ class SparseRegressor(MultiOutputMixin, RegressorMixin, _SparseModel):
         return self._linear(X)
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class SparseClassifier(ClassifierMixin, _SparseModel):
     """Two classes from a sparse linear model, with calibrated probabilities and nothing to tune.
 
@@ -152,19 +141,6 @@ class SparseClassifier(ClassifierMixin, _SparseModel):
     result_ : mpiamp.Result
         With `support_probability` and `credible_sets`.
     """
-
-    def __init__(
-        self,
-        *,
-        fit_intercept: bool = True,
-        tol: float | None = None,
-        max_iter: int | None = None,
-        time_limit: float | None = None,
-        n_jobs: int | None = None,
-        random_state: int | np.random.RandomState | None = None,
-    ) -> None:
-        self.fit_intercept, self.tol, self.max_iter = fit_intercept, tol, max_iter
-        self.time_limit, self.n_jobs, self.random_state = time_limit, n_jobs, random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> SparseClassifier:
         """Fit to X, of shape (n_samples, n_features) and dense or sparse, and to labels of two kinds.

@@ -13,21 +13,7 @@ from mpiamp.errors import InputError
 from mpiamp.methods import COMMON, METHODS
 
 if TYPE_CHECKING:
-    from mpiamp.option_types import (
-        Bits,
-        Count,
-        Counts,
-        Delays,
-        FileName,
-        Flag,
-        Fraction,
-        NotNegative,
-        Penalties,
-        Positive,
-        Shape,
-        Weights,
-        Whole,
-    )
+    from mpiamp import option_types as kinds
 
 Function = Callable[[float, float], tuple[float, float]]
 CHOICES: dict[str, Iterable[str]] = {
@@ -64,56 +50,56 @@ class Settings:
     """The options of `solve`, whose docstring explains them. None means chosen or learned."""
 
     method: str = "auto"
-    intercept: Flag = False
+    intercept: kinds.Flag = False
 
     denoiser: str | Function = "mixture"
-    sparsity: Count | None = None
-    rate: Fraction | None = None
-    variance: Positive | None = None
-    noise_variance: NotNegative | None = None
-    nonnegative: Flag = False
+    sparsity: kinds.Count | None = None
+    rate: kinds.Fraction | None = None
+    variance: kinds.Positive | None = None
+    noise_variance: kinds.NotNegative | None = None
+    nonnegative: kinds.Flag = False
     groups: Any = None
 
-    inner: int | Counts = 1
-    damping: Fraction | None = None
-    finish: Flag = True
-    compact: Flag = True
+    inner: int | kinds.Counts = 1
+    damping: kinds.Fraction | None = None
+    finish: kinds.Flag = True
+    compact: kinds.Flag = True
 
     tally: str = "bayes"
     inference: str = "single-pass"
     blocks: str = "own"
-    block_size: Count | None = None
-    block_probabilities: Weights | None = None
-    step_size: Positive | None = None
+    block_size: kinds.Count | None = None
+    block_probabilities: kinds.Weights | None = None
+    step_size: kinds.Positive | None = None
 
-    tol: NotNegative = DEFAULT_TOL
-    atol: NotNegative = 0.0
-    max_iterations: Count | None = None
-    time_limit: Positive | None = None
-    checkpoint: FileName | os.PathLike[str] | None = None
-    checkpoint_interval: NotNegative = 60.0
+    tol: kinds.NotNegative = DEFAULT_TOL
+    atol: kinds.NotNegative = 0.0
+    max_iterations: kinds.Count | None = None
+    time_limit: kinds.Positive | None = None
+    checkpoint: kinds.FileName | os.PathLike[str] | None = None
+    checkpoint_interval: kinds.NotNegative = 60.0
 
-    delay: Delays = field(default_factory=dict)
-    threads: Count | None = None
+    delay: kinds.Delays = field(default_factory=dict)
+    threads: kinds.Count | None = None
     device: str | None = None
-    seed: Whole = 0
+    seed: kinds.Whole = 0
 
     loss: str | None = None
-    private: Flag = False
-    message_bits: Bits | None = None
+    private: kinds.Flag = False
+    message_bits: kinds.Bits | None = None
     weights: Any = None
     counts: Any = None
     covariates: Any = None
 
-    penalty: Penalties | None = None
-    sigma: NotNegative | None = None
+    penalty: kinds.Penalties | None = None
+    sigma: kinds.NotNegative | None = None
     penalty_weights: Any = None
     start: Any = None
-    huber_threshold: Positive | None = None
-    joint: Flag = False
-    scale_columns: Flag | None = None
+    huber_threshold: kinds.Positive | None = None
+    joint: kinds.Flag = False
+    scale_columns: kinds.Flag | None = None
 
-    x_shape: Shape | None = None
+    x_shape: kinds.Shape | None = None
     norm: str = "l1"
     picture_denoiser: Callable[[Any, float], Any] | None = None
     background: Any = None
@@ -266,7 +252,7 @@ def suggestion(word: str, known: Sequence[str]) -> str:
 def _hints() -> dict[str, Any]:
     from mpiamp import option_types
 
-    return get_type_hints(Settings, vars(option_types) | globals(), include_extras=True)
+    return get_type_hints(Settings, globals() | {"kinds": option_types}, include_extras=True)
 
 
 def _parse_delay(given: Any) -> dict[int, float]:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mpiamp.arrays import Array, energy
+from mpiamp.arrays import Array, cut, energy, length, within
 from mpiamp.errors import InputError
 from mpiamp.operators.dense import DenseBlock
 from mpiamp.parallel.partition import own_range
@@ -100,16 +100,12 @@ class Recipe:
             rows = own_range(self.rows, world.rank, world.size)
         else:
             columns = own_range(self.columns, world.rank, world.size)
-        shape = (rows.stop - rows.start, columns.stop - columns.start)
-        A = np.empty(shape, self.dtype, order="C" if split == "rows" else "F")
+        A = np.empty((length(rows), length(columns)), self.dtype, order="C" if split == "rows" else "F")
         for first, panel in self.panels(rows, columns):
-            A[first - rows.start : first - rows.start + len(panel)] = panel
+            A[first - rows.start :][: len(panel)] = panel
         clean = DenseBlock(A).forward(self.x[columns])
-        return (
-            A,
-            self.noisy(world.concatenate(clean) if split == "rows" else world.sum(clean))[rows],
-            self.x[columns],
-        )
+        y = self.noisy(world.concatenate(clean) if split == "rows" else world.sum(clean))
+        return A, y[rows], self.x[columns]
 
     def noisy(self, clean: Array) -> Array:
         """y, from the whole A x."""
@@ -120,7 +116,7 @@ class Recipe:
 
     def panels(self, rows: slice, columns: slice) -> Iterator[tuple[int, Array]]:
         """That block of A, a few rows at a time, each panel with the number of its first row."""
-        for piece in _pieces(rows, _TILE[0]):
+        for piece in cut(rows, _TILE[0]):
             yield piece.start, self._entries(piece, columns).astype(self.dtype, copy=False)
 
     def _entries(self, rows: slice, columns: slice) -> Array:
@@ -152,20 +148,14 @@ class Recipe:
     def _gaussian(self, rows: slice, columns: slice) -> Array:
         """Entries from N(0, 1/m), for rows within one tile."""
         is_complex = self.matrix == "complex"
-        panel = np.empty(
-            (rows.stop - rows.start, columns.stop - columns.start), complex if is_complex else float
-        )
+        panel = np.empty((length(rows), length(columns)), complex if is_complex else float)
         band, skipped = divmod(rows.start, _TILE[0])
-        for piece in _pieces(columns, _TILE[1]):
+        for piece in cut(columns, _TILE[1]):
             number, offset = divmod(piece.start, _TILE[1])
             shape = (min(_TILE[0], self.rows), min(_TILE[1], self.columns - number * _TILE[1]))
             tile = _normal(self._stream(_MATRIX, band, number), shape, is_complex)
-            wanted = tile[skipped : skipped + len(panel), offset : offset + piece.stop - piece.start]
-            np.multiply(
-                wanted,
-                self.rows**-0.5,
-                out=panel[:, piece.start - columns.start : piece.stop - columns.start],
-            )
+            wanted = tile[skipped : skipped + len(panel), offset : offset + length(piece)]
+            np.multiply(wanted, self.rows**-0.5, out=panel[:, within(piece, columns)])
         return panel
 
     @cached_property
@@ -193,9 +183,3 @@ def _normal(stream: np.random.Generator, shape: tuple[int, ...], is_complex: boo
     if is_complex:
         return stream.standard_normal((*shape, 2)).view(complex)[..., 0] / np.sqrt(2)
     return stream.standard_normal(shape)
-
-
-def _pieces(span: slice, step: int) -> Iterator[slice]:
-    """The span, cut at every multiple of `step`."""
-    for start in range(span.start - span.start % step, span.stop if span.stop > span.start else 0, step):
-        yield slice(max(start, span.start), min(start + step, span.stop))

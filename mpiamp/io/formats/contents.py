@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager, ExitStack, suppress
-from typing import TypeVar
+from contextlib import ExitStack, suppress
 
 from mpiamp.errors import InputError, reading
 from mpiamp.io.formats.naming import MOST_LISTED, matching
 from mpiamp.io.formats.stored import Stored, describe
 from mpiamp.io.formats.tables.table import Hidden, NoTable, Sheets, Table, TableOptions
-
-T = TypeVar("T")
 
 MOST_CELLS = 1000
 """A larger cell array holds records or text, and listing it would take long."""
@@ -40,10 +37,6 @@ class Contents(ExitStack):
     def candidates(self) -> list[Stored]:
         """The arrays that may be taken without being named."""
         return [each for each in self.arrays.values() if not each.by_name_only]
-
-    def keep(self, resource: AbstractContextManager[T]) -> T:
-        """Holds `resource` open for as long as the arrays may be read."""
-        return self.enter_context(resource)
 
     def only(self) -> Stored:
         if self.main is not None:

@@ -34,6 +34,7 @@ def open_fileset(path: str) -> Fileset:
 
 
 class _Genotypes(Stored):
+    dtype = np.dtype(np.float32)
     has_gaps = True
 
     def __init__(self, fileset: Fileset) -> None:
@@ -41,10 +42,6 @@ class _Genotypes(Stored):
         self._fileset = fileset
         self.column_names = fileset.variants["id"].tolist()
         self.row_names = [own for _, own in fileset.samples]
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.float32)
 
     def _block(self, lines: slice, span: slice, dtype: np.dtype[Any], order: Order) -> Array:
         variants, samples = (np.arange(part.start, part.stop) for part in (lines, span))

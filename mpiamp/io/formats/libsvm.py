@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.datasets import load_svmlight_file
 
 from mpiamp.errors import InputError
 from mpiamp.io.formats.contents import Contents
@@ -17,7 +18,7 @@ from mpiamp.machine import memory
 
 def read_libsvm(contents: Contents) -> None:
     """Columns are numbered from 1, unless some line has a column 0."""
-    text = plain_text(contents.path)
+    text = plain_text(contents.path).encode()
     try:
         A, y = _parse(text)
     except (ValueError, OverflowError) as error:
@@ -35,8 +36,6 @@ def read_libsvm(contents: Contents) -> None:
 
 
 def _parse(text: bytes) -> Any:
-    from sklearn.datasets import load_svmlight_file
-
     return load_svmlight_file(io.BytesIO(text), zero_based=True)
 
 

@@ -22,6 +22,8 @@ from mpiamp.machine import memory
 CLASSES = {"double": "f8", "single": "f4", "logical": "?"} | {
     f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
+MAY_BE_SPARSE = ("sparse", "logical")
+"""SciPy lists a sparse logical matrix as plain logical, so only loading tells them apart."""
 MATRIX_TAG = 14
 TAGS = {*range(1, 8), 9, *range(12, 19)}
 """The types of element that version 5 of the format has."""
@@ -44,12 +46,10 @@ def read_matlab(contents: Contents) -> None:
     for name, shape, kind in variables:
         if name.startswith("__"):
             continue
-        if kind in ("sparse", "logical"):
-            # SciPy lists a sparse logical matrix as plain logical, so only loading tells them apart.
-            memory.require(8 * max(shape), f"{path}:{name} ({describe(shape)})")
-            contents.add(Loaded.of(path, name, _load(path, name, kind)))
+        if kind in MAY_BE_SPARSE:
+            contents.add(Loaded.of(path, name, _load(path, name, shape, kind)))
         elif kind in CLASSES:
-            contents.add(Loaded(path, name, shape, partial(_load_dense, path, name, shape, kind)))
+            contents.add(Loaded(path, name, shape, partial(_load, path, name, shape, kind)))
         elif kind in ("struct", "cell") and math.prod(shape) <= MOST_CELLS:
             _add_eagerly(contents, [name])
         else:
@@ -82,13 +82,11 @@ def _variables(path: str, names: list[str] | None, **options: Any) -> dict[str, 
     return {name: value for name, value in found.items() if not name.startswith("__")}
 
 
-def _load_dense(path: str, name: str, shape: tuple[int, ...], kind: str) -> Any:
-    memory.require(math.prod(shape) * np.dtype(CLASSES[kind]).itemsize, f"{path}:{name} ({describe(shape)})")
-    return _load(path, name, kind)
-
-
-def _load(path: str, name: str, kind: str) -> Any:
-    return _as_class(_variables(path, [name])[name], np.dtype(CLASSES.get(kind, "f8")))
+def _load(path: str, name: str, shape: tuple[int, ...], kind: str) -> Any:
+    dtype = np.dtype(CLASSES.get(kind, "f8"))
+    least_bytes = 8 * max(shape) if kind in MAY_BE_SPARSE else math.prod(shape) * dtype.itemsize
+    memory.require(least_bytes, f"{path}:{name} ({describe(shape)})")
+    return _as_class(_variables(path, [name])[name], dtype)
 
 
 def _as_class(values: Any, dtype: np.dtype[Any]) -> Any:

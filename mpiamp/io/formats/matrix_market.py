@@ -29,7 +29,7 @@ VALUES = {"pattern": [], "integer": [WHOLE], "unsigned-integer": [WHOLE], "compl
 
 def read_matrix_market(contents: Contents) -> None:
     path = contents.path
-    text = plain_text(path).replace(b"\r\n", b"\n") + b"\n"
+    text = plain_text(path).encode().replace(b"\r\n", b"\n") + b"\n"
     found = HEADER.match(text)
     assert found is not None
     header, body = found[0], _plain(text[found.end() :])

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import os
 from typing import Any
+from zipfile import ZipFile
 
 import numpy as np
 from numpy.lib import format as npy
@@ -19,38 +19,30 @@ from mpiamp.machine import memory
 SHORT_LINE_BYTES = 8 << 10
 """Reading a whole line this short is cheaper than a system call for its part."""
 
-SPARSE_MEMBERS = {
-    "format",
-    "shape",
-    "data",
-    "indices",
-    "indptr",
-    "row",
-    "col",
-    "coords",
-    "offsets",
-    "_is_array",
-}
+SPARSE_MEMBERS = {"format", "shape", "data"}
+"""What every file from `scipy.sparse.save_npz` holds."""
+SPARSE_INDICES = {"indices", "indptr", "row", "col", "coords", "offsets", "_is_array"}
 
 
 class Flat(Tiled):
-    """Values that lie one after another in a stream. Plain reads, unlike a map, add no resident pages."""
+    """The array that follows a .npy header in a stream. Plain reads, unlike a map, add no resident pages."""
 
-    def __init__(
-        self,
-        path: str,
-        name: str,
-        stream: Any,
-        stored_shape: tuple[int, ...],
-        dtype: np.dtype[Any],
-        column_major: bool,
-        rewinds: bool,
-    ) -> None:
-        super().__init__(path, name, stored_shape, column_major)
-        self.stored_dtype = dtype
-        self._stream = stream
-        self._start = stream.tell()
-        self.can_stream = rewinds
+    def __init__(self, path: str, name: str, stream: Any, size: int) -> None:
+        """A file has no `name`, and a member of a zip archive has one. `size` is in bytes."""
+        version = npy.read_magic(stream)
+        read_header = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
+        shape, column_major, dtype = read_header(stream)
+        super().__init__(path, name, shape[::-1] if column_major else shape, column_major)
+        self.stored_dtype, self.dtype = dtype, dtype.newbyteorder("=")
+        self._stream, self._start, self.can_stream = stream, stream.tell(), not name
+        end = size if dtype.hasobject else self._start + self.entries * dtype.itemsize
+        if size < end:
+            raise InputError(f"{self.label} is truncated: it ends at byte {size:,} of {end:,}")
+        if size > end:
+            self._seek(end)
+            # Another array follows if `numpy.save` was called twice on one open file.
+            if stream.read(len(npy.MAGIC_PREFIX)) != npy.MAGIC_PREFIX:
+                raise InputError(f"{self.label} is damaged: it has {size:,} bytes, and should have {end:,}")
 
     def _tile(self, span: slice, transposing: bool) -> tuple[int, int]:
         # Going back in a zip member means unpacking it again from its start.
@@ -95,67 +87,36 @@ class Flat(Tiled):
 
 
 def read_npy(contents: Contents) -> None:
-    stream = contents.keep(open(contents.path, "rb", buffering=0))  # noqa: SIM115
-    _add(contents, "", stream, os.path.getsize(contents.path), rewinds=True)
+    stream = contents.enter_context(open(contents.path, "rb", buffering=0))  # noqa: SIM115
+    _add(contents, Flat(contents.path, "", stream, os.path.getsize(contents.path)))
 
 
 def read_npz(contents: Contents) -> None:
-    import zipfile
-
-    archive = contents.keep(zipfile.ZipFile(contents.path))
-    members = {each.filename[:-4]: each for each in archive.infolist() if each.filename.endswith(".npy")}
+    path, archive = contents.path, contents.enter_context(ZipFile(contents.path))
+    members = {
+        name: Flat(path, name, contents.enter_context(archive.open(member)), member.file_size)
+        for member in archive.infolist()
+        if (name := member.filename.removesuffix(".npy")) != member.filename
+    }
     if not members:
-        raise InputError(
-            f"{contents.path} is a zip archive, and neither .npz nor a workbook. Unpack it first"
-        )
-    if {"format", "shape", "data"} <= members.keys():
-        parts = [members.pop(name) for name in SPARSE_MEMBERS & members.keys()]
-        memory.require(sum(part.file_size for part in parts), contents.path)
-        for part in parts:
-            with archive.open(part) as stream:
-                _header(stream, part.file_size, f"{contents.path}:{part.filename}")
-        _add_sparse(contents)
-    for name, member in members.items():
-        _add(contents, name, contents.keep(archive.open(member)), member.file_size, rewinds=False)
+        raise InputError(f"{path} is a zip archive, and neither .npz nor a workbook. Unpack it first")
+    if members.keys() >= SPARSE_MEMBERS:
+        from scipy import sparse
+
+        parts = [members.pop(name) for name in (SPARSE_MEMBERS | SPARSE_INDICES) & members.keys()]
+        memory.require(sum(part.nbytes(part.dtype) for part in parts), path)
+        memory.require(8 * max((matrix := sparse.load_npz(path)).shape), path)
+        matrix = checked_sparse(matrix)
+        as_array = sparse.csr_array if matrix.format == "csr" else sparse.csc_array
+        contents.add(Loaded.of(path, "A", as_array(matrix)))
+    for stored in members.values():
+        _add(contents, stored)
 
 
-def _add(contents: Contents, name: str, stream: Any, size: int, rewinds: bool) -> None:
-    shape, column_major, dtype = _header(stream, size, f"{contents.path}:{name}" if name else contents.path)
-    if dtype.kind not in "biufc":
-        contents.others[name] = (
-            "pickled objects, which are never loaded" if dtype.hasobject else f"{dtype} values"
-        )
-        return
-    stored_shape = shape[::-1] if column_major else shape
-    contents.add(Flat(contents.path, name, stream, stored_shape, dtype, column_major, rewinds))
-
-
-def _header(stream: Any, size: int, label: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    """The shape, whether it is stored by columns, and the type. These must account for `size` bytes."""
-    read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-    shape, column_major, dtype = read_header(stream)
-    needed = stream.tell() + math.prod(shape) * dtype.itemsize
-    if size < needed and not dtype.hasobject:
-        raise InputError(f"{label} is truncated: it ends at byte {size:,} of {needed:,}")
-    if size > needed and not dtype.hasobject and not _saved_again(stream, needed):
-        raise InputError(f"{label} is damaged: it has {size:,} bytes, and its header accounts for {needed:,}")
-    return shape, column_major, dtype
-
-
-def _saved_again(stream: Any, end: int) -> bool:
-    """Whether another array follows, as when `numpy.save` is called twice on one open file."""
-    start = stream.tell()
-    stream.seek(end)
-    found = stream.read(len(npy.MAGIC_PREFIX))
-    stream.seek(start)
-    return bool(found == npy.MAGIC_PREFIX)
-
-
-def _add_sparse(contents: Contents) -> None:
-    from scipy import sparse
-
-    matrix = sparse.load_npz(contents.path)
-    memory.require(8 * max(matrix.shape), contents.path)
-    matrix = checked_sparse(matrix)
-    as_array = sparse.csr_array if matrix.format == "csr" else sparse.csc_array
-    contents.add(Loaded.of(contents.path, "A", as_array(matrix)))
+def _add(contents: Contents, stored: Flat) -> None:
+    if stored.dtype.kind in "biufc":
+        contents.add(stored)
+    elif stored.dtype.hasobject:
+        contents.others[stored.name] = "pickled objects, which are never loaded"
+    else:
+        contents.others[stored.name] = f"{stored.dtype} values"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import zipfile
 from importlib import import_module
 from pathlib import Path
 
@@ -16,26 +17,21 @@ HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 PLINK_SIGNATURE = b"\x6c\x1b"
 HEAD_BYTES = 1 << 16
 
-SIGNATURES = {
-    b"\x93NUMPY": "numpy_files.read_npy",
-    b"PK\x03\x04": "numpy_files.read_npz",
-    b"PK\x05\x06": "numpy_files.read_npz",
-    b"\xd0\xcf\x11\xe0": "tables.workbook.read_workbook",
-    b"PAR1\x15": "tables.parquet.read_parquet",
+BINARY_READERS = {
+    rb"\x89HDF\r\n": "hdf5.reader.read_hdf5",
+    rb"\x93NUMPY": "numpy_files.read_npy",
+    rb"PK\x03\x04|PK\x05\x06": "numpy_files.read_npz",
+    rb"\xd0\xcf\x11\xe0": "tables.workbook.read_workbook",
+    rb"PAR1\x15": "tables.parquet.read_parquet",
     PLINK_SIGNATURE: "filesets.read_genotypes",
-    b"\x89PNG": "images.read_image",
-    b"\xff\xd8\xff": "images.read_image",
-    b"II*\x00": "images.read_image",
-    b"MM\x00*": "images.read_image",
+    rb"\x89PNG|\xff\xd8\xff|II\*\x00|MM\x00\*": "images.read_image",
+    rb"MATLAB \d\.\d MAT-file|(?s:.{124})(\x00\x01IM|\x01\x00MI)": "matlab.read_matlab",
 }
+"""By how a file starts. A reader is imported only when it is needed."""
 BINARY_SUFFIXES = {
-    ".h5": "HDF5",
-    ".hdf5": "HDF5",
-    ".npy": "NumPy",
-    ".npz": "NumPy",
-    ".parquet": "Parquet",
-    ".bed": "PLINK 1 .bed",
-    ".pgen": "PLINK 2 .pgen",
+    **dict.fromkeys((".h5", ".hdf5"), "HDF5"),
+    **dict.fromkeys((".npy", ".npz"), "NumPy"),
+    **{".parquet": "Parquet", ".bed": "PLINK 1 .bed", ".pgen": "PLINK 2 .pgen"},
 }
 COHORT_SUFFIXES = (".bed", ".pgen", ".bgen", ".bcf", ".vcf", ".vcf.gz", ".vcf.bgz")
 """All but the first two get the command that converts them, whatever other options there are."""
@@ -84,10 +80,11 @@ def files_behind(source: str) -> list[str]:
 
 
 def is_cohort(source: str) -> bool:
-    if source.lower().endswith(COHORT_SUFFIXES) or not os.path.isfile(source):
-        return source.lower().endswith(COHORT_SUFFIXES)
-    with reading(source), open(source, "rb") as stream:
-        return stream.read(2) == PLINK_SIGNATURE
+    if os.path.isfile(source):
+        with reading(source), open(source, "rb") as stream:
+            if stream.read(2) == PLINK_SIGNATURE:
+                return True
+    return source.lower().endswith(COHORT_SUFFIXES)
 
 
 def _reader(path: str) -> str:
@@ -128,8 +125,6 @@ def _is_hdf5(path: str) -> bool:
 
 
 def _is_workbook(path: str) -> bool:
-    import zipfile
-
     if not zipfile.is_zipfile(path):
         raise InputError(f"{path} is truncated: the list of contents at its end is missing")
     with zipfile.ZipFile(path) as archive:
@@ -137,16 +132,9 @@ def _is_workbook(path: str) -> bool:
 
 
 def _binary_reader(head: bytes, suffix: str) -> str | None:
-    if head.startswith(HDF5_SIGNATURE):
-        return "hdf5.reader.read_hdf5"
-    for signature, reader in SIGNATURES.items():
-        if head.startswith(signature):
+    for pattern, reader in BINARY_READERS.items():
+        if re.match(pattern, head):
             return reader
-    version_4 = suffix == ".mat" and 0 in head[:4]
-    if (
-        version_4
-        or head[124:128] in (b"\x00\x01IM", b"\x01\x00MI")
-        or re.match(rb"MATLAB \d\.\d MAT-file", head)
-    ):
+    if suffix == ".mat" and 0 in head[:4]:  # Version 4 has no signature.
         return "matlab.read_matlab"
     return "images.read_image" if suffix in (".bmp", ".gif", ".pgm", ".ppm") else None

@@ -126,17 +126,11 @@ class PgenFileset(Fileset):
         if head[2] == 1:  # A .bed under another name.
             return np.zeros(variants, bool)
         stated = np.frombuffer(head, "<u4", 2, 3).tolist()
-        for path, what, listed, held in zip(
-            (self.variant_file, self.sample_file),
-            ("variants", "samples"),
-            (variants, samples),
-            stated,
-            strict=True,
-        ):
+        lists = (self.variant_file, "variants", variants), (self.sample_file, "samples", samples)
+        for (path, what, listed), held in zip(lists, stated, strict=True):
             if listed != held:
-                raise InputError(
-                    f"{path} has the wrong length: it lists {listed:,} {what}, but {self.path} holds {held:,}"
-                )
+                counts = f"it lists {listed:,} {what}, but {self.path} holds {held:,}"
+                raise InputError(f"{path} has the wrong length: {counts}")
         if head[2] != _VARIABLE_RECORDS:
             return np.full(variants, head[2] in _DOSAGE_MODES or head[2] > _VARIABLE_RECORDS)
         whole_types, length_bytes, flagged = bool(head[11] & 4), 1 + (head[11] & 3), head[11] >> 6 == 3

@@ -13,7 +13,7 @@ import numpy as np
 from mpiamp.arrays import Array, cut
 from mpiamp.errors import InputError, reading
 from mpiamp.io.formats.stored import PIECE_BYTES
-from mpiamp.io.formats.text import open_unpacked
+from mpiamp.io.formats.text import plain_text
 from mpiamp.machine.kernels import native
 
 SIGNATURE = b"\x6c\x1b"
@@ -36,9 +36,7 @@ _SKIP_FROM = 2048
 
 def read_columns(path: str, fewest: int) -> list[list[str]]:
     """Of a text file whose lines, but for blank ones and comments, must have equally many fields."""
-    with reading(path), open_unpacked(path) as stream:
-        text = stream.read().decode("utf-8-sig", "replace")
-    if "\0" in text:
+    if "\0" in (text := plain_text(path)):
         number = text.count("\n", 0, text.index("\0")) + 1
         raise InputError(f"{path}, line {number}, has a NUL byte: the file is damaged, or is not in UTF-8")
     fields, width = list[str](), 0
@@ -124,19 +122,12 @@ class BedFileset(Fileset):
     def read(self, samples: Array, variants: Array, out: Array) -> None:
         if not out.size:
             return
-        with reading(self.path), open(self.path, "rb", buffering=0) as file:
-            if self._by_variant:
-                return self._select(file.fileno(), variants, samples, out)
-            for part in cut(slice(0, len(samples)), 4 * max(PIECE_BYTES // 4 // len(variants), 1)):
-                order = np.argsort(samples[part])
-                lines = np.empty((len(order), -(-len(variants) // 4)), np.uint8)
-                self._select(file.fileno(), samples[part][order], variants, lines)
-                codes = np.pad(
-                    _unpacked(lines)[np.argsort(order), : len(variants)].T, ((0, 0), (0, -len(order) % 4))
-                )
-                out[:, part.start // 4 : -(-part.stop // 4)] = (
-                    codes.reshape(len(codes), -1, 4) << _SHIFTS
-                ).sum(axis=2)
+        if self._by_variant:
+            return self._select(variants, samples, out)
+        for part in cut(slice(0, len(samples)), 4 * max(PIECE_BYTES // 4 // len(variants), 1)):
+            codes = self._codes(samples[part], variants).T
+            fours = np.pad(codes, ((0, 0), (0, -codes.shape[1] % 4))).reshape(len(codes), -1, 4)
+            out[:, part.start // 4 : -(-part.stop // 4)] = (fours << _SHIFTS).sum(axis=2)
 
     def counts(self, samples: Array, variants: Array) -> Iterator[tuple[slice, Array]]:
         of_byte = COUNTS.astype(np.float32)[_unpacked(np.arange(256, dtype=np.uint8))]
@@ -145,38 +136,31 @@ class BedFileset(Fileset):
             self.read(samples, variants[part], codes)
             yield part, of_byte[codes].reshape(len(codes), 4 * codes.shape[1])[:, : len(samples)]
 
-    def _select(self, file: int, lines: Array, places: Array, out: Array) -> None:
+    def _select(self, lines: Array, places: Array, out: Array) -> None:
         """Reads only the bytes from the first of those places to the last, in each of those lines."""
         first, last, whole = places.min() // 4, places.max() // 4 + 1, self._line_bytes
-        for part in cut(slice(0, len(lines)), max(PIECE_BYTES // whole, 1)):
-            own = lines[part]
-            if whole - (last - first) < _SKIP_FROM and (np.diff(own) == 1).all():
-                found, skipped = os.pread(file, len(own) * whole, _HEADER_BYTES + own[0] * whole), 0
-            else:
-                offsets = (_HEADER_BYTES + own * whole + first).tolist()
-                found, skipped = b"".join(os.pread(file, last - first, offset) for offset in offsets), first
-            native.select_codes(
-                np.frombuffer(found, np.uint8).reshape(len(own), -1), places - 4 * skipped, out[part]
-            )
+        with reading(self.path), open(self.path, "rb", buffering=0) as file:
+            for part in cut(slice(0, len(lines)), max(PIECE_BYTES // whole, 1)):
+                own = lines[part]
+                if whole - (last - first) < _SKIP_FROM and (np.diff(own) == 1).all():
+                    own_starts, skipped, size = own[:1], 0, len(own) * whole
+                else:
+                    own_starts, skipped, size = own, first, last - first
+                offsets = (_HEADER_BYTES + own_starts * whole + skipped).tolist()
+                found = np.frombuffer(b"".join(os.pread(file.fileno(), size, at) for at in offsets), np.uint8)
+                native.select_codes(found.reshape(len(own), -1), places - 4 * skipped, out[part])
 
     def _check_size(self) -> None:
         size, (samples, variants) = os.path.getsize(self.path) - _HEADER_BYTES, self.shape
         if size == (needed := self._lines * self._line_bytes):
             return
-        across, along = (
-            (self.variant_file, self.sample_file)
-            if self._by_variant
-            else (self.sample_file, self.variant_file)
-        )
+        across, along = [self.variant_file, self.sample_file][:: 1 if self._by_variant else -1]
         causes = ["the .bed is truncated, or cut short"] * (size < needed)
-        if size and size % self._line_bytes == 0:
-            causes.append(
-                f"{across} has the wrong length, and should have {size // self._line_bytes:,} lines"
-            )
-        if size and size % self._lines == 0:
-            causes.append(
-                f"{along} has the wrong length, and should have about {size // self._lines * 4:,} lines"
-            )
+        for path, step, lines in ((across, self._line_bytes, 1), (along, self._lines, 4)):
+            if size and size % step == 0:
+                causes.append(
+                    f"{path} has the wrong length, and should have about {size // step * lines:,} lines"
+                )
         raise InputError(
             f"{self.path} has {size + _HEADER_BYTES:,} bytes, but {samples:,} samples and {variants:,} "
             f"variants take {needed + _HEADER_BYTES:,}: "
@@ -203,8 +187,7 @@ class BedFileset(Fileset):
 
     def _codes(self, lines: Array, places: Array) -> Array:
         packed = np.empty((len(lines), -(-len(places) // 4)), np.uint8)
-        with reading(self.path), open(self.path, "rb", buffering=0) as file:
-            self._select(file.fileno(), lines, places, packed)
+        self._select(lines, places, packed)
         return _unpacked(packed)[:, : len(places)]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -26,6 +26,8 @@ class Stored:
     A line is a row of the array as it lies in the file: a column of the user's, if `column_major`.
     """
 
+    dtype: np.dtype[Any]
+    """In this machine's byte order."""
     sparse = False
     can_stream = False
     """Whether any part of it can be read at any time, without reading the rest."""
@@ -47,6 +49,8 @@ class Stored:
         self.name = name
         self.stored_shape = tuple(map(int, stored_shape))
         self.column_major = column_major
+        self._check: Callable[[], list[str]] = list
+        """Refuses the array if some of its values are missing, and returns notes."""
 
     @property
     def label(self) -> str:
@@ -55,11 +59,6 @@ class Stored:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.stored_shape[::-1] if self.column_major else self.stored_shape
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        """In this machine's byte order."""
-        raise NotImplementedError
 
     @property
     def entries(self) -> int:
@@ -75,7 +74,7 @@ class Stored:
 
     def inspect(self) -> list[str]:
         """What the user should know about the values. It refuses an array if some of them are missing."""
-        return list(self.notes)
+        return [*self._check(), *self.notes]
 
     def transposed(self) -> Stored:
         other = copy.copy(self)
@@ -123,9 +122,9 @@ class Loaded(Stored):
     def of(cls, path: str, name: str, array: Any) -> Loaded:
         return cls(path, name, array.shape, lambda: array, sparse=not isinstance(array, np.ndarray))
 
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self._whole().dtype).newbyteorder("=")
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:  # type: ignore[override]
+        return np.dtype(self._whole().dtype)
 
     @property
     def entries(self) -> int:
@@ -154,18 +153,12 @@ def check_finite(array: Any, label: str, origin: tuple[int, int] = (0, 0)) -> No
     dense = isinstance(array, np.ndarray)
     values: Array = array if dense else array.data
     with np.errstate(all="ignore"):
-        if values.dtype.kind not in "fc" or np.isfinite(values.sum()):
+        # The sum is quick, but can overflow.
+        if values.dtype.kind not in "fc" or np.isfinite(values.sum()) or np.isfinite(values).all():
             return
-    finite = np.isfinite(values)
-    if finite.all():
-        return
-    if dense:
-        place = np.unravel_index(np.argmin(finite), values.shape)
-        value = values[place]
-    else:
-        entries = array.tocoo()
-        first = np.argmin(np.isfinite(entries.data))
-        place, value = (entries.row[first], entries.col[first]), entries.data[first]
+    values = values if dense else (entries := array.tocoo()).data
+    first = np.unravel_index(np.argmin(np.isfinite(values)), values.shape)
+    place, value = first if dense else (entries.row[first], entries.col[first]), values[first]
     if len(place) == 2:
         where = f"row {place[0] + origin[0]}, column {place[1] + origin[1]}"
     else:

@@ -7,7 +7,7 @@ import os
 from importlib import import_module
 from typing import IO
 
-from mpiamp.errors import InputError
+from mpiamp.errors import InputError, reading
 from mpiamp.machine import memory
 
 TEXT_PIECE_BYTES = 16 << 20
@@ -50,9 +50,10 @@ def decoded(path: str, encoding: str | None) -> tuple[str, str]:
     return str(found.unicode_markup), str(found.original_encoding)
 
 
-def plain_text(path: str) -> bytes:
-    """The same, of a format whose syntax is ASCII."""
-    return unpacked(path).decode("utf-8-sig", "replace").encode()
+def plain_text(path: str) -> str:
+    """The text of a format whose syntax is ASCII."""
+    with reading(path):
+        return unpacked(path).decode("utf-8-sig", "replace")
 
 
 def open_unpacked(path: str) -> IO[bytes]:

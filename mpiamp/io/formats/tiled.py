@@ -22,24 +22,16 @@ class Tiled(Stored):
     stored_dtype: np.dtype[Any]
     """That of the arrays that `_fill` is given."""
 
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.stored_dtype.newbyteorder("=")
-
     def _fill(self, target: Array, place: tuple[slice, slice], lines: slice, span: slice) -> None:
         """Reads those lines' span into `target[place]`. The target is C-ordered."""
         raise NotImplementedError
 
     def _tile(self, span: slice, transposing: bool) -> tuple[int, int]:
         """The height and width of the grid that tiles follow."""
-        entries = PIECE_BYTES // self.stored_dtype.itemsize
-        if not transposing or length(span) * self._strip_lines <= entries:
+        entries, strip = (nbytes // self.stored_dtype.itemsize for nbytes in (PIECE_BYTES, STRIP_BYTES))
+        if not transposing or length(span) * strip <= entries:
             return max(1, entries // length(span)), self.stored_shape[1]
-        return self._strip_lines, entries // self._strip_lines
-
-    @property
-    def _strip_lines(self) -> int:
-        return STRIP_BYTES // self.stored_dtype.itemsize
+        return strip, entries // strip
 
     def _block(self, lines: slice, span: slice, dtype: np.dtype[Any], order: Order) -> Array:
         block = np.empty((length(lines), length(span)), dtype, order)

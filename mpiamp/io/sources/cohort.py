@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.errors import InputError, reading
-from mpiamp.io.formats.text import open_unpacked
+from mpiamp.errors import InputError
+from mpiamp.io.formats.text import plain_text
 from mpiamp.io.sources.genotypes import Dosages, Genotypes, HardCalls
 from mpiamp.io.sources.phenotypes import Levels, Phenotypes, Trait
 from mpiamp.io.sources.row_names import check_not_y
@@ -189,8 +189,7 @@ class Cohort:
         names = self._genotypes.variants["id"]
         if path is None:
             return np.arange(len(names))
-        with reading(path), open_unpacked(path) as stream:
-            wanted = set(stream.read().decode("utf-8-sig", "replace").split())
+        wanted = set(plain_text(path).split())
         if not len(columns := np.flatnonzero([name in wanted for name in names])):
             raise InputError(
                 f"{path} has no variant ids in common with the cohort, whose first is {names[0]}"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -18,6 +17,8 @@ from mpiamp.operators.dense import DenseBlock
 from mpiamp.operators.dosages import STEPS, DosageBlock, as_bytes
 from mpiamp.operators.packed import PackedBlock
 
+_Parts = list[tuple[Fileset, Array, Array, slice]]
+"""Each file set, its own numbers for some samples and variants, and the place of the latter."""
 _GAP = -128
 """The byte of a missing dosage, until it is filled."""
 
@@ -25,7 +26,7 @@ _GAP = -128
 class HardCalls:
     """Some samples and variants at 2 bits an entry, with their gaps."""
 
-    def __init__(self, parts: Iterator[tuple[Fileset, Array, Array, slice]], shape: tuple[int, int]) -> None:
+    def __init__(self, parts: _Parts, shape: tuple[int, int]) -> None:
         codes = np.empty((shape[1], -(-shape[0] // 4)), np.uint8)
         for fileset, samples, variants, place in parts:
             fileset.read(samples, variants, codes[place])
@@ -47,7 +48,7 @@ class HardCalls:
 class Dosages:
     """The same at 8 bits an entry."""
 
-    def __init__(self, parts: Iterator[tuple[Fileset, Array, Array, slice]], shape: tuple[int, int]) -> None:
+    def __init__(self, parts: _Parts, shape: tuple[int, int]) -> None:
         self._lines, self._gaps = np.empty(shape[::-1], np.int8), np.zeros(shape[1], int)
         for fileset, samples, variants, place in parts:
             for part, counts in fileset.counts(samples, variants):
@@ -91,14 +92,9 @@ class Genotypes:
 
     def read(self, samples: Array, variants: Array, dosages: bool) -> HardCalls | Dosages:
         """`variants` must be sorted, and may repeat."""
-        return (Dosages if dosages else HardCalls)(
-            self._parts(samples, variants), (len(samples), len(variants))
-        )
-
-    def _parts(self, samples: Array, variants: Array) -> Iterator[tuple[Fileset, Array, Array, slice]]:
-        """Each file set with its own numbers for those samples and variants, and the place of the latter."""
-        first = 0
+        parts, first = [], 0
         for fileset, places in zip(self.filesets, self._places, strict=True):
             own = slice(*np.searchsorted(variants, [first, first + fileset.shape[1]]))
-            yield fileset, places[samples], variants[own] - first, own
+            parts.append((fileset, places[samples], variants[own] - first, own))
             first += fileset.shape[1]
+        return (Dosages if dosages else HardCalls)(parts, (len(samples), len(variants)))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import h5py
@@ -16,22 +15,26 @@ from mpiamp.io.formats.stored import Loaded
 
 def add_column(contents: Contents, name: str, group: h5py.Group, encoding: str) -> None:
     """A group that stands for one column, whose gaps hold placeholders."""
-    path = contents.path
-    if encoding == "categorical":
-        inner, load = "codes", partial(_codes, group, f"{path}:{name}")
-        categories = group["categories"]
-        if _numeric(categories):
-            contents.add(Loaded(path, name, group[inner].shape, lambda: categories[()][load()]))
-        else:
-            contents.others[name] = f"categories, which {name}/codes numbers"
-    elif _numeric(group["values"]):
-        inner, load = "values", partial(_unmasked, group, f"{path}:{name}")
-        contents.add(Loaded(path, name, group[inner].shape, load))
+    path, coded = contents.path, encoding == "categorical"
+    part, meanings = ("codes", group["categories"]) if coded else ("values", group["values"])
+    numeric = isinstance(meanings, h5py.Dataset) and meanings.dtype.kind in "biuf"
+
+    def load() -> Array:
+        values = group[part][()]
+        if (gaps := values < 0 if coded else group["mask"][()]).any():
+            raise InputError(
+                f"{path}:{name} has a missing value at entry {np.argmax(gaps)} (counted from 0), and "
+                f"{np.count_nonzero(gaps):,} in all"
+            )
+        return values
+
+    if numeric:
+        contents.add(Loaded(path, name, group[part].shape, (lambda: meanings[()][load()]) if coded else load))
     else:
-        contents.others[name] = "text"
-        return
-    contents.add(part := Loaded(path, f"{name}/{inner}", group[inner].shape, load))
-    part.by_name_only = True
+        contents.others[name] = f"categories, which {name}/codes numbers" if coded else "text"
+    if numeric or coded:
+        contents.add(inner := Loaded(path, f"{name}/{part}", group[part].shape, load))
+        inner.by_name_only = True
 
 
 def name_axes(contents: Contents, file: h5py.File) -> None:
@@ -59,25 +62,3 @@ def _index(frame: Any) -> list[str] | None:
     if index is None:
         return None
     return [each.decode(errors="replace") if isinstance(each, bytes) else str(each) for each in index[()]]
-
-
-def _numeric(node: Any) -> bool:
-    return isinstance(node, h5py.Dataset) and node.dtype.kind in "biuf"
-
-
-def _unmasked(group: h5py.Group, label: str) -> Array:
-    _refuse_gaps(group["mask"][()], label)
-    return group["values"][()]
-
-
-def _codes(group: h5py.Group, label: str) -> Array:
-    _refuse_gaps((codes := group["codes"][()]) < 0, label)
-    return codes
-
-
-def _refuse_gaps(missing: Array, label: str) -> None:
-    if missing.any():
-        raise InputError(
-            f"{label} has a missing value at entry {np.argmax(missing)} (counted from 0), and "
-            f"{np.count_nonzero(missing):,} in all"
-        )

@@ -13,8 +13,8 @@ import numpy as np
 from mpiamp.arrays import Array, cut, length, within
 from mpiamp.errors import InputError, reading
 from mpiamp.io.formats.contents import Contents
-from mpiamp.io.formats.hdf5.backing import Backing, chunk_offsets
-from mpiamp.io.formats.hdf5.packing import packing_of
+from mpiamp.io.formats.hdf5.backing import Backing, Broken, chunk_offsets
+from mpiamp.io.formats.hdf5.packing import Packing
 from mpiamp.io.formats.stored import PIECE_BYTES, Order, Stored, checked_sparse
 from mpiamp.io.formats.tiled import Tiled
 
@@ -34,31 +34,17 @@ class Dataset(Tiled):
 
     can_stream = True
 
-    def __init__(
-        self, contents: Contents, name: str, dataset: h5py.Dataset, column_major: bool, logical: bool
-    ) -> None:
+    def __init__(self, contents: Contents, name: str, dataset: h5py.Dataset, column_major: bool) -> None:
         super().__init__(contents.path, name, dataset.shape, column_major)
-        self._dataset = dataset
+        self._dataset, self._check = dataset, cache(partial(_gaps, contents, self.label, [dataset]))
         self.stored_dtype, self._memory_type = number_types(dataset.dtype)
-        self._logical = logical
-        self._packing = packing_of(dataset, self.stored_dtype)
-        if self._packing is not None:
-            self.stored_dtype = self._memory_type = self._packing.dtype
-        self._gaps = cache(partial(_gaps, contents, self.label, [dataset]))
-
-    def inspect(self) -> list[str]:
-        packing = self._packing
-        if packing is None or (packing.scale, packing.offset) == (1, 0):
-            return self._gaps()
-        return [
-            *self._gaps(),
-            f"{self.label} is unpacked by its scale_factor ({packing.scale:g}) and add_offset "
-            f"({packing.offset:g}).",
-        ]
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return np.dtype(bool) if self._logical else self.stored_dtype
+        self._packing = packing = Packing(dataset, self.stored_dtype)
+        if packing.dtype != self.stored_dtype:
+            self.stored_dtype = self._memory_type = packing.dtype
+        self.dtype = self.stored_dtype
+        if packing.rescales:
+            factors = f"scale_factor ({packing.scale:g}) and add_offset ({packing.offset:g})"
+            self.notes = [f"{self.label} is unpacked by its {factors}."]
 
     def _tile(self, span: slice, transposing: bool) -> tuple[int, int]:
         chunks = self._dataset.chunks
@@ -118,47 +104,28 @@ class Dataset(Tiled):
         for band in cut(lines, height):
             for piece in cut(span, width):
                 row, column = band.start % height, piece.start % width
-                start = (
-                    offsets[band.start - row, piece.start - column] + (row * width + column) * tile.itemsize
-                )
+                chunk = offsets[band.start - row, piece.start - column]
+                start = chunk + (row * width + column) * tile.itemsize
                 target = tile[within(band, lines), within(piece, span)]
                 native.read_rows(descriptor, start, width * tile.itemsize, target)
 
     def _unpack(self, values: Array, origin: tuple[int, ...]) -> None:
-        if self._packing is None:
-            return
-        if (place := self._packing.first_gap(values)) is not None:
-            entry = ", ".join(map(str, (place + origin)[:: -1 if self.column_major else 1]))
+        if (gap := self._packing.unpack(values)) is not None:
+            entry = ", ".join(map(str, (gap + origin)[:: -1 if self.column_major else 1]))
             raise InputError(f"{self.label} has {self._packing.gap_name} at entry {entry} (counted from 0)")
-        self._packing.unpack(values)
 
 
 class Compressed(Stored):
-    """A sparse matrix as three data sets: values, their places within a line, and where each line starts."""
+    """A sparse matrix as three data sets, which SciPy calls data, indices and indptr."""
 
     sparse = True
 
-    def __init__(
-        self,
-        contents: Contents,
-        name: str,
-        parts: list[Any],
-        width: int,
-        column_major: bool,
-        logical: bool = False,
-    ) -> None:
+    def __init__(self, contents: Contents, name: str, parts: list[Any], width: int, by_columns: bool) -> None:
         self._values, self._indices, self._starts = parts
-        super().__init__(contents.path, name, (len(self._starts) - 1, width), column_major)
-        self._logical = logical
+        super().__init__(contents.path, name, (len(self._starts) - 1, width), by_columns)
+        self.dtype = number_types(self._values.dtype)[0]
         datasets = [part for part in parts if isinstance(part, h5py.Dataset)]
-        self._gaps = cache(partial(_gaps, contents, self.label, datasets))
-
-    def inspect(self) -> list[str]:
-        return self._gaps()
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return np.dtype(bool) if self._logical else number_types(self._values.dtype)[0]
+        self._check = cache(partial(_gaps, contents, self.label, datasets))
 
     @property
     def entries(self) -> int:
@@ -190,15 +157,13 @@ class Compressed(Stored):
 
 def _gaps(contents: Contents, label: str, datasets: list[h5py.Dataset]) -> list[str]:
     """Refuses an array whose values are not all there, and tells of parts that were never written."""
-    backing = contents.keep(Backing())
+    backing = contents.enter_context(Backing(contents.paths))
     with reading(label):
-        for dataset in datasets:
-            backing.trace(dataset)
-    contents.paths += backing.paths
-    if backing.faults:
-        more = f" (the first of {len(backing.faults):,} such faults)" * (len(backing.faults) > 1)
-        raise InputError(f"{label} {backing.faults[0]}{more}")
-    return [f"{label} {gap}. The fill value, as a rule 0, is read there." for gap in backing.gaps[:MOST_GAPS]]
+        try:
+            gaps = [gap for dataset in datasets for gap in backing.gaps(dataset)]
+        except Broken as fault:
+            raise InputError(f"{label} {fault}") from None
+    return [f"{label} {gap}. The fill value, as a rule 0, is read there." for gap in gaps[:MOST_GAPS]]
 
 
 def number_types(dtype: np.dtype[Any]) -> tuple[np.dtype[Any], np.dtype[Any]]:

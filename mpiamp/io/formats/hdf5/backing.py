@@ -36,6 +36,10 @@ FILTER_NAMES = {
 }
 
 
+class Broken(Exception):
+    """Why an array's values cannot be read. It goes on from the name of the array."""
+
+
 def open_hdf5(path: str) -> h5py.File:
     """Read-only, and without the lock that many cluster file systems refuse."""
     try:
@@ -59,115 +63,83 @@ def chunk_offsets(dataset: Any) -> dict[tuple[int, ...], int]:
 
 
 class Backing(ExitStack):
-    """Follows links and data sets as HDF5 does. The files stay open until it is left, so HDF5 finds them."""
+    """Follows links and data sets as HDF5 does, and raises `Broken` where they lead nowhere.
 
-    def __init__(self) -> None:
+    Every file that it meets is added to `paths`, and stays open until it is left, so that HDF5 finds it.
+    """
+
+    def __init__(self, paths: list[str]) -> None:
         super().__init__()
-        self.paths: list[str] = []
-        """Every other file that was met."""
-        self.faults: list[str] = []
-        """Why values cannot be read. Each, like each of the gaps, goes on from the name of the array."""
-        self.gaps: list[str] = []
-        """Parts that nobody wrote, which is no fault in itself."""
+        self._paths = paths
         self._files: dict[str, h5py.File] = {}
 
     def follow(self, group: h5py.Group, name: str, depth: int = 0) -> Any:
-        """What `name` leads to from `group`. If that is nothing, None, and `faults` says why."""
+        """What `name` leads to from `group`."""
         node = group.file if name.startswith("/") else group
         for part in (part for part in name.split("/") if part not in ("", ".")):
             link = node.get(part, getlink=True) if isinstance(node, h5py.Group) else None
             if link is None or depth > MOST_LINKS:
-                self.faults.append(f"takes its values from {group.file.filename}:{name}, which is missing")
-                return None
+                raise Broken(_from(f"{group.file.filename}:{name}") + "is missing")
             if isinstance(link, h5py.ExternalLink):
-                file = self._open(link.filename, node.file, "HDF5_EXT_PREFIX")
-                node = None if file is None else self.follow(file, link.path, depth + 1)
-            else:
-                node = (
-                    self.follow(node, link.path, depth + 1) if isinstance(link, h5py.SoftLink) else node[part]
-                )
-            if node is None:
-                return None
+                node = self._open(link.filename, node.file, "HDF5_EXT_PREFIX")
+            node = node[part] if isinstance(link, h5py.HardLink) else self.follow(node, link.path, depth + 1)
         return node
 
-    def trace(self, dataset: h5py.Dataset, above: tuple[Any, ...] = ()) -> None:
-        """Looks for every value of `dataset`. `above` are the virtual data sets that led to it."""
-        where = f"takes its values from {dataset.file.filename}:{dataset.name}, which " if above else ""
-        if dataset.id in above:
-            self.faults.append(f"{where}is its own source")
-        elif dataset.is_virtual:
-            mapped = sum(self._trace_mapping(dataset, each, above) for each in dataset.virtual_sources())
-            if mapped < dataset.size:
-                self.gaps.append(f"{where}has no source for {dataset.size - mapped:,} of its values")
-        elif dataset.external:
-            self._trace_raw(dataset)
-        elif dataset.size and dataset.id.get_storage_size() == 0:
-            self.gaps.append(f"{where}was never written")
-        elif dataset.size and dataset.chunks:
-            self._check_chunks(dataset, where)
-            self._check_filters(dataset, where)
+    def gaps(self, dataset: h5py.Dataset, above: tuple[Any, ...] = ()) -> Iterator[str]:
+        """Looks for every value, and tells of parts that nobody wrote, which is no fault in itself.
 
-    def _trace_mapping(self, dataset: h5py.Dataset, mapping: Any, above: tuple[Any, ...]) -> int:
-        """Returns how many values of the virtual `dataset` the mapping is to supply."""
+        `above` are the virtual data sets that led to this one.
+        """
+        where = _from(f"{dataset.file.filename}:{dataset.name}") if above else ""
+        if dataset.id in above:
+            raise Broken(f"{where}is its own source")
+        if dataset.is_virtual:
+            mappings = dataset.virtual_sources()
+            for source in (source for each in mappings for source in self._sources(dataset, each)):
+                yield from self.gaps(source, (*above, dataset.id))
+            if (
+                rest := dataset.size - sum(_supplied(each.vspace, dataset.shape)[0] for each in mappings)
+            ) > 0:
+                yield f"{where}has no source for {rest:,} of its values"
+        elif dataset.external:
+            self._check_raw(dataset)
+        elif dataset.size and dataset.id.get_storage_size() == 0:
+            yield f"{where}was never written"
+        elif dataset.size and dataset.chunks:
+            _check_filters(dataset, where)
+            yield from _unwritten_chunks(dataset, where)
+
+    def _sources(self, dataset: h5py.Dataset, mapping: Any) -> Iterator[h5py.Dataset]:
+        """Those that one mapping of a virtual data set names."""
         count, blocks = _supplied(mapping.vspace, dataset.shape)
         names = mapping.file_name, mapping.dset_name
         numbered = any("%b" in name.replace("%%", "") for name in names)
         for block in range(blocks if numbered else min(count, 1)):
             path, name = (_numbered(each, block) for each in names)
             file = dataset.file if path == "." else self._open(path, dataset.file, "HDF5_VDS_PREFIX")
-            if file is None or (source := self.follow(file, name)) is None:
-                continue
-            where = f"takes its values from {file.filename}:{name}, which"
+            source, where = self.follow(file, name), _from(f"{file.filename}:{name}")
             if not isinstance(source, h5py.Dataset):
-                self.faults.append(f"{where} is no data set")
-            elif not _holds(source, mapping.src_space, count // blocks if numbered else count):
-                self.faults.append(f"{where} has shape {source.shape}, and not the one that it had")
-            else:
-                self.trace(source, (*above, dataset.id))
-        return count
+                raise Broken(f"{where}is no data set")
+            if not _holds(source, mapping.src_space, count // blocks if numbered else count):
+                raise Broken(f"{where}has shape {source.shape}, and not the one that it had")
+            yield source
 
-    def _trace_raw(self, dataset: h5py.Dataset) -> None:
+    def _check_raw(self, dataset: h5py.Dataset) -> None:
         rest = dataset.size * dataset.id.get_type().get_size()
         prefix = os.fsdecode(dataset.id.get_access_plist().get_efile_prefix())
         for name, offset, size in dataset.external:
             path, used = os.path.abspath(os.path.join(prefix, name)), min(size, rest)
             rest -= used
-            self.paths.append(path)
+            self._paths.append(path)
             if used and not os.path.isfile(path):
-                self.faults.append(f"takes its values from {path}, which is missing")
-            elif used and (found := os.path.getsize(path)) < offset + used:
-                self.faults.append(
-                    f"takes its values from {path}, which is truncated: it ends at byte {found:,} of "
-                    f"{offset + used:,}"
-                )
+                raise Broken(f"{_from(path)}is missing")
+            if used and (found := os.path.getsize(path)) < offset + used:
+                raise Broken(f"{_from(path)}is truncated: it ends at byte {found:,} of {offset + used:,}")
 
-    def _check_chunks(self, dataset: h5py.Dataset, where: str) -> None:
-        starts = [range(0, whole, each) for whole, each in zip(dataset.shape, dataset.chunks, strict=True)]
-        count, written = math.prod(map(len, starts)), dataset.id.get_num_chunks()
-        if written < count:
-            self.gaps.append(f"{where}has chunks that were never written ({count - written:,} of {count:,})")
-        # The usual index of chunks has no checksum, and a changed byte in it makes a chunk seem unwritten.
-        elif count <= MOST_LOOKUPS:
-            for start in itertools.product(*starts):
-                if not _finds_chunk(dataset, start):
-                    self.faults.append(f"{where}is damaged: its chunk at {start} cannot be found")
-
-    def _check_filters(self, dataset: h5py.Dataset, where: str) -> None:
-        options = dataset.id.get_create_plist()
-        for number, _, _, name in map(options.get_filter, range(options.get_nfilters())):
-            if not h5z.filter_avail(number) and not _readable(dataset):
-                known = (
-                    FILTER_NAMES.get(number) or name.decode(errors="replace").partition(";")[0] or "unnamed"
-                )
-                self.faults.append(
-                    f"{where}is compressed by the filter {number} ({known}), which this HDF5 lacks. Set "
-                    "HDF5_PLUGIN_PATH to a folder that has it, such as the plugins of the package hdf5plugin"
-                )
-
-    def _open(self, name: str, parent: h5py.File, variable: str) -> h5py.File | None:
+    def _open(self, name: str, parent: h5py.File, variable: str) -> h5py.File:
         cause = "is missing"
         for path in filter(os.path.lexists, _places(name, parent.filename, variable)):
-            self.paths.append(path)
+            self._paths.append(path)
             try:
                 if path not in self._files:
                     locked = variable == "HDF5_VDS_PREFIX" and _LOCKS_VIRTUAL_SOURCES
@@ -175,8 +147,11 @@ class Backing(ExitStack):
                 return self._files[path]
             except OSError as error:
                 cause = f"cannot be read: {os.strerror(error.errno) if error.errno else error}"
-        self.faults.append(f"takes its values from {name}, which {cause}")
-        return None
+        raise Broken(_from(name) + cause)
+
+
+def _from(source: str) -> str:
+    return f"takes its values from {source}, which "
 
 
 def _places(name: str, parent: str, variable: str) -> Iterator[str]:
@@ -219,19 +194,30 @@ def _holds(source: h5py.Dataset, space: Any, count: int) -> bool:
     return len(last) == source.ndim and bool(np.less(last, source.shape).all())
 
 
-def _finds_chunk(dataset: h5py.Dataset, start: tuple[int, ...]) -> bool:
-    """Only this call searches the index as a read does. With no room for the chunk, it stops at that."""
-    try:
-        dataset.id.read_direct_chunk(start, out=bytearray(1))
-    except (ValueError, RuntimeError, OSError) as error:
-        return "buffer" in str(error)
-    return True
+def _unwritten_chunks(dataset: h5py.Dataset, where: str) -> Iterator[str]:
+    starts = [range(0, whole, each) for whole, each in zip(dataset.shape, dataset.chunks, strict=True)]
+    count, written = math.prod(map(len, starts)), dataset.id.get_num_chunks()
+    if written < count:
+        yield f"{where}has chunks that were never written ({count - written:,} of {count:,})"
+    # The usual index of chunks has no checksum, and a changed byte in it makes a chunk seem unwritten.
+    for start in itertools.product(*starts) if written == count <= MOST_LOOKUPS else ():
+        try:
+            # Only this call searches the index as a read does. With no room for the chunk, it stops at that.
+            dataset.id.read_direct_chunk(start, out=bytearray(1))
+        except (ValueError, RuntimeError, OSError) as error:
+            if "buffer" not in str(error):
+                raise Broken(f"{where}is damaged: its chunk at {start} cannot be found") from None
 
 
-def _readable(dataset: h5py.Dataset) -> bool:
-    """A writer that lacked an optional filter has skipped it."""
-    try:
-        dataset[(0,) * dataset.ndim]
-    except OSError:
-        return False
-    return True
+def _check_filters(dataset: h5py.Dataset, where: str) -> None:
+    options = dataset.id.get_create_plist()
+    for number, _, _, name in map(options.get_filter, range(options.get_nfilters())):
+        try:
+            if not h5z.filter_avail(number):
+                dataset[(0,) * dataset.ndim]  # A writer that lacked an optional filter has skipped it.
+        except OSError:
+            known = FILTER_NAMES.get(number) or name.decode(errors="replace").partition(";")[0] or "unnamed"
+            raise Broken(
+                f"{where}is compressed by the filter {number} ({known}), which this HDF5 lacks. Set "
+                "HDF5_PLUGIN_PATH to a folder that has it, such as the plugins of the package hdf5plugin"
+            ) from None

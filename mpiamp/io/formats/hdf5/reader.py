@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from contextlib import suppress
 from typing import Any
 
 import h5py
@@ -11,7 +12,7 @@ import numpy as np
 from mpiamp.io.formats.contents import MOST_CELLS, Contents
 from mpiamp.io.formats.hdf5 import anndata
 from mpiamp.io.formats.hdf5.arrays import Compressed, Dataset, number_types
-from mpiamp.io.formats.hdf5.backing import Backing, open_hdf5
+from mpiamp.io.formats.hdf5.backing import Backing, Broken, open_hdf5
 from mpiamp.io.formats.stored import Loaded
 from mpiamp.io.stamp import check_version
 
@@ -23,7 +24,7 @@ MATLAB_NUMBERS = {"double", "single", "logical"} | {f"{u}int{n}" for u in ("", "
 
 
 def read_hdf5(contents: Contents) -> None:
-    file = contents.keep(open_hdf5(contents.path))
+    file = contents.enter_context(open_hdf5(contents.path))
     ours = check_version(file.attrs, contents.path)
     with open(contents.path, "rb") as stream:
         column_major = stream.read(32).startswith(COLUMN_MAJOR_HEADERS) or None
@@ -49,9 +50,9 @@ def _walk(
         contents.others[name] = "a pandas table, which can be read once it is saved as CSV"
     elif isinstance(node, h5py.Dataset):
         if node.is_virtual or node.external:
-            with Backing() as backing:
-                backing.trace(node)
-            contents.paths += backing.paths
+            # The files that it draws on are inputs, even if it is never read.
+            with suppress(Broken), Backing(contents.paths) as backing:
+                list(backing.gaps(node))
         try:
             _add_dataset(contents, name, node, column_major, above)
         except (TypeError, ValueError) as error:
@@ -67,16 +68,18 @@ def _walk(
             inner = f"{name}/{key}".lstrip("/")
             if key not in HIDDEN and (child := _child(contents, inner, node, key)) is not None:
                 _walk(contents, inner, child, column_major, above)
+    if kind == "logical" and name in contents.arrays:
+        contents.arrays[name].dtype = np.dtype(bool)
 
 
 def _child(contents: Contents, name: str, group: h5py.Group, key: str) -> Any:
     """A member of a group, or None if it is a broken link. The files that a link leads through are inputs."""
-    backing = contents.keep(Backing())
-    child = backing.follow(group, key)
-    contents.paths += backing.paths
-    if child is None:
-        contents.others[name] = f"a broken link: it {backing.faults[0]}"
-    elif isinstance(child, h5py.Dataset):
+    try:
+        child = contents.enter_context(Backing(contents.paths)).follow(group, key)
+    except Broken as fault:
+        contents.others[name] = f"a broken link: it {fault}"
+        return None
+    if isinstance(child, h5py.Dataset):
         # HDF5 2.0 crashes at exit if the property list that h5py caches for a virtual data set is still open.
         weakref.finalize(contents, vars(child).pop, "_dcpl", None)
     return child
@@ -97,7 +100,7 @@ def _add_dataset(
             if reference:
                 _walk(contents, f"{name}/{number}", node.file[reference], column_major, above)
     elif number_types(node.dtype)[0].kind in "biufc":
-        stored = Dataset(contents, name, node, bool(column_major), _text(node, "MATLAB_class") == "logical")
+        stored = Dataset(contents, name, node, bool(column_major))
         # The coordinates along an axis are often called x or y, and AnnData 0.7 keeps codes of categories.
         stored.by_name_only = _text(node, "CLASS") == "DIMENSION_SCALE" or "categories" in node.attrs
         stored.orientation_known = column_major is not None
@@ -109,10 +112,9 @@ def _add_dataset(
 def _as_compressed(contents: Contents, name: str, group: h5py.Group) -> Compressed | None:
     """The sparse layouts of MATLAB, AnnData (which `convert` writes) and h5sparse."""
     if "MATLAB_sparse" in group.attrs:
-        logical = _text(group, "MATLAB_class") == "logical"
         # A matrix of zeros has neither values nor indices.
         parts = [group.get("data", np.empty(0)), group.get("ir", np.empty(0)), group["jc"]]
-        return Compressed(contents, name, parts, int(group.attrs["MATLAB_sparse"]), True, logical)
+        return Compressed(contents, name, parts, int(group.attrs["MATLAB_sparse"]), True)
     layout = (_text(group, "encoding-type") or _text(group, "h5sparse_format"))[:3]
     if layout in ("csr", "csc"):
         shape = group.attrs.get("shape", group.attrs.get("h5sparse_shape"))
