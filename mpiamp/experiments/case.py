@@ -18,7 +18,7 @@ from mpiamp.settings import Settings
 from mpiamp.synthetic import Recipe
 from mpiamp.theory.state_evolution import noise_variance
 
-ASYNCHRONOUS = [name for name, method in METHODS.items() if method.asynchronous]
+_OF_RECIPE = ("rate", "snr_db", "matrix", "condition", "correlation")
 REAL_TIME_LIMIT = 600.0
 """Seconds for a solve on the real clock, unless the job says otherwise."""
 
@@ -55,10 +55,13 @@ class Case:
 
     @property
     def clock(self) -> str:
-        needs_one = {"sleep_ms", "link_mbit"} & self.parameters.keys() or (
-            self.method in ASYNCHRONOUS and self.ranks > 1
-        )
+        needs_one = {"sleep_ms", "link_mbit"} & self.parameters.keys() or self._races
         return str(self.parameters.get("clock", "real" if needs_one else "none"))
+
+    @property
+    def _races(self) -> bool:
+        """Whether the answer depends on the ranks' timing."""
+        return self.ranks > 1 and METHODS[self.method].asynchronous
 
     @property
     def slow_ranks(self) -> range:
@@ -96,18 +99,13 @@ class Case:
         sparsity = given.get("sparsity")
         if "nonzeros_per_row" in given:
             sparsity = max(1, round(given["nonzeros_per_row"] * rows))
-        rest: dict[str, Any] = {
-            name: given[name]
-            for name in ("rate", "snr_db", "matrix", "condition", "correlation")
-            if name in given
-        }
+        rest: dict[str, Any] = {name: given[name] for name in _OF_RECIPE if name in given}
         rest |= {"seed": seed, "single": given.get("dtype") == "float32"}
         if "matrix_file" not in given:
             return Recipe(rows, columns, sparsity, **rest)
         rest |= {"source": os.path.join(folder, given["matrix_file"]), "digest": given["matrix_digest"]}
-        return RecipeOnFile(
-            rows, columns, sparsity, matrix="complex" if given["complex"] else "gaussian", **rest
-        )
+        rest["matrix"] = "complex" if given["complex"] else "gaussian"
+        return RecipeOnFile(rows, columns, sparsity, **rest)
 
     def settings(self, nonzeros: int, seed: int = 0) -> Settings:
         """`nonzeros` is the trial's true count. Only StoIHT, which cannot do without, is told it."""
@@ -123,46 +121,35 @@ class Case:
             truth = {"rate": self.rate, "variance": 1.0, "noise_variance": self.noise}
             options |= {name: value for name, value in truth.items() if name in METHODS[self.method].options}
         options |= {name: value for name, value in given.items() if name in keys.OPTIONS}
-        if assumed := {
-            name: given[f"assumed_{name}"] for name in ("rate", "sparsity") if f"assumed_{name}" in given
-        }:
+        stated = [name for name in ("rate", "sparsity") if f"assumed_{name}" in given]
+        if assumed := {name: given[f"assumed_{name}"] for name in stated}:
             options = {name: value for name, value in options.items() if name != "rate"} | assumed
         return Settings.from_options(options)
 
     def check(self) -> None:
         """Raises InputError for anything that is wrong, so far as that is known before a trial."""
-        given, clock = self.parameters, self.clock
-
-        def count(*names: str) -> int:
-            return sum(name in given for name in names)
-
+        given, clock, method = self.parameters, self.clock, METHODS[self.method]
+        heights = len(given.keys() & {"rows", "rows_per_col"})
+        signals = len(given.keys() & {"sparsity", "rate", "nonzeros_per_row"})
+        slow = len(given.keys() & {"slow_ranks", "slow_fraction"})
+        slowness = len(given.keys() & {"sleep_ms", "slow_period"})
+        normalised = "matrix_file" not in given and given.get("matrix") not in ("binary", "spread")
         faults = {
-            "the problem needs cols": not count("cols"),
-            "the problem needs exactly one of rows and rows_per_col": count("rows", "rows_per_col") != 1,
-            "the problem needs exactly one of sparsity, rate and nonzeros_per_row": (
-                count("sparsity", "rate", "nonzeros_per_row") != 1
-            ),
-            "give slow_ranks or slow_fraction, not both": count("slow_ranks", "slow_fraction") > 1,
+            "the problem needs cols": "cols" not in given,
+            "the problem needs exactly one of rows and rows_per_col": heights != 1,
+            "the problem needs exactly one of sparsity, rate and nonzeros_per_row": signals != 1,
+            "give slow_ranks or slow_fraction, not both": slow > 1,
             "there are more slow ranks than ranks": self.slow_ranks.start < 0,
-            'sleep_ms needs clock = "real"': count("sleep_ms") and clock != "real",
-            'link_mbit needs clock = "real"': count("link_mbit") and clock != "real",
-            'slow_period needs clock = "scripted"': count("slow_period") and clock != "scripted",
-            "sleep_ms and slow_period need slow_ranks or slow_fraction, and the other way round": (
-                count("sleep_ms", "slow_period") != count("slow_ranks", "slow_fraction")
-            ),
-            "the scripted clock runs only stoiht and async-amp": (
-                clock == "scripted" and self.method not in ASYNCHRONOUS
-            ),
-            'asynchronous ranks need clock = "real" or "scripted"': (
-                clock == "none" and self.method in ASYNCHRONOUS and self.ranks > 1
-            ),
-            f"{self.method} cannot split A by {self.split}": (
-                METHODS[self.method].split not in (None, self.split)
-            ),
-            'prior = "given" needs a generated matrix whose columns have norm 1': (
-                given.get("prior") == "given"
-                and (count("matrix_file") or given.get("matrix") in ("binary", "spread"))
-            ),
+            'sleep_ms needs clock = "real"': "sleep_ms" in given and clock != "real",
+            'link_mbit needs clock = "real"': "link_mbit" in given and clock != "real",
+            'slow_period needs clock = "scripted"': "slow_period" in given and clock != "scripted",
+            "sleep_ms and slow_period need slow_ranks or slow_fraction, and the reverse": slowness != slow,
+            "the scripted clock runs only stoiht and async-amp": clock == "scripted"
+            and not method.asynchronous,
+            'asynchronous ranks need clock = "real" or "scripted"': clock == "none" and self._races,
+            f"{self.method} cannot split A by {self.split}": method.split not in (None, self.split),
+            'prior = "given" needs generated columns of norm 1': given.get("prior") == "given"
+            and not normalised,
         }
         for message, found in faults.items():
             if found:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from mpiamp.experiments import keys
 from mpiamp.experiments.case import Case
@@ -54,35 +54,28 @@ class Job:
             return [f"it was run {'with' if old.quick else 'without'} --quick"]
         before, now = old._values(), self._values()
         changes = [
-            f"{name} was {_listed(before.get(name))} and is now {_listed(now.get(name))}"
+            f"{name} was {before.get(name, 'not set')} and is now {now.get(name, 'not set')}"
             for name in before | now
-            if sorted(before.get(name, [])) != sorted(now.get(name, []))
+            if before.get(name) != now.get(name)
         ]
-        if not changes and {case.key for case in self.cases} != {case.key for case in old.cases}:
+        if not changes and self._keys != old._keys:
             return ["settings have moved between methods or problems"]
         return changes
 
     def extends(self, old: Job) -> bool:
         """Whether every trial of `old` is a trial of this job."""
         same = (self.seed, self.history, self.quick) == (old.seed, old.history, old.quick)
-        return (
-            same and self.trials >= old.trials and {c.key for c in self.cases} >= {c.key for c in old.cases}
-        )
+        return same and self.trials >= old.trials and self._keys >= old._keys
 
-    def _values(self) -> dict[str, list[str]]:
-        found: dict[str, dict[str, None]] = {}
+    @property
+    def _keys(self) -> set[str]:
+        return {case.key for case in self.cases}
+
+    def _values(self) -> dict[str, str]:
+        """Those that each key takes, as a list for a message. 15 and 15.0 are the same."""
+        found: dict[str, set[str]] = {}
+        common = {"seed": self.seed, "trials": self.trials, "history": self.history}
         for case in self.cases:
-            own: dict[str, Any] = {
-                "seed": self.seed,
-                "trials": self.trials,
-                "history": self.history,
-                "name": case.name,
-            }
-            for name, value in (own | case.parameters).items():
-                whole = isinstance(value, float) and value.is_integer()
-                found.setdefault(name, {})[repr(int(value) if whole else value)] = None
-        return {name: list(values) for name, values in found.items()}
-
-
-def _listed(values: list[str] | None) -> str:
-    return ", ".join(values) if values else "not set"
+            for name, value in (common | {"name": case.name} | case.parameters).items():
+                found.setdefault(name, set()).add(repr(value).removesuffix(".0"))
+        return {name: ", ".join(sorted(values)) for name, values in found.items()}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 import tomllib
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,14 +10,14 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple, get_type_hints
 
-from mpiamp.errors import InputError
+from mpiamp.errors import InputError, reading
 from mpiamp.experiments import keys, own_matrix
 from mpiamp.experiments.case import Case
 from mpiamp.experiments.job import Job, Panel
 from mpiamp.settings import suggestion
 
 MOST_CASES, MOST_TRIALS = 100_000, 2_000_000
-_MOST_CHARACTERS = 1 << 20
+_MOST_BYTES = 1 << 20
 
 Sweep = dict[str, list[Any]]
 
@@ -33,21 +32,17 @@ class _Entry(NamedTuple):
 
 def read_job(path: str, trials: int | None = None) -> Job:
     """`trials` overrides the file's. Every case is checked now, before any work. Not collective."""
+    with reading(path), open(path, "rb") as stream:
+        content = stream.read(_MOST_BYTES + 1)
     try:
-        with open(path, encoding="utf-8-sig") as stream:
-            content = stream.read(_MOST_CHARACTERS + 1)
-        if len(content) > _MOST_CHARACTERS:
+        if len(content) > _MOST_BYTES:
             raise InputError("it is over 1 MB, so it is no job file")
-        document = keys.checked(tomllib.loads(content), keys.TOP, "the job")
-        return _job(document, Path(path), trials)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
+        document = tomllib.loads(content.decode("utf-8-sig"))
+        return _job(keys.checked(document, keys.TOP, "the job"), Path(path), trials)
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text, as TOML must be. Save it again as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        place = re.search(r"at line (\d+)", str(error))
-        line = content.split("\n")[int(place[1]) - 1] if place else ""
-        raise InputError(f"{path} is not valid TOML: {error}{f': {line[:80]!r}' * bool(line)}") from None
+        raise InputError(f"{path} is not valid TOML: {error}") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -58,24 +53,21 @@ def _job(document: dict[str, Any], path: Path, trials: int | None) -> Job:
     solver = keys.checked(document.get("solver", {}), keys.SOLVER, "[solver]")
     sweep = _sweep(document.get("sweep", {}), "[sweep]")
     problems = _entries(document["problem"], keys.PROBLEM, "problem", "matrix", "gaussian")
-    methods = _entries(
-        document.get("method") or {}, keys.SOLVER, "method", "method", solver.get("method", "auto")
-    )
+    usual_method = solver.get("method", "auto")
+    methods = _entries(document.get("method") or {}, keys.SOLVER, "method", "method", usual_method)
     if len(problems) == 1:
         problems = [problems[0]._replace(name="")]
     for name in sweep:
         if name in solver or any(all(name in each.fixed for each in some) for some in (problems, methods)):
-            raise InputError(
-                f"{name} is in [sweep], but is also given one value elsewhere. Drop one of the two"
-            )
+            raise InputError(f"{name} is in [sweep], but is also given one value elsewhere. Drop either")
 
-    own_matrix.forget()
+    own_matrix.load.cache_clear()  # The file may have changed since the last job.
     folder = str(path.absolute().parent)
     cases: dict[str, Case] = {}
     for problem, method in product(problems, methods):
         for case in _cases(problem, method, solver, sweep, MOST_CASES - len(cases)):
             if "matrix_file" in case.parameters:
-                case = case.changed(**own_matrix.with_facts(case.parameters, folder))
+                case = case.changed(**own_matrix.completed(case.parameters, folder))
             cases[case.key] = case
     swept = list(dict.fromkeys([*sweep, *(name for each in problems + methods for name in each.sweep)]))
     for case in cases.values():
@@ -87,10 +79,8 @@ def _job(document: dict[str, Any], path: Path, trials: int | None) -> Job:
     if not 1 <= trials * len(cases) <= MOST_TRIALS:
         raise InputError(f"it has {trials * len(cases):,} trials in all; a job may have 1 to {MOST_TRIALS:,}")
 
-    seed, history = document.get("seed", 0), document.get("history", True)
-    job = Job(
-        document.get("title", path.stem), seed, trials, history, swept, list(cases.values()), [], folder
-    )
+    title, seed = document.get("title", path.stem), document.get("seed", 0)
+    job = Job(title, seed, trials, document.get("history", True), swept, list(cases.values()), [], folder)
     return replace(job, panels=[_panel(table, job) for table in _listed(document.get("panel") or {})])
 
 
@@ -119,9 +109,7 @@ def _sweep(table: dict[str, Any], place: str) -> Sweep:
         if isinstance(values, dict):
             values = _range(keys.checked(values, keys.RANGE, f"the range of {name}"), name)
         if not isinstance(values, list) or not values:
-            raise InputError(
-                f"{name} in {place} must be a list of values, or {{ from = 1, to = 9, step = 2 }}"
-            )
+            raise InputError(f"{name} in {place} must be a list of values, or {{ from = 1, to = 9 }}")
         sweep[name] = [keys.checked({name: value}, keys.PARAMETERS, place)[name] for value in values]
     return sweep
 
@@ -157,9 +145,9 @@ def _panel(table: dict[str, Any], job: Job) -> Panel:
     given = keys.checked(table, get_type_hints(Panel, include_extras=True), "[[panel]]")
     given["where"] = keys.checked(given.get("where", {}), keys.PARAMETERS, "the where of a panel")
     axes = [name for name in job.swept if name not in (*given["where"], "method")]
-    given["x"] = (
-        keys.known_key(given["x"], keys.PARAMETERS, "the x of a panel") if "x" in given else [*axes, ""][0]
-    )
+    if "x" in given:
+        given["x"] = keys.known_key(given["x"], keys.PARAMETERS, "the x of a panel")
+    given.setdefault("x", axes[0] if axes else "")
     clocks = {case.clock for case in job.cases}
     if not table and not axes and job.history and "scripted" not in clocks:
         given["kind"] = "convergence"

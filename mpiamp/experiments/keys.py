@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta
 
 from mpiamp.errors import InputError
+from mpiamp.methods import METHODS
 from mpiamp.option_types import FINITE, Count, NotNegative, Positive, Whole
 from mpiamp.settings import Settings, suggestion
 
@@ -52,6 +53,7 @@ SOLVER: Rules = {
     **OPTIONS,
     **dict.fromkeys(("ranks", "slow_period", "assumed_sparsity"), Count),
     **dict.fromkeys(("slow_fraction", "assumed_rate"), Fraction),
+    "method": Literal[tuple(METHODS)],
     "slow_ranks": Whole,
     "sleep_ms": NotNegative,
     "link_mbit": Positive,

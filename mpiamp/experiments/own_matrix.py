@@ -26,17 +26,17 @@ class RecipeOnFile(Recipe):
     digest: str = ""
 
     def panels(self, rows: slice, columns: slice) -> Iterator[tuple[int, Array]]:
-        entries, digest = _load(self.source)
+        entries, digest = load(self.source)
         if digest != self.digest:
             raise InputError(f"{self.source} has changed since the job was started")
         yield rows.start, entries[rows, columns]
 
 
-def with_facts(parameters: dict[str, Any], folder: str) -> dict[str, Any]:
+def completed(parameters: dict[str, Any], folder: str) -> dict[str, Any]:
     """A case's parameters, completed from its `matrix_file`, which is relative to `folder`."""
     if "matrix" in parameters:
         raise InputError("give matrix or matrix_file, not both")
-    entries, digest = _load(os.path.join(folder, parameters["matrix_file"]))
+    entries, digest = load(os.path.join(folder, parameters["matrix_file"]))
     facts = {"cols": entries.shape[1], **({} if "rows_per_col" in parameters else {"rows": len(entries)})}
     facts |= parameters | {"matrix_digest": digest, "complex": entries.dtype.kind == "c"}
     wanted = facts.get("rows") or round(facts["rows_per_col"] * facts["cols"]), facts["cols"]
@@ -46,7 +46,7 @@ def with_facts(parameters: dict[str, Any], folder: str) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=1)
-def _load(source: str) -> tuple[Array, str]:
+def load(source: str) -> tuple[Array, str]:
     """The entries, and a digest that tells whether they have changed."""
     stored = read(source)
     if stored.ndim != 2:
@@ -54,8 +54,3 @@ def _load(source: str) -> tuple[Array, str]:
     memory.require(stored.dtype.itemsize * stored.shape[0] * stored.shape[1], f"a dense copy of {source}")
     entries = np.ascontiguousarray(stored.toarray() if hasattr(stored, "toarray") else stored)
     return entries, hashlib.sha256(entries.data).hexdigest()[:16]
-
-
-def forget() -> None:
-    """Makes the next use of a matrix read its file again."""
-    _load.cache_clear()

@@ -24,12 +24,9 @@ def shrunk(job: Job) -> Job:
     series: dict[tuple[str, str], list[Case]] = {}
     for case in job.cases:
         series.setdefault((case.name, case.problem), []).append(case)
-    small = [
-        case.changed(**_less(case.parameters, *scales))
-        for some in series.values()
-        for case in _few(some, job)
-    ]
-    cases = {case.key: case for case in map(_capped, small)}
+    kept = [case for some in series.values() for case in _few(some, job)]
+    small = (_capped(case.changed(**_less(case.parameters, *scales))) for case in kept)
+    cases = {case.key: case for case in small}
     panels = [replace(panel, where=panel.where | _less(panel.where, *scales)) for panel in job.panels]
     return replace(job, trials=min(job.trials, TRIALS), cases=list(cases.values()), panels=panels, quick=True)
 
@@ -53,11 +50,8 @@ def _less(given: dict[str, Any], size_scale: float, sleep_scale: float) -> dict[
 
 
 def _capped(case: Case) -> Case:
-    caps: dict[str, Any] = {
-        "max_iterations": min(case.parameters.get("max_iterations", ITERATIONS), ITERATIONS)
-    }
-    if case.clock == "real":
-        caps["time_limit"] = min(case.parameters.get("time_limit", SECONDS), SECONDS)
+    most = {"max_iterations": ITERATIONS} | ({"time_limit": SECONDS} if case.clock == "real" else {})
+    caps = {name: min(case.parameters.get(name, limit), limit) for name, limit in most.items()}
     # There may be another number of blocks now.
     kept = {name: value for name, value in case.parameters.items() if name != "block_probabilities"}
     return replace(case, parameters=kept | caps)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy import stats
 
 from mpiamp.arrays import Array
 
@@ -22,16 +22,14 @@ class Interval(NamedTuple):
 def mean(samples: Array) -> Interval:
     """Over the first axis, by Student's t. One sample gives an interval of no width."""
     count, centre = len(samples), samples.mean(axis=0)
-    half = stdtrit(count - 1, _UPPER) * samples.std(axis=0, ddof=1) / count**0.5 if count > 1 else 0.0
+    half = stats.t.ppf(_UPPER, count - 1) * samples.std(axis=0, ddof=1) / count**0.5 if count > 1 else 0.0
     return Interval(centre, centre - half, centre + half)
 
 
 def proportion(successes: Array) -> Interval:
     """Wilson's interval, which keeps a width when all trials agree."""
-    count, share, z = len(successes), float(np.mean(successes)), ndtri(_UPPER)
-    centre = (count * share + z**2 / 2) / (count + z**2)
-    half = z * (count * share * (1 - share) + z**2 / 4) ** 0.5 / (count + z**2)
-    return Interval(share, centre - half, centre + half)
+    test = stats.binomtest(int(successes.sum()), len(successes))
+    return Interval(test.statistic, *test.proportion_ci(method="wilson"))
 
 
 def held(histories: Sequence[Sequence[float]]) -> Array:
@@ -53,5 +51,5 @@ def halfway(positions: Array, successes: Sequence[Array]) -> Interval:
     widths = (np.append(gaps[0], gaps) + np.append(gaps, gaps[-1])) / 2
     centre = positions[0] - gaps[0] / 2 + widths @ shares
     sampling = widths**2 @ (shares * (1 - shares) / [max(len(each) - 1, 1) for each in successes])
-    half = max(ndtri(_UPPER) * sampling**0.5, widths[np.abs(positions - centre).argmin()] / 2)
+    half = max(stats.norm.ppf(_UPPER) * sampling**0.5, widths[np.abs(positions - centre).argmin()] / 2)
     return Interval(centre, centre - half, centre + half)

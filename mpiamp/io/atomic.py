@@ -32,7 +32,7 @@ def replacing_together(path: str, writes: bool, world: World, most: int = 0o777)
     to the new file, which gets no permission beyond `most`.
     """
     final = Path(os.path.realpath(path))
-    new, earlier = (final.with_name(_hidden_name(path, os.urandom(4).hex())) for _ in range(2))
+    new, earlier = (_hidden(path, os.urandom(4).hex()) for _ in range(2))
     existed, replaced = os.path.exists(final), False
     try:
         with world.together(), writing(path):
@@ -73,17 +73,25 @@ def require_ordinary(path: str | os.PathLike[str]) -> None:
         raise InputError(f"cannot write {path}: it is {what}")
 
 
+def try_writing(path: str | os.PathLike[str]) -> None:
+    """Raises OSError if the hidden file cannot be made."""
+    (hidden := _hidden(path, os.urandom(4).hex())).touch(exist_ok=False)
+    hidden.unlink()
+
+
 def remove_leftovers(path: str) -> None:
     """Removes what a run that was killed in the middle of a write left beside that file."""
     final = Path(os.path.realpath(path))
     if len(final.stem) < _LONGEST_STEM:
-        for leftover in final.parent.glob(glob.escape(_hidden_name(path, "/")).replace("/", "[0-9a-f]" * 8)):
+        pattern = f".{glob.escape(final.stem)}.{'[0-9a-f]' * 8}.partial{glob.escape(Path(path).suffix)}"
+        for leftover in final.parent.glob(pattern):
             with suppress(OSError):
                 leftover.unlink()
 
 
-def _hidden_name(path: str, tag: str) -> str:
-    return f".{Path(os.path.realpath(path)).stem[:_LONGEST_STEM]}.{tag}.partial{Path(path).suffix}"
+def _hidden(path: str | os.PathLike[str], tag: str) -> Path:
+    final = Path(os.path.realpath(path))
+    return final.with_name(f".{final.stem[:_LONGEST_STEM]}.{tag}.partial{Path(path).suffix}")
 
 
 def _sync(path: Path, access: int) -> None:

@@ -1,13 +1,12 @@
 """The one rule for writing: an output is never an input, and replaces only an output of its own kind."""
 
 import os
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from mpiamp.errors import InputError, writing
-from mpiamp.io.atomic import require_ordinary
+from mpiamp.io.atomic import require_ordinary, try_writing
 from mpiamp.io.kinds import SUFFIXES, Kind, kind_of
 from mpiamp.io.rank_names import beyond, for_rank, is_per_rank
 from mpiamp.parallel.world import World
@@ -56,4 +55,4 @@ def check_file(path: str | os.PathLike[str], inputs: Iterable[str], kind: Kind |
                     f"cannot write {path}: it would replace {what}, and a {kind} replaces only a {kind}. "
                     "Choose another name, or delete the file"
                 )
-        tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(path))).close()
+        try_writing(path)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import platform
 import sys
 from dataclasses import fields, replace
 from pathlib import Path
@@ -135,7 +134,7 @@ def _attributes(result: Result) -> dict[str, Any]:
     versions = {name: sys.modules[name].__version__ for name in _LIBRARIES if name in sys.modules}
     attributes |= {
         "shape": np.array(result.shape),
-        "versions": {"python": platform.python_version()} | versions,
+        "versions": {"python": sys.version.split()[0]} | versions,
     }
     return attributes | {name: as_json(attributes[name]) for name in (*_AS_JSON, "versions")} | STAMP
 

@@ -60,7 +60,7 @@ def test_parquet():
     for column, cause in (
         (pd.array([1, None, *range(7)], "Int64"), r"row 2, column 12 \(z\): the value is missing"),
         (pd.Categorical(list("pq") * 4 + ["p"]), "holds categories"),
-        ([[1, 2]] * 9, "is not a finite number"),
+        ([[1, 2]] * 9, r"'\[1, 2\]' is not a number"),
     ):
         FRAME.assign(z=column).to_parquet("t.parquet")
         with pytest.raises(InputError, match=cause):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from typing import Any
-from zipfile import ZipFile
 
 import numpy as np
 from numpy.lib import format as npy
@@ -92,6 +91,8 @@ def read_npy(contents: Contents) -> None:
 
 
 def read_npz(contents: Contents) -> None:
+    from zipfile import ZipFile
+
     path, archive = contents.path, contents.enter_context(ZipFile(contents.path))
     members = {
         name: Flat(path, name, contents.enter_context(archive.open(member)), member.file_size)

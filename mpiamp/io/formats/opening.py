@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import zipfile
 from importlib import import_module
 from pathlib import Path
 
@@ -125,6 +124,8 @@ def _is_hdf5(path: str) -> bool:
 
 
 def _is_workbook(path: str) -> bool:
+    import zipfile
+
     if not zipfile.is_zipfile(path):
         raise InputError(f"{path} is truncated: the list of contents at its end is missing")
     with zipfile.ZipFile(path) as archive:

@@ -43,11 +43,9 @@ def genetic_values(x: Array, fitted: Variants, genotypes: Genotypes) -> tuple[Ar
             "by id, or else by chromosome and position, and their alleles must agree: check the ids and "
             "the genome build"
         )
-    rest = (
-        ""
-        if found.all()
-        else f" The others carry {lost:.1%} of the effects' weight, and take their training means."
-    )
+    rest = f" The others carry {lost:.1%} of the effects' weight, and take their training means."
+    notes.insert(0, f"{counts}, {swapped[found].sum():,} of them with their alleles swapped.")
+    notes[0] += "" if found.all() else rest
     samples = np.arange(len(genotypes.samples))
     values = np.tile(mean[~found] @ x[~found], (len(samples), 1))
     order = np.flatnonzero(found)[np.argsort(place[found], kind="stable")]
@@ -58,17 +56,15 @@ def genetic_values(x: Array, fitted: Variants, genotypes: Genotypes) -> tuple[Ar
         signs = np.where(swapped[own], -1, 1)
         block = genotypes.read(samples, place[own], dosages).filled(1 + signs * (mean[own] - 1))
         values += block.forward(signs * x[own].T).T + (1 - signs) @ x[own]
-    return values, [f"{counts}, {swapped[found].sum():,} of them with their alleles swapped.{rest}", *notes]
+    return values, notes
 
 
 def _listed(variants: Variants) -> list[_Variant]:
-    listed = []
     columns = (variants[name].tolist() for name in ("id", "chromosome", "position", "allele1", "allele2"))
-    for name, chromosome, position, first, second in zip(*columns, strict=True):
-        listed.append(
-            _Variant(name, (chromosome_code(chromosome), position), (first.upper(), second.upper()))
-        )
-    return listed
+    return [
+        _Variant(name, (chromosome_code(chromosome), position), (first.upper(), second.upper()))
+        for name, chromosome, position, first, second in zip(*columns, strict=True)
+    ]
 
 
 def _matched(fitted: list[_Variant], new: list[_Variant]) -> tuple[Array, Array, list[str]]:
@@ -84,16 +80,11 @@ def _matched(fitted: list[_Variant], new: list[_Variant]) -> tuple[Array, Array,
     for column, own in enumerate(fitted):
         # A position below 1 is unknown, and says nothing of which variant it is.
         near = [each for each in by_locus.get(own.locus, ()) if own.locus[1] > 0 or new[each].id == own.id]
-        near = (
-            [by_id[own.id]] if own.id in by_id else [each for each in near if new[each].id == own.id] or near
-        )
-        for flip in (False, True):
-            alleles = (
-                tuple(each.translate(_OTHER_STRAND)[::-1] for each in own.alleles) if flip else own.alleles
-            )
-            fits = [
-                (each, swap) for each in near if (swap := _swapped(alleles, new[each].alleles)) is not None
-            ]
+        same_id = [by_id[own.id]] if own.id in by_id else [each for each in near if new[each].id == own.id]
+        complements = tuple(each.translate(_OTHER_STRAND)[::-1] for each in own.alleles)
+        for flip, alleles in ((False, own.alleles), (True, complements)):
+            tried = ((each, _swapped(alleles, new[each].alleles)) for each in same_id or near)
+            fits = [(each, swap) for each, swap in tried if swap is not None]
             fits = [fit for fit in fits if not fit[1]] or fits
             # Copies are paired in order. With neither id nor position, that needs all of them.
             if fits and (own.id != "." or own.locus[1] > 0 or len(fits) == copies[own]):
@@ -114,11 +105,8 @@ def _matched(fitted: list[_Variant], new: list[_Variant]) -> tuple[Array, Array,
 def _swapped(alleles: tuple[str, ...], new: tuple[str, str]) -> bool | None:
     """None if they are other alleles."""
     for swap, order in ((False, new), (True, new[::-1])):
-        known = [
-            one == other
-            for one, other in zip(alleles, order, strict=True)
-            if one not in _UNSEEN and other not in _UNSEEN
-        ]
+        pairs = zip(alleles, order, strict=True)
+        known = [one == other for one, other in pairs if one not in _UNSEEN and other not in _UNSEEN]
         if known and all(known):
             return swap
     return None

@@ -52,10 +52,8 @@ class Cohort:
         self._world, self._genotypes, self._encoding = world, Genotypes(files.genotypes), files.encoding
         samples = self._genotypes.samples
         self.paths = [*self._genotypes.paths, *filter(None, [files.extract])]
-        self.notes = [
-            f"{files.genotypes} has {len(samples):,} samples and {len(self._genotypes.variants['id']):,} "
-            "variants."
-        ]
+        variants = self._genotypes.variants
+        self.notes = [f"{files.genotypes} has {len(samples):,} samples and {len(variants['id']):,} variants."]
         self._columns = self._extracted(files.extract)
         self._used = np.ones(len(samples), bool)
         if files.keep:
@@ -81,7 +79,7 @@ class Cohort:
         self.weights = np.where(np.isnan(self.y), 0, weights[self._used, np.newaxis])
         """For each trait, which has its own samples."""
         self.counts = None if counts is None else counts[self._used]
-        self.variants = {name: each[self._columns] for name, each in self._genotypes.variants.items()}
+        self.variants = {name: each[self._columns] for name, each in variants.items()}
         self.column_names: list[str] = self.variants["id"].tolist()
         self.shape = (len(self.y), len(self._columns))
         self._dosages = bool(self._genotypes.has_dosages[self._columns].any())
@@ -157,15 +155,9 @@ class Cohort:
                 key = table.name if table.source.names else int
                 taken = list(map(other.name, other.picked)) if table.source.names else other.picked
                 columns = [column for column in columns if key(column) not in taken] or columns
-        columns = (
-            list(map(table.index, files.targets))
-            or list(filterfalse(table.holds_remarks, columns))
-            or columns
-        )
-        if not columns:
-            raise InputError(
-                f"{table.label} has no trait, but only ids. Name a table of traits after the genotypes"
-            )
+        measured = list(filterfalse(table.holds_remarks, () if files.targets else columns))
+        if not (columns := list(map(table.index, files.targets)) or measured or columns):
+            raise InputError(f"{table.label} has no trait, but only ids. Name a table of traits as y")
         if not (files.targets or files.traits) and len(columns) > 1:
             names = ", ".join(map(table.name, columns))
             self.notes.append(f"{table.label} has the traits {names}. --target picks others than the first.")

@@ -31,12 +31,10 @@ class Predicted(NamedTuple):
 
 
 def predicted(result: Result, source: str, covariates: str | None, options: TableOptions) -> Predicted:
-    if (result.covariate_effects is None) != (covariates is None):
-        raise InputError(
-            "the fit had no covariates"
-            if covariates
-            else "the fit had covariates: give the new rows' with --covariates"
-        )
+    if covariates and result.covariate_effects is None:
+        raise InputError("the fit had no covariates")
+    if not covariates and result.covariate_effects is not None:
+        raise InputError("the fit had covariates: give the new rows' with --covariates")
     if is_cohort(source):
         replace(options, encoding=None).check_use([])
         return _of_cohort(result, Genotypes(source), covariates, options.encoding)

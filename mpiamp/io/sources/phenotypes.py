@@ -56,7 +56,7 @@ class Phenotypes(BySample):
         self, table: Table, records: Iterable[Record], samples: Samples, stem: str, names: str | None = None
     ) -> None:
         super().__init__(table, records, samples, stem)
-        self.picked = self.indices(names) if names else self.kept()
+        self.picked = list(map(self.index, self.listed(names))) if names else self.kept()
         self._columns: dict[int, Array] = {}
 
     @classmethod
@@ -112,9 +112,8 @@ class Phenotypes(BySample):
         if not np.isin(known, (0, 1, 2)).all() or _strays(known, 0).size:
             return Trait(name, values, False)
         zeros = np.count_nonzero(known == 0)
-        coding = f"Its {zeros:,} zeros are missing, as in PLINK. If they are values, add 1 to all." * bool(
-            zeros
-        )
+        advice = "as in PLINK. If they are values, add 1 to all"
+        coding = f"Its {zeros:,} zeros are missing, {advice}." if zeros else ""
         return Trait(name, np.where(values == 0, np.nan, values - (not as_values)), not as_values, coding)
 
     def _refuse_strays(self, column: int, known: Array) -> None:
@@ -181,8 +180,5 @@ def _categories(cells: list[str]) -> list[str]:
     numeric = (cell for cell in counts if is_number(cell) or DRESSED_NUMBER.fullmatch(cell))
     if len(numbers := list(islice(numeric, MOST_LISTED))) == MOST_LISTED:
         return []
-    return (
-        []
-        if 2 * sum(counts[cell] for cell in numbers if is_number(cell)) > counts.total()
-        else sorted(counts)
-    )
+    mostly_numbers = 2 * sum(counts[cell] for cell in numbers if is_number(cell)) > counts.total()
+    return [] if mostly_numbers else sorted(counts)

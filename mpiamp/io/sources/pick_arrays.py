@@ -102,7 +102,7 @@ class Selection(ExitStack):
             if name and os.path.exists(path) and os.path.samefile(path, contents.path):
                 sheet, columns = contents.sheet(name)
                 if columns and sheet in (None, table.sheet):
-                    table.set_aside(columns, role)
+                    table.drop(table.listed(columns), f"taken as {role}")
 
     def _y(self, contents: Contents, name: str | None) -> Stored | None:
         y = names.find_measurements(contents, self.A) if name is None else contents.named(name)

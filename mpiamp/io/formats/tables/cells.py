@@ -9,6 +9,7 @@ from typing import Literal
 
 Mark = Literal[".", ","]
 
+DROP_ADVICE = ". Mend it, or leave the column out with --drop"
 MISSING = {"", "na", "n/a", "#n/a", "<na>", "null", "none", "?", "."}
 SHEET_ERROR = re.compile(r"#N/A|#NV|#[^\W\d][\w/]*[!?]|Err:\d{3}")
 """What a spreadsheet shows for a formula that has no value."""
@@ -28,7 +29,7 @@ DAY = (
     rf"|\d{{1,4}}\.?[-/ ]?{MONTH}(?:[-/, ]*\d{{2,4}})?|{MONTH}[-/ ]\d{{1,4}}(?:,? \d{{4}})?"
 )
 TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m|z|utc|[-+]\d\d:?\d\d)?"
-DATE = re.compile(rf"(?:[a-z]+day,? )?(?:{DAY})?[T, ]*(?:{TIME})?", re.IGNORECASE)
+DATE = rf"(?i)(?:[a-z]+day,? )?(?:{DAY})?[T, ]*(?:{TIME})?"
 
 
 def value(cell: str, mark: Mark) -> float | complex | None:
@@ -74,7 +75,7 @@ def is_word(cell: str) -> bool:
 
 
 def is_date(cell: str) -> bool:
-    return DATE.fullmatch(cell.strip()) is not None and bool(cell.strip())
+    return re.fullmatch(DATE, cell.strip()) is not None and bool(cell.strip())
 
 
 def are_distinct_counts(cells: list[str]) -> bool:
@@ -99,3 +100,15 @@ def decimal_mark(cells: Iterable[str]) -> tuple[Mark | None, str | None]:
             if by_point is not None and doubtful is None:
                 doubtful = cell
     return None, doubtful
+
+
+def fault_in(cell: str, mark: Mark) -> str:
+    """Why it gives no finite number."""
+    shown = repr(cell.strip()[:40])
+    if is_missing(cell):
+        return "the value is missing" + (f" ({shown})" if cell.strip() else "")
+    if value(cell, mark) is not None:
+        return f"{shown} is not a finite number"
+    if value(cell, "," if mark == "." else ".") is not None:
+        return f"{shown} does not use the decimal mark of the other cells"
+    return f"{shown} is not a number"

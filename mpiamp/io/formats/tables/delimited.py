@@ -13,7 +13,14 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
-from mpiamp.io.formats.tables.cells import Mark, decimal_mark, is_missing, is_word, value
+from mpiamp.io.formats.tables.cells import (
+    DROP_ADVICE,
+    Mark,
+    decimal_mark,
+    fault_in,
+    is_word,
+    value,
+)
 from mpiamp.io.formats.tables.keyed import find_keyed_shape
 from mpiamp.io.formats.tables.lines import SEPARATORS, Row, find_separator, is_comment, lines_of, rows_of
 from mpiamp.io.formats.tables.shape import SAMPLE_COLUMNS, find_shape
@@ -54,9 +61,7 @@ def _cutting(label: str) -> Iterator[None]:
     try:
         yield
     except csv.Error as error:
-        raise InputError(
-            f"{label} is no table, or has a quotation mark that is not closed: {error}"
-        ) from error
+        raise InputError(f"{label} is no table, or a quotation mark is not closed: {error}") from error
 
 
 class TextTable(Table):
@@ -98,31 +103,25 @@ class TextTable(Table):
 
     def _end_of_data(self) -> int:
         """Where the last row of data ends, above empty rows and totals."""
-        text, stop, end = self._text, len(self._text), None
-        below: list[tuple[int, bool]] = []
+        text, stop, end, totals = self._text, len(self._text), None, None
         labels = Counter(name for row in self._shape.sample for name in self._names_of(row))
         while (start := text.rfind("\n", 0, stop - 1) + 1) > self._start:
-            for _, cells in rows_of([text[start:stop]], self._separator):
-                end = end or stop
-                names = self._names_of(cells)
+            if row := next(rows_of([text[start:stop]], self._separator), None):
+                end, names = end or stop, self._names_of(row[1])
                 # A class may be called "average" too.
                 if not {name for name in names if labels[name] < 2} & (TOTALS | STATISTICS):
-                    return self._above_totals(below, end)
-                below.append((start, bool(names & TOTALS)))
+                    break
+                totals = start if names & TOTALS else totals
             stop = start
-        return self._above_totals(below, end or stop)
+        if totals is None:
+            return end or stop
+        number, below = text.count("\n", 0, totals) + 1, text[totals:end].rstrip().count("\n")
+        several = f", with the {below} below it" * bool(below)
+        self.remarks.append(f"{self.line} {number} holds totals and is left out{several}")
+        return totals
 
     def _names_of(self, cells: list[str]) -> set[str]:
         return {folded(cells[at]).rstrip(":") for at in {0, *self.labels} if at < len(cells)}
-
-    def _above_totals(self, rows: list[tuple[int, bool]], end: int) -> int:
-        start = min((start for start, is_total in rows if is_total), default=None)
-        if start is None:
-            return end
-        number, count = self._text.count("\n", 0, start) + 1, sum(at >= start for at, _ in rows)
-        several = f", with the {count - 1} below it" * (count > 1)
-        self.remarks.append(f"{self.line} {number} holds totals and is left out{several}")
-        return start
 
     def _read(self, numeric: list[int], text: list[int]) -> tuple[Array, Texts]:
         found, comments = None, 0
@@ -131,19 +130,15 @@ class TextTable(Table):
         if self._stop - self._start > LEAST_BULK_BYTES or self._text.count("\n") > LEAST_BULK_LINES:
             from mpiamp.io.formats.tables.bulk import read_plain
 
-            some = (
-                row[at]
-                for row in self._shape.sample
-                for at in numeric[:: len(numeric) // SAMPLE_COLUMNS + 1]
-                if at < len(row)
-            )
-            mark = decimal_mark(some)[0] or self._usual_mark
+            some = numeric[:: len(numeric) // SAMPLE_COLUMNS + 1]
+            cells = (row[at] for row in self._shape.sample for at in some if at < len(row))
+            mark = decimal_mark(cells)[0] or self._usual_mark
             data, part = self._text, slice(self._start, self._stop)
             if comments:
                 part = slice(0, len(data := "".join(self._lines())))
             found = read_plain(data, part, self._separator, mark, self.width, numeric, text)
         if found is None:
-            mark = self.mark_of(cells[column] for _, cells in self._rows() for column in numeric)
+            mark = self.mark_of(row[column] for _, row in self._rows() for column in numeric)
             found = self._row_by_row(numeric, text, mark)
         if comments:
             self.remarks.append(f"lines that start with # or % are left out ({comments} among the data)")
@@ -217,22 +212,13 @@ class TextTable(Table):
         values = [value(cell, mark) for cell in cells]
         for column, cell, each in zip(columns, cells, values, strict=True):
             if each is None or not np.isfinite(each):
-                advice = ". Mend it, or leave the column out with --drop" * (len(columns) > 1)
+                advice = DROP_ADVICE * (len(columns) > 1)
                 if number == self._shape.first_line and 2 * sum(map(is_word, cells)) > len(cells):
                     advice = f". If the {self.line} belongs to the header, give --header {number}"
-                raise InputError(f"{self._at(number)}, {self.describe(column)}: {_fault(cell, mark)}{advice}")
+                raise InputError(
+                    f"{self._at(number)}, {self.describe(column)}: {fault_in(cell, mark)}{advice}"
+                )
         return np.array(values)
 
     def _at(self, number: int) -> str:
         return f"{self.label}, {self.line} {number}"
-
-
-def _fault(cell: str, mark: Mark) -> str:
-    shown = repr(cell.strip()[:40])
-    if is_missing(cell):
-        return "the value is missing" + (f" ({shown})" if cell.strip() else "")
-    if value(cell, mark) is not None:
-        return f"{shown} is not a finite number"
-    if value(cell, "," if mark == "." else ".") is not None:
-        return f"{shown} does not use the decimal mark of the other cells"
-    return f"{shown} is not a number"

@@ -41,9 +41,8 @@ def is_units(cells: list[str], header: list[str]) -> bool:
     filled = [cell.strip() for cell in cells if cell.strip()]
     if any(is_number(cell) or is_missing(cell) for cell in filled):
         return False
-    if 2 * sum(UNIT.fullmatch(cell) is not None for cell in filled) > len(filled) and not (
-        all(len(cell) == 1 and cell.isalpha() for cell in filled)
-    ):
+    are_letters = all(len(cell) == 1 and cell.isalpha() for cell in filled)
+    if 2 * sum(UNIT.fullmatch(cell) is not None for cell in filled) > len(filled) and not are_letters:
         return True
     named = [cell for cell in header if cell.strip()]
     return len(set(filled)) < len(filled) <= len(named) + 1 and len(set(named)) == len(named)
@@ -67,9 +66,8 @@ def judge(cells: list[str], body: list[list[str]], labels: list[int], under_name
         return "data"
     ordered, even = _is_ordered(numbers), _is_even(numbers)
     # The next two rows may belong to the header too, if they are ordered.
-    below = [
-        row for at, row in enumerate(below) if at > 1 or len(row) < LEAST_AXIS or not _is_ordered(row)
-    ] or below[-1:]
+    data = [row for at, row in enumerate(below) if at > 1 or len(row) < LEAST_AXIS or not _is_ordered(row)]
+    below = data or below[-1:]
     peculiar, apart = not any(map(_is_ordered, below)), _lies_apart(numbers, below)
     axis = ordered and len(numbers) >= LEAST_AXIS
     if axis and apart and (even or peculiar):
@@ -93,9 +91,8 @@ def judge(cells: list[str], body: list[list[str]], labels: list[int], under_name
             return "header" if any(row[0].strip() for row in body) or from_zero else "data"
     if len(columns) < len(inner):
         return "header" if axis and even and peculiar else "data"
-    outgrows = len(numbers) >= LEAST_SURE_AXIS and numbers[-1] > max(
-        abs(each) for row in below for each in row
-    )
+    largest_below = max(abs(each) for row in below for each in row)
+    outgrows = len(numbers) >= LEAST_SURE_AXIS and numbers[-1] > largest_below
     if counting and len(numbers) > 1 and (from_zero or axis) and (codes or outgrows):
         return "header"
     return "doubtful" if even and peculiar and len(numbers) >= LEAST_SURE_AXIS else "data"

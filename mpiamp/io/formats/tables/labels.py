@@ -31,9 +31,8 @@ DRESSED_NUMBER = re.compile(r"\W*\d+([.,]\d{3})*([.,]\d+)?(\W*|\s+[^\W\d]{1,3}\W
 
 def is_label_name(name: str) -> bool:
     name = bare(name)
-    return name in PLINK_NAMES[:2] or any(
-        each.fullmatch(name) for each in (PROGRAMS_NAME, ID_NAME, COUNTER_NAME)
-    )
+    patterns = PROGRAMS_NAME, ID_NAME, COUNTER_NAME
+    return name in PLINK_NAMES[:2] or any(each.fullmatch(name) for each in patterns)
 
 
 def named_labels(names: list[str], cells_of: Callable[[int], list[str]], first: int = 0) -> list[int]:
@@ -51,11 +50,8 @@ def named_labels(names: list[str], cells_of: Callable[[int], list[str]], first: 
             return True
         if leads and DOUBTFUL_NAME.fullmatch(name) and is_row_count(cells_of(column)):
             return True
-        if (
-            ID_NAME.fullmatch(name)
-            or PROGRAMS_NAME.fullmatch(name)
-            or (leads and COUNTER_NAME.fullmatch(name))
-        ):
+        is_counter = PROGRAMS_NAME.fullmatch(name) or (leads and COUNTER_NAME.fullmatch(name))
+        if is_counter or ID_NAME.fullmatch(name):
             filled = [cell for cell in cells_of(column) if cell.strip() and folded(cell) != name]
             if not leads and not ID_NAME.fullmatch(name):
                 return is_row_count(filled)
@@ -74,9 +70,8 @@ def fault_in_labels(name: str | None, cells: list[str]) -> str | None:
     if not cells:
         return ": every value is missing. Fill it" if name else None
     # Only the first rows decide what a column is taken for.
-    if not is_number(cells[0]) and 2 * sum(map(is_number, some := cells[:: len(cells) // 100 + 1])) > len(
-        some
-    ):
+    some = cells[:: len(cells) // 100 + 1]
+    if not is_number(cells[0]) and 2 * sum(map(is_number, some)) > len(some):
         return f" holds numbers, but also {cells[0]!r}. Mend it"
     kinds = set(cells)
     if all(map(is_date, kinds)) or all(map(SERIAL_DATE.fullmatch, kinds)):

@@ -17,7 +17,7 @@ from pyarrow.parquet import ParquetFile
 from mpiamp.arrays import Array
 from mpiamp.errors import InputError
 from mpiamp.io.formats.naming import naturally
-from mpiamp.io.formats.tables.cells import is_number, value
+from mpiamp.io.formats.tables.cells import DROP_ADVICE, fault_in, is_number, value
 from mpiamp.io.formats.tables.header import column_names
 from mpiamp.io.formats.tables.labels import named_labels
 from mpiamp.io.formats.tables.lines import SAMPLE_ROWS
@@ -37,13 +37,11 @@ def read_parquet(path: str) -> Sheets:
 class Columns(Table):
     def __init__(self, path: str, _: TableOptions) -> None:
         parts = [_part(each, os.path.relpath(each, path)) for each in _parts(path)]
-        if odd := next(
-            (each for each in parts if set(each.column_names) != set(parts[0].column_names)), None
-        ):
-            differ = set(odd.column_names) ^ set(parts[0].column_names)
-            raise InputError(
-                f"the parts of {path} are no one table: only some have the column {min(differ)!r}"
-            )
+        for part in parts:
+            if odd := set(part.column_names) ^ set(parts[0].column_names):
+                raise InputError(
+                    f"the parts of {path} are no one table: only some have the column {min(odd)!r}"
+                )
         table = pa.concat_tables(parts, promote_options="permissive") if parts[1:] else parts[0]
         if not table.num_rows:
             raise InputError(f"{path} has no rows")
@@ -85,14 +83,10 @@ class Columns(Table):
         matrix = np.empty((len(self._columns[0]), len(numeric)), np.float32 if single else np.float64, "F")
         for at, column in enumerate(numeric):
             matrix[:, at] = self._numbers(column)
-            if not (finite := np.isfinite(matrix[:, at])).all():
-                cell = self._columns[column][row := int(np.argmin(finite))].as_py()
-                fault = (
-                    "the value is missing" if cell is None else f"{str(cell)[:40]!r} is not a finite number"
-                )
+            for row in np.flatnonzero(~np.isfinite(matrix[:, at])):
+                fault = fault_in(self._cells(column)[row], ".")
                 raise InputError(
-                    f"{self.label}, row {row + 1}, {self.describe(column)}: {fault}. Mend it, or leave the "
-                    "column out with --drop"
+                    f"{self.label}, row {row + 1}, {self.describe(column)}: {fault}{DROP_ADVICE}"
                 )
         return matrix, {column: self._cells(column) for column in text}
 
@@ -130,9 +124,8 @@ def _part(path: str, name: str) -> Any:
         kind, at = str(column.get("numpy_type")), table.schema.get_field_index(str(column.get("field_name")))
         if kind.startswith("period[") and at >= 0:
             periods = table.column(at).cast(pa.int64()).fill_null(np.iinfo(np.int64).min).to_numpy()
-            dates = np.datetime_as_string(
-                periods.view(f"M8[{PERIODS.get(kind[7:].lstrip('0123456789')[0], 's')}]")
-            )
+            unit = PERIODS.get(kind.removeprefix("period[").lstrip("0123456789")[0], "s")
+            dates = np.datetime_as_string(periods.view(f"M8[{unit}]"))
             table = table.set_column(at, table.column_names[at], pa.array(dates.tolist()))
     for key, _, level in (folder.partition("=") for folder in Path(name).parent.parts):
         if level and key not in table.column_names:

@@ -6,7 +6,6 @@ import csv
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import takewhile
 
 from mpiamp.errors import InputError
 from mpiamp.io.formats.tables.cells import are_distinct_counts, is_missing, is_number, is_word
@@ -106,18 +105,18 @@ class _Search:
             self._start_below(self.header[-1][0])
         else:
             first = self.full[0][0]
-            self.first_line = next(
-                at for at, cells in self.rows if at == first or self._is_damaged_data(cells)
-            )
+            data = (at for at, cells in self.rows if at == first or self._is_damaged_data(cells))
+            self.first_line = next(data)
             self.header = self._commented_header()
 
     def take_header(self, above_data: int) -> None:
         above = [row for row in self.rows if row[0] <= above_data]
         below = [row for row in self.rows if above_data < row[0] < self.full[0][0]] if above_data else []
         # A row without a number cannot be data, so a title that the user did not count does no harm.
-        above += takewhile(
-            lambda row: not any(map(is_number, row[1])) and not self._is_damaged_data(row[1]), below
-        )
+        for row in below:
+            if any(map(is_number, row[1])) or self._is_damaged_data(row[1]):
+                break
+            above.append(row)
         wide = [row for row in above if 2 * sum(map(bool, row[1])) >= self.width - len(self.labels)]
         wide = [row for row in wide if len(row[1]) > 1 or self.width <= 2]
         self.header = self._named_rows(above)
@@ -133,35 +132,26 @@ class _Search:
         remarks = [row for row in self.full if not is_comment("".join(row[1][self.width :]))]
         width = max([self.width, *(len(cells) for _, cells in self.header[-1:] or remarks)])
         headers = column_names([cells for _, cells in self.header], width) if self.header else []
-        labels = sorted(
-            {*self._text_columns(width), *self._other_labels(headers[0] if headers else None, width)}
-        )
-        lines = [number for number, _ in self.header]
-        skipped = sum(number < self.first_line and number not in lines for number, _ in self.rows)
-        sample = [cells for number, cells in self.rows if number >= self.first_line]
-        return TableShape(
-            headers, lines, self.numeric_header, self.first_line, width, labels, skipped, sample
-        )
+        labels = sorted({*self._text_columns(width), *self._other_labels(headers, width)})
+        lines, first = [number for number, _ in self.header], self.first_line
+        skipped = sum(number < first and number not in lines for number, _ in self.rows)
+        sample = [cells for number, cells in self.rows if number >= first]
+        return TableShape(headers, lines, self.numeric_header, first, width, labels, skipped, sample)
 
-    def _other_labels(self, names: list[str] | None, width: int) -> list[int]:
+    def _other_labels(self, headers: list[list[str]], width: int) -> list[int]:
         """Columns that are left out though they hold no words: empty ones, and those that number the rows."""
         top = _padded(self.full[0][1], width)
         empty = [at for at in range(width) if not top[at].strip() and not any(self._cells(at))]
-        if names is None:
+        if not headers:
             return empty
-        first = next(at for at in range(width) if at not in empty)
+        names, first = headers[0], next(at for at in range(width) if at not in empty)
         # An empty column that is named like data is kept, so that it is reported.
         labels = [at for at in empty if is_label_name(names[at])] + named_labels(names, self._cells, first)
         # The name of pandas' index is blank, though a row above may name the axis of the columns there.
-        blank = any(not _padded(cells, width)[first].strip() for cells in self._naming_rows()[-1:])
-        return (
-            [*labels, first]
-            if blank and width - first > 1 and are_distinct_counts(self._cells(first))
-            else labels
-        )
-
-    def _naming_rows(self) -> list[list[str]]:
-        return [cells for _, cells in self.header if not is_units(cells, self.header[0][1])]
+        naming = [cells for _, cells in self.header if not is_units(cells, self.header[0][1])]
+        blank = any(not _padded(cells, width)[first].strip() for cells in naming[-1:])
+        is_index = blank and width - first > 1 and are_distinct_counts(self._cells(first))
+        return labels + [first] * is_index
 
     def _cells(self, column: int) -> list[str]:
         return [cells[column].strip() if column < len(cells) else "" for _, cells in self.full]
@@ -209,14 +199,8 @@ class _Search:
     def _groups_above(self, number: int) -> list[Row]:
         """The row just above that line, unless it is a title, which is one cell at the left."""
         first = min([*self.labels[:1], *self._data_columns()[:1]])
-        return [
-            (at, cells)
-            for at, cells in self.rows
-            if at == number - 1
-            and len(cells) > first + 1
-            and self.separator != " "
-            and any(map(is_word, cells))
-        ]
+        above = [row for row in self.rows if row[0] == number - 1 and self.separator != " "]
+        return [(at, cells) for at, cells in above if len(cells) > first + 1 and any(map(is_word, cells))]
 
     def _aligned(self, row: Row) -> Row:
         """R's write.table leaves out the name of the column of row names, which may be numbers."""
@@ -225,16 +209,13 @@ class _Search:
             return row
         counted = self._cells(0)
         from_r = '"' in self.lines[number - 1] or (self.width > 2 and counted[0] == "1" and len(counted) > 1)
-        return (
-            (number, ["", *cells]) if 0 in self.labels or (from_r and are_distinct_counts(counted)) else row
-        )
+        has_row_names = 0 in self.labels or (from_r and are_distinct_counts(counted))
+        return (number, ["", *cells]) if has_row_names else row
 
     def _is_padded(self, number: int) -> bool:
         """Whether that line has as many cells as the data, counting the empty ones at its end."""
-        own, data = (
-            next(csv.reader([self.lines[at - 1]], delimiter=self.separator))
-            for at in (number, self.full[-1][0])
-        )
+        lines = self.lines[number - 1], self.lines[self.full[-1][0] - 1]
+        own, data = (next(csv.reader([line], delimiter=self.separator)) for line in lines)
         return len(own) >= len(data)
 
     def _start_below(self, number: int) -> None:
@@ -256,9 +237,8 @@ class _Search:
             return True
         if self.width == 1:
             return re.fullmatch(r"#.*|(\w+ )?\W*\d+\W\d+\S*", cells[0].strip()) is not None
-        return (
-            not strictly and self.separator != " " and len(cells) == self.width and any(map(is_number, rest))
-        )
+        is_full = self.separator != " " and len(cells) == self.width
+        return not strictly and is_full and any(map(is_number, rest))
 
     def _commented_header(self) -> list[Row]:
         """numpy.savetxt puts # before the header, which may use another separator than the data."""

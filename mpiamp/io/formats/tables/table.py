@@ -22,6 +22,7 @@ Texts = dict[int, list[str]]
 """The cells of some columns, by the column's index."""
 Record = tuple[str, list[str]]
 """A row's place, as a message names it, and its cells."""
+_Pair = tuple[Stored, Stored]
 
 
 class NoTable(InputError):
@@ -47,12 +48,9 @@ class TableOptions:
 
     def check_use(self, tables: list[Table]) -> None:
         """Refuses an option that none of the tables can heed."""
-        given = {"drop": self.drop or None, "header": self.header, "encoding": self.encoding}
         for name, what in (("drop", "a table"), ("header", "text or a sheet"), ("encoding", "text")):
-            if given[name] is not None and not any(name in table.heeds for table in tables):
-                raise InputError(
-                    f"--{name} is for {what} with cells in rows and columns, and no source is one"
-                )
+            if getattr(self, name) not in (None, ()) and not any(name in table.heeds for table in tables):
+                raise InputError(f"--{name} is for {what} in rows and columns, and no source is one")
 
 
 class Table:
@@ -80,7 +78,6 @@ class Table:
         """How the table was understood."""
         self.remarks: list[str] = []
         """The same, where something was left out or guessed."""
-        self._left_out: list[str] = []
 
     def _read(self, numeric: list[int], text: list[int]) -> tuple[Array, Texts]:
         """A matrix of the first columns, in that order, and the cells of the others."""
@@ -94,16 +91,11 @@ class Table:
         """The decimal mark of those cells. The `others` are asked if they leave it in doubt."""
         return decimal_mark(cells)[0] or "."
 
-    def drop(self, names: Iterable[str]) -> list[str]:
+    def drop(self, names: Iterable[str], fate: str = "dropped") -> list[str]:
         """Leaves out the columns of those names, and returns the names that it does not have."""
         found = {name: self._find(name) for name in names}
-        self._dropped |= {column: "dropped" for columns in found.values() for column in columns}
+        self._dropped |= {column: fate for columns in found.values() for column in columns}
         return [name for name, columns in found.items() if not columns]
-
-    def set_aside(self, names: str, role: str) -> None:
-        """Leaves out the columns NAME,NAME, which are the weights or the like."""
-        columns = [column for name in self._names(names) for column in self._find(name)]
-        self._dropped |= dict.fromkeys(columns, f"taken as {role}")
 
     def has(self, name: str) -> bool:
         return bool(self._named(name))
@@ -117,14 +109,14 @@ class Table:
         return "b" if "b" in names and not {"a", "c"} & names else None
 
     def matrix(self) -> Stored:
-        return self._load(self.kept(), None)[0]
+        return self.split(None)[0]
 
-    def split(self, target: str) -> tuple[Stored, Stored]:
-        """The table without that column, and the column."""
-        index = self.index(target)
-        if not set(self.kept()) - {index}:
+    def split(self, target: str | None) -> tuple[Stored, Stored]:
+        """A, which is the table without that column, and the column."""
+        index = None if target is None else self.index(target)
+        if not (columns := [column for column in self.kept() if column != index]):
             raise InputError(f"{self.label} has no column of numbers left")
-        return self._load([column for column in self.kept() if column != index], index)
+        return self._load(columns, index)
 
     def measurements(self, name: str | None) -> Stored:
         """As `named`, for y, which may be two classes in words. What other columns hold does not matter."""
@@ -136,24 +128,24 @@ class Table:
         """The whole table, its transpose by the name .T, one column, or several as NAME,NAME."""
         if name is None or name == ".T":
             return self.matrix().transposed() if name else self.matrix()
-        columns = self.indices(name if self.has(name) else name.removesuffix(".T"))
+        columns = list(map(self.index, self.listed(name if self.has(name) else name.removesuffix(".T"))))
         return self._load(None, columns[0], False)[1] if len(columns) == 1 else self.pick(columns)
 
     def pick(self, columns: list[int]) -> Stored:
         """What the other columns hold does not matter."""
         return self._load(columns, None, False)[0]
 
-    def indices(self, names: str) -> list[int]:
-        return [self.index(name) for name in self._names(names)]
+    def listed(self, names: str) -> list[str]:
+        """The names in NAME,NAME, unless one column is called so."""
+        return [names] if self.has(names) else names.split(",")
 
     def summary(self) -> str:
         dropped = [f"{self.describe(column)} is {fate}" for column, fate in sorted(self._dropped.items())]
-        return f"In {self.label}, {'; '.join([*self.facts, *self.remarks, *self._left_out, *dropped])}."
+        return f"In {self.label}, {'; '.join([*self.facts, *self.remarks, *dropped])}."
 
     def describe(self, column: int) -> str:
-        return f"column {column + 1}" + (
-            f" ({self.names[column]})" if self.names and self.names[column] else ""
-        )
+        name = self.names and self.names[column]
+        return f"column {column + 1} ({name})" if name else f"column {column + 1}"
 
     def lacks(self, name: str) -> InputError:
         return InputError(f"{self.label} has no column {name!r}. {self.choices()}")
@@ -168,9 +160,6 @@ class Table:
 
     def kept(self) -> list[int]:
         return [column for column in self._numeric if column not in self._dropped]
-
-    def _names(self, names: str) -> list[str]:
-        return [names] if self.has(names) else names.split(",")
 
     def _named(self, name: str) -> list[int]:
         for row in self.headers:
@@ -196,56 +185,55 @@ class Table:
         if len(found) > 1:
             numbers = " and ".join(str(self._numeric.index(column) + 1) for column in found[:MOST_LISTED])
             raise InputError(f"{self.label}: columns {numbers} are both named {name!r}. Give the number")
-        if found[0] in self._dropped:
-            raise InputError(
-                f"{self.label}: {self.describe(found[0])} is both asked for and {self._dropped[found[0]]}"
-            )
+        if fate := self._dropped.get(found[0]):
+            raise InputError(f"{self.label}: {self.describe(found[0])} is both asked for and {fate}")
         return found[0]
 
-    def _load(
-        self, columns: list[int] | None, target: int | None, of_problem: bool = True
-    ) -> tuple[Stored, Stored]:
+    def _load(self, columns: list[int] | None, target: int | None, of_problem: bool = True) -> _Pair:
         """The matrix of those columns and the target's vector, from one reading. Either may be left empty.
 
         Only A and y are `of_problem`: then no measured column may be left out, and the target may be words.
         """
-        whole, count = of_problem and columns is not None, len(columns or ())
-        if whole and not count and target is None:
-            raise InputError(f"{self.label} has no column of numbers left")
         text = [column for column in self.labels if column not in self._dropped]
-        numeric, in_words = [*(columns or ()), *([] if target is None else [target])], False
         with reading(self.label):
-            if of_problem and target in text:
-                in_words = not is_number(next(self.records())[1][target])
-            values, texts = self._read(numeric[:-1] if in_words else numeric, text)
-        words = texts.pop(target, []) if target is not None else []
-        for column, cells in list(texts.items()):
-            name = self.names[column] if self.names else None
-            if (fault := fault_in_labels(name, cells)) and whole:
-                advice = ", or leave it out with --drop" if name else ""
-                raise InputError(f"{self.label}, {self.describe(column)}{fault}{advice}")
-            if fault:
-                del texts[column]  # Categories do not name the rows.
-            elif whole and any(cells) and column != self._implicit_index:
-                self._left_out.append(f"{self.describe(column)} holds labels and is left out")
+            in_words = target is not None and of_problem and target in text and self._starts_in_words(target)
+            numeric = [*(columns or ()), *([] if target is None or in_words else [target])]
+            values, texts = self._read(numeric, text)
+        count, words = len(columns or ()), [] if target is None else texts.pop(target, [])
         matrix = Loaded.of(self.path, self.sheet, values[:, :count])
         vector = self._vector(target, values[:, count:].flatten(), words if in_words else None)
         matrix.column_names = self.names and [self.names[column] for column in columns or ()]
-        matrix.row_names = vector.row_names = row_names(self.names, texts)
-        if remarks := self.remarks + self._left_out:
-            matrix.notes = vector.notes = [f"In {self.label}, {'; '.join(remarks)}."]
+        matrix.row_names = vector.row_names = self._row_names(texts, of_problem and columns is not None)
+        if self.remarks:
+            matrix.notes = vector.notes = [f"In {self.label}, {'; '.join(self.remarks)}."]
         return matrix, vector
 
+    def _starts_in_words(self, column: int) -> bool:
+        return not is_number(next(self.records())[1][column])
+
+    def _row_names(self, texts: Texts, of_matrix: bool) -> list[str] | None:
+        """From the columns of text. If they are left out `of_matrix`, none may hold measurements."""
+        naming = {}
+        for column, cells in texts.items():
+            name = self.names[column] if self.names else None
+            if not (fault := fault_in_labels(name, cells)):
+                naming[column] = cells
+                if of_matrix and any(cells) and column != self._implicit_index:
+                    self.remarks.append(f"{self.describe(column)} holds labels and is left out")
+            elif of_matrix:
+                advice = ", or leave it out with --drop" if name else ""
+                raise InputError(f"{self.label}, {self.describe(column)}{fault}{advice}")
+        return row_names(self.names, naming)
+
     def _vector(self, column: int | None, values: Array, words: list[str] | None) -> Stored:
-        classes, name = None, ""
-        if column is not None:
-            name = self.names[column] if self.names else str(sum(each <= column for each in self._numeric))
-        if column is not None and words:
-            for place, cells in self.records() if any(map(is_gap, words)) else ():
-                if is_gap(cells[column]):
-                    raise InputError(f"{place}, {self.describe(column)}: the value is missing")
-            classes = labels.two_classes(words, f"{self.label}, {self.describe(column)},")
-            values = labels.coded(words, classes)
+        if column is None:
+            return Loaded.of(self.path, self.sheet, values)
+        name = self.names[column] if self.names else str(sum(each <= column for each in self._numeric))
+        for place, cells in self.records() if any(map(is_gap, words or ())) else ():
+            if is_gap(cells[column]):
+                raise InputError(f"{place}, {self.describe(column)}: the value is missing")
+        classes = labels.two_classes(words, f"{self.label}, {self.describe(column)},") if words else None
+        values = labels.coded(words, classes) if words and classes else values
         vector = Loaded.of(self.path, f"{self.sheet}/{name}".lstrip("/"), values)
         vector.classes = classes
         return vector
@@ -263,23 +251,15 @@ class Transposed(Table):
     """A table whose rows are the columns of A, and whose first column names them."""
 
     def __init__(self, table: Table) -> None:
-        self._table, self._stored = table, table.matrix().transposed()
+        self._stored = table.matrix().transposed()
         names = self._stored.column_names
         super().__init__(table.path, table.sheet, self._stored.shape[1], [names] if names else [], [])
-
-    def summary(self) -> str:
-        return self._table.summary()
 
     def _read(self, numeric: list[int], text: list[int]) -> tuple[Array, Texts]:
         return np.take(self._stored.whole(), numeric, axis=1), {}
 
-    def _load(
-        self, columns: list[int] | None, target: int | None, of_problem: bool = True
-    ) -> tuple[Stored, Stored]:
-        loaded = super()._load(columns, target, of_problem)
-        for each in loaded:
-            each.row_names, each.notes = self._stored.row_names, self._stored.notes
-        return loaded
+    def _row_names(self, texts: Texts, of_matrix: bool) -> list[str] | None:
+        return self._stored.row_names
 
 
 def _words(name: str) -> str:
