@@ -1,7 +1,5 @@
 """solve(), as a Python program calls it: keywords, labels, signals and warnings."""
 
-from __future__ import annotations
-
 import os
 import signal
 import traceback

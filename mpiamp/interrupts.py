@@ -1,7 +1,5 @@
 """Ctrl-C, SIGTERM and SIGUSR1. A solve notes them, and its ranks stop together between iterations."""
 
-from __future__ import annotations
-
 import signal
 import threading
 import time

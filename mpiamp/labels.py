@@ -3,8 +3,6 @@
 pandas itself is not loaded.
 """
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Iterable

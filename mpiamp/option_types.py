@@ -1,7 +1,5 @@
 """The types and ranges of options. This loads only when an option has to be checked."""
 
-from __future__ import annotations
-
 import sys
 from typing import Annotated, Any, get_args, get_origin
 

@@ -1,7 +1,5 @@
 """Seeded test problems. Any block of A can be made alone, and is the same however A is split."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property

@@ -8,8 +8,6 @@
 All are SciPy LinearOperators on flat vectors, with arrays flattened in C order.
 """
 
-from __future__ import annotations
-
 import math
 from functools import cached_property
 from numbers import Integral, Real

@@ -5,8 +5,6 @@ arrays in a file of its own, under a tag that the main file names. Parts are wri
 main file still names, so a kill at any moment leaves a set that fits together.
 """
 
-from __future__ import annotations
-
 import itertools
 import json
 import os

@@ -3,8 +3,6 @@
 Sums differ in their last bits with the number of ranks and threads, so they are compared and not hashed.
 """
 
-from __future__ import annotations
-
 import json
 import zlib
 from dataclasses import replace

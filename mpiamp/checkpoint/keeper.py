@@ -1,7 +1,5 @@
 """What a solve keeps in its checkpoint: a fingerprint, its latest state and, at the end, its outcome."""
 
-from __future__ import annotations
-
 import math
 import os
 import time

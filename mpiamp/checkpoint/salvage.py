@@ -1,7 +1,5 @@
 """The estimate in a checkpoint, for when its problem can no longer be read."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any

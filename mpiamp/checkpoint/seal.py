@@ -1,7 +1,5 @@
 """The checksum at the end of every checkpoint file."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Migrates a state of format version 1, whose scalars lay in vectors by position, to named fields."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mpiamp.problem.state import State

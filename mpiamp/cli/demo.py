@@ -1,7 +1,5 @@
 """`mpiamp` with no command."""
 
-from __future__ import annotations
-
 import argparse
 
 from mpiamp.cli.display import say

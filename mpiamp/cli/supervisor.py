@@ -1,7 +1,5 @@
 """`mpiamp solve --ranks P`: starts the ranks, and again from a checkpoint if a death ends them."""
 
-from __future__ import annotations
-
 import argparse
 import hashlib
 import json

@@ -1,7 +1,5 @@
 """The numbers behind an experiment's figure, as text."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

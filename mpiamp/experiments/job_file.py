@@ -1,7 +1,5 @@
 """From a TOML file to a checked Job."""
 
-from __future__ import annotations
-
 import math
 import tomllib
 from collections.abc import Iterator

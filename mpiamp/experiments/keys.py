@@ -1,7 +1,5 @@
 """The words of a job file, and the values that each may have."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import fields
 from typing import Annotated, Any, Literal, get_args, get_origin

@@ -1,7 +1,5 @@
 """Trials on the user's own matrix: A comes from a file, while x and the noise are drawn afresh."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from collections.abc import Iterator

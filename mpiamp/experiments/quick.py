@@ -1,7 +1,5 @@
 """Shrinks any job to seconds, keeping its methods and its proportions."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Works through a task's trials, on whatever ranks it was started with."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from dataclasses import dataclass

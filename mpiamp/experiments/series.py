@@ -1,7 +1,5 @@
 """Sorts finished trials into the curves of a panel, and gives the numbers that are drawn."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from typing import NamedTuple
 

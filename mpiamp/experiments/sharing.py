@@ -1,7 +1,5 @@
 """Who runs which trials: the tasks of an array, and within a task its ranks."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Container
 from typing import NamedTuple

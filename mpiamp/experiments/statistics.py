@@ -1,7 +1,5 @@
 """From trials to estimates with 95% confidence intervals."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

@@ -4,8 +4,6 @@ Each process appends to a journal file of its own, one line of JSON per trial. S
 network file systems lack, and a kill costs at most the line that was being written.
 """
 
-from __future__ import annotations
-
 import json
 import os
 from dataclasses import asdict

@@ -1,7 +1,5 @@
 """The journal as a tidy CSV table and as HDF5, one row per trial."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import asdict
 from typing import Any

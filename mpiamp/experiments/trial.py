@@ -1,7 +1,5 @@
 """Runs one trial of one case, and says what it measured."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Users' files: one reader per format, and the problem and result files that mpiamp writes."""
 
-from __future__ import annotations
-
 import os
 import warnings
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """Writing HDF5 so that a full disk is an ordinary OSError."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

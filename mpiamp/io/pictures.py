@@ -1,7 +1,5 @@
 """A result that is a picture, as a PNG or TIFF file."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np

@@ -1,7 +1,5 @@
 """File names with {rank} in them, which give each rank a file of its own."""
 
-from __future__ import annotations
-
 import glob
 import re
 from pathlib import Path

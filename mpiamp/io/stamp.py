@@ -1,7 +1,5 @@
 """The release and the format version, which every file of ours states, and the JSON of their attributes."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """What all figures share: their look, their grid of panels, and how they are saved."""
 
-from __future__ import annotations
-
 import os
 import textwrap
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The figure of an experiment: one panel for each that its job file asks for."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection
 from typing import Any
 

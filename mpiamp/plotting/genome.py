@@ -1,7 +1,5 @@
 """Panels along the genome: the probabilities of effects, and the Manhattan and Q-Q plots of the tests."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A phase diagram: success over m/N and s/m, with the measured and the predicted boundaries."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any
 

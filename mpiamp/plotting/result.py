@@ -1,7 +1,5 @@
 """The figure of one solve: its convergence, its estimate, and what each rank did."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """What one file holds, and how a name finds an array in it."""
 
-from __future__ import annotations
-
 from contextlib import ExitStack, suppress
 
 from mpiamp.errors import InputError, reading

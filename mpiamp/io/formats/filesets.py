@@ -1,7 +1,5 @@
 """Tells PLINK 1 files from PLINK 2 files, and offers either as an array."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Pictures, through Pillow, as a matrix of grey levels."""
 
-from __future__ import annotations
-
 import numpy as np
 from PIL import Image
 

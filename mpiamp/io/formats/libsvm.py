@@ -1,7 +1,5 @@
 """LIBSVM (svmlight), through scikit-learn."""
 
-from __future__ import annotations
-
 import io
 from typing import Any
 

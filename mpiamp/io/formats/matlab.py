@@ -1,7 +1,5 @@
 """MATLAB files of versions 4 to 7, through SciPy. Version 7.3 is HDF5."""
 
-from __future__ import annotations
-
 import math
 import os
 import struct

@@ -4,8 +4,6 @@ SciPy's reader takes "1,5" and "1D+3" for 1, fills a short symmetric array with 
 line with no line end. So it is given only text that has been checked against the header.
 """
 
-from __future__ import annotations
-
 import io
 import re
 

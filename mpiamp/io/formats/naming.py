@@ -1,7 +1,5 @@
 """How a name that the user typed matches one in a file."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 

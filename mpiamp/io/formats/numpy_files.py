@@ -1,7 +1,5 @@
 """NumPy's .npy and .npz, and the .npz of scipy.sparse. Pickled objects are never loaded."""
 
-from __future__ import annotations
-
 import os
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Which reader a file needs. Its first bytes decide, so a missing or wrong suffix does no harm."""
 
-from __future__ import annotations
-
 import os
 import re
 from importlib import import_module

@@ -1,7 +1,5 @@
 """PLINK 2 files: hard calls or dosages in a .pgen, the samples in a .psam and the variants in a .pvar."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """PLINK 1 files: genotypes in a .bed, with the samples in a .fam and the variants in a .bim."""
 
-from __future__ import annotations
-
 import os
 from abc import ABC, abstractmethod
 from collections import Counter

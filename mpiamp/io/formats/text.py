@@ -1,7 +1,5 @@
 """The bytes of a text file, which may be packed."""
 
-from __future__ import annotations
-
 import codecs
 import os
 from importlib import import_module

@@ -1,7 +1,5 @@
 """Dense blocks read piece by piece, so that a rank never holds much more than its own block."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Formats that mpiamp does not read, by how they start, and how to convert each."""
 
-from __future__ import annotations
-
 import re
 
 _BY_PANDAS = "Read it with pandas.{}, and save it with to_csv"

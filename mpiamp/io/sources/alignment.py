@@ -1,7 +1,5 @@
 """Applies the effects of one cohort's variants to another cohort, whose variants and alleles may differ."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple

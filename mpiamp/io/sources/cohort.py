@@ -1,7 +1,5 @@
 """A cohort's genotypes, traits and covariates as a problem, from which each rank loads its own block."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import replace
 from itertools import filterfalse

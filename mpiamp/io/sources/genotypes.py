@@ -1,7 +1,5 @@
 """The genotypes of one cohort, in one PLINK file set or in one for each chromosome."""
 
-from __future__ import annotations
-
 import glob
 import os
 

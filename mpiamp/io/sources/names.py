@@ -1,7 +1,5 @@
 """Finding A, y and the true x among a file's arrays. A choice that is not forced is refused."""
 
-from __future__ import annotations
-
 import math
 
 from mpiamp.errors import InputError

@@ -1,7 +1,5 @@
 """Applies a stored result to the rows in the user's files. Nothing here is collective."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """One array from one source."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from mpiamp.io.formats.contents import Contents

@@ -1,7 +1,5 @@
 """From the sources that the user typed to the arrays that one rank will read. Nothing here is collective."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Mapping

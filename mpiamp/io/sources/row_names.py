@@ -1,7 +1,5 @@
 """Checks on what lies beside A: its rows are paired by position, so their names must not say otherwise."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mpiamp.arrays import Array

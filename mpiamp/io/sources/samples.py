@@ -1,7 +1,5 @@
 """A table whose rows are matched to a cohort's samples by id, and never by position."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import numpy as np

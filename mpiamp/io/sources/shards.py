@@ -1,7 +1,5 @@
 """One file per rank. The shapes tell whether the files hold rows or columns; no value of A is exchanged."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Collection, Iterator

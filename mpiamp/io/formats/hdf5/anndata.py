@@ -1,7 +1,5 @@
 """What AnnData adds to HDF5: the names of rows and columns, and columns with gaps or categories."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import h5py

@@ -1,7 +1,5 @@
 """Dense and sparse arrays in an HDF5 file, read by block."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from functools import cache, cached_property, partial

@@ -3,8 +3,6 @@
 HDF5 reads whatever it cannot find there as zeros, without a word.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 import os

@@ -1,7 +1,5 @@
 """HDF5, as Python, MATLAB (v7.3), Octave, R and Julia write it. Everything is read by block."""
 
-from __future__ import annotations
-
 import weakref
 from contextlib import suppress
 from typing import Any

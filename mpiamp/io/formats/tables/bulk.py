@@ -1,7 +1,5 @@
 """Large tables of plain numbers, through Arrow, which is fast but does not say where a fault lies."""
 
-from __future__ import annotations
-
 import csv
 import os
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """What the cells of a table mean, in the ways that spreadsheets, R, MATLAB and NumPy write numbers."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from contextlib import suppress

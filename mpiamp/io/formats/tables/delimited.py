@@ -1,7 +1,5 @@
 """CSV, TSV and whitespace tables. The csv module cuts them into cells, and NumPy converts those."""
 
-from __future__ import annotations
-
 import csv
 from collections import Counter
 from collections.abc import Iterable, Iterator

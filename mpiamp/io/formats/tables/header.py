@@ -1,7 +1,5 @@
 """Headers that have numbers among their names, or several rows."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """Where a table lies in its text, if its rows are told by known cells, such as ids, and not by numbers."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice, takewhile

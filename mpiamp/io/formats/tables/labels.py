@@ -1,7 +1,5 @@
 """Columns that name the rows or hold other text, and so are no part of A."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping
 

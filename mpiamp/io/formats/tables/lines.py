@@ -1,7 +1,5 @@
 """From text to rows of cells: the lines, the comments among them, and the separator."""
 
-from __future__ import annotations
-
 import csv
 import re
 from collections.abc import Iterable, Iterator

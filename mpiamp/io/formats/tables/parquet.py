@@ -1,7 +1,5 @@
 """Parquet, through Arrow. The file states its names and types, so no header is looked for."""
 
-from __future__ import annotations
-
 import ast
 import os
 from collections.abc import Iterator

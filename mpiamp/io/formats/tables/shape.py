@@ -1,7 +1,5 @@
 """Where a table lies in its text: the header, the first row of data, the columns of labels."""
 
-from __future__ import annotations
-
 import csv
 import re
 from collections import Counter

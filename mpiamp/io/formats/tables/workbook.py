@@ -1,7 +1,5 @@
 """Excel and OpenDocument workbooks, through calamine. A sheet is read as if it were saved as CSV."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re
