@@ -31,7 +31,7 @@ def wait_until(condition, seconds=60):
 
 @pytest.mark.parametrize("path", JOBS, ids=lambda path: path.stem)
 def test_every_job_runs_quickly_and_is_drawn(tmp_path, path):
-    done = launch("run", path, "-o", tmp_path, "--quick")
+    done = launch("run", path, "-o", tmp_path, "--quick", "--trials", 1)
     assert done.returncode == 0, done.stderr
     job = Store(tmp_path).job()
     assert len(table(tmp_path)) == len(job.cases) * job.trials

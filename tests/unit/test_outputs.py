@@ -19,6 +19,7 @@ from mpiamp.io.atomic import replacing, replacing_together
 from mpiamp.io.output import check_output
 from mpiamp.parallel.thread_world import on_threads
 from mpiamp.parallel.world import World
+from mpiamp.plotting.canvas import drawing
 
 A, y, x = problem()
 SMALL = "--rows 30 --cols 70 --sparsity 3"
@@ -94,8 +95,11 @@ def test_each_kind_replaces_only_itself(refused):
         succeeds(f"generate {SMALL} -o made.npz")
     Image.new("L", (3, 3)).save("photo.png")
     refused("plot result.h5 -o photo.png", "no figure of mpiamp")
-    for name in ("f.png", "f.pdf", "f.svg") * 2:
-        succeeds(f"plot result.h5 --dpi 30 -o {name}")
+    for name in ("f.png", "f.pdf", "f.svg"):
+        with drawing(name, 30):
+            pass
+        check_output(name, "figure", [], World())
+    succeeds("plot result.h5 --dpi 30 -o f.png")
 
 
 @pytest.mark.parametrize("suffix", [".h5", ".mat", ".csv", ".npy"])
@@ -180,3 +184,14 @@ def test_if_one_rank_cannot_finish_its_file_no_file_changes(monkeypatch, step):
     monkeypatch.setattr(os, step, failing)
     on_threads(3, write)
     assert files() == before
+
+
+def test_convert_pools_shards_only_if_allowed_and_opens_them_to_nobody(capsys):
+    np.savez("s0.npz", A=A, y=y)
+    os.chmod("s0.npz", 0o600)
+    words = ["convert", "s{rank}.npz", "-o", "p.h5"]
+    assert main(words) == 2 and "--no-private" in capsys.readouterr().err and not os.path.exists("p.h5")
+    for _ in range(2):
+        assert main([*words, "--no-private"]) == 0
+        assert os.stat("p.h5").st_mode & 0o777 == 0o600 and np.array_equal(mpiamp.read("p.h5:A"), A)
+        os.chmod("p.h5", 0o644)

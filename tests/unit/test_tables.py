@@ -5,6 +5,8 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
+import small_tables
+from small_tables import FRAME, SAMPLES, names_of
 
 from mpiamp import InputError, read
 from mpiamp.io.formats.opening import open_file
@@ -172,3 +174,36 @@ def test_a_name_or_number_picks_a_column(tmp_path):
     assert read(f"{path}:-1").tolist() == [1234.5, 2000, 12]
     with pytest.raises(InputError, match="Its columns are âge, b, y"):
         read(path, "z")
+
+
+@pytest.mark.parametrize(
+    "style",
+    [
+        {},
+        {"sep": ";", "decimal": ","},
+        {"sep": " ", "quoting": 2},
+        {"lineterminator": ",\r\n"},
+        {"decimal": ","},
+    ],
+)
+def test_a_large_table_is_read_as_a_small_one_is(tmp_path, monkeypatch, style):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("mpiamp.io.formats.tables.delimited.LEAST_BULK_BYTES", 0)
+    monkeypatch.setattr("mpiamp.io.formats.tables.bulk.BLOCK_BYTES", (200, 300))
+    text = FRAME.set_axis(SAMPLES).rename_axis("name").to_csv(**style).replace("\ns4", "\n# a remark\ns4")
+    with open("t.csv", "w", newline="", encoding="utf-8") as stream:
+        stream.write(text)
+    with monkeypatch.context() as only_in_bulk:
+        only_in_bulk.delattr("mpiamp.io.formats.tables.delimited.TextTable._row_by_row")
+        assert names_of("t.csv") == small_tables.NAMES
+    FRAME.mask(small_tables.VALUES[5, 3] == FRAME).to_csv("t.csv", na_rep="NaN", **style)
+    with pytest.raises(InputError, match="line 7, column 5"):
+        read("t.csv")
+
+
+def test_tabs_are_the_separator_between_names_and_decimal_commas(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame({"a": SAMPLES, "b": SAMPLES, "fat": small_tables.VALUES[:, 0]}).to_csv(
+        "t.csv", sep="\t", decimal=","
+    )
+    assert read("t.csv:fat").tolist() == small_tables.VALUES[:, 0].tolist()
