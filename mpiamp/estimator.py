@@ -40,9 +40,7 @@ class _SparseModel(BaseEstimator):
         seed = self.random_state
         if sample_weight is not None:
             weights = np.asarray(sample_weight)
-            options["weights"] = (
-                np.full(len(y), weights) if weights.ndim == 0 else as_weights(weights, len(y))
-            )
+            options["weights"] = as_weights(weights, len(y)) if weights.ndim else np.full(len(y), weights)
         options |= {
             "intercept": self.fit_intercept,
             "tol": self.tol,

@@ -23,11 +23,8 @@ def of_columns(table: Any) -> list[str] | None:
     """None for anything but a data frame or an Arrow table."""
     if hasattr(table, "column_names"):
         return list(map(str, table.column_names))
-    return (
-        [str(name) for name in table.columns]
-        if hasattr(table, "columns") and hasattr(table, "dtypes")
-        else None
-    )
+    is_frame = hasattr(table, "columns") and hasattr(table, "dtypes")
+    return list(map(str, table.columns)) if is_frame else None
 
 
 def aligned(A: Any, other: Any, name: str) -> Any:

@@ -165,19 +165,14 @@ class Result:
 
     def _covariates_part(self, covariates: Any, rows: tuple[int, ...]) -> Array | float:
         effects = self.covariate_effects
-        if (effects is None) != (covariates is None):
-            raise InputError(
-                "the fit had no covariates"
-                if effects is None
-                else "the fit had covariates, so new rows need them too"
-            )
+        if effects is None and covariates is not None:
+            raise InputError("the fit had no covariates")
         if effects is None:
             return 0.0
-        covariates = devices.to_host(covariates)
-        values, wanted = (
-            np.asarray(covariates.toarray() if hasattr(covariates, "toarray") else covariates),
-            (*rows, len(effects)),
-        )
+        if covariates is None:
+            raise InputError("the fit had covariates, so new rows need them too")
+        covariates, wanted = devices.to_host(covariates), (*rows, len(effects))
+        values = np.asarray(covariates.toarray() if hasattr(covariates, "toarray") else covariates)
         if values.shape != wanted and not (len(effects) == 1 and values.shape == rows):
             raise InputError(f"the new covariates have shape {values.shape}, but need {wanted}")
         return values.reshape(wanted).astype(np.result_type(effects, float)) @ effects

@@ -116,11 +116,8 @@ class Settings:
         given = [name for name in DATA_OPTIONS if getattr(self, name) is not None]
         for name, default in _DEFAULTS.items():
             value = getattr(self, name)
-            if (
-                name in DATA_OPTIONS
-                or value is default
-                or (type(value) is type(default) and value == default)
-            ):
+            is_default = value is default or (type(value) is type(default) and value == default)
+            if is_default or name in DATA_OPTIONS:
                 continue
             value = _parse_delay(value) if name == "delay" else value if callable(value) else _plain(value)
             object.__setattr__(self, name, value)
@@ -134,16 +131,15 @@ class Settings:
         self._check_pairs(given)
 
     def _check_value(self, name: str, value: Any) -> None:
+        if callable(value) and name in ("denoiser", "picture_denoiser"):
+            return
         if name == "picture_denoiser":
-            if not callable(value):
-                raise InputError(f"picture_denoiser must be a function f(picture, sigma), not {value!r}")
-        elif name not in CHOICES:
+            raise InputError(f"picture_denoiser must be a function f(picture, sigma), not {value!r}")
+        if name not in CHOICES:
             from mpiamp.option_types import require
 
             require(name, value, _hints()[name])
-        elif not (
-            (isinstance(value, str) and value in CHOICES[name]) or (name == "denoiser" and callable(value))
-        ):
+        elif not (isinstance(value, str) and value in CHOICES[name]):
             raise InputError(f"{name} must be one of {', '.join(CHOICES[name])}, not {value!r}")
 
     def _check_method(self, given: list[str]) -> None:

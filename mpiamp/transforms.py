@@ -9,6 +9,7 @@ All are SciPy LinearOperators on flat vectors, with arrays flattened in C order.
 """
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
@@ -32,6 +33,8 @@ class _Subsampled(LinearOperator):
     """Some outputs of a unitary transform, applied after flipping the signs of random inputs."""
 
     _type: type
+    _transform: Callable[..., Array]
+    _inverse: Callable[..., Array]
 
     def __init__(self, shape: Any, measurements: Any, *, seed: int = 0, randomise: bool = True) -> None:
         self.signal_shape = self.dims = _checked_shape(shape)
@@ -47,19 +50,14 @@ class _Subsampled(LinearOperator):
 
     def _matvec(self, signal: Array) -> Array:
         signal = np.asarray(signal, np.result_type(signal, float)).reshape(self.signal_shape)
-        return self._transform(signal if self.signs is None else signal * self.signs).ravel()[self.rows]
+        signed = signal if self.signs is None else signal * self.signs
+        return self._transform(signed, norm="ortho").ravel()[self.rows]
 
     def _rmatvec(self, z: Array) -> Array:
         spectrum = np.zeros(self.shape[1], np.result_type(z, self.dtype))
         spectrum[self.rows] = np.ravel(z)
-        signal = self._inverse(spectrum.reshape(self.signal_shape))
+        signal = self._inverse(spectrum.reshape(self.signal_shape), norm="ortho", overwrite_x=True)
         return np.ravel(signal if self.signs is None else signal * self.signs)
-
-    def _transform(self, signal: Array) -> Array:
-        raise NotImplementedError
-
-    def _inverse(self, spectrum: Array) -> Array:
-        raise NotImplementedError
 
     def dot(self, other: Any) -> Any:
         if not isinstance(other, Wavelets):
@@ -79,25 +77,13 @@ class SubsampledDCT(_Subsampled):
     evenly over the coefficients. The same `seed` gives the same operator.
     """
 
-    _type = float
-
-    def _transform(self, signal: Array) -> Array:
-        return np.asarray(scipy.fft.dctn(signal, norm="ortho"))
-
-    def _inverse(self, spectrum: Array) -> Array:
-        return np.asarray(scipy.fft.idctn(spectrum, norm="ortho", overwrite_x=True))
+    _type, _transform, _inverse = float, staticmethod(scipy.fft.dctn), staticmethod(scipy.fft.idctn)
 
 
 class SubsampledFourier(_Subsampled):
     """As SubsampledDCT, for the unitary DFT. Frequency 0 comes first, as in `numpy.fft.fftn`."""
 
-    _type = complex
-
-    def _transform(self, signal: Array) -> Array:
-        return np.asarray(scipy.fft.fftn(signal, norm="ortho"))
-
-    def _inverse(self, spectrum: Array) -> Array:
-        return np.asarray(scipy.fft.ifftn(spectrum, norm="ortho", overwrite_x=True))
+    _type, _transform, _inverse = complex, staticmethod(scipy.fft.fftn), staticmethod(scipy.fft.ifftn)
 
 
 class Wavelets(LinearOperator):

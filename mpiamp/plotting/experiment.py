@@ -85,9 +85,8 @@ def _baselines(job: Job, panel: Panel) -> set[str]:
 
 def _curves(axes: Axes, panel: Panel, series: Series, looks: Looks, baselines: set[str]) -> None:
     values = [point.case.parameters.get(panel.x, "") for points in series.values() for point in points]
-    numeric = all(isinstance(value, int | float) for value in values if value != "") and set(
-        map(str, values)
-    ) != {""}
+    given = [value for value in values if value != ""]
+    numeric = bool(given) and all(isinstance(value, int | float) for value in given)
 
     def place(point: Point, label: str) -> Any:
         value = point.case.parameters.get(panel.x, "")
@@ -145,10 +144,9 @@ def _convergence(axes: Axes, panel: Panel, series: Series, looks: Looks) -> None
     for label, (point, *_) in series.items():
         style = looks(label)
         centre, low, high = _scaled(np.array(error_history(point)), Panel(y="nmse"))
-        counted = panel.against == "iterations"
-        iterations = (
-            np.arange(1, len(centre) + 1) if counted else error_history(point, panel.against).estimate
-        )
+        iterations = np.arange(1, len(centre) + 1)
+        if panel.against != "iterations":
+            iterations = error_history(point, panel.against).estimate
         predicted = predicted_error(point.case, len(centre)) if panel.predicted else None
         line: dict[str, Any] = {"linestyle": "" if predicted else "-", "markevery": -(-len(centre) // 20)}
         axes.plot(iterations, centre, label=literal(label), **line, **style)

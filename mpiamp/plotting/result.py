@@ -30,10 +30,8 @@ def draw_result(figure: Figure, result: Result, shape: Sequence[int] | None = No
         raise InputError(
             f"an image of {' x '.join(map(str, shape))} does not fit x, which has {len(x):,} entries"
         )
-    rows, columns = result.shape
-    title = (
-        f"{result.method} on {rows:,} x {columns:,}: {result.status} after {result.iterations:,} iterations"
-    )
+    size = "{:,} x {:,}".format(*result.shape)
+    title = f"{result.method} on {size}: {result.status} after {result.iterations:,} iterations"
     title += f" (right-hand side {side + 1} of {sides})" * (sides > 1)
 
     measures = [name for name in ("mse", "residual_norm") if name in result.history]
@@ -47,10 +45,8 @@ def draw_result(figure: Figure, result: Result, shape: Sequence[int] | None = No
         *first, ranks = _cohort_panels(figure, result, x, side, title)
     predicted = predicted_history(result)
     for axes, name in zip(first, measures, strict=True):
-        history = result.history[name]
-        _convergence(
-            axes, name, history[:, side] if history.ndim == 2 else history, predicted.get(name), result
-        )
+        measured = history[:, side] if (history := result.history[name]).ndim == 2 else history
+        _convergence(axes, name, measured, predicted.get(name), result)
     _ranks(ranks, result.per_rank)
 
 
@@ -89,10 +85,8 @@ def _cohort_panels(figure: Figure, result: Result, x: Array, side: int, title: s
     """Draws what lies along the genome, which needs the whole width. Returns the two panels below it."""
     assert result.variants is not None
     tested = result.association is not None
-    layout = [["tests"] * 3] * tested + [
-        ["effects"] * 3,
-        ["residual", "ranks", "quantiles" if tested else "ranks"],
-    ]
+    bottom = ["residual", "ranks", "quantiles" if tested else "ranks"]
+    layout = [["tests"] * 3] * tested + [["effects"] * 3, bottom]
     figure.set_size_inches(10 if tested else 7.8, 2.8 * len(layout) + 0.4)
     figure.suptitle(literal(f"{result.settings['traits'][side]}: {title}"))
     panels = figure.subplot_mosaic(layout, width_ratios=[1, 1, 1] if tested else [2, 1, 1])  # type: ignore[arg-type]
@@ -101,14 +95,10 @@ def _cohort_panels(figure: Figure, result: Result, x: Array, side: int, title: s
         genome.manhattan(panels["tests"], result.variants, p)
         genome.quantiles(panels["quantiles"], p)
     chances = result.support_probability
+    chances = None if chances is None else np.column_stack([chances])[:, side]
     sets = result.credible_sets[side] if result.credible_sets and result.x.ndim == 2 else result.credible_sets
-    genome.effects(
-        panels["effects"],
-        result.variants,
-        x,
-        None if chances is None else np.column_stack([chances])[:, side],
-        np.concatenate([np.empty(0, int), *(sets or ())]) - result.first_column,
-    )
+    members = np.concatenate([np.empty(0, int), *(sets or ())]) - result.first_column
+    genome.effects(panels["effects"], result.variants, x, chances, members)
     return [panels["residual"], panels["ranks"]]
 
 

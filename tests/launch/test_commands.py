@@ -96,6 +96,11 @@ def test_one_process_loads_nothing_heavy(small):
     assert not loaded & {"mpi4py", "scipy", "numba", "h5py", "pandas", "matplotlib", "sklearn"}
 
 
+def test_the_supervisor_loads_no_openmp_runtime_that_could_bind_its_ranks_to_one_core():
+    script = "import sys, mpiamp.cli.solve, mpiamp.cli.supervisor; sys.exit('mpiamp._native' in sys.modules)"
+    assert launch(program=("-c", script)).returncode == 0
+
+
 def test_a_missing_native_module_names_the_fix(small, tmp_path):
     package = Path(mpiamp.__file__).parent
     shutil.copytree(package, tmp_path / "mpiamp", ignore=shutil.ignore_patterns("*.so", "__pycache__"))

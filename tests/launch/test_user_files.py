@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from launching import launch, launch_json
 
-from mpiamp import read
+from mpiamp import read, solve
 
 
 @pytest.mark.parametrize("ranks", [None, 3])
@@ -37,3 +37,16 @@ def test_the_command_ends_in_order_after_reading_a_virtual_data_set(tmp_path, ou
         file.create_virtual_dataset("A", layout)
         file["y"] = A[:, 3]
     assert launch("solve", "p.h5", "-o", output, cwd=tmp_path).returncode == code
+
+
+@pytest.mark.parametrize("split", ["rows", "columns"])
+def test_each_rank_takes_its_part_of_the_arrays_that_options_name(tmp_path, split):
+    random = np.random.default_rng(0)
+    A, y = random.standard_normal((41, 31)), random.standard_normal(41)
+    arrays = {"weights": random.random(41), "covariates": A[:, :2] ** 2, "penalty_weights": random.random(31)}
+    np.savez(tmp_path / "p.npz", A=A, y=y, **arrays)
+    words = [f"--{name.replace('_', '-')}=p.npz:{name}" for name in arrays]
+    words += ["--penalty", 1, "--tol", 1e-10, "--split", split, "-o", "x.npy"]
+    launch_json("solve", "p.npz", *words, ranks=2, cwd=tmp_path)
+    wanted = solve(A, y, penalty=1, tol=1e-10, **arrays).x
+    assert np.load(tmp_path / "x.npy") == pytest.approx(wanted, abs=1e-4)

@@ -29,9 +29,11 @@ def find_matrix(contents: Contents) -> Stored:
     if len(named) == 2:
         # With several right-hand sides, the true X is a matrix too.
         sides = {each.shape for each in _called(flat, MEASUREMENT_NAMES)}
-        for A, x in (named, named[::-1]):
-            if leaf(x.name) == "x" != leaf(A.name) and (_solves(A, x, sides) or _solves(x, A, sides, A)):
-                return A
+        A, x = sorted(named, key=lambda each: leaf(each.name) == "x")
+        # A file that does not tell its orientation may hold all three transposed.
+        solves = _solves(A, x, sides) or (not A.orientation_known and _solves(x, A, sides))
+        if leaf(x.name) == "x" != leaf(A.name) and solves:
+            return A
     if len(named) == 1:
         return named[0]
     if named:
@@ -58,11 +60,8 @@ def find_measurements(contents: Contents, A: Stored) -> Stored | None:
             raise contents.not_numeric(other)
     if contents.path != A.path and len(arrays) == 1:
         return arrays[0]
-    fitting = [
-        each
-        for each in arrays
-        if is_vector(each) and _has_length(each, A.shape[0]) and leaf(each.name) not in TRUTH_NAMES
-    ]
+    vectors = [each for each in arrays if is_vector(each) and leaf(each.name) not in TRUTH_NAMES]
+    fitting = [each for each in vectors if _has_length(each, A.shape[0])]
     if len(fitting) > 1:
         raise contents.refusal("no array is named y or b, and several could be y")
     return fitting[0] if fitting else None
@@ -71,13 +70,9 @@ def find_measurements(contents: Contents, A: Stored) -> Stored | None:
 def find_truth(files: list[Contents], A: Stored, y: Stored | None, shape: tuple[int, ...]) -> Stored | None:
     """The true x of that shape, (N,) or (N, K), if a file holds it beside A or y."""
     taken = [each for each in (A, y) if each is not None]
-    arrays = [
-        each
-        for contents in files
-        for each in contents.candidates()
-        if all(each.label != other.label for other in taken)
-        and any(_group(each) == _group(other) for other in taken)
-    ]
+    labels, groups = {each.label for each in taken}, set(map(_group, taken))
+    arrays = [each for contents in files for each in contents.candidates()]
+    arrays = [each for each in arrays if each.label not in labels and _group(each) in groups]
     for name in TRUTH_NAMES:
         for each in _called(arrays, (name,)):
             if each.shape == shape or (len(shape) == 1 and is_vector(each) and _has_length(each, shape[0])):
@@ -107,8 +102,6 @@ def _has_length(stored: Stored, length: int) -> bool:
     return math.prod(stored.shape) == length if is_vector(stored) else stored.shape[0] == length
 
 
-def _solves(A: Stored, x: Stored, sides: set[tuple[int, ...]], matrix: Stored | None = None) -> bool:
-    """Whether A x has the shape of some y. With the factors swapped, `matrix` may be stored transposed."""
-    if matrix is not None and matrix.orientation_known:
-        return False
+def _solves(A: Stored, x: Stored, sides: set[tuple[int, ...]]) -> bool:
+    """Whether A x has the shape of some y."""
     return A.shape[1] == x.shape[0] and (A.shape[0], x.shape[1]) in sides

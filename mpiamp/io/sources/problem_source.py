@@ -19,7 +19,6 @@ from mpiamp.io.sources.one_array import read_beside
 from mpiamp.io.sources.pick_arrays import Selection, floating
 from mpiamp.io.sources.row_names import check_not_y
 from mpiamp.machine import memory
-from mpiamp.operators.block import Block
 from mpiamp.parallel.partition import own_range
 from mpiamp.parallel.world import World
 from mpiamp.result import Result, Split
@@ -137,14 +136,14 @@ class ProblemSource:
         del self.selection
         return block, self.y[rows], None if self.x is None else self.x[columns]
 
-    def _streamed(self, rows: slice, columns: slice) -> Block:
+    def _streamed(self, rows: slice, columns: slice) -> Any:
         from mpiamp.operators.dense import DenseBlock
         from mpiamp.operators.streamed import StreamedBlock
 
         selection, by_rows = self.selection, not self.selection.A.column_major
         dtype = self.dtype if self.dtype == np.int8 else floating(self.dtype)
 
-        def read(down: slice, across: slice) -> Block:
+        def read(down: slice, across: slice) -> DenseBlock:
             down = slice(rows.start + down.start, rows.start + down.stop)
             across = slice(columns.start + across.start, columns.start + across.stop)
             return DenseBlock(selection.A.block(down, across, dtype, "C" if by_rows else "F"))

@@ -74,10 +74,9 @@ def _options(
     # Separators at the ends of lines make columns that must be empty.
     kinds |= dict.fromkeys(range(width, cells), pa.null())
     types = {str(column): kind for column, kind in kinds.items()}
+    names = list(map(str, range(cells)))
     return (
-        ReadOptions(
-            use_threads=False, block_size=2 * BLOCK_BYTES[1], column_names=list(map(str, range(cells)))
-        ),
+        ReadOptions(use_threads=False, block_size=2 * BLOCK_BYTES[1], column_names=names),
         ParseOptions(delimiter=separator),
         ConvertOptions(column_types=types, include_columns=list(types), decimal_point=mark, null_values=[""]),
     )
