@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mpiamp.arrays import Array, energy, in_parts, squares
+from mpiamp.arrays import Array, energy, squares
 from mpiamp.problem.inputs import as_covariates
 from mpiamp.problem.problem import Problem
 from mpiamp.result import Result
@@ -150,8 +150,8 @@ class Refitter:
         if result.support_probability is None:
             return found > 0
         likely = problem.columns.agree(np.flatnonzero(result.support_probability > 1 / 2))
-        for index in in_parts(likely):
-            shares = squares(problem.block.columns(index).forward(np.eye(len(index), dtype=problem.y.dtype)))
+        for _, columns in problem.block.column_stacks(likely):
+            shares = squares(columns)
             found += (problem.rows.sum(shares @ far) > _MOST_LOST) @ (shares > _MOST_LOST / 2)
         return problem.columns.total(found) > 0
 

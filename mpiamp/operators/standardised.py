@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 
-from mpiamp.arrays import Array, energy, squares
+from mpiamp.arrays import Array, energy, in_parts, squares
 from mpiamp.denoisers.base import Denoiser
 from mpiamp.errors import LeakError
+from mpiamp.machine import memory
 from mpiamp.operators.block import Block, ColumnStep, CompactCopy, Products
 from mpiamp.operators.gram import GramTerms, Offset
 
@@ -163,6 +164,19 @@ class Standardised(Scaled):
     def columns(self, index: Array) -> Standardised:
         """The block of just those columns."""
         return self._around(self._raw.columns(index), index)
+
+    def column_stacks(self, index: Array) -> Iterator[tuple[Array, Array]]:
+        """Those columns, a few at a time, each time with their entries as a stack. A file is read as rarely
+        as memory permits."""
+        parts, step = in_parts(index), 1
+        if self._raw.in_file and parts:
+            part_bytes = max(self.shape[0], 1) * len(parts[0]) * self.dtype.itemsize
+            step = int(np.clip(memory.spare() / 2 / part_bytes, 1, len(parts)))
+        for first in range(0, len(parts), step):
+            held = self.columns(batch := np.concatenate(parts[first : first + step]))
+            for places in in_parts(np.arange(len(batch))):
+                yield batch[places], held.columns(places).forward(np.eye(len(places)))
+            del held  # It goes before the next ones come.
 
     def columns_again(self, index: Array, earlier: Standardised, kept: Array) -> Standardised:
         """As `columns`, where the first ones are at the positions `kept` in an earlier answer."""

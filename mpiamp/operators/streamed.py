@@ -14,6 +14,7 @@ import numpy as np
 from mpiamp.arrays import Array, squares
 from mpiamp.denoisers.base import Denoiser
 from mpiamp.machine import memory
+from mpiamp.machine.budget import VECTORS
 from mpiamp.operators import compact
 from mpiamp.operators.block import (
     Block,
@@ -183,12 +184,12 @@ class StreamedBlock(Block):
         return super().gram(index, other, terms, rough)
 
     def columns(self, index: Array) -> Block:
-        # Whoever wants these columns multiplies them many times, which matters more than the copy does.
-        if (copy := self._copy()) and 0 < self._nbytes_of(index) - memory.spare() <= copy.nbytes:
-            copy.release()
         return self._in_memory(index) or ColumnSubset(self, index)
 
     def _in_memory(self, index: Array) -> Block | None:
+        # Whoever wants these columns multiplies them many times, which matters more than the copy does.
+        if (copy := self._copy()) and 0 < self._nbytes_of(index) - memory.spare() <= copy.nbytes:
+            copy.release()
         if self._nbytes_of(index) > memory.spare():
             return None
         if isinstance(run := as_run(index), slice) and not self.by_rows:
@@ -214,6 +215,9 @@ class StreamedBlock(Block):
             return self._reader(rows, columns)
 
     def _read_ahead(self, runs: Iterable[slice], span: slice) -> Iterator[Block]:
+        # An engine may have taken more than the budget set aside for it.
+        if (copy := self._copy()) and copy.nbytes and -memory.spare() > VECTORS * 8 * sum(self.shape):
+            copy.release()
         with ThreadPoolExecutor(1) as thread:
             present = None
             for run in runs:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpiamp.arrays import Array, in_parts, squares
+from mpiamp.arrays import Array, squares
 from mpiamp.denoisers.base import Posterior
 from mpiamp.problem.outcome import Outcome, Reference
 from mpiamp.problem.problem import Problem
@@ -65,8 +65,7 @@ def allow_for_heavy_tails(problem: Problem, outcome: Outcome) -> Outcome:
     index = problem.columns.agree(np.flatnonzero(probability > _POSSIBLE))
     excess = problem.kurtosis(noise.residual) - 3
     powers, spreads = np.zeros((2, len(x)))
-    for part in in_parts(index):
-        columns = problem.block.columns(part).forward(np.eye(len(part)))
+    for part, columns in problem.block.column_stacks(index):
         powers[part], spreads[part] = problem.rows.sum(
             np.array([(columns**4).sum(axis=1), columns**2 @ noise.residual**2])
         )

@@ -15,6 +15,7 @@ from mpiamp.io.sources.cohort import Cohort, CohortFiles
 from mpiamp.machine import budget, memory
 from mpiamp.operators.dense import DenseBlock
 from mpiamp.operators.gram import GramTerms, Offset
+from mpiamp.operators.standardised import Standardised
 from mpiamp.operators.streamed import StreamedBlock, mapping_of
 from mpiamp.parallel.thread_world import on_threads
 from mpiamp.parallel.world import World
@@ -95,6 +96,24 @@ def test_the_copy_gives_way_to_gathered_columns(monkeypatch):
     assert not block.columns(np.arange(0, 400, 2)).dense and copy.nbytes == A.size
     assert np.array_equal(block.columns(index).entries, A[:, index]) and not copy.nbytes
     np.testing.assert_allclose(copy.row_sweep(x / copy.gain, np.zeros(100))[1], -copy.gain * (A.T @ A @ x))
+
+
+def test_the_copy_gives_way_once_the_budget_is_passed(monkeypatch):
+    block = streamed(np.random.default_rng(0).standard_normal((100, 400)))
+    copy = block.compacted(np.ones(100), 0, np.asarray)[1]
+    for spare, held in (-1e4, 40_000), (-1e6, 0):
+        monkeypatch.setattr(memory, "spare", lambda spare=spare: spare)
+        block.adjoint(np.ones(100))
+        assert copy.nbytes == held
+
+
+def test_columns_in_small_parts_share_a_pass():
+    A, index = np.random.default_rng(0).standard_normal((30, 400)), np.arange(399, 0, -4)
+    parts, stacks = zip(
+        *Standardised(block := streamed(A), np.full(400, 2.0), None).column_stacks(index), strict=True
+    )
+    assert np.array_equal(np.concatenate(parts), index) and block.read <= A.size
+    np.testing.assert_allclose(np.vstack(stacks), 2 * A.T[index])
 
 
 @pytest.mark.parametrize(
