@@ -77,6 +77,8 @@ class Outcome:
     """What a robust loss adds to the intercept of least squares."""
     coordinates: list[Any] | None = None
     """Of the unpenalised part of the fit in the basis of `Fixed`, under a loss that is not least squares."""
+    is_continuation: bool = False
+    """Whether its chains went on from the earlier answers, and so have weighed them."""
 
     @property
     def exact(self) -> bool:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from statistics import geometric_mean
 
 import numpy as np
 
@@ -20,23 +21,42 @@ from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.ranking import Entry
 
 
+_TRIAL_SIDES = 8
+"""So many right-hand sides show whether an engine improves on chains that agree."""
+
+
 def solve(monitors: Sequence[Monitor]) -> list[Outcome]:
-    """Right-hand sides that are due for the same engine go through it together."""
-    contests = [_Contest(monitor) for monitor in monitors]
-    while engine := next((each.due for each in contests if each.due), None):
-        due = [each for each in contests if each.due is engine]
-        try:
-            found = engine(
-                [each.monitor for each in due], [[own.outcome for own in each.tried] for each in due]
-            )
-        except Stopped as stopped:
-            found = [each.monitor.cut_short(stopped.status) for each in due]
-        for contest, outcome in zip(due, found, strict=True):
-            contest.enter(outcome)
-    return [contest.winner() for contest in contests]
+    """Right-hand sides that are due for the same engine go through it together.
+
+    They share A, so an engine that cannot improve on some samplers' answers is spared for the others.
+    """
+    sides = [_Side(monitor) for monitor in monitors]
+    while engine := next((each.due for each in sides if each.due), None):
+        due = [each for each in sides if each.due is engine]
+        sampled = [each for each in due if each.best().fits_its_model] if due[_TRIAL_SIDES:] else []
+        trial, waiting = sampled[:_TRIAL_SIDES], dict.fromkeys(sampled[_TRIAL_SIDES:])
+        before = [each.best().score for each in trial]
+        _run(engine, [each for each in due if each not in waiting])
+        gains = [
+            old / max(min(own.score for own in each.tried), 1e-300)
+            for old, each in zip(before, trial, strict=True)
+        ]
+        if waiting and geometric_mean(gains) < ranking.margin(monitors[0].problem):
+            for each in waiting:
+                each.enter(None)
+    return [each.answer() for each in sides]
 
 
-class _Contest:
+def _run(engine: engines.Engine, due: Sequence[_Side]) -> None:
+    try:
+        found = engine([each.monitor for each in due], [[own.outcome for own in each.tried] for each in due])
+    except Stopped as stopped:
+        found = [each.monitor.cut_short(stopped.status) for each in due]
+    for each, outcome in zip(due, found, strict=True):
+        each.enter(outcome)
+
+
+class _Side:
     """One right-hand side's way along its route."""
 
     def __init__(self, monitor: Monitor) -> None:
@@ -44,7 +64,7 @@ class _Contest:
         self.tried: list[Entry] = []
         self._reason: str | None = None
         self._may_be_sampled = traits.is_small(monitor.problem)
-        self._route = policy.route(self._problem, self._settings, self._best)
+        self._route = policy.route(self._problem, self._settings, self.best)
         # The engine that wrote a checkpoint goes first. If it is gone, its x serves as a start.
         self.due = engines.OF_CHECKPOINT.get(monitor.resumed_method or "")
         if monitor.resumed_method and not self.due:
@@ -57,15 +77,15 @@ class _Contest:
     def enter(self, outcome: Outcome | None) -> None:
         if outcome is not None:
             self._add(self._checked(outcome))
-            self._reason = policy.good_enough(self._problem, self._settings, self._best())
+            self._reason = policy.good_enough(self._problem, self._settings, self.best())
         elif self.due is engines.sample:
             self._may_be_sampled = False
         self.due = None if self._reason or self._stop() else self._next()
 
-    def winner(self) -> Outcome:
-        monitor, entry, stop, reason = self.monitor, self._best(), self._stop(), self._reason
+    def answer(self) -> Outcome:
+        monitor, entry, stop, reason = self.monitor, self.best(), self._stop(), self._reason
         best = entry.outcome
-        self._route.close()  # It refers to this contest, and that cycle would keep A in memory.
+        self._route.close()  # It refers to this object, and that cycle would keep A in memory.
         if stop and not reason:
             best, reason = replace(best, status=stop), "it had the best answer when the run was stopped"
         # A checkpoint may have brought the note on an earlier choice.
@@ -96,11 +116,11 @@ class _Contest:
         ]
         return usable or [last]
 
-    def _best(self) -> Entry:
+    def best(self) -> Entry:
         usable = self._usable()
         if self._settings.has_prior:  # A validated fit does not honour the prior, and so is the last resort.
             usable = [each for each in usable if not each.is_validated] or usable
-        return ranking.choose(self._problem, usable)
+        return ranking.choose(usable)
 
     def _next(self) -> engines.Engine | None:
         try:

@@ -19,7 +19,7 @@ from mpiamp.solvers.driver import drive
 from mpiamp.solvers.iteration import Iteration
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.neighbours import apparent_shape
-from mpiamp.solvers.traits import is_filled, is_small
+from mpiamp.solvers.traits import can_be_gathered, is_filled, is_small
 
 Earlier = Sequence[Sequence[Outcome]]
 Engine = Callable[[Sequence[Monitor], Earlier], Sequence[Outcome | None]]
@@ -69,13 +69,22 @@ def gibbs_amp_if_able(monitors: Sequence[Monitor], earlier: Earlier) -> Sequence
     return gibbs_amp(monitors, earlier) if able else [None] * len(monitors)
 
 
-def suits_vamp(problem: Problem) -> bool:
-    """Whether a stored A has many strong directions, and no columns that are close to each other."""
+def exceeds_panels(problem: Problem) -> bool:
+    """Whether a stored A has correlations that no panels hold, and a Gram matrix that VAMP can afford."""
     from mpiamp.linalg.gram import ShortGram
+    from mpiamp.solvers.gibbs.layout import Correlations, find_layout
+
+    if not (problem.explicit and ShortGram(problem).affordable(copies=3)):
+        return False
+    return problem.once(Correlations).are_broad or problem.once(find_layout).is_scattered
+
+
+def needs_joint_moves(problem: Problem) -> bool:
+    """Whether those correlations form short loops, on which message passing falls short of sampling."""
     from mpiamp.solvers.gibbs.layout import Correlations
 
-    able = problem.explicit and problem.y.ndim == 1 and ShortGram(problem).affordable(copies=3)
-    return able and problem.once(Correlations).are_broad
+    sampled_late = can_be_gathered(problem) and not is_small(problem)
+    return sampled_late and exceeds_panels(problem) and not problem.once(Correlations).are_broad
 
 
 def gibbs(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome]:

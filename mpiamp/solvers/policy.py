@@ -12,6 +12,11 @@ from mpiamp.settings import Settings
 from mpiamp.solvers import engines, traits
 from mpiamp.solvers.ranking import ACCURATE, Entry
 
+_UNDETERMINED = 0.5
+"""From this NMSE on, y shows less of x than it hides, and longer chains would show no more."""
+_UNNOTICED = 0.02
+"""The variance of a fit, over that of the noise, that no user would notice in a prediction."""
+
 
 def route(problem: Problem, settings: Settings, best: Callable[[], Entry]) -> Generator[engines.Engine]:
     """The engines, cheapest first. `best` gives the best answer so far. A is probed only on the way."""
@@ -36,28 +41,38 @@ def route(problem: Problem, settings: Settings, best: Callable[[], Entry]) -> Ge
         yield engines.pursuit
     if traits.has_random_spectrum(problem):
         yield engines.vamp if problem.row_energy else engines.amp
-    yield engines.sample
-    if not traits.is_small(problem) and engines.suits_vamp(problem):
-        yield engines.vamp
-    if not (single and traits.is_small(problem) and (few_rows or best().is_plausible)):
+    if traits.is_small(problem):
+        yield engines.sample
+    elif single and engines.exceeds_panels(problem):
+        yield from (engines.vamp, engines.refine)
+    if not (best().is_determined or (few_rows and single and traits.is_small(problem))):
         yield engines.gibbs_amp_if_able
-    if best().is_conclusive:
+    if _is_near_the_best(problem, best()):
         return
+
     instrument = not problem.explicit and problem.once(traits.is_instrument)
-    if single and not instrument:
+    if single and not (instrument or best().has_draws):
         yield engines.vamp
-    if not best().is_misspecified:
+    if not best().has_draws or (best().nmse < _UNDETERMINED and best().has_gaussian_noise):
         yield engines.refine
-    if best().is_plausible:
+    if best().is_determined:
         return
-    yield engines.search
     if best().has_draws and problem.explicit and problem.once(traits.has_flat_spectrum):
         return  # The engines that remain live on the strong directions of A.
     local = not problem.explicit or problem.once(traits.is_peaked)
     if local or not single:
         yield engines.adaptive
-    if single and not instrument and not (local and (traits.is_large(problem) or best().leaves_little)):
+    if single and not instrument and not (local and (traits.is_large(problem) or best().has_gaussian_noise)):
         yield engines.descent
+
+
+def _is_near_the_best(problem: Problem, best: Entry) -> bool:
+    """Whether other engines could gain too little on a sampler's answer to repay their time."""
+    if traits.is_large(problem):
+        return best.has_draws or bool(
+            best.reference and best.is_sparse and not traits.can_be_gathered(problem)
+        )
+    return best.excess_variance < _UNNOTICED and best.fits_its_model
 
 
 def good_enough(problem: Problem, settings: Settings, best: Entry) -> str | None:
@@ -80,5 +95,10 @@ def good_enough(problem: Problem, settings: Settings, best: Entry) -> str | None
         return "A behaves like a random matrix"
     if best.reference is None and problem.thin and best.is_sparse:
         return "A is very sparse, and so is x"
-    accurate = best.reference and best.reference.agreed and best.nmse < ACCURATE
-    return "the data leave x in little doubt" if accurate else None
+    if not (best.reference and best.reference.agreed and best.nmse < ACCURATE):
+        return None
+    return (
+        "the data leave x in little doubt"
+        if best.has_draws or not engines.needs_joint_moves(problem)
+        else None
+    )

@@ -11,28 +11,17 @@ from mpiamp.problem.outcome import HeldOut, Outcome, Reference
 from mpiamp.problem.problem import Problem
 from mpiamp.solvers import traits
 from mpiamp.solvers.assessment.assess import DOUBTFUL
-from mpiamp.solvers.control import CHANCE_GAIN
 
 ACCURATE = 0.02
 """An NMSE so small that the data have fixed x, whatever the prior and the noise are like."""
-_DETERMINED = 0.3
-"""Up to this NMSE the data, and not the prior, decide how well a model predicts."""
-_UNDETERMINED = 0.5
-"""From this NMSE on, y shows less of x than it hides."""
-_UNNOTICED = 0.02
-"""The variance of a fit, over that of the noise, that no user would notice in a prediction."""
-_CROWDED = 0.2
-"""The same, from which effects that lie in few rows get in each other's way, and joint moves gain much."""
-_CLOSE = 0.01
-"""A prediction error, over the power of y, that instruments reach and tables of measurements hardly do."""
-_SURER = 6.0
-"""A linearised estimate of the error can be a few times too low, but rarely this many."""
+_OPTIMISM = 4.0
+"""Where y does not determine x, a model's own score can be this many times its cross-validated one."""
+_OPTIMISM_IF_HEAVY = 2.0
+"""The same where the noise has heavy tails, since the model then fits the outliers."""
 _SCORE_ERROR = 2.0
 """Over the root of the number of rows, this is the margin by which scores differ by chance."""
-_VARIANCE_UNDERSTATED = 4.0
-"""On real tables the variance of a fit can be this many times what its model says."""
-_OPTIMISM = 2.0
-"""On real tables an engine's own score can be this many times too low, beside a cross-validated one."""
+_UNDERSTATED = 6.0
+"""An estimate of the error can be a few times too low, but rarely this many."""
 
 
 class Entry:
@@ -69,87 +58,58 @@ class Entry:
         )
 
     @property
-    def is_plausible(self) -> bool:
-        """Whether a sampler has determined x, and its model fits."""
-        return self.has_draws and self.nmse < DOUBTFUL and self.has_gaussian_noise
+    def fits_its_model(self) -> bool:
+        return self.has_draws and self.has_gaussian_noise
 
     @property
-    def is_misspecified(self) -> bool:
-        """Whether chains agree, and yet their model does not fit, so that longer ones would not help."""
-        return self.has_draws and not (self.nmse < _UNDETERMINED and self.has_gaussian_noise)
+    def is_determined(self) -> bool:
+        """Whether chains under a model that fits have left x in little doubt."""
+        return self.nmse < DOUBTFUL and self.fits_its_model
 
     @property
-    def leaves_little(self) -> bool:
-        """Whether it predicts y so closely that a path of penalties would take long to get as far."""
-        return self.score < _CLOSE and self._problem.shape[0] >= traits.FEWEST_FOR_THEORY
+    def excess_variance(self) -> float:
+        """That of its fit, over the noise's: the most by which another engine could predict better."""
+        return self.score / self.outcome.noise_variance - 1 if self.outcome.noise_variance else math.inf
 
     @property
-    def is_conclusive(self) -> bool:
-        """Whether other engines could gain too little on a sampler's answer to repay their time."""
-        problem = self._problem
-        if problem.shape[0] < traits.FEWEST_FOR_THEORY:
-            return self.is_plausible
-        variance = self.score / (self.outcome.noise_variance or math.inf) - 1
-        if not traits.is_large(problem):
-            return self.has_draws and 0 <= variance < _UNNOTICED and self.has_gaussian_noise
-        if traits.can_be_gathered(problem):
-            return self.has_draws and not (variance > _CROWDED and problem.once(traits.is_peaked))
-        return self.has_draws or bool(self.reference and self.is_sparse)
+    def expected_error(self) -> float:
+        """On new rows. A cross-validated score stands, and a model's own is corrected for its optimism."""
+        if self.is_validated:
+            return self.score
+        optimism = 1 + (_OPTIMISM - 1) * min(self.nmse, 1) ** 2
+        optimism *= 1 if self.has_gaussian_noise else _OPTIMISM_IF_HEAVY
+        return self.score * optimism * (1 if self.has_draws else margin(self._problem))
+
+
+def margin(problem: Problem) -> float:
+    """The factor by which two scores can differ by chance. Not collective."""
+    return math.exp(_SCORE_ERROR / math.sqrt(problem.shape[0]))
 
 
 def compared(problem: Problem, outcome: Outcome, earlier: Sequence[Entry]) -> Entry:
     """Its chains do not agree after all, if independent ones have found as good a fit far from theirs."""
     entry = Entry(problem, outcome)
-    if not (entry.reference and entry.has_draws) or outcome.method == "search":  # That goes on from them.
+    if not (entry.reference and entry.has_draws) or outcome.is_continuation:
         return entry
     for each in earlier:
         is_rival = each.reference and each.reference.posterior and each.score <= entry.score
-        if is_rival and _distance(problem, each, entry.reference) > _SURER * (each.nmse + entry.nmse):
+        if is_rival and _distance(problem, each, entry.reference) > _UNDERSTATED * (each.nmse + entry.nmse):
             return Entry(problem, replace(outcome, evidence=entry.reference._replace(agreed=False)))
     return entry
 
 
-def choose(problem: Problem, entries: Sequence[Entry]) -> Entry:
-    """The answer that should predict new rows best."""
-    margin = math.exp(_SCORE_ERROR / math.sqrt(problem.shape[0]))
-
-    def score(entry: Entry) -> float:
-        return entry.score * (1 if entry.reference and entry.reference.agreed else margin)
-
-    validated = [each for each in entries if each.is_validated]
-    best = min(reversed([each for each in entries if not each.is_validated] or validated), key=score)
-    if best.reference:
-        if samplers := [each for each in entries if each.has_draws and score(each) < margin * score(best)]:
-            # Of those that tie, the sampler of supports has gone on from the earlier ones. The richer prior
-            # of another must gain more than chance would give it.
-            first, last = samplers[0], samplers[-1]
-            gains = last.score < first.score * math.exp(-CHANCE_GAIN / problem.shape[0])
-            best = last if gains or last.outcome.method == "search" else first
-        # If that leaves x in doubt, a prior of another kind may suit it, though it seems to predict worse.
-        surest = min(
-            (each for each in entries if score(each) <= margin**2 * score(best)), key=lambda each: each.nmse
-        )
-        if best.nmse > max(DOUBTFUL, _SURER * surest.nmse):
-            best = surest
-    if not (validated and validated[-1].outcome.status == "converged" and best.score):
-        return best
-    # Where x is not determined, a model's own score understates the variance of its fit.
-    fair, judge = best.score, _judge(best, _rivals(best, entries))
-    few_rows = problem.shape[0] < traits.FEWEST_FOR_THEORY
-    if not (judge and judge.nmse < (ACCURATE if few_rows or not judge.agreed else _DETERMINED)):
-        # A model that claims a great lead on validation, and yet cannot say what x is, has fitted noise.
-        if few_rows or (best.nmse > _UNDETERMINED and _OPTIMISM * best.score < validated[-1].score):
-            return validated[-1]
-        fair += (_VARIANCE_UNDERSTATED - 1) * max(fair - (best.outcome.noise_variance or 0), 0)
-    fair *= 1 if best.has_gaussian_noise else _OPTIMISM
-    return validated[-1] if validated[-1].score <= fair else best
+def choose(entries: Sequence[Entry]) -> Entry:
+    """The answer that should predict new rows best, and of equal ones the last."""
+    return min(reversed(entries), key=lambda each: each.expected_error) if entries[1:] else entries[0]
 
 
 def reference_for(problem: Problem, best: Entry, entries: Sequence[Entry]) -> Reference | None:
     """What judges the answer. Unless that is chains that agree, it answers for half of its distance to any
     rival, beyond the error that the rival admits: y cannot tell which of the two is right."""
-    rivals = _rivals(best, entries)
-    judge = _judge(best, rivals)
+    rivals = [each for each in entries if each.reference and each.score <= _OPTIMISM_IF_HEAVY * best.score]
+    first = min(rivals, key=lambda each: (not each.has_draws, each is not best, each.score), default=best)
+    is_far_surer = best.nmse < max(ACCURATE, first.nmse / _UNDERSTATED)
+    judge = (best if best.reference and (best.reference.posterior or is_far_surer) else first).reference
     if judge is None or (judge.agreed and judge.posterior):
         return judge
     apart = max((_distance(problem, each, judge) - 2 * each.nmse for each in rivals), default=0)
@@ -158,18 +118,3 @@ def reference_for(problem: Problem, best: Entry, entries: Sequence[Entry]) -> Re
 
 def _distance(problem: Problem, entry: Entry, reference: Reference) -> float:
     return problem.relative_error(squares(entry.outcome.x - reference.x), reference.x)
-
-
-def _rivals(best: Entry, entries: Sequence[Entry]) -> list[Entry]:
-    """The answers with a reference that do not predict far worse, those with draws first."""
-    rivals = [each for each in entries if each.reference and each.score <= _OPTIMISM * best.score]
-    return sorted(rivals, key=lambda each: (not each.has_draws, each is not best, each.score))
-
-
-def _judge(best: Entry, rivals: Sequence[Entry]) -> Reference | None:
-    if not rivals:
-        return best.reference
-    is_surer = best.nmse < max(ACCURATE, rivals[0].nmse / _SURER)
-    return (
-        best.reference if best.reference and (best.reference.posterior or is_surer) else rivals[0].reference
-    )

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpiamp.arrays import Array, energy, squares
+from mpiamp.arrays import Array, squares
 from mpiamp.linalg.gram import room
 from mpiamp.linalg.products import blas_threads_for
 from mpiamp.problem.problem import Problem
@@ -42,8 +42,8 @@ _FIRST_FACTORS = 8
 """So many are sought at first, and then as many again as there are."""
 _FEW_FACTORS = 64
 """A spectrum that needs more is broad."""
-_EVEN_NORMS = 0.25
-"""If the logarithms of the norms that the factors leave deviate less, one variance suits all columns."""
+_MOST_LEFT_OUT = 0.5
+"""Panels serve if a column's significant squared correlations with those outside its own sum to less."""
 _COLUMNS_PER_FACTOR = 4
 """Factors hide a part of the correlation between neighbours. Panels this wide cost what finding them did."""
 _NEIGHBOURHOOD = 0.02
@@ -62,6 +62,8 @@ class Layout(NamedTuple):
     width: int
     coupling: float
     """The squared correlations between panels, over those of a matrix of independent entries."""
+    is_scattered: bool = False
+    """Whether strong correlations lie between the panels, in any order that could be found."""
 
     @property
     def is_local(self) -> bool:
@@ -84,19 +86,14 @@ class Correlations:
         self.factors, self._coupling, self._enough = Factors.none(problem), math.inf, False
         self._measure(problem)
         self.remove_factors(problem, 0, _FEW_FACTORS)
-        logs = np.log(self.factors.norms(problem)[live] + np.finfo(float).tiny)
-        strong, sampled, count, first, second = problem.columns.total(
-            [
-                self.squared[self.squared > STRONG**2].sum(),
-                len(self.index),
-                len(live),
-                logs.sum(),
-                energy(logs),
-            ]
-        )
-        even = second / count < (first / count) ** 2 + _EVEN_NORMS**2
-        self.are_broad = bool(not self._enough and strong < (1 - _HELD) * sampled and even)
-        """Whether many more factors are needed, and the columns are otherwise alike and far apart."""
+        distances = np.abs(np.arange(block.shape[1]) - self.index[:, np.newaxis])
+        self.are_broad = not self._enough and self.reach_beyond(problem, distances > self.widest // 2)
+        """Whether many more factors would be needed."""
+
+    def reach_beyond(self, problem: Problem, outside: Array) -> bool:
+        """Whether the pairs of columns that the mask marks are correlated too much to be left out."""
+        left_out, sampled = problem.columns.total([self.significant[outside].sum(), len(self.index)])
+        return bool(left_out > _MOST_LEFT_OUT * sampled)
 
     def remove_factors(self, problem: Problem, fewest: int, most: float) -> None:
         """Until the correlations that no panel could hold look like chance."""
@@ -148,7 +145,7 @@ def find_layout(problem: Problem, fewest_factors: int = 0) -> Layout:
     coupling = _coupling(problem, found.squared, held) * (1 - width / n)
     if n == max(problem.columns.lengths) <= widest and (width == n or coupling > TOLERATED_COUPLING):
         return Layout(factors, order, n, 0.0)
-    return Layout(factors, order, width, coupling)
+    return Layout(factors, order, width, coupling, found.reach_beyond(problem, distances > width // 2))
 
 
 def _products(problem: Problem, sample: Array) -> Array:

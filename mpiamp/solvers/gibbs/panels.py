@@ -167,7 +167,9 @@ class Panels:
     """
 
     def __init__(self, problem: Problem, fewest_factors: int = 0, precise: bool = False) -> None:
-        self.layout = layout = find_layout(problem, fewest_factors)
+        self.layout = layout = (
+            find_layout(problem, fewest_factors) if fewest_factors else problem.once(find_layout)
+        )
         self._rough = not precise and is_large(problem) and layout.factors.are_slight(problem)
         count, width = len(layout.order), max(layout.width, 1)
         edges = [np.arange(width, count, width), np.arange(width // 2, count * (width < count), width)]

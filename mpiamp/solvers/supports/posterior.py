@@ -82,9 +82,8 @@ def sampled(
             if math.isnan(nmse):
                 cause = "x has about as many nonzeros as y has rows, so that any noise would pass for signal"
                 reference = Reference(own, nmse, math.inf, noise, cause=cause, duplicates=())
-            found.append(
-                Outcome("search", "converged", own, reference, noise, error) if math.isfinite(score) else None
-            )
+            outcome = Outcome("search", "converged", own, reference, noise, error, is_continuation=True)
+            found.append(outcome if math.isfinite(score) else None)
     return found
 
 

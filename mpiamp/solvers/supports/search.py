@@ -38,10 +38,8 @@ def sample(
     problems: Sequence[Problem], settings: Settings, earlier: Sequence[Sequence[Outcome]]
 ) -> list[Outcome | None]:
     """The posterior mean, or the exact answer that it leads to. Two chains start from nothing."""
-    found = _sampled(problems, settings, [None, None, *_best_of(earlier)[:1]])
-    if problems[0].shape[0] >= _FEWEST_ROWS:
-        return found
-    return [search(problem, settings) or own for problem, own in zip(problems, found, strict=True)]
+    found = sampled(problems, settings, [None, None, *_best_of(earlier)[:1]])
+    return [_finished(problem, settings, own, True) for problem, own in zip(problems, found, strict=True)]
 
 
 def refine(
@@ -51,7 +49,8 @@ def refine(
     starts = _best_of(earlier)
     if not (starts and problems[0].shape[0] >= FEWEST_FOR_THEORY and can_be_gathered(problems[0])):
         return [None] * len(problems)
-    return _sampled(problems, settings, starts if starts[1:] else 2 * starts)
+    found = sampled(problems, settings, starts if starts[1:] else 2 * starts)
+    return [_finished(problem, settings, own, False) for problem, own in zip(problems, found, strict=True)]
 
 
 def search(problem: Problem, settings: Settings) -> Outcome | None:
@@ -79,14 +78,12 @@ def _best_of(earlier: Sequence[Sequence[Outcome]]) -> list[list[Array]]:
     return [[own[place].x for own in ranked] for place in range(min(_MOST_STARTS, *map(len, ranked)))]
 
 
-def _sampled(
-    problems: Sequence[Problem], settings: Settings, starts: Sequence[Sequence[Array] | None]
-) -> list[Outcome | None]:
-    found = sampled(problems, settings, starts)
-    return [own and _finished(problem, settings, own) for problem, own in zip(problems, found, strict=True)]
-
-
-def _finished(problem: Problem, settings: Settings, outcome: Outcome) -> Outcome:
+def _finished(
+    problem: Problem, settings: Settings, outcome: Outcome | None, searches: bool
+) -> Outcome | None:
+    """Where chains have failed, or have left no noise, a search may follow."""
+    if outcome is None:
+        return search(problem, settings) if searches else None
     reference, (m, n) = outcome.evidence, problem.shape
     assert isinstance(reference, Reference)
     if not finish.may_be_exact(settings):
@@ -97,7 +94,8 @@ def _finished(problem: Problem, settings: Settings, outcome: Outcome) -> Outcome
         if fit.is_answer(problem, settings):
             return fit.outcome(outcome.method, {})
     seems_noiseless = settings.noise_variance == 0 or reference.noise <= _NOISELESS * (m >= n)
-    if seems_noiseless and (exact := search(problem, settings)):
+    has_failed = m < _FEWEST_ROWS or not reference.agreed
+    if searches and (seems_noiseless or has_failed) and (exact := search(problem, settings)):
         return exact
     if (
         outcome.x.ndim > 1
