@@ -71,6 +71,7 @@ void bind_sparse_sweeps(nb::module_& module);
 void bind_columns(nb::module_& module);
 void bind_panels(nb::module_& module);
 void bind_supports(nb::module_& module);
+void bind_credible(nb::module_& module);
 void bind_pictures(nb::module_& module);
 
 }  // namespace mpiamp

@@ -17,5 +17,6 @@ NB_MODULE(_native, module) {
     mpiamp::bind_columns(module);
     mpiamp::bind_panels(module);
     mpiamp::bind_supports(module);
+    mpiamp::bind_credible(module);
     mpiamp::bind_pictures(module);
 }

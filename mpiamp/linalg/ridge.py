@@ -102,9 +102,8 @@ class DirectStep(LinearStep):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         self._gram = gram = ShortGram(problem)
-        self._wide, matrix = gram.wide, gram.whole().copy()
-        self.values, self._vectors = eigenpairs(problem, matrix)
-        full = len(self.values) >= len(matrix) - 1 and len(self.values) > 0
+        self._wide, (self.values, self._vectors) = gram.wide, problem.once(_eigenpairs)
+        full = len(self.values) >= gram.axis.length - 1 and len(self.values) > 0
         self.flat = bool(full and self.values[-1] < 1.5 * self.values[min(1, len(self.values) - 1)])
         self._beyond: Array | None = None
 
@@ -121,12 +120,8 @@ class DirectStep(LinearStep):
 
     def correct(self, e: Array, variance: float, noise: float, learn_noise: bool) -> Correction:
         along = self._analyse(e)
-        self._beyond = self._unexplained() if self._beyond is None else self._beyond
-        spectrum = np.column_stack(
-            [np.array([self.values, np.ones(len(along)), np.abs(along) ** 2]), self._beyond]
-        )
         least = self.caution * variance
-        fit = _fit_variances(spectrum, variance, None if learn_noise else noise)
+        fit = _fit_variances(self._spectrum(along), variance, None if learn_noise else noise)
         variance, noise = self.problem.world.settled(np.array(fit)).tolist()
         variance = max(variance, least)
         gain = self.values / (self.values + noise / variance)
@@ -135,6 +130,16 @@ class DirectStep(LinearStep):
             (gain * along @ self._vectors)[self.problem.rows.own] if self._wide else self.problem.forward(d)
         )
         return Correction(d, fitted, float(gain.sum()), variance, noise)
+
+    def fits(self) -> tuple[Array, Array]:
+        """For each of many ridges, the mean square residual of y, and the share of the rows that it keeps."""
+        values, counts, energies = self._spectrum(self._analyse(self.problem.y))
+        left = _RIDGES[:, np.newaxis] / (values + _RIDGES[:, np.newaxis])
+        return left**2 @ energies / self.problem.shape[0], left @ counts / self.problem.shape[0]
+
+    def _spectrum(self, along: Array) -> Array:
+        self._beyond = self._unexplained() if self._beyond is None else self._beyond
+        return np.column_stack([[self.values, np.ones(len(along)), np.abs(along) ** 2], self._beyond])
 
     def _unexplained(self) -> Array:
         """The eigenvalue 0, and the dimension and energy of the part of y that no x can explain."""
@@ -149,6 +154,10 @@ class DirectStep(LinearStep):
         if left <= max(problem.precision, 1e-7) ** 2 * m and len(self.values) < 0.9 * live:
             return np.zeros(3)  # Repeated equations agree with each other however noisy they are.
         return np.array([0, dimension, left])
+
+
+def _eigenpairs(problem: Problem) -> tuple[Array, Array]:
+    return eigenpairs(problem, ShortGram(problem).whole().copy())
 
 
 class IterativeStep(LinearStep):

@@ -20,7 +20,6 @@ from mpiamp.solvers.control import CHANCE_GAIN
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.ranking import Entry
 
-
 _TRIAL_SIDES = 8
 """So many right-hand sides show whether an engine improves on chains that agree."""
 

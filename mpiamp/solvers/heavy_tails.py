@@ -17,9 +17,9 @@ import numpy as np
 
 from mpiamp.arrays import Array, squares
 from mpiamp.denoisers.base import Posterior
+from mpiamp.machine.kernels import native
 from mpiamp.problem.outcome import Outcome, Reference
 from mpiamp.problem.problem import Problem
-from mpiamp.solvers.credible import COVERAGE, PURITY
 from mpiamp.solvers.traits import is_heavy_tailed
 
 _POSSIBLE = 0.02
@@ -89,7 +89,9 @@ def allow_for_heavy_tails(problem: Problem, outcome: Outcome) -> Outcome:
         extra[index] += kept[index] * np.maximum(sandwich - variance, 0)[index]
 
     doubted = set(
-        problem.columns.gather_product(np.flatnonzero(kept < COVERAGE) + problem.columns.own.start).tolist()
+        problem.columns.gather_product(
+            np.flatnonzero(kept < native.COVERAGE) + problem.columns.own.start
+        ).tolist()
     )
     posterior, added = (
         Posterior(kept * variance + extra, kept * probability),
@@ -117,7 +119,7 @@ def _groups(problem: Problem, index: Array) -> list[Array]:
     """Each column with the later ones that may share its effect."""
     if not len(index):
         return []
-    near = problem.columns.agree(np.abs(problem.rows.sum(problem.block.gram(index))) >= PURITY)
+    near = problem.columns.agree(np.abs(problem.rows.sum(problem.block.gram(index))) >= native.PURITY)
     groups, free = [], np.ones(len(index), bool)
     for lead in range(len(index)):
         if free[lead]:

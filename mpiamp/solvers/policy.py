@@ -10,10 +10,12 @@ from collections.abc import Callable, Generator
 from mpiamp.problem.problem import Problem
 from mpiamp.settings import Settings
 from mpiamp.solvers import engines, traits
-from mpiamp.solvers.ranking import ACCURATE, Entry
+from mpiamp.solvers.ranking import ACCURATE, Entry, margin
 
 _UNDETERMINED = 0.5
 """From this NMSE on, y shows less of x than it hides, and longer chains would show no more."""
+_UNEXPLAINED = 0.95
+"""A fit whose score is this share of the power of y has found nothing."""
 _UNNOTICED = 0.02
 """The variance of a fit, over that of the noise, that no user would notice in a prediction."""
 
@@ -45,7 +47,7 @@ def route(problem: Problem, settings: Settings, best: Callable[[], Entry]) -> Ge
         yield engines.sample
     elif single and engines.exceeds_panels(problem):
         yield from (engines.vamp, engines.refine)
-    if not (best().is_determined or (few_rows and single and traits.is_small(problem))):
+    if not best().is_determined:
         yield engines.gibbs_amp_if_able
     if _is_near_the_best(problem, best()):
         return
@@ -57,12 +59,15 @@ def route(problem: Problem, settings: Settings, best: Callable[[], Entry]) -> Ge
         yield engines.refine
     if best().is_determined:
         return
-    if best().has_draws and problem.explicit and problem.once(traits.has_flat_spectrum):
-        return  # The engines that remain live on the strong directions of A.
+    # The engines that remain are akin to ridge regression. On few rows, no model's own score outranks it.
+    beaten = _UNEXPLAINED if few_rows else min(margin(problem) ** 2 * best().score, _UNEXPLAINED)
+    if best().fits_its_model and traits.ridge_score(problem) > beaten:
+        return
     local = not problem.explicit or problem.once(traits.is_peaked)
     if local or not single:
         yield engines.adaptive
-    if single and not instrument and not (local and (traits.is_large(problem) or best().has_gaussian_noise)):
+    needs_validation = few_rows or not (local and (traits.is_large(problem) or best().has_gaussian_noise))
+    if single and needs_validation and not instrument:
         yield engines.descent
 
 
@@ -72,7 +77,8 @@ def _is_near_the_best(problem: Problem, best: Entry) -> bool:
         return best.has_draws or bool(
             best.reference and best.is_sparse and not traits.can_be_gathered(problem)
         )
-    return best.excess_variance < _UNNOTICED and best.fits_its_model
+    few_rows = problem.shape[0] < traits.FEWEST_FOR_THEORY
+    return not few_rows and best.excess_variance < _UNNOTICED and best.fits_its_model
 
 
 def good_enough(problem: Problem, settings: Settings, best: Entry) -> str | None:

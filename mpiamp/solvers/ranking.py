@@ -99,8 +99,13 @@ def compared(problem: Problem, outcome: Outcome, earlier: Sequence[Entry]) -> En
 
 
 def choose(entries: Sequence[Entry]) -> Entry:
-    """The answer that should predict new rows best, and of equal ones the last."""
-    return min(reversed(entries), key=lambda each: each.expected_error) if entries[1:] else entries[0]
+    """The answer that should predict new rows best, and of equal ones the last.
+
+    Chains that have gone on from those of the same sampler, and agree, replace them.
+    """
+    replaced = [each for each in entries if each.outcome.is_continuation and each.has_draws][:-1]
+    left = [each for each in reversed(entries) if each not in replaced]
+    return min(left, key=lambda each: each.expected_error) if left[1:] else left[0]
 
 
 def reference_for(problem: Problem, best: Entry, entries: Sequence[Entry]) -> Reference | None:
@@ -108,8 +113,7 @@ def reference_for(problem: Problem, best: Entry, entries: Sequence[Entry]) -> Re
     rival, beyond the error that the rival admits: y cannot tell which of the two is right."""
     rivals = [each for each in entries if each.reference and each.score <= _OPTIMISM_IF_HEAVY * best.score]
     first = min(rivals, key=lambda each: (not each.has_draws, each is not best, each.score), default=best)
-    is_far_surer = best.nmse < max(ACCURATE, first.nmse / _UNDERSTATED)
-    judge = (best if best.reference and (best.reference.posterior or is_far_surer) else first).reference
+    judge = (best if best.reference and best.reference.posterior else first).reference
     if judge is None or (judge.agreed and judge.posterior):
         return judge
     apart = max((_distance(problem, each, judge) - 2 * each.nmse for each in rivals), default=0)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import numpy as np
 
 from mpiamp.arrays import Array, energy
 from mpiamp.problem.problem import Problem
 from mpiamp.settings import Settings
+from mpiamp.solvers.control import gcv
 
 DETECTABLE = 10
 """An entry of x stands out once its square is this many times the noise's variance."""
@@ -27,8 +29,6 @@ _MOST_WRITTEN_OUT = 1100
 """The products that may be spent on writing out an operator: about as many as a solve takes."""
 _CHANCE = 4.0
 """Standard errors. A probe's statistic must be this far from what a random matrix gives."""
-_FLAT = 0.05
-"""The variance of the eigenvalues of A A^H, over the square of their mean, below which none stands out."""
 _SKETCH_ROWS = 64
 """So many rows show a correlation of 0.7 among hundreds of columns."""
 _SKETCH_COLUMNS = 192
@@ -94,12 +94,16 @@ def has_random_spectrum(problem: Problem) -> bool:
     return problem.explicit or not problem.once(is_instrument)
 
 
-def has_flat_spectrum(problem: Problem) -> bool:
-    """Whether the rows are about orthogonal and of one length, so that ridge regression predicts nothing."""
-    probe = problem.rows.gaussian(np.random.default_rng(0), problem.y.dtype)
-    image = problem.forward(problem.adjoint(probe))
-    size, mean, square = problem.rows.total([energy(probe), np.vdot(probe, image).real, energy(image)])
-    return bool(size * square < (1 + _FLAT) * mean**2)
+def ridge_score(problem: Problem) -> float:
+    """The error that ridge regression would have on new rows, or 0 if that would be slow to find."""
+    from mpiamp.linalg.ridge import DirectStep
+
+    if not (is_small(problem) and problem.explicit and problem.y.ndim == 1):
+        return 0.0
+    squares, spares = DirectStep(problem.with_column_means()).fits()
+    return problem.world.settled(
+        min(map(partial(gcv, rows=problem.shape[0], doubt=0.0), squares.tolist(), spares.tolist()))
+    )
 
 
 def is_random(problem: Problem, x: Array, noise: float) -> bool:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mpiamp.arrays import Array
+from mpiamp.machine.kernels import native
 from mpiamp.solvers.gibbs.panels import Cut, Sample
 
 _STUCK = 4.0
@@ -45,6 +46,19 @@ def pool(cut: Cut, continued: Sample, independent: Sample, nats: list[float]) ->
     confirmed = cut.unordered(np.repeat(~stuck[len(continued.x) :].all(axis=0), np.diff(cut.edges)))
     pooled = Pooled(mean, second, probability, confirmed, np.concatenate(chosen(sample.supports)))
     return pooled, sample.figures[chains, panels].sum(axis=1)
+
+
+def credible_sets(cut: Cut, panel: int, pooled: Pooled) -> list[Array]:
+    """The local columns of each set within that panel."""
+    index = cut.index[cut.edges[panel] : cut.edges[panel + 1]]
+    probability, places = pooled.probability[index], np.arange(len(index))
+    if probability @ pooled.confirmed[index] < native.COVERAGE:
+        return []
+    drawn, labels = np.flatnonzero((supports := pooled.supports[:, index]).any(axis=0)), np.zeros_like(places)
+    members = np.where(supports[np.newaxis, :, drawn], drawn, -1).astype(np.int32, order="C")
+    weights = np.full(len(supports), 1 / len(supports))
+    native.credible_sets(cut.gram(panel), places, np.ones(len(index)), probability, members, weights, labels)
+    return [index[labels == label] for label in range(1, labels.max() + 1)]
 
 
 def split_rhat(draws: Array) -> float:

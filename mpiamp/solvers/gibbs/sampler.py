@@ -11,16 +11,16 @@ import numpy as np
 
 from mpiamp.arrays import Array, squares
 from mpiamp.denoisers.base import Posterior
+from mpiamp.machine.kernels import native
 from mpiamp.problem.outcome import Outcome, Reference
 from mpiamp.problem.problem import Problem
 from mpiamp.result import Status
 from mpiamp.settings import DEFAULT_TOL, Settings
-from mpiamp.solvers.credible import COVERAGE, credible_sets
 from mpiamp.solvers.duplicates import SPLIT, shared_with_duplicates
 from mpiamp.solvers.finish import Clue, Trigger, correct_mean
 from mpiamp.solvers.gibbs.likelihood import Gaussian, Probit
 from mpiamp.solvers.gibbs.panels import Panels
-from mpiamp.solvers.gibbs.pooling import Pooled
+from mpiamp.solvers.gibbs.pooling import Pooled, credible_sets
 from mpiamp.solvers.gibbs.prior import Ladder
 from mpiamp.solvers.iteration import Iterate, Iteration
 
@@ -214,13 +214,9 @@ class Sampler(Iteration[T]):
         found, first = [], self.problem.columns.own.start
         for cut, own in zip(self.panels.cuts, pooled, strict=True):
             for panel in cut.own:
-                index = cut.index[cut.edges[panel] : cut.edges[panel + 1]]
-                if own.probability[index] @ own.confirmed[index] >= COVERAGE:
-                    for places in credible_sets(
-                        own.probability[index], own.supports[:, index], cut.gram(panel)
-                    ):
-                        if probability[members := index[places]].sum() >= COVERAGE:
-                            found.append(sorted((members + first).tolist()))
+                for members in credible_sets(cut, panel, own):
+                    if probability[members].sum() >= native.COVERAGE:
+                        found.append(sorted((members + first).tolist()))
         # A set so large that the other effects would fall into it by chance says nothing.
         others = float(self.problem.columns.total(probability.sum())) - 1
         found = [

@@ -17,7 +17,6 @@ from mpiamp.arrays import Array
 from mpiamp.linalg.products import inner_products
 from mpiamp.machine.kernels import native
 from mpiamp.settings import Settings
-from mpiamp.solvers.credible import COVERAGE, credible_sets
 from mpiamp.solvers.traits import DETECTABLE, TAIL_FACTOR, UNEVEN_NORMS
 
 _LARGEST = 200
@@ -54,8 +53,6 @@ _RIVAL_NATS = 30
 """... and if it is at most so many nats less likely."""
 _QUANTILES = (0.5, 0.93, 0.975)
 """Of the error over the draws: its estimate, its tail and its far tail."""
-_LEAST_PROBABILITY = 2e-4
-"""A column that is less likely would add nothing to a credible set."""
 
 
 class Design:
@@ -270,21 +267,11 @@ class Draws:
 
     def credible_sets(self) -> Array:
         """For each problem and column, the number of its set, or 0."""
-        design, certain = self._design, self.probability >= COVERAGE
-        labels = np.cumsum(certain, axis=1) * certain
-        for k in np.flatnonzero(np.sum(self.probability, axis=1, where=~certain) >= COVERAGE):
-            index = np.flatnonzero((self.probability[k] > _LEAST_PROBABILITY) & ~certain[k])
-            members = self._members[k, np.repeat(self._used[:, k], self._kept)]
-            supports = np.zeros((len(members), len(design.energies) + 1), bool)
-            np.put_along_axis(supports, members, True, axis=1)
-            if (design.places[index] >= 0).all():
-                gram = design.rows[np.ix_(design.places[index], index)]
-            else:
-                lines = design.A.T[index]
-                gram = inner_products(lines, lines)
-            gram /= np.sqrt(np.outer(design.energies[index], design.energies[index]))
-            for own in credible_sets(self.probability[k, index], supports[:, index], gram):
-                labels[k, index[own]] = labels[k].max() + 1
+        design, labels = self._design, np.zeros(self.probability.shape, np.int64)
+        weights = np.repeat(self._used / self._count, self._kept, axis=0).T.copy()
+        native.credible_sets(
+            design.rows, design.places, design.energies, self.probability, self._members, weights, labels
+        )
         return labels
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 
@@ -26,6 +26,8 @@ _WIDEST_BEAM = 256
 """Partial supports that are followed at once."""
 _LONGEST = 200
 """The columns in a support that is followed. Greedy choices hardly ever get more of them right."""
+_CHECKED = 8
+"""The shortest supports that seem to explain y. Where these fail, the others fit by chance too."""
 _RESOLVED = 1e-11
 """A singular value below this share of the largest is rounding error."""
 _CANCELLED = 1e-8
@@ -60,7 +62,8 @@ def sparsest(A: Array, Y: Array, problem: Problem, settings: Settings) -> tuple[
     if rank < n and Y.shape[1] == 1:
         # On orthonormal rows a greedy choice is misled far less by correlated columns.
         whiten, level = basis / singular[:rank, np.newaxis], max(100 * precision, 10 * _CANCELLED) ** 2
-        supports = _beam(whiten @ A, whiten @ Y[:, 0], min(rank - (not must_fit), _LONGEST), level)
+        longest = min(rank - (not must_fit), _LONGEST)
+        supports = islice(_beam(whiten @ A, whiten @ Y[:, 0], longest, level), _CHECKED)
     if rank < n <= m:
         supports = chain(supports, [_eliminated(A, Y, precision**2 * size)])
 
