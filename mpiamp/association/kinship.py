@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mpiamp.arrays import Array
+from mpiamp.linalg.orthonormal import orthonormal
 from mpiamp.machine.kernels import native
 from mpiamp.operators.block import Block
 from mpiamp.parallel.world import World
@@ -38,7 +39,7 @@ class Genome(NamedTuple):
     """The local columns of each."""
 
 
-class Others(NamedTuple):
+class LeftOut(NamedTuple):
     """The kinship matrix of all chromosomes but one, within the leading eigenvectors of the whole."""
 
     values: Array
@@ -57,7 +58,9 @@ class Kinship:
         self._genome, self.weights, self.factor = genome, weights, np.sqrt(weights)
         block, rows, columns = genome.block, genome.rows, genome.columns
         centred = covariates - rows.sum(weights @ covariates) / rows.sum(weights.sum())
-        self.fixed = self._orthonormal(np.vstack([self.factor, self.factor * centred.T]))
+        given = np.vstack([self.factor, self.factor * centred.T])
+        norms = np.sqrt(rows.total(np.vecdot(given, given)))
+        self.fixed = orthonormal(given[norms > 0] / norms[norms > 0, np.newaxis], rows, genome.world)
         """A basis of the intercept, the covariates and the axes of ancestry."""
         whole = rows.sum(block.energies(weights))
         self.energy = whole - np.sum(self.products(self.fixed) ** 2, axis=0)
@@ -81,8 +84,8 @@ class Kinship:
         self.energy[self.energy <= _RESOLVED * whole] = 0
         rest, total = vectors[:, ~ancestral], np.diag(values[~ancestral])
         self.basis, self.loadings = rest.T @ self.basis, rest.T @ self.loadings
-        self.others = [
-            Others(*genome.world.settled(np.linalg.eigh(total - rest.T @ each @ rest))) for each in parts
+        self.left_out = [
+            LeftOut(*genome.world.settled(np.linalg.eigh(total - rest.T @ each @ rest))) for each in parts
         ]
 
     def products(self, vectors: Array) -> Array:
@@ -100,30 +103,18 @@ class Kinship:
 
     def _span(self, shares: Array, rank: int) -> None:
         """Finds the basis and its loadings by block Lanczos, from a start that is the same for any split."""
-        (block, rows, columns, *_), random = self._genome, np.random.default_rng(0)
+        (block, rows, columns, world, _), random = self._genome, np.random.default_rng(0)
         height = -(-rank // _LANCZOS_STEPS)
-        start = np.empty((height // native.STACK_HEIGHT * native.STACK_HEIGHT or height, block.shape[0]))
-        for vector in start:
-            vector[:] = random.standard_normal(rows.length)[rows.own]
+        start = rows.gaussian(
+            random, np.dtype(float), height // native.STACK_HEIGHT * native.STACK_HEIGHT or height
+        )
         latest = self.products(self.adjusted(start))
         self.basis, self.loadings = start[:0], latest[:0]
         for _ in range(min(_LANCZOS_STEPS, rank)):
             vectors = self.factor * columns.sum(block.forward(shares * latest))
-            for _ in range(2):
-                vectors = self.adjusted(vectors) - rows.sum(vectors @ self.basis.T) @ self.basis
-                vectors = self._orthonormal(vectors)
+            vectors = orthonormal(vectors, rows, world, np.vstack([self.fixed, self.basis]))
             latest = self.products(vectors)
             self.basis, self.loadings = np.vstack([self.basis, vectors]), np.vstack([self.loadings, latest])
-
-    def _orthonormal(self, vectors: Array) -> Array:
-        rows, world = self._genome.rows, self._genome.world
-        norms = np.sqrt(rows.total(np.vecdot(vectors, vectors)))
-        vectors = vectors[norms > 0] / norms[norms > 0, np.newaxis]
-        for _ in range(2):  # A Gram matrix squares the condition number, and the second round repairs that.
-            values, rotation = world.settled(np.linalg.eigh(rows.total(vectors @ vectors.T)))
-            kept = values > _RESOLVED * values.max(initial=0)
-            vectors = (rotation[:, kept] / np.sqrt(values[kept])).T @ vectors
-        return vectors
 
 
 def _ancestral(values: Array, vectors: Array, parts: Array) -> Array:

@@ -107,7 +107,7 @@ class Scan:
             return found
         kept = left / noise
 
-        for index, others in zip(genome.chromosomes, kinship.others, strict=True):
+        for index, others in zip(genome.chromosomes, kinship.left_out, strict=True):
             own, loadings = block.columns(index), others.vectors.T @ kinship.loadings[:, index]
             without = expected(linear - columns.sum(own.forward(trait.x[index])))
             rest = residual + kept * kinship.parted(kinship.factor * (fitted - without) / slope)[1]

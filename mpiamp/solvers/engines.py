@@ -14,12 +14,13 @@ from typing import Any
 
 from mpiamp.problem.outcome import Outcome, Reference
 from mpiamp.problem.problem import Problem
+from mpiamp.problem.watch import STOPS
 from mpiamp.settings import Settings
 from mpiamp.solvers.driver import drive
 from mpiamp.solvers.iteration import Iteration
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.neighbours import apparent_shape
-from mpiamp.solvers.traits import can_be_gathered, is_filled, is_small
+from mpiamp.solvers.traits import is_filled, is_small
 
 Earlier = Sequence[Sequence[Outcome]]
 Engine = Callable[[Sequence[Monitor], Earlier], Sequence[Outcome | None]]
@@ -69,24 +70,6 @@ def gibbs_amp_if_able(monitors: Sequence[Monitor], earlier: Earlier) -> Sequence
     return gibbs_amp(monitors, earlier) if able else [None] * len(monitors)
 
 
-def exceeds_panels(problem: Problem) -> bool:
-    """Whether a stored A has correlations that no panels hold, and a Gram matrix that VAMP can afford."""
-    from mpiamp.linalg.gram import ShortGram
-    from mpiamp.solvers.gibbs.layout import Correlations, find_layout
-
-    if not (problem.explicit and ShortGram(problem).affordable(copies=3)):
-        return False
-    return problem.once(Correlations).are_broad or problem.once(find_layout).is_scattered
-
-
-def needs_joint_moves(problem: Problem) -> bool:
-    """Whether those correlations form short loops, on which message passing falls short of sampling."""
-    from mpiamp.solvers.gibbs.layout import Correlations
-
-    sampled_late = can_be_gathered(problem) and not is_small(problem)
-    return sampled_late and exceeds_panels(problem) and not problem.once(Correlations).are_broad
-
-
 def gibbs(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome]:
     from mpiamp.solvers.gibbs.exact import Gibbs
 
@@ -123,6 +106,14 @@ def refine(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome | None
     from mpiamp.solvers.supports.search import refine
 
     return refine([each.problem for each in monitors], monitors[0].settings, earlier)
+
+
+def vamp_refined(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome]:
+    """VAMP, and then chains from its answer if they can run."""
+    return [
+        own if own.exact or own.status in STOPS else refine([monitor], [[*others, own]])[0] or own
+        for monitor, own, others in zip(monitors, vamp(monitors, earlier), earlier, strict=True)
+    ]
 
 
 def search(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome | None]:

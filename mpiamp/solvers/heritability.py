@@ -14,7 +14,7 @@ from itertools import chain
 
 import numpy as np
 
-from mpiamp.arrays import Array
+from mpiamp.arrays import Array, energy
 from mpiamp.problem.outcome import Outcome, Reference
 from mpiamp.problem.problem import Problem
 
@@ -60,8 +60,8 @@ def _noise(problem: Problem, y: Array) -> tuple[float, float]:
 
 
 def _spectrum(problem: Problem) -> tuple[Array, Array]:
-    signs = np.random.default_rng(0).choice([-1, 1], (_PROBES, problem.shape[0]))
-    nodes, weights = _quadrature(problem, np.ascontiguousarray(signs[:, problem.rows.own], problem.y.dtype))
+    signs = np.sign(problem.rows.gaussian(np.random.default_rng(0), problem.y.dtype, _PROBES))
+    nodes, weights = _quadrature(problem, signs)
     apart = nodes - nodes @ weights
     return nodes, weights * (1 + (1 - nodes @ weights) * apart / (apart**2 @ weights or 1))
 
@@ -72,7 +72,7 @@ def _quadrature(problem: Problem, vectors: Array) -> tuple[Array, Array]:
     u, beta = vectors / (problem.norm(vectors) or 1), 0.0
     for step in range(_NODES):
         v = rough.adjoint(u) - beta * v
-        factor[step, step] = alpha = math.sqrt(problem.columns.total(np.vdot(v, v).real))
+        factor[step, step] = alpha = math.sqrt(problem.columns.total(energy(v)))
         if step + 1 < _NODES:
             u = rough.forward(v := v / (alpha or 1)) - alpha * u
             factor[step + 1, step] = beta = problem.norm(u)

@@ -12,10 +12,14 @@ from mpiamp.settings import Settings
 from mpiamp.solvers import engines, traits
 from mpiamp.solvers.ranking import ACCURATE, Entry, margin
 
+_FEWEST_FOR_CHAINS = 16
+"""On fewer rows many supports fit, and only a search finds the smallest."""
 _UNDETERMINED = 0.5
 """From this NMSE on, y shows less of x than it hides, and longer chains would show no more."""
 _UNEXPLAINED = 0.95
 """A fit whose score is this share of the power of y has found nothing."""
+_CLOSE = 0.01
+"""A score that instruments reach, and tables of measurements hardly do."""
 _UNNOTICED = 0.02
 """The variance of a fit, over that of the noise, that no user would notice in a prediction."""
 
@@ -43,22 +47,25 @@ def route(problem: Problem, settings: Settings, best: Callable[[], Entry]) -> Ge
         yield engines.pursuit
     if traits.has_random_spectrum(problem):
         yield engines.vamp if problem.row_energy else engines.amp
+    if problem.shape[0] < _FEWEST_FOR_CHAINS:
+        yield engines.search
     if traits.is_small(problem):
         yield engines.sample
-    elif single and engines.exceeds_panels(problem):
-        yield from (engines.vamp, engines.refine)
+    elif single and problem.explicit:
+        yield from _beyond_panels(problem)
     if not best().is_determined:
         yield engines.gibbs_amp_if_able
     if _is_near_the_best(problem, best()):
         return
 
     instrument = not problem.explicit and problem.once(traits.is_instrument)
-    if single and not (instrument or best().has_draws):
+    if single and not (instrument or best().is_determined):
         yield engines.vamp
     if not best().has_draws or (best().nmse < _UNDETERMINED and best().has_gaussian_noise):
         yield engines.refine
     if best().is_determined:
         return
+    yield engines.search
     # The engines that remain are akin to ridge regression. On few rows, no model's own score outranks it.
     beaten = _UNEXPLAINED if few_rows else min(margin(problem) ** 2 * best().score, _UNEXPLAINED)
     if best().fits_its_model and traits.ridge_score(problem) > beaten:
@@ -66,9 +73,28 @@ def route(problem: Problem, settings: Settings, best: Callable[[], Entry]) -> Ge
     local = not problem.explicit or problem.once(traits.is_peaked)
     if local or not single:
         yield engines.adaptive
-    needs_validation = few_rows or not (local and (traits.is_large(problem) or best().has_gaussian_noise))
-    if single and needs_validation and not instrument:
+    if single and not instrument and not (local and _has_long_path(problem, best())):
         yield engines.descent
+
+
+def _beyond_panels(problem: Problem) -> Generator[engines.Engine]:
+    """For correlations that the panels of gibbs-amp cannot hold. VAMP is at its best where they are spread
+    over many directions. Where a few scattered columns share them, it falls short of sampling."""
+    from mpiamp.linalg.gram import ShortGram
+    from mpiamp.solvers.gibbs.layout import Correlations, find_layout
+
+    if not ShortGram(problem).affordable(copies=3):
+        return
+    if problem.once(Correlations).are_broad:
+        yield engines.vamp
+    elif problem.once(find_layout).is_scattered:
+        yield engines.vamp_refined
+
+
+def _has_long_path(problem: Problem, best: Entry) -> bool:
+    """Whether descent would be slow to get as far. A wide A of few rows is soon interpolated."""
+    m, n = problem.shape
+    return traits.is_large(problem) or (best.score < _CLOSE and m >= min(n, traits.FEWEST_FOR_THEORY))
 
 
 def _is_near_the_best(problem: Problem, best: Entry) -> bool:
@@ -101,10 +127,5 @@ def good_enough(problem: Problem, settings: Settings, best: Entry) -> str | None
         return "A behaves like a random matrix"
     if best.reference is None and problem.thin and best.is_sparse:
         return "A is very sparse, and so is x"
-    if not (best.reference and best.reference.agreed and best.nmse < ACCURATE):
-        return None
-    return (
-        "the data leave x in little doubt"
-        if best.has_draws or not engines.needs_joint_moves(problem)
-        else None
-    )
+    accurate = best.reference and best.reference.agreed and best.nmse < ACCURATE
+    return "the data leave x in little doubt" if accurate else None

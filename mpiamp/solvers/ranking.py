@@ -76,7 +76,9 @@ class Entry:
         """On new rows. A cross-validated score stands, and a model's own is corrected for its optimism."""
         if self.is_validated:
             return self.score
-        optimism = 1 + (_OPTIMISM - 1) * min(self.nmse, 1) ** 2
+        # On few rows a doubtful estimate of the error is itself too low.
+        is_credible = self.nmse < DOUBTFUL or self._problem.shape[0] >= traits.FEWEST_FOR_THEORY
+        optimism = 1 + (_OPTIMISM - 1) * (min(self.nmse, 1) ** 2 if is_credible else 1)
         optimism *= 1 if self.has_gaussian_noise else _OPTIMISM_IF_HEAVY
         return self.score * optimism * (1 if self.has_draws else margin(self._problem))
 

@@ -76,6 +76,14 @@ def is_heavy_tailed(kurtosis: float, count: int) -> bool:
     return kurtosis > 3 + _CHANCE * math.sqrt(24 / max(count, 1))
 
 
+def typical_if_uneven(problem: Problem, norms: Array) -> float | None:
+    """The geometric mean of the columns' norms that are not 0, if they differ enough to matter."""
+    logs = np.log(norms[norms > 0])
+    count, first, second = problem.columns.total([len(logs), logs.sum(), energy(logs)]).tolist()
+    mean = first / max(count, 1)
+    return math.exp(mean) if second > count * (mean**2 + UNEVEN_NORMS**2) else None
+
+
 def is_peaked(problem: Problem) -> bool:
     """Whether each column has its energy in a small share of the rows, as those of a blur or a scanner do."""
     own, step = problem.columns.own, max(problem.shape[1] // _SKETCH_ROWS, 1)
@@ -109,15 +117,15 @@ def ridge_score(problem: Problem) -> float:
 def is_random(problem: Problem, x: Array, noise: float) -> bool:
     """Whether A is like a matrix of independent entries, in its spectrum and in the columns that matter.
 
-    Those are the columns of x, and those that y points to. Correlated columns are among them together.
+    Those are the columns of x, and those most correlated with y. Correlated columns are among them together.
     """
     if problem.thin or not has_random_spectrum(problem):
         return False
     if not problem.explicit:
         return True
-    pointed = np.abs(problem.correlation)
+    products = np.abs(problem.correlation)
     clear = np.abs(x) ** 2 > DETECTABLE * noise
-    sizes = np.maximum(pointed, np.abs(x) * clear / math.sqrt(noise + 1e-30))
+    sizes = np.maximum(products, np.abs(x) * clear / math.sqrt(noise + 1e-30))
     most = min(max(int(np.count_nonzero(clear)), _SKETCH_COLUMNS), _MOST_SKETCHED)
     count = min(most, max(int(np.count_nonzero(sizes**2 > _CHANCE)), 2))
     index = np.argpartition(-sizes, count)[:count] if count < len(sizes) else np.arange(len(sizes))
@@ -128,7 +136,7 @@ def is_random(problem: Problem, x: Array, noise: float) -> bool:
         is_heavy_tailed(kurtosis - _SPARE_KURTOSIS, rows * columns) or coherence > by_chance
     ):
         return False
-    return len(problem.columns.lengths) == 1 or not _has_ties(problem, pointed[index])
+    return len(problem.columns.lengths) == 1 or not _has_ties(problem, products[index])
 
 
 def is_instrument(problem: Problem) -> bool:

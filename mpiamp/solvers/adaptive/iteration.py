@@ -30,6 +30,7 @@ from mpiamp.solvers.finish import Clue, Trigger
 from mpiamp.solvers.iteration import Iterate, Iteration
 from mpiamp.solvers.neighbours import neighbourhood
 from mpiamp.solvers.penalised.proximal import Accelerated, Point, magnitudes, soft_threshold
+from mpiamp.solvers.traits import typical_if_uneven
 
 _RIDGE, _LOCAL, _SPARSE, _LASSO, _LONG_RIDGE, _DONE = range(6)
 _NAMES = ("ridge", "local variances", "sparse variances", "weighted lasso", "ridge", "zero")
@@ -39,8 +40,6 @@ _LONG_STEPS = 100
 """A last ridge fit takes up to so many, since nothing will refine it."""
 _SMOOTH = 2.0
 """If ridge scores this many times better than local variances, x is smooth, and sparse fits are skipped."""
-_UNEVEN = 0.35
-"""Below this standard deviation of the logarithms of the column norms, their units hardly matter."""
 _EVIDENCE_STEPS = 20
 """So many steps of quadrature suffice to compare the marginal likelihoods of the two units."""
 _CLEAR_EVIDENCE = 0.03
@@ -158,10 +157,7 @@ class Adaptive(Iteration[AdaptiveIterate]):
         turn it into a checkerboard."""
         if self.settings.scale_columns is not None:
             return self.settings.scale_columns
-        scale = self.problem.block.scale
-        logs = np.log(scale[scale > 0])
-        count, first, second = self.problem.columns.total([len(logs), logs.sum(), energy(logs)])
-        if second / count - (first / count) ** 2 < _UNEVEN**2:
+        if not typical_if_uneven(self.problem, self.problem.block.scale):
             return False
         unit, given = (deviance(self._pair(each), np.ones(1), _EVIDENCE_STEPS) for each in (True, False))
         return unit < given - _CLEAR_EVIDENCE

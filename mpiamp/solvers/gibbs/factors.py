@@ -11,10 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpiamp.arrays import Array, energy, squares
+from mpiamp.linalg.orthonormal import RESOLVED, orthonormal
 from mpiamp.problem.problem import Problem
 
-_RESOLVED = 1e-12
-"""An eigenvalue of a Gram matrix below this share of the largest is rounding error."""
 _LEAST_LEFT = 0.1
 """Of the energy of A. Beside this much, the compact copy is wrong by 5%."""
 _PLAUSIBLE = 2.0
@@ -43,13 +42,13 @@ class Factors:
         rough = problem.roughly() if self.are_slight(problem) else problem
         for products in (rough, problem):
             problem.watch.check()
-            basis = self._orthonormal_rest(problem, rough.forward(loadings.conj()))
+            basis = orthonormal(rough.forward(loadings.conj()), problem.rows, problem.world, self.basis)
             loadings = products.adjoint(basis).conj()
         basis, loadings = np.vstack([self.basis, basis]), np.vstack([self.loadings, loadings])
         values, vectors = problem.world.settled(
             np.linalg.eigh(problem.columns.total(loadings @ loadings.conj().T))
         )
-        level = values[np.searchsorted(values, _RESOLVED * values[-1])]
+        level = values[np.searchsorted(values, RESOLVED * values[-1])]
         removed = 1 - level / np.maximum(values, level)
         return Factors(vectors.T @ basis, vectors.conj().T @ loadings, removed)
 
@@ -101,14 +100,3 @@ class Factors:
         # A larger residual has another cause, such as a population's environment, and is spread evenly.
         excess = max(step(variance)[1] - _PLAUSIBLE, 0) * problem.columns.total(variance.sum())
         return np.asarray(x + step(variance + excess / problem.shape[1])[0])
-
-    def _orthonormal_rest(self, problem: Problem, vectors: Array) -> Array:
-        """A basis of what the present factors leave of those vectors."""
-        for _ in range(2):  # A Gram matrix squares the condition number, and the second round repairs that.
-            vectors = vectors - self.along(problem, vectors) @ self.basis
-            values, rotation = problem.world.settled(
-                np.linalg.eigh(problem.rows.total(vectors @ vectors.conj().T))
-            )
-            kept = values > _RESOLVED * values[-1]
-            vectors = (rotation[:, kept] / np.sqrt(values[kept])).conj().T @ vectors
-        return vectors

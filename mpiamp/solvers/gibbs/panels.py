@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpiamp.arrays import Array, energy
+from mpiamp.arrays import Array
 from mpiamp.machine.kernels import native
 from mpiamp.machine.threads import side_by_side
 from mpiamp.problem.problem import Problem
 from mpiamp.solvers.gibbs.layout import STRONG, Correlations, Layout, find_layout
 from mpiamp.solvers.gibbs.prior import levels_of
-from mpiamp.solvers.traits import UNEVEN_NORMS, is_large
+from mpiamp.solvers.traits import is_large, typical_if_uneven
 
 _ENTRIES_AT_A_TIME = 1 << 19
 """Of Gram matrices, which share one message and one look at the clock."""
@@ -209,12 +209,8 @@ class Panels:
 def _levels(problem: Problem, layout: Layout) -> Array:
     scale = problem.block.scale
     norms = np.divide(layout.factors.norms(problem), scale, np.zeros_like(scale), where=scale > 0)
-    logs = np.log(norms[norms > 0])
-    count, first, second = problem.columns.total([len(logs), logs.sum(), energy(logs)]).tolist()
-    mean = first / max(count, 1)
-    return levels_of(
-        norms / np.exp(mean) if second > count * (mean**2 + UNEVEN_NORMS**2) else np.ones(len(norms))
-    )
+    typical = typical_if_uneven(problem, norms)
+    return levels_of(norms / typical if typical else np.ones(len(norms)))
 
 
 def _cut(problem: Problem, layout: Layout, inner_edges: Array, rough: bool) -> Cut:

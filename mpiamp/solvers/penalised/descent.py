@@ -35,7 +35,7 @@ _LIGHT_GROUPING = 2.0
 
 
 @dataclass(frozen=True)
-class _Contest:
+class _Progress:
     stage: int
     candidates: dict[str, Candidate]
     path: PathState | None
@@ -80,11 +80,11 @@ class Descent(Iteration[Iterate]):
     def clue(self, now: Iterate) -> Clue | None:
         return self._clue
 
-    def memory(self) -> _Contest:
-        return _Contest(self._stage, dict(self._candidates), self._path.state() if self._path else None)
+    def memory(self) -> _Progress:
+        return _Progress(self._stage, dict(self._candidates), self._path.state() if self._path else None)
 
     def recall(self, state: State) -> None:
-        if stored := unpack(_Contest, state, "memory"):
+        if stored := unpack(_Progress, state, "memory"):
             self._stage, self._candidates = min(stored.stage, len(_STAGES)), stored.candidates
             if stored.path:
                 self._path = NetPath(self._folds, self._ridge_share(), self.settings, stored.path)

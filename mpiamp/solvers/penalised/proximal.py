@@ -132,8 +132,8 @@ class Accelerated:
             sums = [*self._energies(move), np.vdot(move, self.now.x - x).real, unsettled]
             *moved, against, self._unsettled = problem.columns.total(sums)
             # A step is taken only if the quadratic bound held along it, so none can diverge.
-            bent = problem.rows.total(self._energies(new.r - ahead.r))
-            met = float(np.max((bent - rounding) / (np.array(moved) + 1e-300)))
+            images = problem.rows.total(self._energies(new.r - ahead.r))
+            met = float(np.max((images - rounding) / (np.array(moved) + 1e-300)))
             if not met > curvature:
                 break
             curvature = _MARGIN * met

@@ -49,7 +49,7 @@ ADAPTATION = 0.1
 """The noise is raised by this share of the degrees of freedom per row, for what learning the prior fits."""
 MOST_FREEDOM = 0.98
 """The degrees of freedom are taken to be at most this share of the rows."""
-DARKNESS = 0.1
+PIXEL_WEIGHT = 0.1
 """The weight of a prior on the pixels themselves, which keeps an empty background empty."""
 BARRIER = 10.0
 """Under `nonnegative`, a negative pixel is held at 0 by this multiple of all other forces on it."""
@@ -67,12 +67,12 @@ GOOD_START = 2.0
 """The user's start is taken if its residual is within this factor of that of the first rounds."""
 ROUGH = 1.0
 """A picture that fills its frame is like noise above this roughness: a lag-1 autocorrelation of a half."""
-POINTED = 0.6
+POINT_ROUGHNESS = 0.6
 """Above this roughness of its magnitudes, a picture consists of points. Isolated ones have 2."""
 SCORE_POWER = 1.6
 """In place of the 2 of GCV, when a sparse prior is the rival. Such a prior predicts y almost as well with
 a picture that is broken into points, so it must be clearly ahead."""
-HANDICAP = 2.5
+POINT_PENALTY = 2.5
 """The score of a picture that consists of points is raised by this factor: it is no match for a sparse x."""
 ERROR_FACTOR = 0.55
 """The error's energy is estimated at this multiple of the draw's, times the growth below."""
@@ -197,10 +197,10 @@ class Picture(Iteration[PictureIterate]):
         nmse = problem.relative_error(factor * squares(now.error), now.x)
         cause = "y does not show the parts of the picture that A barely measures"
         picture = self.system.picture(now.x).reshape(self.system.shape)
-        pointed = problem.world.any(_roughness(abs(picture)) > POINTED)
+        has_points = problem.world.any(_roughness(abs(picture)) > POINT_ROUGHNESS)
         noise = (
             self._parts * now.noise
-            if self._may_be_sparse(picture, is_filled(problem, now.x), pointed)
+            if self._may_be_sparse(picture, is_filled(problem, now.x), has_points)
             else math.inf
         )
         reference = Reference(now.x, nmse, TAIL * nmse, noise, duplicates=(), cause=cause)
@@ -211,7 +211,7 @@ class Picture(Iteration[PictureIterate]):
             "degrees_of_freedom": now.freedom * m,
             "predicted_mse": predicted * problem.y_unit**2,
         }
-        score = predicted * (HANDICAP if pointed else 1)
+        score = predicted * (POINT_PENALTY if has_points else 1)
         return Outcome("adaptive", status, now.x, reference, self._parts * now.noise, score, details)
 
     def allowed(self, picture: Array) -> Array:
@@ -223,13 +223,13 @@ class Picture(Iteration[PictureIterate]):
             return 1.0
         return count_precisions(self.problem, now.fit * self.problem.y_unit + self.settings.background)
 
-    def _may_be_sparse(self, picture: Array, filled: bool, pointed: bool) -> bool:
+    def _may_be_sparse(self, picture: Array, filled: bool, has_points: bool) -> bool:
         """Whether the picture is like noise, or is mostly empty and may consist of points."""
         system = self.system
         if filled:
             sparse = _roughness(picture) > ROUGH
         else:  # A blur hides points, and on orthogonal rows the sparse prior costs little.
-            sparse = pointed or system.peaked or bool(self.problem.row_energy)
+            sparse = has_points or system.peaked or bool(self.problem.row_energy)
         return not self.settings.picture_denoiser and system.world.any(sparse)
 
     def _learned(self, point: Point, error: Point, old: PictureIterate) -> tuple[Penalty, Array]:
@@ -237,7 +237,7 @@ class Picture(Iteration[PictureIterate]):
         penalty, draw = self._prior.learned(point.picture, error.picture, old.noise)
         light = squares(self.allowed(point.picture)).astype(np.float32)
         self._prior.smooth(light.reshape(1, *system.shape), 0.5)
-        ridge = DARKNESS * old.noise * system.dtype.itemsize / 8 / (light + squares(error.picture).mean())
+        ridge = PIXEL_WEIGHT * old.noise * system.dtype.itemsize / 8 / (light + squares(error.picture).mean())
         if self.settings.nonnegative:
             ridge += BARRIER * (1 + penalty.degrees + ridge) * (point.picture < 0)
         return penalty._replace(ridge=ridge), draw + np.sqrt(ridge) * self._pixel_signs

@@ -161,12 +161,12 @@ class Descent:
 
     def towards(self, y: Array, pull: Array | float, steps: int, least: float = 0.0) -> Point:
         """The point after so many more steps, or after one of that little energy. Later ones change it."""
-        system, (x, fit, bent), ranks = self._system, self._now, self._system.world.size
+        system, (x, fit, penalty_gradient), ranks = self._system, self._now, self._system.world.size
         copies = ranks if system.problem.split == "columns" else 1
         for _ in range(steps):
             system.problem.watch.check()
             self.steps += 1
-            r, force = self._precisions * (y - fit), pull / ranks - bent
+            r, force = self._precisions * (y - fit), pull / ranks - penalty_gradient
             direction = self._precondition(system.adjoint(r, force))
             new = [direction, system.forward(direction), system.share(self._penalty, direction)]
             sums = [

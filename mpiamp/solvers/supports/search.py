@@ -22,8 +22,6 @@ _MOST_STARTS = 3
 """Earlier answers from which chains go on. No more engines come before."""
 _MOST_WORK = 1e7
 """The m N min(m, N) up to which a search takes a few hundredths of a second."""
-_FEWEST_ROWS = 16
-"""On fewer rows many supports fit, and only a search finds the smallest."""
 _NOISELESS = 1e-4
 """Beside y of unit power, so little noise may be the rounding of the Gram matrix of a tall A."""
 _POSSIBLE = 0.1
@@ -38,8 +36,7 @@ def sample(
     problems: Sequence[Problem], settings: Settings, earlier: Sequence[Sequence[Outcome]]
 ) -> list[Outcome | None]:
     """The posterior mean, or the exact answer that it leads to. Two chains start from nothing."""
-    found = sampled(problems, settings, [None, None, *_best_of(earlier)[:1]])
-    return [_finished(problem, settings, own, True) for problem, own in zip(problems, found, strict=True)]
+    return _sampled(problems, settings, [None, None, *_best_of(earlier)[:1]])
 
 
 def refine(
@@ -49,8 +46,7 @@ def refine(
     starts = _best_of(earlier)
     if not (starts and problems[0].shape[0] >= FEWEST_FOR_THEORY and can_be_gathered(problems[0])):
         return [None] * len(problems)
-    found = sampled(problems, settings, starts if starts[1:] else 2 * starts)
-    return [_finished(problem, settings, own, False) for problem, own in zip(problems, found, strict=True)]
+    return _sampled(problems, settings, starts if starts[1:] else 2 * starts)
 
 
 def search(problem: Problem, settings: Settings) -> Outcome | None:
@@ -78,12 +74,14 @@ def _best_of(earlier: Sequence[Sequence[Outcome]]) -> list[list[Array]]:
     return [[own[place].x for own in ranked] for place in range(min(_MOST_STARTS, *map(len, ranked)))]
 
 
-def _finished(
-    problem: Problem, settings: Settings, outcome: Outcome | None, searches: bool
-) -> Outcome | None:
-    """Where chains have failed, or have left no noise, a search may follow."""
-    if outcome is None:
-        return search(problem, settings) if searches else None
+def _sampled(
+    problems: Sequence[Problem], settings: Settings, starts: Sequence[Sequence[Array] | None]
+) -> list[Outcome | None]:
+    found = sampled(problems, settings, starts)
+    return [own and _finished(problem, settings, own) for problem, own in zip(problems, found, strict=True)]
+
+
+def _finished(problem: Problem, settings: Settings, outcome: Outcome) -> Outcome:
     reference, (m, n) = outcome.evidence, problem.shape
     assert isinstance(reference, Reference)
     if not finish.may_be_exact(settings):
@@ -94,8 +92,7 @@ def _finished(
         if fit.is_answer(problem, settings):
             return fit.outcome(outcome.method, {})
     seems_noiseless = settings.noise_variance == 0 or reference.noise <= _NOISELESS * (m >= n)
-    has_failed = m < _FEWEST_ROWS or not reference.agreed
-    if searches and (seems_noiseless or has_failed) and (exact := search(problem, settings)):
+    if seems_noiseless and (exact := search(problem, settings)):
         return exact
     if (
         outcome.x.ndim > 1
