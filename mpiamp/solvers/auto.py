@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,31 +17,28 @@ from mpiamp.result import Status
 from mpiamp.solvers import engines, policy, ranking, traits
 from mpiamp.solvers.assessment.linearised import of_any_answer
 from mpiamp.solvers.assessment.theory import own_reference
-from mpiamp.solvers.control import CHANCE_GAIN
+from mpiamp.solvers.control import AT_REST, CHANCE_GAIN
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.ranking import Entry
 
-_TRIAL_SIDES = 8
-"""So many right-hand sides show whether an engine improves on chains that agree."""
+_TRIAL_SIDES = 4
+"""So many right-hand sides at a time show whether an engine improves on chains that agree."""
 
 
 def solve(monitors: Sequence[Monitor]) -> list[Outcome]:
     """Right-hand sides that are due for the same engine go through it together.
 
-    They share A, so an engine that cannot improve on some samplers' answers is spared for the others.
+    They share A, so an engine that has not improved on some samplers' answers is spared for the others.
     """
-    sides = [_Side(monitor) for monitor in monitors]
+    sides, gains = [_Side(monitor) for monitor in monitors], defaultdict[engines.Engine, list[float]](list)
     while engine := next((each.due for each in sides if each.due), None):
         due = [each for each in sides if each.due is engine]
         sampled = [each for each in due if each.best().fits_its_model] if due[_TRIAL_SIDES:] else []
         trial, waiting = sampled[:_TRIAL_SIDES], dict.fromkeys(sampled[_TRIAL_SIDES:])
-        before = [each.best().score for each in trial]
+        before = [each.least_score for each in trial]
         _run(engine, [each for each in due if each not in waiting])
-        gains = [
-            old / max(min(own.score for own in each.tried), 1e-300)
-            for old, each in zip(before, trial, strict=True)
-        ]
-        if waiting and geometric_mean(gains) < ranking.margin(monitors[0].problem):
+        gains[engine] += [old / each.least_score for old, each in zip(before, trial, strict=True)]
+        if waiting and geometric_mean(gains[engine]) < ranking.margin(monitors[0].problem):
             for each in waiting:
                 each.enter(None)
     return [each.answer() for each in sides]
@@ -72,6 +70,10 @@ class _Side:
             self._add(Outcome("start", "diverged", self._problem.from_user(np.transpose(start))))
         self._taken = [self.due]
         self.due = self.due or self._next()
+
+    @property
+    def least_score(self) -> float:
+        return max(min(each.score for each in self._usable()), AT_REST)
 
     def enter(self, outcome: Outcome | None) -> None:
         if outcome is not None:

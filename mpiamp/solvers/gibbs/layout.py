@@ -17,6 +17,7 @@ from mpiamp.linalg.gram import room
 from mpiamp.linalg.products import blas_threads_for
 from mpiamp.problem.problem import Problem
 from mpiamp.solvers.gibbs.factors import Factors
+from mpiamp.solvers.traits import typical_if_uneven
 
 _SAMPLED = 16
 """Columns whose correlations are measured. Their products with A cost about two passes."""
@@ -87,8 +88,12 @@ class Correlations:
         self._measure(problem)
         self.remove_factors(problem, 0, _FEW_FACTORS)
         distances = np.abs(np.arange(block.shape[1]) - self.index[:, np.newaxis])
-        self.are_broad = not self._enough and self.reach_beyond(problem, distances > self.widest // 2)
-        """Whether many more factors would be needed."""
+        self.are_broad = (
+            not self._enough
+            and self.reach_beyond(problem, distances > self.widest // 2)
+            and not typical_if_uneven(problem, self.factors.norms(problem))
+        )
+        """Whether many more factors would be needed, and those weigh alike on all columns."""
 
     def reach_beyond(self, problem: Problem, outside: Array) -> bool:
         """Whether the pairs of columns that the mask marks are correlated too much to be left out."""
