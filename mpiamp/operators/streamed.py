@@ -184,12 +184,12 @@ class StreamedBlock(Block):
         return super().gram(index, other, terms, rough)
 
     def columns(self, index: Array) -> Block:
-        return self._in_memory(index) or ColumnSubset(self, index)
-
-    def _in_memory(self, index: Array) -> Block | None:
         # Whoever wants these columns multiplies them many times, which matters more than the copy does.
         if (copy := self._copy()) and 0 < self._nbytes_of(index) - memory.spare() <= copy.nbytes:
             copy.release()
+        return self._in_memory(index) or ColumnSubset(self, index)
+
+    def _in_memory(self, index: Array) -> Block | None:
         if self._nbytes_of(index) > memory.spare():
             return None
         if isinstance(run := as_run(index), slice) and not self.by_rows:
