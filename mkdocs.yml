@@ -66,11 +66,10 @@ nav:
       - gpus.md
       - cohorts.md
       - priors.md
+      - noise.md
   - Methods:
       - methods.md
       - auto.md
-      - engines.md
-      - noise.md
       - lasso.md
       - gibbs.md
       - amp.md
@@ -86,7 +85,5 @@ nav:
       - reproductions.md
       - performance.md
   - Extend:
+      - architecture.md
       - extending.md
-      - adding-a-block.md
-      - adding-a-prior.md
-      - development.md

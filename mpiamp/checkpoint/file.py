@@ -1,4 +1,4 @@
-"""The checkpoint file, which is sealed HDF5. docs/clusters.md gives the format.
+"""The checkpoint file, which is sealed HDF5. CONTRIBUTING.md gives the format.
 
 Rank 0 writes the main file. In a checkpoint that is kept in parts, every other rank keeps its share of the
 arrays in a file of its own, under a tag that the main file names. Parts are written first, and keep what the

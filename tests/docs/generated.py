@@ -4,7 +4,7 @@ import re
 from dataclasses import fields
 from pathlib import Path
 
-from mpiamp.methods import COMMON, METHODS
+from mpiamp.methods import METHODS
 from mpiamp.settings import Settings
 
 ROOT = Path(__file__).parents[2]
@@ -20,44 +20,20 @@ def _quoted(names):
     return ", ".join(f"`{name}`" for name in names)
 
 
-def _against_methods(corner, cells):
-    rows = ([name, *map(cell, METHODS.values())] for name, cell in cells.items())
-    return _table([corner, *(f"`{name}`" for name in METHODS)], rows)
-
-
-def _traits():
-    return _against_methods(
-        "Method",
-        {
-            "Split": lambda method: method.split or "either",
-            "Losses": lambda method: ", ".join(method.losses),
-            "Private shards": lambda method: "✓" * method.private,
-            "Asynchronous": lambda method: "✓" * method.asynchronous,
-        },
-    )
-
-
-def _options():
-    def cell(name):
-        return lambda method: "required" if method.needs == name else "✓" * (name in method.options)
-
-    return _against_methods("Option", {f"`{name}`": cell(name) for name in OPTIONS if name not in COMMON})
-
-
 def _by_method():
     rows = (
-        [f"`{each.name}`", each.split or "either", _quoted(name for name in OPTIONS if name in each.options)]
+        [
+            f"`{each.name}`",
+            each.split or "either",
+            _quoted(name for name in OPTIONS if name in each.options),
+            ", ".join(each.losses),
+        ]
         for each in METHODS.values()
     )
-    return _table(["Method", "Split", "Takes"], rows)
+    return _table(["Method", "Split", "Takes", "Losses"], rows)
 
 
-PARTS = {
-    "traits": _traits,
-    "options": _options,
-    "common": lambda: _quoted(name for name in OPTIONS if name in COMMON) + ".\n",
-    "by-method": _by_method,
-}
+PARTS = {"by-method": _by_method}
 
 
 def refreshed(text):

@@ -1,6 +1,6 @@
 """Runs every code block of the manual and the README, each page in order in a folder of its own.
 
-docs/development.md says how to write a block.
+CONTRIBUTING.md says how to write a block.
 """
 
 import os

@@ -14,7 +14,7 @@ from mpiamp.methods import METHODS
 from mpiamp.result import Progress
 from mpiamp.synthetic import Recipe
 
-TEXTS = {page: page.read_text() for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *MANUAL]}
+TEXTS = {page: page.read_text() for page in [*ROOT.glob("*.md"), *MANUAL]}
 TOKENS = {page: MarkdownIt().enable("table").parse(text) for page, text in TEXTS.items()}
 REFERENCE = TEXTS[ROOT / "docs" / "api.md"]
 
@@ -34,6 +34,7 @@ def test_the_site_builds_without_a_warning(tmp_path):
     command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=90)
     assert done.returncode == 0, done.stderr
+    assert "solvers/driver.py --&gt;" in (tmp_path / "architecture.html").read_text()
     built = (tmp_path / "api.html").read_text()
     assert "message_bits" in built and 'id="mpiamp.transforms.Wavelets.synthesise"' in built
 
@@ -51,9 +52,19 @@ def test_links_work_in_the_plain_files():
 
 
 def test_the_files_that_pages_name_exist():
-    code = " ".join(span.content for page in MANUAL for span in spans(page, "code_inline"))
+    pages = [ROOT / "CONTRIBUTING.md", *MANUAL]
+    code = " ".join(span.content for page in pages for span in spans(page, "code_inline"))
     named = set(re.findall(r"\b(?:jobs|slurm|docs|tests|mpiamp|native)/[\w/-]+\.\w+", code))
     assert {name for name in named if not (ROOT / name).exists()} == {"mpiamp/solvers/iht.py"}
+
+
+def test_the_architecture_names_real_files_and_every_folder():
+    package = ROOT / "mpiamp"
+    named = set(re.findall(r"(?:\w+/)*\w+(?:\.py|/)", TEXTS[ROOT / "docs" / "architecture.md"]))
+    folders = (ROOT, package, package / "solvers")
+    assert not [name for name in named if not any((folder / name).exists() for folder in folders)]
+    packages = {file.parent.name for file in package.glob("*/__init__.py")}
+    assert packages <= {name.split("/")[0] for name in named}
 
 
 def test_no_block_escapes_the_tests():

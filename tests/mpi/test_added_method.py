@@ -18,7 +18,8 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 @pytest.mark.parametrize("split", ["rows", "columns"])
 def test_the_example_runs_stops_and_resumes(world, shared_folder, split, monkeypatch):
-    source, row, engine = re.findall(r"```python\n(.*?)```", (DOCS / "extending.md").read_text(), re.DOTALL)
+    page = (DOCS / "extending.md").read_text()
+    *_, source, row, engine = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     assert source == (DOCS / "examples" / "iht.py").read_text() and source.count("\n") < 60
     assert not re.search("checkpoint|time_limit|split", source)
     monkeypatch.syspath_prepend(DOCS / "examples")
