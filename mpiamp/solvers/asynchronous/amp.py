@@ -10,7 +10,7 @@ import numpy as np
 
 from mpiamp.arrays import Array, energy
 from mpiamp.linalg.cg import FLOOR
-from mpiamp.parallel.board import Coding
+from mpiamp.parallel.board import Coding, shard_count
 from mpiamp.problem import prior
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.watch import Stopped
@@ -28,6 +28,10 @@ _DAMPINGS = (1.0, 0.6, 0.3, 0.12, 0.06)
 _TRIGGER = Trigger(first=2e-3, last=1e-6)
 """A try at least squares that fails has made all wait for the slowest rank. So ranks call for one only at
 `last`, when little noise can be left to make it fail, unless the slow rank itself is there to call for it."""
+_FINE_BITS = 16
+"""Coding in so many bits costs no iteration, and lets more ranks read whole slots, which is quicker."""
+_MOST_CODED = 10
+"""The slots of more ranks would take too much memory."""
 _CHECK_SLACK = 2
 """A step on all ranks at once may be this much longer than those that the ranks took one by one."""
 
@@ -38,7 +42,8 @@ def solve(monitor: Monitor) -> Outcome:
     problem, settings, world = monitor.problem, monitor.settings, monitor.problem.world
     state = monitor.begin(_METHOD, math.inf)
     start = problem.correlation if state is None else state.like_x["f"]
-    coding = Coding(settings.message_bits, start) if settings.message_bits else None
+    bits = settings.message_bits or _FINE_BITS * (shard_count(world.size) > 1 and world.size <= _MOST_CODED)
+    coding = Coding(bits, start) if bits else None
     rank_rows = np.array(problem.rows.lengths)
     for damping in _DAMPINGS if settings.damping is None else (settings.damping,):
         denoiser = prior.build(problem, settings)
