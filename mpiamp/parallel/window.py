@@ -27,7 +27,7 @@ CHECKSUM, VERSION, BODY = 0, 1, 2
 LIVE, STEADY = 0, 1
 """The two copies."""
 LARGE_BYTES = 1 << 18
-"""A record above this size has a steady copy."""
+"""A record above this size has a steady copy, which takes no memory until some read is not served at once."""
 STEADY_READS = 3
 """The steady copy is kept for this many times the longest recent read."""
 FRAGMENT_BYTES = 1 << 13
@@ -64,8 +64,10 @@ class Window:
             record = self.tables[table][LIVE, number]
             record[VERSION] = version
             record[CHECKSUM] = native.checksum(record[VERSION:])
-        if len(self.tables[table]) > 1:
-            self._renew_steady_copy(table, STEADY_READS * max(read.seconds for read in self.reads))
+        copies, now = self.tables[table], time.perf_counter()
+        seconds = [read.seconds for read in self.reads if read.far] if len(copies) > 1 else []
+        if seconds and now >= self._steady_since[table] + STEADY_READS * max(seconds):
+            copies[STEADY], self._steady_since[table] = copies[LIVE], now
         self._window.Sync()
 
     def place(self, table: int, record: int, copy: int = LIVE) -> int:
@@ -101,21 +103,16 @@ class Window:
 
     def meet(self) -> None:
         """After this a read finds everything that was written before. Collective."""
-        for table in range(len(self.tables)):
-            self._renew_steady_copy(table, 0.0)
         self._window.Sync()
         self.world.barrier()
         self._drain(math.inf)
+        for read in self.reads:
+            read.torn_in_a_row = 0  # The live copies are at rest now.
 
     def close(self) -> None:
         self._window.Unlock_all()
         self.tables, self.reads = [], []
         self._window.Free()
-
-    def _renew_steady_copy(self, table: int, after_seconds: float) -> None:
-        copies, now = self.tables[table], time.perf_counter()
-        if len(copies) > 1 and now >= self._steady_since[table] + after_seconds:
-            copies[STEADY], self._steady_since[table] = copies[LIVE], now
 
 
 class Read:
@@ -137,7 +134,7 @@ class Read:
         self.far = False
         """Whether the last one was still under way after the call that began it."""
         self._inbox: list[Array] = []
-        self._asked_at, self._torn_in_a_row = 0.0, 0
+        self._asked_at, self.torn_in_a_row = 0.0, 0
         window.reads.append(self)
 
     def ask(self, expecting: bool) -> None:
@@ -161,7 +158,7 @@ class Read:
 
     def _fetch_record(self) -> None:
         self._fetch(
-            self._places[-1 if self.far and self._torn_in_a_row > 1 else LIVE], (BODY + len(self.body),)
+            self._places[-1 if self.far and self.torn_in_a_row > 1 else LIVE], (BODY + len(self.body),)
         )
 
     def _fetch(self, place: int, shape: tuple[int, ...]) -> None:
@@ -173,9 +170,9 @@ class Read:
             if reply[0] > self.version:
                 self._fetch_record()
         elif (is_new := reply[VERSION] > self.version) and not is_whole(reply):
-            self.torn, self._torn_in_a_row = self.torn + 1, self._torn_in_a_row + 1
+            self.torn, self.torn_in_a_row = self.torn + 1, self.torn_in_a_row + 1
         else:
-            self._torn_in_a_row = 0
+            self.torn_in_a_row = 0
             if is_new:
                 self.version[()], self.body[:] = reply[VERSION], reply[BODY:]
 
