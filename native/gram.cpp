@@ -17,7 +17,7 @@ using Array = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
 // With so few products and so many entries for each thread, they split the entries and never have to meet.
 constexpr Index kOwnProducts = 1 << 18, kOwnEntries = 64;
 
-void inner_products(Stack a, Stack b, Output out) {
+void inner_products(Stack a, Stack b, Output out, bool rough) {
     const Index length = a.shape(1), size = out.size();
     require(a.shape(1) == b.shape(1), "the vectors differ in length"), require_size(out, a.shape(0) * b.shape(0));
     if (length == 0) return void(std::fill_n(out.data(), size, 0.0));
@@ -25,15 +25,16 @@ void inner_products(Stack a, Stack b, Output out) {
         return Strided{each.data() + first * each.stride(1), Index(each.shape(0)), each.stride(0), each.stride(1)};
     };
     const int threads = threads_for(size * length / 32);
+    const auto products = rough ? kernels().rough_products : kernels().inner_products;
     if (threads == 1 || size > kOwnProducts || length < threads * kOwnEntries)
-        return kernels().inner_products(from(a, 0), from(b, 0), length, out.data(), threads);
+        return products(from(a, 0), from(b, 0), length, out.data(), threads);
     const std::unique_ptr<double[]> others(new double[(threads - 1) * size]);
 #pragma omp parallel num_threads(threads)
     {
 #pragma omp for
         for (int part = 0; part < threads; ++part) {
             const Index first = length * part / threads, end = length * (part + 1) / threads;
-            kernels().inner_products(from(a, first), from(b, first), end - first, part ? &others[(part - 1) * size] : out.data(), 1);
+            products(from(a, first), from(b, first), end - first, part ? &others[(part - 1) * size] : out.data(), 1);
         }
         for (int part = 1; part < threads; ++part) {
 #pragma omp for schedule(static) nowait
@@ -160,7 +161,8 @@ void solve(Cholesky& factor, Output b) {
 }  // namespace
 
 void bind_gram(nb::module_& module) {
-    module.def("inner_products", inner_products, array("a"), array("b"), array("out"), nb::call_guard<nb::gil_scoped_release>());
+    module.def("inner_products", inner_products, array("a"), array("b"), array("out"), nb::arg("rough") = false,
+               nb::call_guard<nb::gil_scoped_release>());
     module.def("centre", centre, array("lines"), array("left"), array("right"), array("down"), array("across"), array("out"),
                nb::call_guard<nb::gil_scoped_release>());
     bind_sparse_gram<double, std::int32_t>(module), bind_sparse_gram<double, std::int64_t>(module);

@@ -111,6 +111,7 @@ struct Kernels {
     void (*add)(const Columns&, const Panel&, const double* coefficients, double* sum);
     // out[i][j] = a_i . b_j. `length` is at least 1.
     void (*inner_products)(const Strided& a, const Strided& b, Index length, double* out, int threads);
+    void (*rough_products)(const Strided& a, const Strided& b, Index length, double* out, int threads);  // In single precision.
     // `dots` and `add` in 8-bit and 16-bit integers.
     void (*rough_dots)(const Columns&, const Panel&, const double* v, double* out);
     void (*rough_add)(const Columns&, const Panel&, const double* coefficients, double* sum);

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.linalg.products import blas_threads_for, inner_products
+from mpiamp.linalg.products import SINGLE_ROUNDING, blas_threads_for, inner_products
 from mpiamp.machine.cores import allowed_cores
 from mpiamp.machine.kernels import native
 from mpiamp.operators.block import MOST_FROM_DEVICE
@@ -112,11 +112,12 @@ class GrowingGram:
     """The Gram matrix of a changing set of columns, of which only the new ones are read. All is collective.
 
     A column keeps its slot until another needs it. The ranks share out the rows of the columns that are held,
-    unless those can stay on their device.
+    unless those can stay on their device. A `rough` matrix is from products in single precision, with a
+    diagonal that is raised by their error, so that steps on it still descend.
     """
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem, dtype = problem, problem.y.dtype
+    def __init__(self, problem: Problem, rough: bool = False) -> None:
+        self.problem, self.rough, dtype = problem, rough, problem.y.dtype
         self.matrix = np.zeros((0, 0), dtype)
         """By slot; replicated."""
         self._places = np.zeros(0, np.int64)
@@ -158,9 +159,10 @@ class GrowingGram:
                 panel = source.panel(slice(None), places) if source else problem.block.panel(slice(None), own)
                 panel = problem.columns.gather(panel.T)[:, self._share]
                 self._entries[slots[piece]] = panel
-                rows = inner_products(panel, self._entries[:done])
+                rows = inner_products(panel, self._entries[:done], rough=self.rough)
             rows = problem.world.sum(rows)
             self.matrix[slots[piece], :done], self.matrix[:done, slots[piece]] = rows, rows.conj().T
+        self.matrix[slots, slots] *= 1 + self.rough * SINGLE_ROUNDING * math.sqrt(len(wanted))
         return True
 
     def collect(self, vector: Array) -> Array:

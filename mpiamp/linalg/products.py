@@ -13,17 +13,21 @@ from mpiamp.machine.threads import blas_threads
 
 _WORTH_THREADS = 5e9
 """Multiplications that repay BLAS threads, which spin for a while afterwards against the kernels' own."""
+SINGLE_ROUNDING = 5e-7
+"""Times the root of its width, this bounds what single precision does to the eigenvalues of a matrix of
+correlations."""
 _FEWEST_PACKED = 4
 """For fewer vectors, the kernel's copy of the others costs more than the products."""
 
 
-def inner_products(a: Array, b: Array, out: Array | None = None) -> Array:
-    """conj(a) b^T, for two stacks. With one and the same stack it is half the work."""
+def inner_products(a: Array, b: Array, out: Array | None = None, rough: bool = False) -> Array:
+    """conj(a) b^T, for two stacks. With one and the same stack it is half the work, and so it is if `rough`
+    products in single precision will do."""
     if not a.dtype == b.dtype == np.float64 or len(a) < _FEWEST_PACKED:
         with blas_threads_for(a.size * len(b)):
             return np.asarray(np.matmul(a.conj(), b.T, out=out))
     out = np.empty((len(a), len(b))) if out is None else out
-    native.inner_products(a, b, out)
+    native.inner_products(a, b, out, rough)
     return out
 
 

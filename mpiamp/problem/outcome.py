@@ -18,8 +18,12 @@ class Exact:
     """x is sparse and explains y to rounding, as checked on the exact matrix."""
 
 
+@dataclass(frozen=True)
 class Stationary:
     """x minimises a penalised loss, so its gradient is as large on a duplicate column as on the original."""
+
+    gradient: Array | None = None
+    """A^H (y - A x), if the engine has it. Saves the assessment a pass."""
 
 
 class HeldOut:

@@ -110,8 +110,8 @@ def ambiguous(
             near = _largest(slopes, count)
             near = near[slopes[near] >= columns.cut(slopes[near], count)]
         near = np.sort(problem.covered(np.union1d(index, near)))
-        # A few columns at a time can be copied, where all would need a pass over A.
-        parts = np.array_split(near, 1 + len(near) // _MOST)
+        # A few dense columns at a time can be copied, where all would need a pass over A.
+        parts = np.array_split(near, 1 if problem.thin else 1 + len(near) // _MOST)
         sketches = np.concatenate([_sketches(problem.restricted(part)) for part in parts])
     # Which columns these are, and their entries of x, stay on their rank.
     own_sketches, place = np.searchsorted(near, index), columns.place(len(index))

@@ -67,7 +67,7 @@ double stream(const void* data, Index bytes, int threads) {
 
 #define MPIAMP_TEXT(word) #word
 #define MPIAMP_NAME(word) MPIAMP_TEXT(word)
-extern const Kernels table{MPIAMP_NAME(MPIAMP_ISA), sweep, survey, denoise, stream, dots, add, inner_products,
+extern const Kernels table{MPIAMP_NAME(MPIAMP_ISA), sweep, survey, denoise, stream, dots, add, inner_products<double>, inner_products<float>,
                            rough_dots, rough_add, code_gram};
 
 }  // namespace mpiamp::MPIAMP_ISA

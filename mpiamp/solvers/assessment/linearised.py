@@ -108,7 +108,9 @@ def _of_sparse(
     left = problem.norm(r - part.forward(steps)) ** 2 / len(sides) / max(problem.shape[0] - count, count / 10)
     share = min(max(left, problem.least_noise(settings.noise_variance)) / noise, 1)
     losses[index], noise, sizes = share * _sizes(errors), share * noise, _sizes(refit)
-    gradient = problem.adjoint(r[0]) if isinstance(outcome.evidence, Stationary) else None
+    gradient = None
+    if isinstance(evidence := outcome.evidence, Stationary):
+        gradient = problem.adjoint(r[0]) if evidence.gradient is None else np.atleast_2d(evidence.gradient)[0]
     pairs, apart = ambiguous(problem, refit, noise, gradient)
     used, apart = sizes[index], np.maximum(apart[index], 1e-12)
     losses[index] += np.maximum(movable(used, apart, noise), _missed(used, noise / apart))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from mpiamp.arrays import energy, squares
+from mpiamp.arrays import squares
 from mpiamp.denoisers.base import Posterior
 from mpiamp.problem import prior
 from mpiamp.problem.outcome import Exact, GaussianView, Outcome, Reference, Stationary
@@ -59,11 +59,15 @@ def of_sparse_answer(problem: Problem, outcome: Outcome, settings: Settings) -> 
     spare = 1 - float(problem.columns.total(np.count_nonzero(outcome.x))) / m
     if spare < 1 - _MOST_USED:
         return None
-    r, gradient = problem.residual_and_gradient(outcome.x, problem.y)
-    f = outcome.x + gradient / spare
-    tau2 = max(
-        float(problem.rows.total(energy(r))) / m / spare**2, problem.least_noise(settings.noise_variance)
+    gradient, residual = (
+        outcome.evidence.gradient if isinstance(outcome.evidence, Stationary) else None,
+        outcome.residual,
     )
+    if gradient is None or residual is None:
+        r, gradient = problem.residual_and_gradient(outcome.x, problem.y)
+        residual = problem.norm(r)
+    f = outcome.x + gradient / spare
+    tau2 = max(residual**2 / m / spare**2, problem.least_noise(settings.noise_variance))
     model = Prior(prior.build(problem, Settings()), _SCHEDULE, problem.columns.total)
     model.learn(f, tau2, _SCHEDULE.first_steps)
     x, posterior = model.denoise(f, tau2)[0], model.denoiser.posterior(f, tau2)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mpiamp.arrays import Array
+from mpiamp.linalg.products import SINGLE_ROUNDING
 from mpiamp.machine.kernels import native
 from mpiamp.machine.threads import side_by_side
 from mpiamp.problem.problem import Problem
@@ -22,9 +23,6 @@ from mpiamp.solvers.traits import is_large, typical_if_uneven
 
 _ENTRIES_AT_A_TIME = 1 << 19
 """Of Gram matrices, which share one message and one look at the clock."""
-_ROUNDING = 5e-7
-"""Times the root of its width, this bounds what storage in single precision does to the eigenvalues of a Gram
-matrix. The correlations are shrunk by as much, since a chain would run away along a negative one."""
 
 
 class Sweeps(NamedTuple):
@@ -244,8 +242,9 @@ def _cut(problem: Problem, layout: Layout, inner_edges: Array, rough: bool) -> C
                 if len(factors.removed):
                     gram = gram - factors.correction(columns[panel], columns[panel])
                 live = norms[edges[panel] : edges[panel + 1]] > 0
-                scale = live / np.sqrt(np.maximum(gram.diagonal().real, _ROUNDING**2))
-                shrunk = scale * (1 - _ROUNDING * len(scale) ** 0.5)
+                scale = live / np.sqrt(np.maximum(gram.diagonal().real, SINGLE_ROUNDING**2))
+                # A chain would run away along an eigenvalue that rounding had made negative.
+                shrunk = scale * (1 - SINGLE_ROUNDING * len(scale) ** 0.5)
                 np.multiply(gram * shrunk, scale[:, np.newaxis], out=cut.gram(panel), casting="same_kind")
                 np.fill_diagonal(cut.gram(panel), live)
     return cut

@@ -102,11 +102,12 @@ class Lasso(Iteration[LassoIterate]):
         norms = problem.given_norms() if settings.scale_columns else 1.0
         self._had_shrunk_means = problem.block.shift is not None and problem.means is None
         given = 1.0 if settings.penalty_weights is None else np.asarray(settings.penalty_weights, float)
-        problem = before.problem if before else problem.with_column_means(math.inf)
+        outer, problem = problem, before.problem if before else problem.with_column_means(math.inf)
         if settings.penalty_weights is not None and problem.world.any((shut := np.isinf(given)).any()):
             problem = problem if before else problem.rescaled(problem.block.scale * ~shut)
             given = np.where(shut, 1.0, given)
         super().__init__(problem, settings)
+        self._is_as_given = problem is outer
         scale = problem.block.scale
         # Columns of zeros have no gradient, and any weight keeps them at zero.
         weights = np.where(scale > 0, norms * scale, scale.max(initial=0) or 1.0) * given
@@ -168,8 +169,10 @@ class Lasso(Iteration[LassoIterate]):
         details: dict[str, Any] = {"penalty": now.penalty * unit, "duality_gap": now.gap}
         if now.threshold < math.inf:
             details["huber_threshold"] = now.threshold * unit
-        found = Outcome(self.name, status, now.x, Stationary(), details=details, residual=now.residual)
         objective, fixed = self._objective_of(now), self.problem.fixed
+        is_plain = self._is_as_given and objective.squared and now.target is None
+        evidence = Stationary(now.point.g if is_plain else None)
+        found = Outcome(self.name, status, now.x, evidence, details=details, residual=now.residual)
         if objective.squared or not objective.basis.shape[1]:
             return found
         moves = objective.offset(now.point.r)

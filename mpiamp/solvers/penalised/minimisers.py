@@ -21,6 +21,7 @@ from mpiamp.solvers.penalised.objective import Objective, Standing
 from mpiamp.solvers.penalised.proximal import Accelerated, Point, magnitudes
 from mpiamp.solvers.penalised.working_set import FEWEST_NEW, PROXIMAL_LIMIT, ROUNDS
 from mpiamp.solvers.selection import strongest
+from mpiamp.solvers.traits import is_large
 from mpiamp.theory.cost import MANY_RANKS
 
 _FEWEST_STEPS = 3
@@ -36,6 +37,10 @@ _BY_SWEEPS = 0.03
 """A working set is solved until its optimality conditions hold to this share of the penalty times the gap."""
 _BY_GRAM = 0.005
 """With a Gram matrix the share is at most this, since accuracy is then cheap beside another pass."""
+_NEAR_GAP = 0.01
+"""Below this gap the set lacks few columns, ..."""
+_STALLED = 0.5
+"""... and a step that leaves this share of it has met an eigenvalue that single precision cannot resolve."""
 _SWEEPS = 300
 """The most sparse sweeps for one penalty. The next working set makes up for what is left."""
 _FITS = 12
@@ -98,7 +103,8 @@ class ByWorkingSets:
     limit = 1000
 
     def __init__(self, problem: Problem) -> None:
-        self._gram, self._curvature = GrowingGram(problem), 1.0
+        self._gram, self._curvature = GrowingGram(problem, rough=is_large(problem)), 1.0
+        self._last_gap = math.inf
         self._steps = 0
         """Proximal steps so far."""
 
@@ -109,6 +115,9 @@ class ByWorkingSets:
         lowest = min(penalty, LONGEST_STRIDE * standing.dual_norm)
         falling = seek is not None and seek(penalty, standing.residual, 0.0, 0.0) < penalty
         index = self._chosen(point, objective, standing.used, _NEARLY * (lowest if falling else penalty))
+        if self._gram.rough and _STALLED * self._last_gap < standing.gap < min(self._last_gap, _NEAR_GAP):
+            self._gram = GrowingGram(problem)
+        self._last_gap = standing.gap
         least = min(
             problem.world.each(float(np.min(weights[index], where=weights[index] > 0, initial=np.inf)))
         )
@@ -139,7 +148,7 @@ class ByWorkingSets:
         worth_a_pass = (
             max(n // _THIN_SHARE, 3 * used) if problem.thin else math.isqrt(_GRAM_PER_PASS * n) - used
         )
-        count = max(FEWEST_NEW, used, worth_a_pass)
+        count = max(FEWEST_NEW, used // 2, worth_a_pass)
         return problem.columns.agree(
             np.flatnonzero(nonzero | strongest(problem, excess, ~nonzero & (excess > 0), count))
         )
