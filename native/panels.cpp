@@ -35,12 +35,15 @@ void sample(Values<const Stored> grams, Values<const Index> edges, Values<const 
     // The noise falls geometrically over most of the burn-in.
     const Index annealed = first_noise > 0 ? burn_in * 4 / 5 : 0;
     std::vector<panels::Conditional> conditionals;
+    conditionals.reserve(chains * (annealed + 1) * panels::kLevels);
     for (Index c = 0; c < chains; ++c)
         for (Index left = annealed; left >= 0; --left) {
             const double noise = noises.data()[c], heat = std::pow(std::max(first_noise / noise, 1.0), double(left) / std::max<Index>(annealed, 1));
             for (const double* factor = factors.data() + c * panels::kLevels, *first = factor; factor < first + panels::kLevels; ++factor)
                 if (factor > first && factor[0] == factor[-1]) conditionals.push_back(conditionals.back());
-                else conditionals.emplace_back(variances.data(), shares.data() + c * panels::kComponents, *factor, noise * heat, sizeof(T) / sizeof(double), sides);
+                else vectorised([&] {
+                    conditionals.emplace_back(variances.data(), shares.data() + c * panels::kComponents, *factor, noise * heat, sizeof(T) / sizeof(double), sides);
+                });
         }
 
     const Index tasks = chains * count;
@@ -68,6 +71,31 @@ void sample(Values<const Stored> grams, Values<const Index> edges, Values<const 
     }
 }
 
+// Steps of expectation-maximisation on the shares of the components, from each bin's densities and frequency.
+// A Gaussian's share is held back by `unproven` over its sum with its standard error, and by `penalty` over the sum of all.
+void learn_shares(Input densities, Input frequencies, Input errors, Input pseudo_shares, double unproven, double penalty,
+                  double least, Index steps, Output shares) {
+    constexpr int count = panels::kComponents;
+    require_size(densities, frequencies.size() * count), require_size(errors, count - 1);
+    require_size(pseudo_shares, count), require_size(shares, count);
+    double* share = shares.data();
+    vectorised([&] {
+        for (; steps > 0; --steps) {
+            double gains[count] = {}, gaussians = 0;
+            for (Index bin = 0; bin < Index(frequencies.size()); ++bin) {
+                const double* density = densities.data() + bin * count;
+                double mixture = 0;
+#pragma omp simd reduction(+ : mixture)
+                for (int c = 0; c < count; ++c) mixture += density[c] * share[c];
+                add_multiple(gains, density, frequencies.data()[bin] / mixture, count);
+            }
+            for (int c = 0; c < count; ++c) share[c] *= gains[c], gaussians += c ? share[c] : 0;
+            for (int c = 1; c < count; ++c) share[c] /= 1 + unproven / (errors.data()[c - 1] + share[c]) + penalty / std::max(gaussians, least);
+            for (int c = 0; c < count; ++c) share[c] += pseudo_shares.data()[c];
+        }
+    });
+}
+
 template <class T, class Stored>
 void bind_for(nb::module_& module) {
     module.def("sample_panels", &sample<T, Stored>, array("grams"), array("edges"), array("levels"), array("gradient"), array("centre"), array("variances"),
@@ -86,6 +114,8 @@ void bind_panels(nb::module_& module) {
     module.attr("BINS") = panels::kBins;
     module.attr("BINS_PER_OCTAVE") = panels::kBinsPerOctave;
     module.attr("LOWEST_OCTAVE") = panels::kLowestOctave;
+    module.def("learn_shares", learn_shares, array("densities"), array("frequencies"), array("errors"), array("pseudo_shares"),
+               nb::arg("unproven"), nb::arg("penalty"), nb::arg("least"), nb::arg("steps"), array("shares"));
     bind_for<double, float>(module);
     bind_for<Complex, std::complex<float>>(module);
 }

@@ -40,7 +40,7 @@ def _battery(size: battery.Size) -> dict[str, Family]:
         "ar-compressible",
         "uneven-noise",
     }
-    held_out |= {"wavelet-heavy-noise", "banded", "circulant", "grouped", "kronecker", "categories", "chirps"}
+    held_out |= {"wavelet-heavy-noise", "banded", "circulant", "grouped", "categories", "chirps"}
     return {name: Family(partial(battery.draw, name, size=size), name in held_out) for name in battery.KINDS}
 
 

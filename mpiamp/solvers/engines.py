@@ -70,6 +70,17 @@ def gibbs_amp_if_able(monitors: Sequence[Monitor], earlier: Earlier) -> Sequence
     return gibbs_amp(monitors, earlier) if able else [None] * len(monitors)
 
 
+def exceeds_panels(problem: Problem) -> bool:
+    """Whether a stored A has correlations that no panels hold, and a Gram matrix that VAMP can afford."""
+    from mpiamp.linalg.gram import ShortGram
+    from mpiamp.solvers.gibbs.layout import Correlations, find_layout
+
+    if not (problem.explicit and ShortGram(problem).affordable(copies=3)):
+        return False
+    found = problem.once(Correlations)
+    return found.are_broad(problem) or found.exceed_panels(problem, problem.once(find_layout).left_out)
+
+
 def gibbs(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome]:
     from mpiamp.solvers.gibbs.exact import Gibbs
 

@@ -51,8 +51,8 @@ def route(problem: Problem, settings: Settings, best: Callable[[], Entry]) -> Ge
         yield engines.search
     if traits.is_small(problem):
         yield engines.sample
-    elif single and problem.explicit:
-        yield from _beyond_panels(problem)
+    elif single and engines.exceeds_panels(problem):
+        yield engines.vamp_refined
     if not best().is_determined:
         yield engines.gibbs_amp_if_able
     if _is_near_the_best(problem, best()):
@@ -75,20 +75,6 @@ def route(problem: Problem, settings: Settings, best: Callable[[], Entry]) -> Ge
         yield engines.adaptive
     if single and not instrument and not (local and _has_long_path(problem, best())):
         yield engines.descent
-
-
-def _beyond_panels(problem: Problem) -> Generator[engines.Engine]:
-    """For correlations that the panels of gibbs-amp cannot hold. VAMP is at its best where they are spread
-    over many directions. Where a few scattered columns share them, it falls short of sampling."""
-    from mpiamp.linalg.gram import ShortGram
-    from mpiamp.solvers.gibbs.layout import Correlations, find_layout
-
-    if not ShortGram(problem).affordable(copies=3):
-        return
-    if problem.once(Correlations).are_broad:
-        yield engines.vamp
-    elif problem.once(find_layout).is_scattered:
-        yield engines.vamp_refined
 
 
 def _has_long_path(problem: Problem, best: Entry) -> bool:

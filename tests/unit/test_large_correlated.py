@@ -7,6 +7,10 @@ from scipy.linalg import block_diag
 from scipy.signal import lfilter
 
 import mpiamp
+from mpiamp.api import solve_block
+from mpiamp.parallel.partition import own_range
+from mpiamp.parallel.thread_world import on_threads
+from mpiamp.settings import Settings
 
 pytestmark = pytest.mark.filterwarnings("ignore::mpiamp.ConvergenceWarning")
 M, N = 500, 4400
@@ -98,3 +102,28 @@ def test_a_fine_grid_with_little_noise_is_not_misled_by_the_compact_copy():
     A, y, x = problem("cosines", 12, 60)
     result = mpiamp.solve(A, y, true_x=x, method="gibbs-amp")
     assert result.method == "gibbs-amp" and result.nmse < 3 * best_error(A, y, x)
+
+
+def kronecker_problem():
+    """Any ten columns of a group of fifteen span the others, and the groups are scattered."""
+    random = np.random.default_rng(0)
+    A = np.kron(random.standard_normal((10, 15)), random.standard_normal((60, 240)))
+    x = random.permutation(np.r_[random.lognormal(0, 1, 90), np.zeros(3510)])
+    return A, A @ x + 0.03 * np.std(A @ x) * random.standard_normal(600), x
+
+
+def test_columns_that_span_each_other_do_not_stand_in_for_one():
+    A, y, x = kronecker_problem()
+    assert mpiamp.solve(A, y, true_x=x).nmse < 5 * best_error(A, y, x)
+
+
+@pytest.mark.parametrize("make", [kronecker_problem, lambda: problem("ill-conditioned", 45, 35)])
+def test_correlations_between_the_columns_of_different_ranks_are_seen(make):
+    A, y, x = make()
+
+    def solve(world):
+        own = own_range(A.shape[1], world.rank, world.size)
+        return solve_block(A[:, own], y, world, "columns", Settings(threads=1)).x
+
+    found = np.concatenate(on_threads(8, solve))
+    assert np.sum((found - x) ** 2) < 5 * best_error(A, y, x) * np.sum(x**2)

@@ -63,8 +63,8 @@ class Layout(NamedTuple):
     width: int
     coupling: float
     """The squared correlations between panels, over those of a matrix of independent entries."""
-    is_scattered: bool = False
-    """Whether strong correlations lie between the panels, in any order that could be found."""
+    left_out: float = 0.0
+    """The sum of a column's significant squared correlations with the local ones outside its panel."""
 
     @property
     def is_local(self) -> bool:
@@ -87,18 +87,35 @@ class Correlations:
         self.factors, self._coupling, self._enough = Factors.none(problem), math.inf, False
         self._measure(problem)
         self.remove_factors(problem, 0, _FEW_FACTORS)
-        distances = np.abs(np.arange(block.shape[1]) - self.index[:, np.newaxis])
-        self.are_broad = (
-            not self._enough
-            and self.reach_beyond(problem, distances > self.widest // 2)
-            and not typical_if_uneven(problem, self.factors.norms(problem))
-        )
-        """Whether many more factors would be needed, and those weigh alike on all columns."""
 
-    def reach_beyond(self, problem: Problem, outside: Array) -> bool:
-        """Whether the pairs of columns that the mask marks are correlated too much to be left out."""
-        left_out, sampled = problem.columns.total([self.significant[outside].sum(), len(self.index)])
-        return bool(left_out > _MOST_LEFT_OUT * sampled)
+    def are_broad(self, problem: Problem) -> bool:
+        """Whether many more factors would be needed, and those weigh alike on all columns."""
+        if self._enough or typical_if_uneven(problem, self.factors.norms(problem)):
+            return False
+        distances = np.abs(np.arange(problem.block.shape[1]) - self.index[:, np.newaxis])
+        return self.exceed_panels(problem, self.summed(problem, distances > self.widest // 2))
+
+    def summed(self, problem: Problem, pairs: Array) -> float:
+        """The significant squared correlations of a column, over the pairs that a mask marks."""
+        total, sampled = problem.columns.total([self.significant[pairs].sum(), len(self.index)]).tolist()
+        return float(total / max(sampled, 1))
+
+    def exceed_panels(self, problem: Problem, left_out: float) -> bool:
+        """Whether panels would miss too much, if they leave out that much within a rank. The columns must
+        not be private, since a few of them go to all ranks."""
+        ranks, norms = len(problem.columns.lengths), self.factors.norms(problem)
+        if ranks > 1:
+            takes_part = problem.world.rank % math.ceil(ranks / _SAMPLED) == 0
+            chosen = np.arange(len(self.index))[min(ranks, _SAMPLED) // 2 :: ranks][: _SAMPLED * takes_part]
+            chosen = chosen[norms[self.index[chosen]] > 0]
+            sample, factors = self._sample[chosen] / norms[self.index[chosen], np.newaxis], self.factors
+            sample = sample - factors.removed * factors.along(problem, sample) @ factors.basis
+            products = _products(problem, problem.columns.gather(sample))
+            products[problem.columns.place(len(sample))] = 0
+            squared = squares(products[:, norms > 0] / norms[norms > 0])
+            significant = squared[squared > _SIGNIFICANT**2 / problem.shape[0]].sum()
+            left_out += problem.columns.total(significant) / max(len(products), 1)
+        return left_out > _MOST_LEFT_OUT
 
     def remove_factors(self, problem: Problem, fewest: int, most: float) -> None:
         """Until the correlations that no panel could hold look like chance."""
@@ -150,7 +167,7 @@ def find_layout(problem: Problem, fewest_factors: int = 0) -> Layout:
     coupling = _coupling(problem, found.squared, held) * (1 - width / n)
     if n == max(problem.columns.lengths) <= widest and (width == n or coupling > TOLERATED_COUPLING):
         return Layout(factors, order, n, 0.0)
-    return Layout(factors, order, width, coupling, found.reach_beyond(problem, distances > width // 2))
+    return Layout(factors, order, width, coupling, found.summed(problem, distances > width // 2))
 
 
 def _products(problem: Problem, sample: Array) -> Array:

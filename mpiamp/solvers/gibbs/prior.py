@@ -90,11 +90,10 @@ class Ladder:
             densities, shares = np.exp(logs - tops[:, np.newaxis]), prior[:-1] + unseen
             scores = densities[:, 1:] / (densities @ shares)[:, np.newaxis] - 1
             errors = (self._columns * seen @ scores**2 + 1) ** -0.5
-            for _ in range(steps):
-                shares = shares * (seen / (densities @ shares) @ densities)
-                unproven = _SIGNIFICANT / (self._columns * (errors + shares[1:]))
-                shares[1:] /= 1 + unproven + penalty / max(shares[1:].sum(), 1 / self._columns)
-                shares += unseen
+            one = 1 / self._columns
+            native.learn_shares(
+                densities, seen, errors, unseen, _SIGNIFICANT * one, penalty, one, steps, shares
+            )
             shares /= shares.sum()
             found.append((seen @ (tops + np.log(densities @ shares)), units, np.append(shares, units)))
         return max(found)[2]
