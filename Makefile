@@ -88,8 +88,12 @@ lint: $(VENV)/has-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+# adelie asks for NumPy 1, but runs on NumPy 2.
 benchmark: $(VENV)/has-benchmark
+	$(BIN)/python -m pip install --quiet --no-deps adelie
 	$(BIN)/python jobs/benchmarks/overview.py
+	$(BIN)/python jobs/benchmarks/lasso.py
+	$(BIN)/python jobs/benchmarks/peers.py paper
 
 clean:
 	rm -rf .venv .venv-openmpi .venv-oldest build site

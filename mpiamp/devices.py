@@ -3,8 +3,6 @@
 `array_api_compat` is loaded only once such an array is seen.
 """
 
-from __future__ import annotations
-
 import sys
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any

@@ -1,7 +1,5 @@
 """The table of methods. The command line reads it at every start, so solvers/engines.py has their code."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

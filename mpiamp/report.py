@@ -1,7 +1,5 @@
 """From a solver's Outcome to the user's Result, with the checks that no solver can skip."""
 
-from __future__ import annotations
-
 import math
 import time
 import zlib

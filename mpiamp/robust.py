@@ -4,8 +4,6 @@ Each round is a whole solve, so every stage of `auto` serves, and its estimate o
 Everything is collective.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""adelie's five-fold Lasso, for cohorts.py. It needs NumPy 1, and so an environment of its own.
+"""adelie's five-fold Lasso, for cohorts.py.
 
 python jobs/benchmarks/cohort_peer.py PROBLEM.npz ANSWER.npz THREADS
 """

@@ -3,8 +3,6 @@
 Vectors like y are multiplied by the roots of the rows' weights. Everything is collective.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -4,8 +4,6 @@ A rare variant's score is far from Gaussian where the trait is skewed or cases a
 approximation needs only the residuals' histogram and the variant's frequency.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
 

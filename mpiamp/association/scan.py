@@ -9,8 +9,6 @@ families. In all other directions the fit has done that work, so that noise V^-1
 There c is the chromosome, and `kept` is the share of a new direction that the fit would leave unexplained.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """From a cohort's result to the tests of all its traits."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mpiamp.arrays import Array

@@ -1,7 +1,5 @@
 """What a solver needs from a model of x."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """A prior for each level of activity around a coefficient (context modelling: Chang, Yu, Vetterli)."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

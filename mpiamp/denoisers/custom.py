@@ -1,7 +1,5 @@
 """A user's own scalar denoiser, compiled by numba and called from the native sweep."""
 
-from __future__ import annotations
-
 import inspect
 from functools import lru_cache
 from types import CodeType

@@ -1,7 +1,5 @@
 """A prior of its own for each group of coefficients."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """A spike at zero plus Gaussians, learned by EM. With one Gaussian of mean zero it is Bernoulli-Gaussian."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

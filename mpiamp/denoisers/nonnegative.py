@@ -1,7 +1,5 @@
 """The mixture and the soft threshold, for an x that has no negative entry."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Groups that are too small to learn more than their rate of nonzeros."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The soft threshold, whose fixed points solve the Lasso."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from mpiamp.denoisers.base import NativeDenoiser

@@ -1,7 +1,5 @@
 """Conjugate gradients (Hestenes and Stiefel). Everything here is collective, and may raise Stopped."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from itertools import count
 from typing import Any

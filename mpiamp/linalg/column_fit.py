@@ -3,8 +3,6 @@
 A few columns are solved by their Gram matrix, which spares dozens of steps of conjugate gradients.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -4,8 +4,6 @@ LAPACK cannot be interrupted, and takes minutes on a large matrix. So that work 
 which runs this file and can be killed.
 """
 
-from __future__ import annotations
-
 import ctypes
 import os
 import select

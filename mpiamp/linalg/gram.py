@@ -1,7 +1,5 @@
 """Gram matrices, built from panels of bounded size under either split."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 

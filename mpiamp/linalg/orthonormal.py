@@ -1,7 +1,5 @@
 """Orthonormal bases for a few vectors along an axis. Everything is collective."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mpiamp.arrays import Array

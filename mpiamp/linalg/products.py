@@ -1,7 +1,5 @@
 """Gram matrices and their factors, on this rank's threads. Nothing here communicates."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 

@@ -1,7 +1,5 @@
 """How a rank keeps within its memory: whether its block stays in the file, and what is left for copies."""
 
-from __future__ import annotations
-
 import math
 import re
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The control groups by which containers and schedulers limit this process, in either version."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 

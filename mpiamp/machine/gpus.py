@@ -1,7 +1,5 @@
 """The GPUs that this process may use, as CuPy finds them. CUDA itself heeds CUDA_VISIBLE_DEVICES."""
 
-from __future__ import annotations
-
 import os
 from typing import Any, NamedTuple
 

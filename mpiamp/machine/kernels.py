@@ -1,7 +1,5 @@
 """Loads the native module, and chooses its instruction set."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 from typing import TypeAlias

@@ -1,7 +1,5 @@
 """How much memory can be had."""
 
-from __future__ import annotations
-
 import math
 import resource
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Keeps one thread pool active at a time: idle OpenMP and BLAS pools spin against each other."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """A dense block of any library that follows the array API. Its entries stay on their device."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import reduce
 from operator import iadd

@@ -1,7 +1,5 @@
 """An 8-bit copy of a dense block, and what takes its place if the block has 8 bits itself."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from copy import copy
 

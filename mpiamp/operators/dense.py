@@ -1,7 +1,5 @@
 """A dense block on the native kernels."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """A block of 8 bits an entry, for imputed counts of alleles."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

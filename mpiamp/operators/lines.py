@@ -1,7 +1,5 @@
 """Products and sweeps on the native kernels."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mpiamp.arrays import Array, as_reals

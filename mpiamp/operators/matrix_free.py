@@ -1,7 +1,5 @@
 """An operator that is known only by its products, such as SciPy's LinearOperator or one of PyLops."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from copy import copy

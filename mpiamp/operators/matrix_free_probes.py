@@ -1,7 +1,5 @@
 """The column statistics of an operator, from a few products."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

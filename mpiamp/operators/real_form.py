@@ -1,7 +1,5 @@
 """An operator that is linear only over the real numbers, as one on real vectors."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

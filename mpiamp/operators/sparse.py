@@ -1,7 +1,5 @@
 """A SciPy sparse block, kept sparse."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any
 

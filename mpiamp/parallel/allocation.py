@@ -1,7 +1,5 @@
 """The nodes that a scheduler has given to this job."""
 
-from __future__ import annotations
-
 import os
 import re
 import subprocess

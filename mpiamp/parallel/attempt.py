@@ -1,7 +1,5 @@
 """One start of a supervised job, watched until its ranks have an answer or cannot get one."""
 
-from __future__ import annotations
-
 import os
 import select
 import signal

@@ -1,7 +1,5 @@
 """Where asynchronous ranks leave news for each other: one slot per rank, written by that rank alone."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 

@@ -6,8 +6,6 @@ offers every rank the sum of its shard over all the others. A rank reads each su
 latest news, and adds its own part. That is a reduce-scatter and an all-gather which nobody waits for.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

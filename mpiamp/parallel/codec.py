@@ -4,8 +4,6 @@ A sender codes the change since what it has sent so far. So rounding errors do n
 iteration settles, and its fixed point stays where it was. An entry that is clipped is made up for next time.
 """
 
-from __future__ import annotations
-
 import math
 from functools import cache
 

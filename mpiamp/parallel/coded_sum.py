@@ -1,7 +1,5 @@
 """The sum over ranks of a vector that changes from one iteration to the next, in a few bits per entry."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mpiamp.arrays import Array, as_reals

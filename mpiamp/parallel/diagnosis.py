@@ -1,7 +1,5 @@
 """What looks wrong with the way that a job was started."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import subprocess

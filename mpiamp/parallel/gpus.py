@@ -1,7 +1,5 @@
 """Which GPU each rank takes, and whether the ranks that share one fit on it."""
 
-from __future__ import annotations
-
 from mpiamp.errors import InputError
 from mpiamp.machine import gpus
 from mpiamp.machine.memory import in_words

@@ -1,7 +1,5 @@
 """The World of a problem whose rows are private."""
 
-from __future__ import annotations
-
 from typing import Any, cast
 
 from mpiamp.errors import LeakError

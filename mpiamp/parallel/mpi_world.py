@@ -1,7 +1,5 @@
 """A World on an MPI communicator."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence

@@ -3,8 +3,6 @@
 Notices go to standard output, which every launcher carries from any node, so no port need be opened.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """Going on in place after a rank has died, under Open MPI's user-level failure mitigation (ULFM)."""
 
-from __future__ import annotations
-
 import gc
 import signal
 import time

@@ -1,7 +1,5 @@
 """Whether the nodes of a job can hold a problem."""
 
-from __future__ import annotations
-
 import math
 
 from mpiamp.errors import InputError

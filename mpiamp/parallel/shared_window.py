@@ -1,7 +1,5 @@
 """One copy per node of a matrix whose rows are spread over the ranks."""
 
-from __future__ import annotations
-
 import os
 import shutil
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Starts mpiamp on new ranks of this node, as an MPI job of its own."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import re

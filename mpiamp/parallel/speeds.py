@@ -1,7 +1,5 @@
 """How fast the ranks of a job read, multiply and communicate while all of them do so."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable

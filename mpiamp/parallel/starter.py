@@ -1,7 +1,5 @@
 """The launcher and flags for `solve --ranks`, and the clearing up after it."""
 
-from __future__ import annotations
-
 import fcntl
 import os
 import re

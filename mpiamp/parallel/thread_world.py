@@ -1,7 +1,5 @@
 """Ranks as threads of one process, for studies of what an algorithm computes and not of how fast."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Callable, Sequence

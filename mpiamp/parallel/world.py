@@ -1,7 +1,5 @@
 """The ranks of a job, as the rest of the package sees them."""
 
-from __future__ import annotations
-
 import time
 import zlib
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Weights, covariates and classes: what turns a problem that has them into one that has none."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any

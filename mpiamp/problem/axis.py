@@ -1,7 +1,5 @@
 """The rows or the columns of A, and the collectives that complete a rank's work along them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar

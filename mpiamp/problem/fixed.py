@@ -1,7 +1,5 @@
 """The weights of the rows, and the unpenalised part of a fit: the intercept and the covariates."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from mpiamp.arrays import Array

@@ -1,7 +1,5 @@
 """Rows held out in turn, the same ones on any number of ranks."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 

@@ -1,7 +1,5 @@
 """Between the library and the device that the user chose, and the host's vectors that are solved."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from functools import partial
 from typing import Any

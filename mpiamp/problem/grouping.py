@@ -1,7 +1,5 @@
 """Which entries of x share a prior: as the user says, as the operator says, or as the data suggest."""
 
-from __future__ import annotations
-
 import math
 import zlib
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """What has happened in a solve so far."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 import numpy as np

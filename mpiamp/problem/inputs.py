@@ -1,7 +1,5 @@
 """Turns what the user passed into a Block and a vector, or says what is wrong with it."""
 
-from __future__ import annotations
-
 import math
 import sys
 from functools import cache

@@ -1,7 +1,5 @@
 """Checks the lasso's options, and a start, against the problem."""
 
-from __future__ import annotations
-
 import zlib
 from dataclasses import replace
 from typing import Any

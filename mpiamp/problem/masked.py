@@ -1,7 +1,5 @@
 """A problem on some of its rows."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mpiamp.arrays import Array

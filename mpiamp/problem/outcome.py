@@ -3,8 +3,6 @@
 All is in the units of the standardised Problem, and all but the arrays and `rank_facts` is replicated.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple

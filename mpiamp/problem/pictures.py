@@ -1,7 +1,5 @@
 """Checks the options for pictures against the problem."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

@@ -4,8 +4,6 @@ Those forms are pictures, for an operator that declares its `dims` and `dimsd`, 
 of an operator that is linear only over the reals. Nothing here communicates.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The model of x that a solve's settings ask for."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mpiamp.denoisers.base import Denoiser

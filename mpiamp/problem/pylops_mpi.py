@@ -4,8 +4,6 @@ Its products are collective and may mix any rows and columns, so no rank has a b
 solves, and the others wait for its requests.
 """
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from functools import partial

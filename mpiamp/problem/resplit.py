@@ -4,8 +4,6 @@ A rank holds whole the vectors of the side that is not split. Where its block ha
 theirs, they would take most of its time, its memory and its traffic, however many ranks there are.
 """
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """From each rank's block and measurements to the Problem that solvers see, in one pass over A."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -3,8 +3,6 @@
 Priors apply to columns of norm 1, so that noise would give these huge effects. They get none.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

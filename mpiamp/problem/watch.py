@@ -1,7 +1,5 @@
 """The time limit and the signals, which can end a solve in the middle of long work."""
 
-from __future__ import annotations
-
 import math
 import time
 

@@ -1,7 +1,5 @@
 """How much evidence weighted rows hold, and whether they single out a private row. All is collective."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Sweeps on the compact copy that still converge to the exact matrix's answer. Nothing here communicates."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

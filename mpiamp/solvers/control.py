@@ -1,7 +1,5 @@
 """The controls that all methods share: backing off with more damping, and learning the prior."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

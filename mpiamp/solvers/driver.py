@@ -1,7 +1,5 @@
 """Runs any method to its end: limits, stopping, damping, learning, the finish and checkpoints."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """Columns that y cannot tell from one in the answer. Products alone tell. Everything is collective."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 

@@ -4,8 +4,6 @@ An engine takes the monitors of right-hand sides that share A, and for each the 
 far. Its code is imported when it first runs, since loading all of it would take longer than a small solve.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -6,8 +6,6 @@ effect is therefore tested again under Student's t, or under the logistic likeli
 collective.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import replace

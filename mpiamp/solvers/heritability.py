@@ -6,8 +6,6 @@ noise + v lambda along an eigenvector of A A^H. That line is fitted by weighted 
 Rao's MINQUE, with the sums over the spectrum from Gauss quadrature.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from itertools import chain

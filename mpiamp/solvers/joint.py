@@ -1,7 +1,5 @@
 """Right-hand sides that share one support, as one problem whose y and x are stacks."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -3,8 +3,6 @@
 A run is a generator. Where it needs a pass it yields a request, and is sent the answer.
 """
 
-from __future__ import annotations
-
 from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 

@@ -1,7 +1,5 @@
 """Which entries of x are large together. The lags are found from x, so a picture's width need not be told."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

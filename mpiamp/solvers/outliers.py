@@ -1,7 +1,5 @@
 """Rows of y that are far off the fit. Everything is collective."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Counts, whose variance is their mean. Least squares under those weights is Fisher's method of scoring."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mpiamp.arrays import Array

@@ -3,8 +3,6 @@
 An engine that cannot take a problem gives no answer. Everything is collective.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Generator
 
 from mpiamp.problem.problem import Problem

@@ -1,7 +1,5 @@
 """Compares the answers of `auto` by how well they should predict new rows. Everything is collective."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The asynchronous methods on a scripted clock: many ranks in one process, the same result every time."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The columns with the largest gradients, over all ranks."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mpiamp.arrays import Array

@@ -1,7 +1,5 @@
 """What cheap probes show about A. None depends on the order of the rows. Everything is collective."""
 
-from __future__ import annotations
-
 import math
 from functools import partial
 

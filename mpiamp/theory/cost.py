@@ -5,8 +5,6 @@ messages' latency and length. Work in Python or in a denoiser is counted as the 
 meanwhile. The counts are those of typical runs, and jobs/benchmarks/scaling.py checks them.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """State evolution for the prior and the noise that a solve has learned."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mpiamp.arrays import Array

@@ -1,7 +1,5 @@
 """The minimax soft threshold, and the Donoho-Tanner curve that it attains."""
 
-from __future__ import annotations
-
 import math
 from functools import lru_cache
 

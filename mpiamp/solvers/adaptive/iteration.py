@@ -10,8 +10,6 @@ lasso    a path of falling penalties, lower where the best fit so far is large
 An iteration is one fit, or one penalty of the path.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from functools import cache

@@ -4,8 +4,6 @@ Golub-Kahan steps on A diag(s) from z give A diag(s) V = U B, with B small and b
 first column of U. Everything is collective.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -3,8 +3,6 @@
 docs/errors.md describes the references, in the order in which they are tried.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Entries of x on columns that are too faint for y to show them. Everything is collective."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mpiamp.arrays import squares

@@ -4,8 +4,6 @@ It serves where supports cannot be sampled: for pictures, for many nonzeros, and
 drawn from that prior, measured with noise and recovered by ridge regression, and so its error is known.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Sentences that name the cause of a doubt, and the next step."""
 
-from __future__ import annotations
-
 import math
 
 from mpiamp.arrays import energy

@@ -1,7 +1,5 @@
 """Errors on a matrix like a random one, where f = x + Gaussian noise. Everything is collective."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mpiamp.arrays import squares

@@ -1,7 +1,5 @@
 """Whether another x, as sparse, explains y to rounding too. Products alone tell. Everything is collective."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """`--method async-amp` on real ranks: the start, and the check against all rows that ends it."""
 
-from __future__ import annotations
-
 import math
 from contextlib import suppress
 from dataclasses import replace

@@ -6,8 +6,6 @@ the latest views. An old view is a noisier one, so it loses weight by itself. On
 the weights are m_p / m, and the iteration and its fixed point are those of MP-AMP.
 """
 
-from __future__ import annotations
-
 import math
 from functools import partial
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """`--method stoiht` on real ranks: the start, and the check against all rows that ends it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager

@@ -4,8 +4,6 @@ The paper's ranks draw from all blocks and share only the tally. A rank that own
 find x by itself. So it also publishes its iterate, and starts each step from the mean of the fresh ones.
 """
 
-from __future__ import annotations
-
 import math
 from bisect import bisect
 from functools import partial

@@ -4,8 +4,6 @@ Every update of a tally is an addition. So each rank keeps the sum of its own ad
 a reader adds up the slots: no two ranks ever write to one place.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from mpiamp.arrays import Array

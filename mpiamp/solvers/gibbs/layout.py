@@ -4,8 +4,6 @@ All three follow from the correlations of a sample of the columns with all other
 panel lies within one rank, which therefore looks at its own columns only. Everything is collective.
 """
 
-from __future__ import annotations
-
 import math
 from copy import copy
 from typing import NamedTuple

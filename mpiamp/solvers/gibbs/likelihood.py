@@ -3,8 +3,6 @@
 The samplers know only Gaussian noise, so a likelihood gives them a response that has it.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

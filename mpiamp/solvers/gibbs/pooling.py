@@ -1,7 +1,5 @@
 """Several chains as one sample, and whether they agree. Nothing here communicates."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

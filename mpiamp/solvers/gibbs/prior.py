@@ -4,8 +4,6 @@ Those apply either to columns of norm 1 or in the user's units. That choice and 
 are learned, so nothing is tuned. Nothing here communicates.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -4,8 +4,6 @@ Rows then differ in how much of x is still unknown in them, and columns in the n
 variance for all, message passing would overfit the hardest part of A. Everything is collective.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """What the two schedules have in common: the model, the rule to stop, and the answer. All is collective."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from itertools import chain, islice

@@ -5,8 +5,6 @@ correlated columns. Their blend is the incumbent. Sparser fits vary more from sa
 cross-validation by luck too often, so they must beat it clearly.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from itertools import combinations

@@ -3,8 +3,6 @@
 `path` makes the fits, and `blend` weighs them. An iteration is one penalty of a path, or a whole other stage.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

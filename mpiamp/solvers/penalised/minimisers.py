@@ -4,8 +4,6 @@ A stored matrix is solved on a working set of columns, and one pass finds those 
 cost as much as all of it, so it takes accelerated proximal steps.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import replace

@@ -6,8 +6,6 @@ D(z) = Re <y, z> - ||z||^2 / 2  for any z with |A^H z|_j <= penalty * weights_j
 The loss is half the square, or Huber's. z is the loss's slope at r, scaled down until it is feasible.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 from functools import cached_property, partial

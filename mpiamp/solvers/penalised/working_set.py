@@ -3,8 +3,6 @@
 Member f minimises ||y - A x||^2 / 2 + sum of l1[f, j] |x_j| + l2 ||x||^2 / 2 on its own rows.
 """
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 

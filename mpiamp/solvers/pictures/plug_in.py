@@ -5,8 +5,6 @@ sigma falls towards that picture's estimated error, and the coupling to y is ste
 residual. Everything is collective.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 

@@ -5,8 +5,6 @@ estimate, plus that of the estimate's error. So it is small where the picture is
 large only across the edge. The covariances are held as variograms: mean squared differences between corners.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 

@@ -4,8 +4,6 @@ Every rank holds the whole picture, as a flat vector. It applies its own block o
 penalty, and one sum over the ranks completes both. Everything but `Penalty` is collective.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import NamedTuple

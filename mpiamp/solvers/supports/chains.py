@@ -4,8 +4,6 @@ native/supports.hpp has the model and the sweep. Arrays have a first axis for th
 and then one for the sides that share a support.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property

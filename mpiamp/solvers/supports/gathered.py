@@ -1,7 +1,5 @@
 """A small A as one array on every rank. Everything is collective."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

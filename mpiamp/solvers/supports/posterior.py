@@ -1,7 +1,5 @@
 """The posterior over supports, for right-hand sides that the ranks share out. Everything is collective."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

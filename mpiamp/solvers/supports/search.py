@@ -1,7 +1,5 @@
 """The engines of `auto` for a small A, whose answers are called "search". Everything is collective."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

@@ -4,8 +4,6 @@ This serves where a Gram matrix resolves too little or chains move too slowly: o
 dependent columns, and near the recovery threshold of a noiseless problem.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from itertools import chain, islice
