@@ -22,6 +22,8 @@ from overview_cases import CASES
 
 ROUNDS, PATIENCE = 3, 1.0
 """A solver runs so often, or for so many seconds."""
+WARM_SECONDS = 0.2
+"""A quicker solver is repeated for so long before it is timed, since an idle core takes time to wake."""
 
 
 def race(*entrants: Callable[[], Any]) -> list[float]:
@@ -31,7 +33,7 @@ def race(*entrants: Callable[[], Any]) -> list[float]:
         for own, entrant in zip(times, entrants, strict=True):
             if len(own) < 2 or sum(own[1:]) < PATIENCE:
                 time.sleep(0.1)  # until the last one's threads have stopped spinning
-                for _ in range(20 if own and own[-1] < 0.005 else 1):
+                for _ in range(1 + int(WARM_SECONDS / own[-1]) if own else 1):
                     started = time.perf_counter()
                     entrant()
                 own.append(time.perf_counter() - started)

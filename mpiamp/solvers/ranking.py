@@ -14,6 +14,8 @@ ACCURATE = 0.02
 """An NMSE so small that the data have fixed x, whatever the prior and the noise are like."""
 _OPTIMISM = 4.0
 """Where y does not determine x, a model's own score can be this many times its cross-validated one."""
+_OPTIMISM_ON_FEW_ROWS = 16.0
+"""The same on few rows, which a model can all but interpolate without knowing it."""
 _OPTIMISM_IF_HEAVY = 2.0
 """The same where the noise has heavy tails, since the model then fits the outliers."""
 _SCORE_ERROR = 2.0
@@ -74,9 +76,9 @@ class Entry:
         """On new rows. A cross-validated score stands, and a model's own is corrected for its optimism."""
         if self.is_validated:
             return self.score
-        # On few rows a doubtful estimate of the error is itself too low.
-        is_credible = self.nmse < DOUBTFUL or self._problem.shape[0] >= traits.FEWEST_FOR_THEORY
-        optimism = 1 + (_OPTIMISM - 1) * (min(self.nmse, 1) ** 2 if is_credible else 1)
+        optimism = 1 + (_OPTIMISM - 1) * min(self.nmse, 1) ** 2
+        if self.nmse > DOUBTFUL and self._problem.shape[0] < traits.FEWEST_FOR_THEORY:
+            optimism = _OPTIMISM_ON_FEW_ROWS
         optimism *= 1 if self.has_gaussian_noise else _OPTIMISM_IF_HEAVY
         return self.score * optimism * (1 if self.has_draws else margin(self._problem))
 
