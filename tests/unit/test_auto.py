@@ -12,6 +12,7 @@ from mpiamp.linalg.gram import ShortGram
 from mpiamp.linalg.ridge import DirectStep, IterativeStep
 from mpiamp.parallel.world import World
 from mpiamp.settings import Settings
+from mpiamp.solvers import engines
 from mpiamp.synthetic import Recipe
 
 HARD_MATRICES = [
@@ -170,3 +171,24 @@ def test_four_of_many_nearly_dependent_columns_are_found():
     terms = [np.cos(t / 3) ** i * t**j for i in range(7) for j in range(7)]
     A, x = np.transpose(terms), np.isin(np.arange(49), [1, 9, 17, 24]) * 1.0
     assert mpiamp.solve(A, A @ x, true_x=x).nmse < 1e-12
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_dense_x_under_a_singular_blur_is_not_taken_for_an_exactly_sparse_one(seed):
+    A = np.exp(-0.5 * ((np.arange(80) - np.arange(80)[:, np.newaxis]) / 2.9) ** 2)
+    x = np.cumsum(np.random.default_rng(seed).standard_normal(80))
+    result = mpiamp.solve(A, A @ x, true_x=x)
+    assert result.nmse < (0.5 if result.uncertain else 0.01)
+
+
+def test_a_batch_is_spared_an_engine_that_gains_nothing(monkeypatch):
+    random, sizes = np.random.default_rng(0), []
+    A, X = (
+        random.standard_normal((60, 120)),
+        random.standard_normal((120, 40)) * (random.random((120, 40)) < 0.05),
+    )
+    monkeypatch.setattr(
+        engines, "vamp", lambda monitors, _: sizes.append(len(monitors)) or [None] * len(monitors)
+    )
+    result = mpiamp.solve(A, A @ X + 1.5 * random.standard_normal((60, 40)), true_x=X)
+    assert sum(each["uncertain"] for each in result.details["each"]) > 20 > 10 > sum(sizes) > 0

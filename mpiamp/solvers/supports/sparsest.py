@@ -70,7 +70,7 @@ def sparsest(A: Array, Y: Array, problem: Problem, settings: Settings) -> tuple[
         if problem.watch.overdue():
             return None
         for _ in range(2):
-            values = np.linalg.lstsq(A[:, index], Y)[0]
+            values, _, _, own = np.linalg.lstsq(A[:, index], Y)
             sizes = squares(values).sum(axis=1)
             needed = sizes > (10 * precision) ** 2 * sizes.max(initial=0)
             index, values = index[needed], values[needed]
@@ -81,10 +81,12 @@ def sparsest(A: Array, Y: Array, problem: Problem, settings: Settings) -> tuple[
         )
         if energy(Y - A @ X) > rounding or (settings.nonnegative and (X.real < 0).any()):
             continue
-        luck = math.log(math.comb(n, len(index))) + (rank - len(index)) * math.log(precision)
+        # Along a weak direction y is small anyway, so that a fit there is less of a coincidence.
+        coincidences = np.log(precision * singular[0] / singular[len(index) : rank]).sum()
+        luck = math.log(math.comb(n, len(index))) + coincidences
         if luck < _UNLIKELY or (rank == n and must_fit):
             return X, True
-        if must_fit and unproven is None:
+        if must_fit and unproven is None and own.min(initial=1) > _CANCELLED * own.max(initial=0):
             unproven = X, False
     return unproven
 
