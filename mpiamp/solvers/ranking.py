@@ -74,7 +74,7 @@ class Entry:
     @property
     def expected_error(self) -> float:
         """On new rows. A cross-validated score stands, and a model's own is corrected for its optimism."""
-        if self.is_validated:
+        if self.is_validated and self.outcome.status == "converged":
             return self.score
         optimism = 1 + (_OPTIMISM - 1) * min(self.nmse, 1) ** 2
         if self.nmse > DOUBTFUL and self._problem.shape[0] < traits.FEWEST_FOR_THEORY:

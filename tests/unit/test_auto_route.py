@@ -22,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::mpiamp.ConvergenceWarning")
         ((12, 30, 3), {}, "search", 1e-20),
         ((900, 2400, 230), {"matrix": "fourier"}, "vamp", 1e-20),
         ((600, 3600, 40), {"snr_db": 30, "matrix": "correlated"}, "gibbs-amp", 2e-3),
-        ((600, 3600, 40), {"snr_db": 30, "matrix": "conditioned"}, "vamp", 2e-3),
+        ((600, 3600, 40), {"snr_db": 30, "matrix": "conditioned"}, "search", 2e-3),
     ],
     ids=str,
 )

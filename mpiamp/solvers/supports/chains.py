@@ -17,7 +17,7 @@ from mpiamp.machine.kernels import native
 from mpiamp.settings import Settings
 from mpiamp.solvers.traits import DETECTABLE, TAIL_FACTOR, UNEVEN_NORMS
 
-_LARGEST = 200
+LARGEST = 200
 """The nonzeros that a chain may hold. The cost of a sweep grows as their square."""
 _SWEEP_WORK = 2.5e8
 """That square times the number of columns, at most, which keeps a sweep under a tenth of a second."""
@@ -62,7 +62,7 @@ class Design:
     def __init__(self, A: Array, scale: Array, degrees: int) -> None:
         self.A, self.scale, self.degrees, n = A, scale, degrees, A.shape[1]
         self.energies = np.ascontiguousarray(np.vecdot(A.T, A.T).real)
-        self.largest = max(min(degrees, n, _LARGEST, int(math.sqrt(_SWEEP_WORK / n))), 1)
+        self.largest = max(min(degrees, n, LARGEST, int(math.sqrt(_SWEEP_WORK / n))), 1)
         self.rows, self.places, self._count = (
             np.empty((min(n, _MOST_ENTRIES // n), n), A.dtype),
             np.full(n, -1),

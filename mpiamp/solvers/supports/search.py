@@ -6,15 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from mpiamp.arrays import Array, energy
+from mpiamp.arrays import Array, energy, squares
 from mpiamp.problem.outcome import Exact, Outcome, Reference
 from mpiamp.problem.problem import Problem
 from mpiamp.settings import Settings
 from mpiamp.solvers import finish
+from mpiamp.solvers.supports.chains import LARGEST
 from mpiamp.solvers.supports.gathered import Gathered
 from mpiamp.solvers.supports.posterior import sampled
 from mpiamp.solvers.supports.sparsest import sparsest
-from mpiamp.solvers.traits import FEWEST_FOR_THEORY, can_be_gathered, is_small
+from mpiamp.solvers.traits import DETECTABLE, FEWEST_FOR_THEORY, can_be_gathered, is_small
 
 _MOST_STARTS = 3
 """Earlier answers from which chains go on. No more engines come before."""
@@ -42,7 +43,8 @@ def refine(
 ) -> list[Outcome | None]:
     """The same, from at least two chains that go on from the best earlier answers."""
     starts = _best_of(earlier)
-    if not (starts and problems[0].shape[0] >= FEWEST_FOR_THEORY and can_be_gathered(problems[0])):
+    is_able = starts and problems[0].shape[0] >= FEWEST_FOR_THEORY and can_be_gathered(problems[0])
+    if not is_able or all(map(_are_too_dense, problems, earlier)):
         return [None] * len(problems)
     return _sampled(problems, settings, starts if starts[1:] else 2 * starts)
 
@@ -63,6 +65,18 @@ def search(problem: Problem, settings: Settings) -> Outcome | None:
     if not proven and m >= FEWEST_FOR_THEORY and settings.noise_variance != 0:
         return None  # So many columns that fit by chance are a worse guess than a regularised fit.
     return Outcome("search", "converged", x, Exact() if proven else None, 0.0, 0.0)
+
+
+def _are_too_dense(problem: Problem, answers: Sequence[Outcome]) -> bool:
+    """Whether all that have a score have more clear effects than a chain can hold."""
+    counts = [
+        np.count_nonzero(
+            squares(np.atleast_2d(each.x)).mean(axis=0) > DETECTABLE * (each.noise_variance or 0)
+        )
+        for each in answers
+        if each.prediction_error < math.inf
+    ]
+    return bool(counts) and bool(problem.columns.total(counts).min() > LARGEST)
 
 
 def _best_of(earlier: Sequence[Sequence[Outcome]]) -> list[list[Array]]:
