@@ -51,7 +51,8 @@ def route(problem: Problem, settings: Settings, best: Callable[[], Entry]) -> Ge
         yield engines.sample
     elif single and engines.exceeds_panels(problem):
         yield engines.vamp_refined
-    if not best().is_determined:
+    # On few rows a learned prior fits the noise, and is sure of it.
+    if not (best().is_determined or (few_rows and single and traits.is_small(problem))):
         yield engines.gibbs_amp_if_able
     if _is_near_the_best(problem, best()):
         return
