@@ -6,13 +6,14 @@ far. Its code is imported when it first runs, since loading all of it would take
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from mpiamp.problem.outcome import Outcome, Reference
 from mpiamp.problem.problem import Problem
-from mpiamp.problem.watch import STOPS
+from mpiamp.problem.watch import STOPS, Stopped
 from mpiamp.settings import Settings
 from mpiamp.solvers.driver import drive
 from mpiamp.solvers.iteration import Iteration
@@ -118,11 +119,13 @@ def refine(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome | None
 
 
 def vamp_refined(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome]:
-    """VAMP, and then chains from its answer if they can run."""
-    return [
-        own if own.exact or own.status in STOPS else refine([monitor], [[*others, own]])[0] or own
-        for monitor, own, others in zip(monitors, vamp(monitors, earlier), earlier, strict=True)
-    ]
+    """VAMP, and then chains from its answer if they can run, and have the time."""
+    found = vamp(monitors, earlier)
+    with suppress(Stopped):
+        for side, (monitor, own) in enumerate(zip(monitors, found, strict=True)):
+            if not (own.exact or own.status in STOPS):
+                found[side] = refine([monitor], [[*earlier[side], own]])[0] or own
+    return found
 
 
 def search(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome | None]:

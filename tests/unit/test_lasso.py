@@ -263,3 +263,16 @@ def test_a_finished_checkpoint_keeps_a_complex_huber_intercept(tmp_path):
     options = {"penalty": 9 * L, "loss": "huber", "intercept": True, "checkpoint": tmp_path / "state"}
     first, again = (mpiamp.solve(A, (1 + 2j) * y**3, **options).intercept for _ in range(2))
     assert first == pytest.approx(again) and first.imag == pytest.approx(2 * first.real)
+
+
+@pytest.mark.parametrize("width", [1.5, 6])
+def test_a_large_matrix_of_nearly_parallel_columns_is_solved_to_a_tight_gap(width):
+    """Its first Gram matrices are in single precision."""
+    random = np.random.default_rng(0)
+    A = np.exp(-0.5 * ((np.arange(1100)[:, np.newaxis] - np.linspace(0, 1100, 2000)) / width) ** 2)
+    y = A[:, random.choice(2000, 40)] @ random.standard_normal(40) + 1e-3 * random.standard_normal(1100)
+    penalty = 1e-4 * np.abs(A.T @ y).max()
+    result = mpiamp.solve(A, y, penalty=penalty, tol=1e-8)
+    gradient, used = A.T @ (y - A @ result.x), result.x != 0
+    assert result.converged and np.abs(gradient).max() < (1 + 1e-6) * penalty
+    np.testing.assert_allclose(gradient[used], penalty * np.sign(result.x[used]), rtol=1e-5)

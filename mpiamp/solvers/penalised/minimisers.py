@@ -35,10 +35,8 @@ _BY_SWEEPS = 0.03
 """A working set is solved until its optimality conditions hold to this share of the penalty times the gap."""
 _BY_GRAM = 0.005
 """With a Gram matrix the share is at most this, since accuracy is then cheap beside another pass."""
-_NEAR_GAP = 0.01
-"""Below this gap the set lacks few columns, ..."""
-_STALLED = 0.5
-"""... and a step that leaves this share of it has met an eigenvalue that single precision cannot resolve."""
+_ROUGH_SETS = 15
+"""A run that needs more working sets has met eigenvalues that single precision cannot resolve."""
 _SWEEPS = 300
 """The most sparse sweeps for one penalty. The next working set makes up for what is left."""
 _FITS = 12
@@ -102,7 +100,7 @@ class ByWorkingSets:
 
     def __init__(self, problem: Problem) -> None:
         self._gram, self._curvature = GrowingGram(problem, rough=is_large(problem)), 1.0
-        self._last_gap = math.inf
+        self._sets = 0
         self._steps = 0
         """Proximal steps so far."""
 
@@ -113,9 +111,9 @@ class ByWorkingSets:
         lowest = min(penalty, LONGEST_STRIDE * standing.dual_norm)
         falling = seek is not None and seek(penalty, standing.residual, 0.0, 0.0) < penalty
         index = self._chosen(point, objective, standing.used, _NEARLY * (lowest if falling else penalty))
-        if self._gram.rough and _STALLED * self._last_gap < standing.gap < min(self._last_gap, _NEAR_GAP):
+        self._sets += 1
+        if self._gram.rough and self._sets > _ROUGH_SETS:
             self._gram = GrowingGram(problem)
-        self._last_gap = standing.gap
         least = min(
             problem.world.each(float(np.min(weights[index], where=weights[index] > 0, initial=np.inf)))
         )
