@@ -112,7 +112,7 @@ class Correlations:
             products[problem.columns.place(len(sample))] = 0
             squared = squares(products[:, norms > 0] / norms[norms > 0])
             significant = squared[squared > _SIGNIFICANT**2 / problem.shape[0]].sum()
-            left_out += problem.columns.total(significant) / max(len(products), 1)
+            left_out += float(problem.columns.total(significant)) / max(len(products), 1)
         return left_out > _MOST_LEFT_OUT
 
     def remove_factors(self, problem: Problem, fewest: int, most: float) -> None:
