@@ -24,6 +24,21 @@ def as_reals(array: Array) -> Array:
     return array.view(array.real.dtype) if array.dtype.kind == "c" else array
 
 
+def as_records(*arrays: Array) -> Array:
+    """Arrays of one length as the fields of one, which can travel in a single message."""
+    records = np.empty(
+        len(arrays[0]), [(f"f{k}", each.dtype, each.shape[1:]) for k, each in enumerate(arrays)]
+    )
+    for field, each in zip(fields(records), arrays, strict=True):
+        field[...] = each
+    return records
+
+
+def fields(records: Array) -> list[Array]:
+    """The inverse, as views."""
+    return [records[name] for name in records.dtype.names or ()]
+
+
 def in_parts(columns: Array) -> list[Array]:
     """Those columns, so few at a time that their entries can be written out."""
     return [columns[first : first + 16] for first in range(0, len(columns), 16)]

@@ -6,6 +6,7 @@
 #include <nanobind/ndarray.h>
 
 #include <cstring>
+#include <vector>
 
 #include "kernels.hpp"
 
@@ -26,6 +27,24 @@ inline void require(bool holds, const char* message) {
 template <class Array>
 void require_size(const Array& array, Index size) {
     require(static_cast<Index>(array.size()) == size, "an array has the wrong size");
+}
+
+// A run of columns, and where its Gram matrix starts among those of all spans.
+struct Span {
+    Index first, end, start;
+};
+using SpanBounds = nb::ndarray<const Index, nb::shape<-1, 2>, nb::c_contig, nb::device::cpu>;
+
+inline std::vector<Span> spans_of(const SpanBounds& bounds, Index columns, Index entries) {
+    std::vector<Span> spans;
+    Index start = 0;
+    for (const Index* each = bounds.data(); each < bounds.data() + bounds.size(); each += 2) {
+        require(0 <= each[0] && each[0] <= each[1] && each[1] <= columns, "a span is out of range");
+        spans.push_back({each[0], each[1], start});
+        start += (each[1] - each[0]) * (each[1] - each[0]);
+    }
+    require(start == entries, "an array has the wrong size");
+    return spans;
 }
 
 // Runs portable code with the chosen instruction set. All of it is inlined here, so no wider instruction

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "bindings.hpp"
+#include "scalars.hpp"
 
 namespace mpiamp {
 namespace {
@@ -96,11 +97,37 @@ void expand(const Columns& matrix, Positions rows, Positions index, Output out) 
     }
 }
 
-void gram(const Columns& matrix, Positions index, Input used, Output out) {
-    const Index count = index.size();
-    require_below(index, matrix.count), require_size(out, count * count);
+// For each span of those columns, diag(scale) (weight G - left^T right) diag(scale), where G is its Gram matrix.
+template <class Real>
+void grams(const Columns& matrix, Positions index, SpanBounds bounds, Input used, double weight, Input left, Input right, Input scale,
+           nb::ndarray<Real, nb::c_contig, nb::device::cpu> out) {
+    const Index count = index.size(), rank = left.size() / std::max<Index>(count, 1);
+    require_below(index, matrix.count), require_size(scale, count), require_size(left, rank * count), require_size(right, rank * count);
     if (used.is_valid()) require_size(used, matrix.rows);
-    kernels().code_gram(matrix, index.data(), count, used.data(), out.data(), threads_for(count * count));
+    const std::vector<Span> spans = spans_of(bounds, count, out.size());
+    const auto fill = [&](const Span& span, int threads, std::vector<double>& gram) {
+        const Index width = span.end - span.first;
+        if (!width) return;
+        gram.resize(width * width);
+        kernels().code_gram(matrix, index.data() + span.first, width, used.data(), gram.data(), threads);
+        vectorised([&] {
+            const double* factors = scale.data() + span.first;
+            for (Index i = 0; i < width; ++i) {
+                double* row = &gram[i * width];
+                for (Index j = 0; j < width; ++j) row[j] *= weight;
+                for (Index at = span.first; at < rank * count; at += count) add_multiple(row, right.data() + at, -left.data()[at + i], width);
+                for (Index j = 0; j < width; ++j) out.data()[span.start + i * width + j] = row[j] * factors[i] * factors[j];
+            }
+        });
+    };
+    std::vector<double> gram;
+    const int threads = threads_for(out.size());
+    if (Index(spans.size()) < 2 * threads) {
+        for (const Span& span : spans) fill(span, threads, gram);
+        return;
+    }
+#pragma omp parallel for schedule(dynamic) num_threads(threads) firstprivate(gram)
+    for (std::size_t each = 0; each < spans.size(); ++each) fill(spans[each], 1, gram);
 }
 
 // How often each code occurs in each column.
@@ -220,7 +247,10 @@ void bind_columns(nb::module_& module) {
                     nb::keep_alive<0, 1>(), nb::keep_alive<0, 2>())
         .def("dots", dots, array("index"), array("vector"), array("out"), unlocked)
         .def("add", add, array("index"), array("coefficients"), array("sum"), unlocked)
-        .def("gram", gram, array("index"), array("used").none(), array("out"), unlocked)
+        .def("grams", grams<double>, array("index"), array("bounds"), array("used").none(), nb::arg("weight"), array("left"), array("right"),
+             array("scale"), array("out"), unlocked)
+        .def("grams", grams<float>, array("index"), array("bounds"), array("used").none(), nb::arg("weight"), array("left"), array("right"),
+             array("scale"), array("out"), unlocked)
         .def("expand", expand, array("rows"), array("index"), array("out"), unlocked);
     module.attr("STACK_HEIGHT") = stack_height;
     module.def("count_codes", count_codes, array("codes"), nb::arg("rows"), array("counts"), unlocked);

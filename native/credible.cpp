@@ -2,6 +2,7 @@
 #include <nanobind/stl/complex.h>
 
 #include <algorithm>
+#include <numeric>
 #include <vector>
 
 #include "bindings.hpp"
@@ -66,13 +67,16 @@ void label(const Draws& draws, const T* table, const Index* places, const double
         if (tried[lead]) continue;
         const T* row = table + places[lead] * draws.columns;
         double within = 0;
+        const double least = kPurity * kPurity * energies[lead];
+#pragma omp simd reduction(+ : within)
+        for (Index j = 0; j < draws.columns; ++j) within += std::norm(row[j]) >= least * energies[j] ? unclaimed[j] : 0;
+        if (within < kCoverage) continue;
         near.clear();
         for (Index j = 0; j < draws.columns; ++j) {
-            if (!(unclaimed[j] > 0 && std::norm(row[j]) >= kPurity * kPurity * energies[lead] * energies[j])) continue;
-            squared[j] = std::norm(row[j]) / energies[j], within += unclaimed[j];
+            if (!(unclaimed[j] > 0 && std::norm(row[j]) >= least * energies[j])) continue;
+            squared[j] = std::norm(row[j]) / energies[j];
             near.push_back(j);
         }
-        if (within < kCoverage) continue;
         std::stable_sort(near.begin(), near.end(), [&](Index a, Index b) { return squared[a] > squared[b]; });
         draws.keep_enough(near, kSaturated);
         for (const Index j : near) tried[j] = true;
@@ -93,8 +97,41 @@ void credible_sets(Values<const T> table, Values<const Index> places, Input ener
 #pragma omp parallel for schedule(dynamic) num_threads(std::clamp<Index>(problems, 1, threads_for(problems * count * n)))
     for (Index each = 0; each < problems; ++each) {
         const Draws draws{n, count, width, probabilities.data() + each * n, members.data() + each * count * width, weights.data() + each * count};
-        label(draws, table.data(), places.data(), energies.data(), labels.data() + each * n);
+        vectorised([&] { label(draws, table.data(), places.data(), energies.data(), labels.data() + each * n); });
     }
+}
+
+template <class T>
+void sets_in_panels(Values<const T> grams, SpanBounds bounds, Input probability, Values<const bool> supports, Values<Index> labels) {
+    require(supports.ndim() == 2, "an array has the wrong shape");
+    const Index count = supports.shape(0), n = supports.shape(1);
+    require_size(probability, n), require_size(labels, n);
+    const std::vector<Span> spans = spans_of(bounds, n, grams.size());
+    const std::vector<double> weights(count, 1.0 / count), energies(n, 1);
+    std::vector<Index> places(n);
+    std::iota(places.begin(), places.end(), 0);
+#pragma omp parallel for schedule(dynamic) num_threads(threads_for(count * n))
+    for (std::size_t each = 0; each < spans.size(); ++each) {
+        const auto [first, end, start] = spans[each];
+        if (std::accumulate(probability.data() + first, probability.data() + end, 0.0) < kCoverage) continue;
+        const auto drawn = [&, first = first](Index draw) { return supports.data() + draw * n + first; };
+        Index width = 0;
+        for (Index draw = 0; draw < count; ++draw) width = std::max<Index>(width, std::count(drawn(draw), drawn(draw) + end - first, true));
+        std::vector<std::int32_t> members(count * width, -1);
+        for (Index draw = 0; draw < count; ++draw)
+            for (Index j = 0, place = draw * width; j < end - first; ++j)
+                if (drawn(draw)[j]) members[place++] = j;
+        const Draws draws{end - first, count, width, probability.data() + first, members.data(), weights.data()};
+        label(draws, grams.data() + start, places.data(), energies.data(), labels.data() + first);
+        for (Index j = first; j < end; ++j) labels.data()[j] += labels.data()[j] ? first : 0;
+    }
+}
+
+template <class T>
+void bind_for_panels(nb::module_& module) {
+    module.def("sets_in_panels", &sets_in_panels<T>, array("grams"), array("bounds"), array("probability"), array("supports"), array("labels"),
+               nb::call_guard<nb::gil_scoped_release>(),
+               "The same within each panel, from a mask of the effects in each draw. The numbers need not be consecutive.");
 }
 
 template <class T>
@@ -109,7 +146,7 @@ void bind_for(nb::module_& module) {
 
 void bind_credible(nb::module_& module) {
     module.attr("COVERAGE") = kCoverage, module.attr("PURITY") = kPurity;
-    bind_for<double>(module), bind_for<Complex>(module), bind_for<float>(module), bind_for<std::complex<float>>(module);
+    bind_for<double>(module), bind_for<Complex>(module), bind_for_panels<float>(module), bind_for_panels<std::complex<float>>(module);
 }
 
 }  // namespace mpiamp

@@ -16,6 +16,7 @@ using Array = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
 
 // With so few products and so many entries for each thread, they split the entries and never have to meet.
 constexpr Index kOwnProducts = 1 << 18, kOwnEntries = 64;
+constexpr Index kStrip = 256;  // Columns whose packed rows and products stay in the second-level cache.
 
 void inner_products(Stack a, Stack b, Output out, bool rough) {
     const Index length = a.shape(1), size = out.size();
@@ -43,40 +44,47 @@ void inner_products(Stack a, Stack b, Output out, bool rough) {
     }
 }
 
-// out = diag(down) (lines - left right) diag(across), which is rounded only at the end.
-template <class Stored>
-void centre_as(const Lines& lines, const double* left, const double* right, Index rank, const double* down, const double* across, float* out) {
-    constexpr Index piece = 128, ahead = 1024, cache_line = 64 / sizeof(Stored);
-    // A panel's part of a row ends before the processor would read ahead.
-    const Index later = lines.length < ahead ? std::min<Index>(ahead / lines.length, 16) * lines.stride : ahead / 2;
-    for (Index line = 0; line < lines.count; ++line)
-        for (Index first = 0; first < lines.length; first += piece) {
-            const Index count = std::min(piece, lines.length - first);
-            const Stored* entries = static_cast<const Stored*>(lines.data) + line * lines.stride + first;
-            for (Index j = 0; j < count + cache_line - 1; j += cache_line) __builtin_prefetch(entries + later + j, 0, 2);
-            const double factor = down[line], *own = left + line * rank;
-            float* __restrict to = out + line * lines.length + first;
-            if (rank <= 1) {
-                for (Index j = 0; j < count; ++j) to[j] = (entries[j] - (rank ? own[0] * right[first + j] : 0)) * factor * across[first + j];
-                continue;
+// The threads take strips of columns in turn. Products that two spans share are made once.
+template <class Real>
+void panel_grams(MatrixArgument matrix, bool by_rows, Input left, Input right, Input line_factors, Input entry_factors, SpanBounds bounds, Array<Real> out) {
+    const Lines lines = lines_of(matrix);
+    const Index rank = left.size() / std::max<Index>(lines.count, 1), columns = by_rows ? lines.length : lines.count;
+    require_size(line_factors, lines.count), require_size(entry_factors, lines.length);
+    require_size(left, rank * lines.count), require_size(right, rank * lines.length);
+    const std::vector<Span> spans = spans_of(bounds, columns, out.size());
+    std::vector<Index> reach(columns);
+    std::iota(reach.begin(), reach.end(), 1);
+    for (const Span& span : spans)
+        if (span.first < span.end) reach[span.first] = std::max(reach[span.first], span.end);
+    std::partial_sum(reach.begin(), reach.end(), reach.begin(), [](Index a, Index b) { return std::max(a, b); });
+
+    const Centred centred{lines, by_rows, left.data(), right.data(), line_factors.data(), entry_factors.data(), rank};
+    const auto products = sizeof(Real) == sizeof(float) ? kernels().rough_strip_products : kernels().strip_products;
+#pragma omp parallel num_threads(threads_for(lines.count * lines.length))
+    {
+        std::vector<double> sums;
+#pragma omp for schedule(dynamic)
+        for (Index first = 0; first < columns; first += kStrip) {
+            const Index end = std::min(first + kStrip, columns), pitch = ((reach[end - 1] - first) / strip_padding + 1) * strip_padding + 8;
+            sums.assign(kStrip * pitch, 0);
+            products(centred, first, end - first, &reach[first], pitch, sums.data());
+            for (const Span& span : spans) {
+                const Index width = span.end - span.first, top = std::max(first, span.first), bottom = std::min(end, span.end);
+                Real* gram = out.data() + span.start;
+                const auto at = [&](Index i, Index j) -> Real& { return gram[(i - span.first) * width + j - span.first]; };
+                for (Index i = top; i < bottom; ++i) std::copy_n(&sums[(i - first) * (pitch + 1)], span.end - i, &at(i, i));
+                for (Index j = top; top < bottom && j < span.end; ++j)
+                    for (Index i = top; i < std::min(bottom, j); ++i) at(j, i) = sums[(i - first) * pitch + j - first];
             }
-            double rest[piece];
-            std::copy_n(entries, count, rest);
-            for (Index k = 0; k < rank; ++k) add_multiple(rest, right + k * lines.length + first, -own[k], count);
-            for (Index j = 0; j < count; ++j) to[j] = rest[j] * factor * across[first + j];
         }
+    }
 }
 
-void centre(MatrixArgument matrix, Input left, Input right, Input down, Input across, Array<float> out) {
-    const Lines lines = lines_of(matrix);
-    const Index rank = left.size() / std::max<Index>(lines.count, 1);
-    require_size(down, lines.count), require_size(across, lines.length), require_size(out, lines.count * lines.length);
-    if (out.size() == 0) return;
-    require_size(left, rank * lines.count), require_size(right, rank * lines.length);
-    const auto run = [&](auto type) {
-        vectorised([&] { centre_as<decltype(type)>(lines, left.data(), right.data(), rank, down.data(), across.data(), out.data()); });
-    };
-    lines.storage == Storage::float64 ? run(double{}) : lines.storage == Storage::float32 ? run(float{}) : run(std::int8_t{});
+template <class Real>
+void bind_panel_grams(nb::module_& module) {
+    module.def("panel_grams", &panel_grams<Real>, array("lines"), nb::arg("by_rows"), array("left"), array("right"), array("line_factors"),
+               array("entry_factors"), array("bounds"), array("out"), nb::call_guard<nb::gil_scoped_release>(),
+               "The Gram matrix of each span of the columns of diag(line_factors) (lines - left^T right) diag(entry_factors).");
 }
 
 // out = A[:, index]^H diag(weights) A[:, other], for compressed columns. The entries of the other columns are
@@ -163,8 +171,7 @@ void solve(Cholesky& factor, Output b) {
 void bind_gram(nb::module_& module) {
     module.def("inner_products", inner_products, array("a"), array("b"), array("out"), nb::arg("rough") = false,
                nb::call_guard<nb::gil_scoped_release>());
-    module.def("centre", centre, array("lines"), array("left"), array("right"), array("down"), array("across"), array("out"),
-               nb::call_guard<nb::gil_scoped_release>());
+    bind_panel_grams<double>(module), bind_panel_grams<float>(module);
     bind_sparse_gram<double, std::int32_t>(module), bind_sparse_gram<double, std::int64_t>(module);
     bind_sparse_gram<Complex, std::int32_t>(module), bind_sparse_gram<Complex, std::int64_t>(module);
     bind_leave_out<double>(module), bind_leave_out<Complex>(module);

@@ -55,6 +55,16 @@ struct Strided {
     Index count, between, within;
 };
 
+// diag(line_factors) (lines - left^T right) diag(entry_factors), where `left` and `right` have `rank` rows.
+struct Centred {
+    Lines lines;
+    bool lines_are_rows;
+    const double *left, *right, *line_factors, *entry_factors;
+    Index rank;
+};
+
+constexpr Index strip_padding = 32;  // Both sides of the output of `strip_products` are rounded up to a multiple of this.
+
 // A real matrix of 2 bits an entry, whose columns can be used one at a time.
 struct Columns {
     Index rows, count;
@@ -112,6 +122,10 @@ struct Kernels {
     // out[i][j] = a_i . b_j. `length` is at least 1.
     void (*inner_products)(const Strided& a, const Strided& b, Index length, double* out, int threads);
     void (*rough_products)(const Strided& a, const Strided& b, Index length, double* out, int threads);  // In single precision.
+    // Adds to out[i][j] the product of columns first + i and first + j, for i < count and i <= j < reach[i] - first.
+    // `reach` never falls. Other entries of `out` may change too.
+    void (*strip_products)(const Centred&, Index first, Index count, const Index* reach, Index pitch, double* out);
+    void (*rough_strip_products)(const Centred&, Index first, Index count, const Index* reach, Index pitch, double* out);
     // `dots` and `add` in 8-bit and 16-bit integers.
     void (*rough_dots)(const Columns&, const Panel&, const double* v, double* out);
     void (*rough_add)(const Columns&, const Panel&, const double* coefficients, double* sum);

@@ -11,7 +11,7 @@ import numpy as np
 from mpiamp.arrays import Array
 from mpiamp.denoisers.base import Denoiser
 from mpiamp.operators.block import Block, ColumnStep, CompactCopy, Products, Survey, Total
-from mpiamp.operators.gram import GramTerms, Offset, joined
+from mpiamp.operators.gram import GramTerms, Offset, Spans, joined
 
 CANCELLED = 1e-6
 """A sum of squares that is below this share of the terms whose difference it is has lost too many digits,
@@ -161,12 +161,17 @@ class Adjusted(_AdjustedProducts, Block):
         entries *= self.alive[columns]
         return entries
 
-    def gram(self, index: slice | Array, other: slice | Array | None, terms: GramTerms, rough: bool) -> Array:
+    def gram(self, index: slice | Array, other: slice | Array | None, terms: GramTerms) -> Array:
         if (given := terms.once(self, lambda: self._on_given_rows(terms))) is None:
-            return super().gram(index, other, terms, rough)
-        gram = self.raw.gram(index, other, given, rough)
+            return super().gram(index, other, terms)
+        gram = self.raw.gram(index, other, given)
         gram[~self.alive[index]] = gram[:, ~self.alive[index if other is None else other]] = 0
         return gram
+
+    def grams(self, spans: Spans, terms: GramTerms) -> Array:
+        if (given := terms.once(self, lambda: self._on_given_rows(terms))) is None:
+            return super().grams(spans, terms)
+        return self.raw.grams(spans._replace(scale=spans.scale * self.alive[spans.index]), given)
 
     def row_gram(self, rows: Array, weights: Array, offset: Offset | None) -> Array:
         if (given := self._on_given_rows(GramTerms(None, offset))) is None:

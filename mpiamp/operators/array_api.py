@@ -10,7 +10,7 @@ import numpy as np
 from mpiamp.arrays import Array
 from mpiamp.devices import Device, numpy_type, to_host
 from mpiamp.operators.block import Block, ColumnSubset, Products, Survey
-from mpiamp.operators.gram import GramTerms, Offset, as_run
+from mpiamp.operators.gram import GramTerms, Offset, Spans, as_run
 
 _PIECE_BYTES = 1 << 26
 """Entries are converted so many at a time: enough to hide the cost of a call, and little beside a block."""
@@ -71,7 +71,7 @@ class ArrayBlock(Block):
         with self.device.active():
             return np.array(to_host(self._part(rows, columns)), self.dtype)
 
-    def gram(self, index: slice | Array, other: slice | Array | None, terms: GramTerms, rough: bool) -> Array:
+    def gram(self, index: slice | Array, other: slice | Array | None, terms: GramTerms) -> Array:
         weights, offset = terms.weights, terms.offset
         shape = self.width(index), self.width(index if other is None else other)
         if 0 in (self.shape[0], *shape):
@@ -87,9 +87,12 @@ class ArrayBlock(Block):
         with self.device.active():
             return self._get(reduce(iadd, map(term, self._pieces(self.shape[0], sum(shape)))))
 
+    def grams(self, spans: Spans, terms: GramTerms) -> Array:
+        return spans.one_by_one(lambda index: self.gram(index, None, terms), terms.result_type(self.dtype))
+
     def row_gram(self, rows: Array, weights: Array, offset: Offset | None) -> Array:
         terms = GramTerms(weights, offset and Offset(offset.loadings.T, offset.basis.T))
-        return ArrayBlock(self.entries.T, self.device).gram(as_run(rows), None, terms, False).conj()
+        return ArrayBlock(self.entries.T, self.device).gram(as_run(rows), None, terms).conj()
 
     def rows(self, rows: slice) -> Products:
         with self.device.active():

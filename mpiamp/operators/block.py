@@ -12,15 +12,7 @@ import numpy as np
 
 from mpiamp.arrays import Array, squares
 from mpiamp.denoisers.base import Denoiser
-from mpiamp.operators.gram import (
-    GramTerms,
-    Offset,
-    as_run,
-    cross_products,
-    in_single_precision,
-    own_products,
-    pieces,
-)
+from mpiamp.operators.gram import GramTerms, Offset, Spans, as_run, cross_products, panel_grams, pieces
 from mpiamp.result import Split
 
 MOST_FROM_DEVICE = 1 << 21
@@ -29,10 +21,6 @@ _PIECE_ENTRIES = 1 << 17
 """So many stay in cache."""
 _GRAM_ENTRIES = 1 << 20
 """The entries that join a Gram matrix at a time: enough to keep all threads busy."""
-_SINGLE_ROWS = 2048
-"""The rows that do so in single precision, at the least: enough to outweigh adding up the pieces."""
-_SINGLE_ENERGIES = 1e-24, 1e30
-"""A column whose energy is outside this range may have lost terms to the range of single precision."""
 
 Total = Callable[[Array], Array]
 """Completes a sum over this rank's rows."""
@@ -163,16 +151,13 @@ class Block(Products):
             total[columns] += weights[rows] @ squares(np.asarray(piece, np.result_type(piece, float)))
         return total
 
-    def gram(self, index: slice | Array, other: slice | Array | None, terms: GramTerms, rough: bool) -> Array:
+    def gram(self, index: slice | Array, other: slice | Array | None, terms: GramTerms) -> Array:
         """The rows `index` and the columns `other`, or else `index` again, of the Gram matrix.
 
-        It is a new array in double precision. If `rough`, errors of about 1e-6 of the columns' norms will do.
-        That is for a caller that goes through all the columns, so a block may prepare for all at once.
+        It is a new array in double precision.
         """
         index, other = as_run(index), None if other is None else as_run(other)
         weights, offset = terms.weights, terms.offset
-        if rough and other is None and (gram := self._single_gram(index, terms)) is not None:
-            return gram
 
         def factor(rows: slice, columns: slice | Array) -> Array:
             used = slice(None) if weights is None or weights[rows].all() else np.flatnonzero(weights[rows])
@@ -188,26 +173,28 @@ class Block(Products):
         width = self.width(index) + (0 if other is None else self.width(other))
         return reduce(iadd, map(term, pieces(self.shape[0], width, _GRAM_ENTRIES)))
 
-    def _single_gram(self, index: slice | Array, terms: GramTerms) -> Array | None:
-        """`gram` in single precision, unless the entries are too large or too small for that."""
-        weights, offset, width = terms.weights, terms.offset, self.width(index)
+    def grams(self, spans: Spans, terms: GramTerms) -> Array:
+        """The blocks on the diagonal of the Gram matrix that `spans` asks for.
+
+        That is for a caller that goes through all the columns, so a block may prepare for all at once.
+        """
+        index, weights, offset = as_run(spans.index), terms.weights, terms.offset
 
         def term(rows: slice) -> Array:
             factor = np.ones(rows.stop - rows.start) if weights is None else np.sqrt(weights[rows])
             part = offset and Offset(offset.basis[rows], offset.loadings[:, index])
-            products = own_products(in_single_precision(self.panel(rows, index), part, factor))
-            return products.astype(np.result_type(products, float))
+            return panel_grams(self.panel(rows, index), part, factor, spans)
 
-        entries, (least, most) = max(_PIECE_ENTRIES, _SINGLE_ROWS * width), _SINGLE_ENERGIES
-        with np.errstate(all="ignore"):
-            gram = reduce(iadd, map(term, pieces(self.shape[0], width, entries)))
-        doubtful = ~((least < gram.diagonal().real) & (gram.diagonal().real < most))
-        if doubtful.any() and Block.gram(self, self.numbers(index)[doubtful], None, terms, False).any():
-            return None
-        return gram
+        is_view = self.dense and isinstance(index, slice) and terms.result_type(self.dtype).kind != "c"
+        return reduce(
+            iadd, map(term, pieces(self.shape[0], 1 if is_view else len(spans.index), _GRAM_ENTRIES))
+        )
 
-    def offset_terms(self, index: Array, other: Array, terms: GramTerms, prepare: bool = False) -> Array:
-        """What the offset takes from a Gram matrix of A, for a block that cannot take it from the entries.
+    def offset_factors(
+        self, index: Array, other: Array, terms: GramTerms, prepare: bool
+    ) -> tuple[Array, Array]:
+        """L and R, where L^H R is what the offset takes from a Gram matrix of A. That is for a block that
+        cannot take it from the entries.
 
         With `prepare`, the products that this needs are made once for all columns.
         """
@@ -229,7 +216,7 @@ class Block(Products):
         else:
             left = products(index)
             right = left if other is index else products(other)
-        return np.vstack([loadings[:, index], left]).conj().T @ np.vstack([right, loadings[:, other]])
+        return np.vstack([loadings[:, index], left]), np.vstack([right, loadings[:, other]])
 
     def row_gram(self, rows: Array, weights: Array, offset: Offset | None) -> Array:
         """B[rows] diag(weights) B[rows]^H, for B = A - offset."""
@@ -319,14 +306,19 @@ class ColumnSubset(Block):
     def panel(self, rows: slice, columns: slice | Array) -> Array:
         return self._whole.panel(rows, self._index[columns])
 
-    def gram(self, index: slice | Array, other: slice | Array | None, terms: GramTerms, rough: bool) -> Array:
+    def gram(self, index: slice | Array, other: slice | Array | None, terms: GramTerms) -> Array:
         others = None if other is None else self._index[other]
-        wide = terms.once(self, lambda: GramTerms(terms.weights, self._widened(terms.offset)))
-        return self._whole.gram(self._index[index], others, wide, rough)
+        return self._whole.gram(self._index[index], others, self._wide_terms(terms))
+
+    def grams(self, spans: Spans, terms: GramTerms) -> Array:
+        return self._whole.grams(spans._replace(index=self._index[spans.index]), self._wide_terms(terms))
 
     def row_gram(self, rows: Array, weights: Array, offset: Offset | None) -> Array:
         padded = _padded(weights, self._index, self._whole.shape[1])
         return self._whole.row_gram(rows, padded, self._widened(offset))
+
+    def _wide_terms(self, terms: GramTerms) -> GramTerms:
+        return terms.once(self, lambda: GramTerms(terms.weights, self._widened(terms.offset)))
 
     def _widened(self, offset: Offset | None) -> Offset | None:
         return offset and Offset(offset.basis, _padded(offset.loadings, self._index, self._whole.shape[1]))

@@ -10,7 +10,7 @@ from mpiamp.machine import memory
 from mpiamp.machine.kernels import native
 from mpiamp.operators import compact
 from mpiamp.operators.block import Block, ColumnSubset, CompactCopy, Products, Survey, Total
-from mpiamp.operators.gram import GramTerms, as_run
+from mpiamp.operators.gram import GramTerms, Spans, as_run
 from mpiamp.operators.lines import Lines
 from mpiamp.operators.packed import PackedBlock
 
@@ -101,12 +101,17 @@ class DenseBlock(Lines, Block):
         packed = self._packed(slice(None))
         return packed.energies(weights) if packed else super().energies(weights)
 
-    def gram(self, index: slice | Array, other: slice | Array | None, terms: GramTerms, rough: bool) -> Array:
+    def gram(self, index: slice | Array, other: slice | Array | None, terms: GramTerms) -> Array:
         if isinstance(copy := self._copy(), compact.PackedBytes):
-            return copy.exact.gram(index, other, terms, rough)
-        if other is None and (packed := self._packed(index)):
-            return packed.gram(slice(None), None, terms.of(index), rough)
-        return super().gram(index, other, terms, rough)
+            return copy.exact.gram(index, other, terms)
+        return super().gram(index, other, terms)
+
+    def grams(self, spans: Spans, terms: GramTerms) -> Array:
+        if isinstance(copy := self._copy(), compact.PackedBytes):
+            return copy.exact.grams(spans, terms)
+        if packed := self._packed(spans.index):
+            return packed.grams(spans.renumbered(), terms.of(spans.index))
+        return super().grams(spans, terms)
 
     def by_columns(self) -> Block:
         return self._packed(slice(None)) or self

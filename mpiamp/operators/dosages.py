@@ -8,7 +8,7 @@ from mpiamp.arrays import Array
 from mpiamp.operators.block import Block, CompactCopy, Products, Survey, Total
 from mpiamp.operators.compact import Bytes
 from mpiamp.operators.dense import DenseBlock
-from mpiamp.operators.gram import GramTerms, Offset, joined
+from mpiamp.operators.gram import GramTerms, Offset, Spans, joined
 
 STEPS = 127
 """Between two whole counts. So 0, 1 and 2 are exact, and one value of a byte is left to mark a gap."""
@@ -63,13 +63,13 @@ class DosageBlock(_OfBytes, Block):
     def panel(self, rows: slice, columns: slice | Array) -> Array:
         return 1 + self._bytes.panel(rows, columns) / STEPS
 
-    def gram(self, index: slice | Array, other: slice | Array | None, terms: GramTerms, rough: bool) -> Array:
+    def grams(self, spans: Spans, terms: GramTerms) -> Array:
         def in_steps() -> GramTerms:
             ones = Offset(np.ones((self.shape[0], 1)), np.full((1, self.shape[1]), -float(STEPS)))
             given = terms.offset and Offset(terms.offset.basis, STEPS * terms.offset.loadings)
             return GramTerms(terms.weights, joined(ones, given))
 
-        return self._bytes.gram(index, other, terms.once(self, in_steps), rough) / STEPS**2
+        return self._bytes.grams(spans._replace(scale=spans.scale / STEPS), terms.once(self, in_steps))
 
     def columns(self, index: Array) -> Block:
         return DosageBlock(self._bytes.columns(index))

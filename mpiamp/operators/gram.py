@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from mpiamp.arrays import Array, as_reals
 from mpiamp.machine.kernels import native
+from mpiamp.machine.threads import side_by_side
 
 _SHORTEST_PIECE = 256
 """With fewer terms in each inner product, adding up the pieces would cost more than making them."""
@@ -54,11 +56,58 @@ class GramTerms:
         """For a block of just those columns."""
         return GramTerms(self.weights, self.offset and self.offset.of(columns))
 
+    def result_type(self, entries: np.dtype) -> np.dtype:
+        return np.result_type(entries, float, *(self.offset or ())[:2])
+
     def once(self, block: object, derive: Callable[[], T]) -> T:
         """What that block derives from these terms, which all its panels have in common."""
         if block not in self._derived:
             self._derived[block] = derive()
         return cast(T, self._derived[block])
+
+
+class Spans(NamedTuple):
+    """Asks for the Gram matrices of runs of some scaled columns: flat, and one after another."""
+
+    index: Array
+    bounds: Array
+    """Where each run starts and ends in `index`. Runs may overlap."""
+    scale: Array
+    """For each of those columns."""
+    rough: bool = False
+    """Whether single precision will do."""
+
+    @property
+    def sizes(self) -> Array:
+        return np.asarray((self.bounds[:, 1] - self.bounds[:, 0]) ** 2)
+
+    def renumbered(self) -> Spans:
+        """For a block of just those columns."""
+        return self._replace(index=np.arange(len(self.index)))
+
+    def empty(self, like: Any) -> Array:
+        """For their entries, which are complex if `like` is."""
+        single = np.complex64 if np.dtype(like).kind == "c" else np.float32
+        return np.empty(self.sizes.sum(), single if self.rough else np.result_type(single, float))
+
+    def stacks(self, grams: Array) -> Iterator[tuple[Array, Array]]:
+        """For successive runs of one length: the places of their columns, and a view of their matrices."""
+        start = 0
+        for width, same in groupby(self.bounds.tolist(), lambda run: run[1] - run[0]):
+            places = np.array(list(same))[:, :1] + np.arange(width)
+            yield places, grams[start : start + places.size * width].reshape(*places.shape, width)
+            start += places.size * width
+
+    def one_by_one(self, gram: Callable[[Array], Array], like: Any) -> Array:
+        """From a function that gives the Gram matrix of some columns, on the kernels' threads."""
+
+        def fill(places: Array, matrix: Array) -> None:
+            matrix[...] = gram(self.index[places]) * self.scale[places] * self.scale[places, np.newaxis]
+
+        grams = self.empty(like)
+        runs = (run for stack in self.stacks(grams) for run in zip(*stack, strict=True))
+        side_by_side(fill, runs, native.threads())
+        return grams
 
 
 def as_run(columns: slice | Array) -> slice | Array:
@@ -83,28 +132,28 @@ def cross_products(left: Array, right: Array) -> Array:
     return products
 
 
-def in_single_precision(entries: Array, offset: Offset | None, factor: Array) -> Array:
-    """diag(factor) (entries - offset), rounded only after the subtraction. One axis of it is contiguous."""
+def panel_grams(entries: Array, offset: Offset | None, factor: Array, spans: Spans) -> Array:
+    """Those of diag(factor) (entries - offset), which is rounded only after the subtraction."""
     height, width = entries.shape
-    left, right = offset[:2] if offset else (np.zeros((height, 0)), np.zeros((0, width)))
-    down, across, by_rows = factor, np.ones(width), entries.strides[1] == entries.itemsize
-    if not by_rows:
-        entries, left, right, down, across = entries.T, right.T, left.T, across, down
-    is_complex = "c" in (entries.dtype.kind, left.dtype.kind, right.dtype.kind)
-    if entries.strides[1] != entries.itemsize or entries.dtype.char not in ("FD" if is_complex else "bfd"):
-        entries = np.array(entries, complex if is_complex else float, order="C")
-    if is_complex:
-        left, across = np.hstack([left.real, left.imag]), np.repeat(across, 2)
+    if not entries.size:
+        return np.zeros_like(spans.empty(float))
+    left, right = (
+        (offset.basis.T, offset.loadings) if offset else (np.zeros((0, height)), np.zeros((0, width)))
+    )
+    if "c" in (entries.dtype.kind, left.dtype.kind, right.dtype.kind):
+        parts = as_reals(np.ascontiguousarray(entries, np.result_type(entries, np.complex64)))
         right = as_reals(np.ascontiguousarray(np.vstack([right, 1j * right])))
-    rounded = np.empty(entries.shape, np.complex64 if is_complex else np.float32)
-    left, right, down, across = (np.ascontiguousarray(each, float) for each in (left, right, down, across))
-    native.centre(as_reals(entries), left, right, down, across, as_reals(rounded))
-    return rounded if by_rows else rounded.T
-
-
-def own_products(entries: Array) -> Array:
-    """entries^H entries, by the real and symmetric product of BLAS."""
-    if entries.dtype.kind != "c":
-        return entries.T @ entries
-    products = own_products(as_reals(np.ascontiguousarray(entries))).view(entries.dtype)
-    return products[0::2] - 1j * products[1::2]
+        doubled = spans._replace(bounds=2 * spans.bounds, scale=np.repeat(spans.scale, 2))
+        real = panel_grams(parts, Offset(np.vstack([left.real, left.imag]).T, right), factor, doubled)
+        grams = spans.empty(complex)
+        for (_, stack), (_, of_parts) in zip(spans.stacks(grams), doubled.stacks(real), strict=True):
+            rows = of_parts.view(grams.dtype)
+            stack[...] = rows[:, 0::2] - 1j * rows[:, 1::2]
+        return grams
+    if entries.itemsize not in entries.strides or entries.dtype.char not in "bfd":
+        entries = np.array(entries, float, order="C")
+    by_rows, grams = entries.strides[1] == entries.itemsize, spans.empty(float)
+    terms = (left, right, factor, spans.scale) if by_rows else (right, left, spans.scale, factor)
+    arrays: Any = [np.ascontiguousarray(each, float) for each in terms]
+    native.panel_grams(entries if by_rows else entries.T, by_rows, *arrays, spans.bounds, grams)
+    return grams

@@ -10,7 +10,7 @@ import numpy as np
 from mpiamp.arrays import Array
 from mpiamp.machine.kernels import native
 from mpiamp.operators.block import Block, CompactCopy, Survey, Total
-from mpiamp.operators.gram import GramTerms, Offset, as_run
+from mpiamp.operators.gram import GramTerms, Offset, Spans, as_run
 
 _FIRST_ROWS = 16
 """So many show of most int8 matrices that they cannot be packed."""
@@ -83,25 +83,44 @@ class PackedBlock(Block):
         self._kernel.expand(numbers, index, lines)
         return lines.T
 
-    def gram(self, index: slice | Array, other: slice | Array | None, terms: GramTerms, rough: bool) -> Array:
-        left, weights = self.numbers(index), terms.weights
+    def gram(self, index: slice | Array, other: slice | Array | None, terms: GramTerms) -> Array:
+        left = self.numbers(index)
         right = left if other is None else self.numbers(other)
         both = left if other is None else np.concatenate([left, right])
-        kernel, lowest, missing = self._integers
-        weight = 1.0 if weights is None else weights.max(initial=0)
-        if (
-            len(both) ** 2 > 2 * _INTEGER_GAIN * len(left) * len(right)
-            or missing[both].sum() > _MOST_MISSING * self.shape[0] * len(both)
-            or (weights is not None and ((weights != 0) & (weights != weight)).any())
+        if len(both) ** 2 > 2 * _INTEGER_GAIN * len(left) * len(right) or not self._suits_integers(
+            both, terms
         ):
-            return super().gram(index, other, terms, rough)
-        gram = np.empty((len(both), len(both)))
-        kernel.gram(both, None if weights is None else np.ascontiguousarray(weights, float), gram)
-        gram = weight * gram[: len(left), len(both) - len(right) :]
-        if lowest[both].any():
-            floor = Offset(np.ones((self.shape[0], 1)), lowest[np.newaxis])
-            gram += self.offset_terms(left, right, GramTerms(weights, floor))
-        return gram - self.offset_terms(left, right, terms, rough) if terms.offset else gram
+            return super().gram(index, other, terms)
+        gram = self._by_integers(Spans(both, np.array([[0, len(both)]]), np.ones(len(both))), terms, False)
+        return gram.reshape(len(both), len(both))[: len(left), len(both) - len(right) :]
+
+    def grams(self, spans: Spans, terms: GramTerms) -> Array:
+        if not self._suits_integers(spans.index, terms):
+            return super().grams(spans, terms)
+        return self._by_integers(spans, terms, True)
+
+    def _suits_integers(self, index: Array, terms: GramTerms) -> bool:
+        """Whether few entries are missing, and the rows that count all count alike."""
+        weights = np.zeros(0) if terms.weights is None else terms.weights[terms.weights > 0]
+        return bool(
+            self._integers[2][index].sum() <= _MOST_MISSING * self.shape[0] * len(index)
+            and (weights == weights[:1]).all()
+            and terms.result_type(self.dtype).kind != "c"
+        )
+
+    def _by_integers(self, spans: Spans, terms: GramTerms, prepare: bool) -> Array:
+        (kernel, lowest, _), index, weights = self._integers, self.numbers(spans.index), terms.weights
+        factors = np.zeros((2, 0, len(index)))
+        if terms.offset:
+            factors = np.array(self.offset_factors(index, index, terms, prepare))
+        if lowest[index].any():
+            floor = GramTerms(weights, Offset(np.ones((self.shape[0], 1)), lowest[np.newaxis]))
+            left, right = self.offset_factors(index, index, floor, False)
+            factors = np.hstack([factors, [-left, right]])
+        used, grams = None if weights is None else np.ascontiguousarray(weights, float), spans.empty(float)
+        weight = 1.0 if used is None else used.max(initial=0)
+        kernel.grams(index, spans.bounds, used, weight, factors[0], factors[1], spans.scale, grams)
+        return grams
 
     @cached_property
     def _integers(self) -> tuple[native.Columns, Array, Array]:

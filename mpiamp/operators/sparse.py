@@ -1,6 +1,6 @@
 """A SciPy sparse block, kept sparse."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from mpiamp.arrays import Array
 from mpiamp.errors import InputError
 from mpiamp.machine.kernels import native
 from mpiamp.operators.block import Block, Survey
-from mpiamp.operators.gram import GramTerms
+from mpiamp.operators.gram import GramTerms, Spans
 
 _FEW = 3
 _CANCELLED = 1e-4
@@ -72,10 +72,19 @@ class SparseBlock(Block):
     def panel(self, rows: slice, columns: slice | Array) -> Array:
         return np.asarray(self._part(rows, columns).toarray())
 
-    def gram(self, index: slice | Array, other: slice | Array | None, terms: GramTerms, rough: bool) -> Array:
+    def gram(self, index: slice | Array, other: slice | Array | None, terms: GramTerms) -> Array:
+        return self._gram(index, other, terms, prepare=False)
+
+    def grams(self, spans: Spans, terms: GramTerms) -> Array:
+        gram = partial(self._gram, other=None, terms=terms, prepare=True)
+        return spans.one_by_one(gram, terms.result_type(self.dtype))
+
+    def _gram(
+        self, index: slice | Array, other: slice | Array | None, terms: GramTerms, prepare: bool
+    ) -> Array:
         left = self.numbers(index)
         right = left if other is None else self.numbers(other)
-        if self._by_rows and not rough:
+        if self._by_rows and not prepare:
             both = np.union1d(left, right)
             parts, places = parts_of(self._picked(both)), (both.searchsorted(left), both.searchsorted(right))
         else:
@@ -85,11 +94,12 @@ class SparseBlock(Block):
         native.sparse_gram(*parts, *places, self.shape[0], used, gram)
         if terms.offset is None:
             return gram
-        rest = gram - self.offset_terms(left, right, terms, rough)
+        first, second = self.offset_factors(left, right, terms, prepare)
+        rest = gram - first.conj().T @ second
         before, after = (
             np.abs(each.diagonal()) if other is None else np.abs(each).max(initial=0) for each in (gram, rest)
         )
-        return super().gram(index, other, terms, False) if np.any(after < _CANCELLED * before) else rest
+        return super().gram(index, other, terms) if np.any(after < _CANCELLED * before) else rest
 
     @cached_property
     def _by_columns(self) -> tuple[Array, Array, Array]:

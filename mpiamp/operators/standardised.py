@@ -14,7 +14,7 @@ from mpiamp.denoisers.base import Denoiser
 from mpiamp.errors import LeakError
 from mpiamp.machine import memory
 from mpiamp.operators.block import Block, ColumnStep, CompactCopy, Products
-from mpiamp.operators.gram import GramTerms, Offset
+from mpiamp.operators.gram import GramTerms, Offset, Spans
 
 FEWEST_SECRET_ROWS = 3
 """The products with one row are multiples of it, and two rows follow from their columns' means and norms."""
@@ -102,21 +102,21 @@ class Standardised(Scaled):
         return self._panel(rows, columns)
 
     def gram(
-        self,
-        index: slice | Array,
-        other: slice | Array | None = None,
-        weights: Array | None = None,
-        rough: bool = False,
+        self, index: slice | Array, other: slice | Array | None = None, weights: Array | None = None
     ) -> Array:
         """A[:, index]^H diag(weights) A[:, other] over this rank's rows, as `Block.gram` defines it.
 
         It is real if the block is. A sealed block gives it too, since it involves no other rank's entries.
         """
         terms = self._terms if weights is None else GramTerms(weights, self._terms.offset)
-        gram = self._raw.gram(index, other, terms, rough)
+        gram = self._raw.gram(index, other, terms)
         gram *= self.scale[index, np.newaxis]
         gram *= self.scale[index if other is None else other]
         return gram
+
+    def grams(self, index: Array, bounds: Array, rough: bool = False) -> Array:
+        """The same for each run of those columns, as `Spans` defines them."""
+        return self._raw.grams(Spans(index, bounds, self.scale[index], rough), self._terms)
 
     def row_gram(self) -> Array:
         """A A^H for this rank's rows, over its columns."""

@@ -27,7 +27,7 @@ from mpiamp.operators.block import (
     run_of_lines,
 )
 from mpiamp.operators.dense import DenseBlock, column_power
-from mpiamp.operators.gram import GramTerms, as_run
+from mpiamp.operators.gram import GramTerms, Spans, as_run
 
 Reader = Callable[[slice, slice], Block]
 """From a run of rows and a run of columns to their entries, as a block in memory."""
@@ -178,10 +178,10 @@ class StreamedBlock(Block):
                 entries[:, inside] = piece.panel(slice(None), lines[inside] - run.start)[places - span.start]
         return entries
 
-    def gram(self, index: slice | Array, other: slice | Array | None, terms: GramTerms, rough: bool) -> Array:
-        if other is None and (part := self._in_memory(self.numbers(index))):
-            return part.gram(slice(None), None, terms.of(index), rough)
-        return super().gram(index, other, terms, rough)
+    def grams(self, spans: Spans, terms: GramTerms) -> Array:
+        if part := self._in_memory(spans.index):
+            return part.grams(spans.renumbered(), terms.of(spans.index))
+        return super().grams(spans, terms)
 
     def columns(self, index: Array) -> Block:
         # Whoever wants these columns multiplies them many times, which matters more than the copy does.

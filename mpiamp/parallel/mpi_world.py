@@ -80,6 +80,12 @@ class MpiWorld(World):
             self._call(self.comm.Allreduce, self.comm.Iallreduce, MPI.IN_PLACE, piece)
         return total
 
+    def own_sum(self, vector: Array, counts: Sequence[int]) -> Array:
+        own = np.empty(counts[self.rank], vector.dtype)
+        self.sent(vector.nbytes - own.nbytes)
+        self._call(self.comm.Reduce_scatter, self.comm.Ireduce_scatter, vector, own, list(counts))
+        return own
+
     def broadcast(self, array: Array) -> Array:
         copy = np.array(array, order="C")
         self._spread(copy, root=0)
@@ -92,11 +98,11 @@ class MpiWorld(World):
         parts[self.rank][...] = part
         if whole.nbytes <= MESSAGE_BYTES:
             self.sent(part.nbytes, self.size - 1)
-            buffer = [whole, [each.size for each in parts]]
+            buffer = [whole.reshape(-1).view(np.uint8), [each.nbytes for each in parts]]
             self._call(self.comm.Allgatherv, self.comm.Iallgatherv, MPI.IN_PLACE, buffer)
         else:
             for root, each in enumerate(parts):
-                self._spread(each, root)
+                self._spread(each.reshape(-1).view(np.uint8), root)
         return whole
 
     def stack(self, row: Array) -> Array:

@@ -25,6 +25,9 @@ class ThreadWorld(World):
     def sum(self, array: Array) -> Array:
         return self._exchange(array, lambda parts: np.array(sum(parts[1:], parts[0])))
 
+    def own_sum(self, vector: Array, counts: Sequence[int]) -> Array:
+        return np.split(self.sum(vector), np.cumsum(counts))[self.rank]
+
     def broadcast(self, array: Array) -> Array:
         return self._exchange(array, lambda parts: np.array(parts[0]))
 

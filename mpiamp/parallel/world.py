@@ -50,6 +50,10 @@ class World:
         """The sum over ranks, on every rank."""
         return array
 
+    def own_sum(self, vector: Array, counts: Sequence[int]) -> Array:
+        """This rank's run of the sum over ranks. The runs have those lengths, in rank order."""
+        return vector
+
     def broadcast(self, array: Array) -> Array:
         """Rank 0's array. The others pass one of the same shape and type."""
         return array

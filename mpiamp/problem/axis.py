@@ -41,6 +41,10 @@ class Axis:
         """Completes an array that is a sum over this rank's part of the axis."""
         return part
 
+    def own_sum(self, part: Array, counts: Sequence[int]) -> Array:
+        """One run of that sum, of a vector that has a run of so many entries for each distinct part."""
+        return part
+
     def sum_roughly(self, part: Array) -> Array:
         """As `sum`, but in single precision and half the bytes, if the numbers are in its range."""
         return part
@@ -110,6 +114,9 @@ class SplitAxis(Axis):
 
     def sum(self, part: Array) -> Array:
         return self._world.sum(part)
+
+    def own_sum(self, part: Array, counts: Sequence[int]) -> Array:
+        return self._world.own_sum(part, counts)
 
     def sum_roughly(self, part: Array) -> Array:
         size = np.abs(part[part != 0])

@@ -22,19 +22,20 @@ void pack_band(const Strided& from, Index number, Index first, Index depth, Real
 }
 
 // Sets or adds to `rows` x `columns` products, from up to `tile_rows` vectors at `a` and the band at `b`.
-template <class Real>
+template <class Real, int registers = 3>
 MPIAMP_INLINE void multiply_bands(const Real* a, const Real* b, Index depth, Index rows, Index columns, bool adds, double* out, Index pitch) {
-    constexpr int band = band_of<Real>;
-    Vector<Real> sums[tile_rows][3] = {};
+    constexpr int band = registers * lanes<Real>;
+    Vector<Real> sums[tile_rows][registers] = {};
     for (Index t = 0; t < depth; ++t, a += band, b += band) {
-        const Vector<Real> first = load<Real>(b), second = load<Real>(b + lanes<Real>), third = load<Real>(b + 2 * lanes<Real>);
 #pragma GCC unroll 8
-        for (int r = 0; r < tile_rows; ++r) sums[r][0] += a[r] * first, sums[r][1] += a[r] * second, sums[r][2] += a[r] * third;
+        for (int r = 0; r < tile_rows; ++r)
+#pragma GCC unroll 3
+            for (int part = 0; part < registers; ++part) sums[r][part] += a[r] * load<Real>(b + part * lanes<Real>);
     }
     Real tile[tile_rows][band];
 #pragma GCC unroll 8
     for (int r = 0; r < tile_rows; ++r)
-        for (int part = 0; part < 3; ++part) store(tile[r] + part * lanes<Real>, sums[r][part]);
+        for (int part = 0; part < registers; ++part) store(tile[r] + part * lanes<Real>, sums[r][part]);
     for (Index r = 0; r < rows; ++r)
         for (Index c = 0; c < columns; ++c) out[r * pitch + c] = tile[r][c] + (adds ? out[r * pitch + c] : 0);
 }

@@ -15,6 +15,7 @@ namespace {
 #include "columns.hpp"
 #include "denoise.hpp"
 #include "inner_products.hpp"
+#include "panel_products.hpp"
 #include "survey.hpp"
 #include "sweep.hpp"
 #include "wide_sweep.hpp"
@@ -68,6 +69,6 @@ double stream(const void* data, Index bytes, int threads) {
 #define MPIAMP_TEXT(word) #word
 #define MPIAMP_NAME(word) MPIAMP_TEXT(word)
 extern const Kernels table{MPIAMP_NAME(MPIAMP_ISA), sweep, survey, denoise, stream, dots, add, inner_products<double>, inner_products<float>,
-                           rough_dots, rough_add, code_gram};
+                           strip_products<double>, strip_products<float>, rough_dots, rough_add, code_gram};
 
 }  // namespace mpiamp::MPIAMP_ISA

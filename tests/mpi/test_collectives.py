@@ -66,6 +66,15 @@ def test_a_communicator_is_duplicated_once_and_frees_its_duplicate(comm):
     assert own == MPI.COMM_NULL
 
 
+def test_each_rank_gets_its_run_of_a_sum(world):
+    counts, vector = (
+        list(range(world.size)),
+        np.arange(world.size * (world.size - 1) // 2, dtype=np.complex64),
+    )
+    own = world.own_sum((world.rank + 1) * vector, counts)
+    assert np.array_equal(own, sum(range(world.size + 1)) * np.split(vector, np.cumsum(counts))[world.rank])
+
+
 def test_all_to_all_delivers_runs_of_any_length(world):
     counts = np.arange(world.size) * (world.rank + 1)
     senders, halves = (

@@ -58,7 +58,7 @@ def test_a_solver_has_no_collective_that_hands_over_private_rows():
                 send(y)
         for name in (
             *("concatenate", "concatenate_at_root", "stack", "all_to_all", "scatter", "whole_on_each_node"),
-            *("broadcast", "share", "agree"),
+            *("broadcast", "share", "agree", "own_sum"),
         ):
             with pytest.raises(LeakError):
                 getattr(problem.world, name)(y)

@@ -59,7 +59,7 @@ def test_a_block_is_its_matrix(put, monkeypatch, dtype, order):
     close(block.panel(slice(3, None, 5), index), A[3::5, index])
     close(block.rows(slice(5, 99)).forward(x), A[5:] @ x)
     close(block.columns(index).adjoint(z), z @ A[:, index].conj())
-    close(block.gram(index, slice(None), GramTerms(weights), False), A[:, index].conj().T * weights @ A)
+    close(block.gram(index, slice(None), GramTerms(weights)), A[:, index].conj().T * weights @ A)
     part, B = Standardised(ColumnSubset(block, index), np.ones(3), A[0, :3]), A[:, index] - A[0, :3]
     close(part.gram(slice(None)), B.conj().T @ B), close(part.row_gram(), B @ B.conj().T)
 
@@ -70,7 +70,7 @@ def test_a_rank_may_hold_next_to_nothing(put, shape):
     block, x, z = as_block(put(A)), np.ones(shape[1]), np.ones(shape[0])
     close(block.row_sweep(x, z)[1], (z - A @ x) @ A)
     close(block.survey(z).spread, 0 * x), close(block.energies(z), z @ A**2)
-    close(block.gram(slice(None), None, GramTerms(), False), A.T @ A)
+    close(block.gram(slice(None), None, GramTerms()), A.T @ A)
     close(block.columns(np.arange(0)).forward(x[:0]), 0 * z)
 
 

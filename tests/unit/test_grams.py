@@ -1,5 +1,7 @@
 """Gram matrices of blocks, against those of the written-out matrix."""
 
+import itertools
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -28,7 +30,6 @@ INDEX, OTHER = np.array([7, 3, 250, 11, 12, 100]), np.array([3, 0, 279])
 def in_pieces(monkeypatch):
     monkeypatch.setattr("mpiamp.operators.block._GRAM_ENTRIES", 1)
     monkeypatch.setattr("mpiamp.operators.block._PIECE_ENTRIES", 1)
-    monkeypatch.setattr("mpiamp.operators.block._SINGLE_ROWS", 1)
 
 
 def entries(is_complex, seed=0):
@@ -50,13 +51,16 @@ def check(block, B):
         right = B[:, index if other is None else other] * (1 if w is None else w[:, None])
         gram = B[:, index].conj().T @ right
         np.testing.assert_allclose(block.gram(index, other, w), gram, atol=1e-10)
-        rough = block.gram(index, other, w, rough=True)
-        np.testing.assert_allclose(rough, gram, atol=1e-6 * np.abs(gram).max(initial=0))
+    bounds = np.array([[0, 33], [33, 66], [16, 50], [50, 50], [3, N], [N - 1, N]])
+    for index, rough in itertools.product([np.arange(N), np.arange(N)[::-1]], [False, True]):
+        grams = np.concatenate([(B[:, index[a:b]].conj().T @ B[:, index[a:b]]).ravel() for a, b in bounds])
+        error = (1e-6 if rough else 1e-13) * np.abs(grams).max()
+        np.testing.assert_allclose(block.grams(index, bounds, rough), grams, atol=error)
 
 
 @pytest.mark.parametrize("is_complex", [False, True])
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_block_and_some_of_its_columns(kind, is_complex):
+def test_a_block_and_some_of_its_columns(isa, kind, is_complex):
     A = entries(is_complex)
     block, order = as_block(KINDS[kind](A)), np.random.default_rng(2).permutation(N)
     check(Standardised(block, np.ones(N), None), A)
@@ -87,7 +91,7 @@ def test_a_large_mean_costs_no_more_digits_than_it_takes_from_the_entries(weight
     def gram(A):
         settings = Settings(intercept=True, weights=weights)
         problem = prepare(KINDS[kind](A), entries(False, 1)[:, 0], World(), None, settings)
-        return problem.block.gram(INDEX, rough=rough)
+        return problem.block.grams(INDEX, np.array([[0, len(INDEX)]]), rough)
 
     np.testing.assert_allclose(gram(entries(False) + 1e8), gram(entries(False)), atol=1e-6)
 

@@ -9,7 +9,7 @@ from reference import relative_error
 
 from mpiamp.api import prepare, solve_block
 from mpiamp.operators.dense import DenseBlock
-from mpiamp.operators.gram import GramTerms, Offset
+from mpiamp.operators.gram import GramTerms, Offset, Spans
 from mpiamp.operators.packed import PackedBlock
 from mpiamp.parallel.partition import own_range
 from mpiamp.parallel.thread_world import on_threads
@@ -44,18 +44,20 @@ def test_gram_matrices_of_genotypes(shape, missing):
     (block, A), random = genotypes(shape, missing), np.random.default_rng(1)
     (m, n), index = shape, random.permutation(shape[1])
     offset = Offset(random.standard_normal((m, 2)), random.standard_normal((2, n)))
-    assert_allclose(block.gram(slice(None), None, GramTerms(), False), A.T @ A, rtol=1e-12)
+    assert_allclose(block.gram(slice(None), None, GramTerms()), A.T @ A, rtol=1e-12)
     B = A - offset.basis @ offset.loadings
     for weights in (0.7 * random.integers(0, 2, m), random.random(m), np.zeros(m)):
         gram = B.T * weights @ B
         assert_allclose(
-            block.gram(index, index[:9], GramTerms(weights, offset), False),
+            block.gram(index, index[:9], GramTerms(weights, offset)),
             gram[index][:, index[:9]],
             atol=1e-11 * m,
         )
         assert_allclose(
-            block.gram(index, None, GramTerms(weights, offset), True),
-            gram[index][:, index],
+            block.grams(
+                Spans(index, np.array([[0, n], [1, n]]), np.full(n, 0.5), True), GramTerms(weights, offset)
+            ),
+            np.append(gram[index][:, index], gram[index[1:]][:, index[1:]]) / 4,
             atol=2e-6 * gram.max(),
         )
 
@@ -71,9 +73,7 @@ def test_int8_entries_are_packed_and_multiplied_exactly(least, largest, order):
         entries[0, 0], entries[-1, -1] = least, largest
         packed, some = PackedBlock.of_bytes(entries), entries[:, -40:].astype(float)
         assert (packed is None) == (largest - least > 3 and entries.size > 1)
-        assert_array_equal(
-            DenseBlock(entries).gram(slice(-40, None), None, GramTerms(), False), some.T @ some
-        )
+        assert_array_equal(DenseBlock(entries).gram(slice(-40, None), None, GramTerms()), some.T @ some)
         if packed:
             assert_array_equal(packed.panel(slice(None), slice(None)), entries)
 
@@ -131,7 +131,9 @@ def test_solvers_get_a_copy_whatever_is_taken_from_the_block(kind, adjusted, mon
     some = slice(10, 50)
     assert relative_error(problem.compact.rows(some).forward(x), problem.forward(x)[some]) < limit
     B = problem.block.forward(np.eye(90))
-    assert_allclose(problem.block.gram(slice(None), rough=True), B @ B.T, atol=5e-6)
+    assert_allclose(
+        problem.block.grams(np.arange(len(B)), np.array([[0, len(B)]]), True), np.ravel(B @ B.T), atol=5e-6
+    )
 
 
 def test_rare_variants_do_not_spoil_the_rough_product_of_common_ones():
@@ -164,7 +166,9 @@ def test_ranks_whose_copies_differ_in_kind_solve_together(split, options, monkey
         settings = Settings(threads=1, **given)
         block = prepare(A[rows, columns], y[rows], world, split, settings).block
         B = block.forward(np.eye(block.shape[1]))
-        assert_allclose(block.gram(slice(None), rough=True), B @ B.T, atol=5e-6)
+        assert_allclose(
+            block.grams(np.arange(len(B)), np.array([[0, len(B)]]), True), np.ravel(B @ B.T), atol=5e-6
+        )
         return solve_block(A[rows, columns], y[rows], world, split, settings).x
 
     found = on_threads(2, work)

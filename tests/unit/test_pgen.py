@@ -16,7 +16,7 @@ from mpiamp.io.results import read_result
 from mpiamp.io.sources.cohort import Cohort, CohortFiles
 from mpiamp.operators.dense import DenseBlock
 from mpiamp.operators.dosages import DosageBlock
-from mpiamp.operators.gram import GramTerms, Offset
+from mpiamp.operators.gram import GramTerms, Offset, Spans
 from mpiamp.parallel.thread_world import on_threads
 
 HALF_STEP = 0.5 / 127 + 1e-4
@@ -180,7 +180,8 @@ def test_a_block_of_dosages_multiplies_as_its_entries_do():
     for each in (weights, np.full(90, 3.0)):
         assert block.columns(np.array([4, 2])).energies(each) == pytest.approx(each @ A[:, [4, 2]] ** 2)
     for is_rough in (False, True):
-        gram = block.gram(slice(3, 20), None, GramTerms(weights, Offset(z.T, x)), is_rough)
+        spans = Spans(np.arange(30), np.array([[3, 20]]), np.ones(30), is_rough)
+        gram = block.grams(spans, GramTerms(weights, Offset(z.T, x))).reshape(17, 17)
         B = (A - z.T @ x)[:, 3:20]
         assert gram == pytest.approx(B.T * weights @ B, abs=1e-3)
 

@@ -59,7 +59,7 @@ def test_a_streamed_block_is_its_matrix(order, dtype):
     close(block.panel(slice(1, None, 7), index), A[1::7, index])
     close(block.rows(slice(10, 30)).forward(x), x @ exact[10:30].T, 1e-10)
     centred = (exact - x[0])[:, 20:31]
-    gram = block.gram(slice(20, 31), None, GramTerms(weights, Offset(np.ones((53, 1)), x[:1])), False)
+    gram = block.gram(slice(20, 31), None, GramTerms(weights, Offset(np.ones((53, 1)), x[:1])))
     close(gram, centred.conj().T * weights @ centred, 1e-10)
 
 

@@ -20,6 +20,7 @@ import numpy as np
 
 from mpiamp.arrays import Array, energy, squares
 from mpiamp.operators.compact import COPY_ERROR
+from mpiamp.operators.gram import as_run
 from mpiamp.operators.standardised import Scaled
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
@@ -28,7 +29,7 @@ from mpiamp.result import Status
 from mpiamp.settings import Settings
 from mpiamp.solvers.control import Damping
 from mpiamp.solvers.gibbs.layout import TOLERATED_COUPLING
-from mpiamp.solvers.gibbs.panels import Cut, Model, Panels, Sample, Sweeps
+from mpiamp.solvers.gibbs.panels import Cut, Model, Panels, Sample, Sweeps, of_all_panels
 from mpiamp.solvers.gibbs.pooling import pool, split_rhat
 from mpiamp.solvers.gibbs.profile import relative, variance_profile
 from mpiamp.solvers.gibbs.sampler import LARGEST_SHARE, Averaging, Sampler, Trend
@@ -134,16 +135,18 @@ class GibbsAmp(Sampler[GibbsAmpIterate]):
             old = self._joined(old)
         cut = self.panels.cuts[self.count % len(self.panels.cuts)]
         sample = self._sample(cut, old, old.draw[np.newaxis], _SWEEPS)
-        mean, draw = cut.unordered(sample.mean[0]), cut.unordered(sample.x[0])
+        mean, draw, second = map(
+            cut.unordered, of_all_panels(problem, sample.mean[0], sample.x[0], sample.squares[0])
+        )
         change = damping * (mean - old.centre)
-        totals = problem.columns.total(np.append(energy(change), sample.totals[0]))
+        totals = problem.world.sum(np.append(energy(change[:, cut.index[cut.places]]), sample.totals[0]))
         (moved, trace), histogram = totals[:2].tolist(), totals[2:]
         b, drift = min(trace / (m * len(mean) * old.tau2), LARGEST_SHARE), old.drift + moved
         exactly = not self.has_copy or COPY_ERROR**2 * drift > _MOST_ROUGH * m * len(mean) * old.tau2
 
         parts = [(yield Product(self._block(exactly), True, change + exactly * old.centre))]
         if self._profile:
-            variance = np.maximum(cut.unordered(sample.squares[0]) - squares(mean).sum(axis=0), 0)
+            variance = np.maximum(second - squares(mean).sum(axis=0), 0)
             parts += [self._profile.squares @ each for each in (variance * old.precisions, variance)]
         fitted, by_row = np.split(problem.columns.sum(np.vstack(parts)), [len(mean)])
         shares, spread = b * relative(problem, by_row.real) if len(by_row) else (b, 0.0)
@@ -182,9 +185,11 @@ class GibbsAmp(Sampler[GibbsAmpIterate]):
         pooled, rhats = [], []
         for cut in self.panels.cuts:
             continued = self._sample(cut, now, draws, _LAST_SWEEPS)
-            own, figures = pool(cut, continued, self._sample(cut, now, 0 * draws, annealed), nats)
+            own, figures = pool(
+                self.problem, cut, continued, self._sample(cut, now, 0 * draws, annealed), nats
+            )
             pooled.append(own)
-            rhats.append(split_rhat(self.problem.columns.total(figures)))
+            rhats.append(split_rhat(figures))
         x = np.mean([np.atleast_2d(now.x), *(each.mean for each in pooled)], axis=0)
         details = {
             "prior": self.ladder.described(now.mixture, self.problem.x_unit),
@@ -264,10 +269,17 @@ class GibbsAmp(Sampler[GibbsAmpIterate]):
     def _sample(self, cut: Cut, now: GibbsAmpIterate, x: Array, sweeps: Sweeps) -> Sample:
         model = Model(*self.ladder.for_kernel(np.tile(now.mixture, (len(x), 1))), np.full(len(x), now.tau2))
         seed = np.random.SeedSequence([self.settings.seed, self.count, sweeps.kept, bool(sweeps.first_noise)])
-        gradient, centre, x = (
-            each[..., cut.index] for each in (now.gradient * now.precisions, now.centre, x)
+        index = as_run(cut.index[cut.places])
+        gradient, centre, x, precisions = (
+            each[..., index] for each in (now.gradient, now.centre, x, now.precisions)
         )
-        cut = replace(cut, norms=cut.norms * np.sqrt(now.precisions[cut.index]))
+        cut = replace(cut, norms=cut.norms * np.sqrt(precisions))
         return cut.sample(
-            self.problem, gradient, centre, x, model, sweeps, int(seed.generate_state(1, np.uint64)[0])
+            self.problem,
+            gradient * precisions,
+            centre,
+            x,
+            model,
+            sweeps,
+            int(seed.generate_state(1, np.uint64)[0]),
         )

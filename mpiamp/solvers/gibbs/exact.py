@@ -14,12 +14,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpiamp.arrays import Array, squares
+from mpiamp.machine.kernels import native
 from mpiamp.problem.outcome import Outcome
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.state import LikeX, LikeY
 from mpiamp.result import Status
 from mpiamp.settings import Settings
-from mpiamp.solvers.gibbs.panels import Cut, Model, Panels, Sweeps
+from mpiamp.solvers.gibbs.panels import Cut, Model, Panels, Sweeps, of_all_panels
 from mpiamp.solvers.gibbs.pooling import Pooled, split_rhat
 from mpiamp.solvers.gibbs.sampler import LARGEST_SHARE, Averaging, Sampler, Trend
 
@@ -166,8 +167,17 @@ class Gibbs(Sampler[Chains]):
             "monte_carlo_error": now.share / (_CHAINS * now.count),
             "rhat": split_rhat(now.figures),
         }
-        pooled = Pooled(x, now.moments[0], now.moments[1], np.ones(x.shape[-1], bool), supports)
-        return self.answer(now, status, x, now.noise, [pooled] * len(self.panels.cuts), details)
+        pooled = [
+            Pooled(
+                x,
+                now.moments[0],
+                now.moments[1],
+                np.ones(x.shape[-1], bool),
+                supports.take(cut.index[cut.places], 1),
+            )
+            for cut in self.panels.cuts
+        ]
+        return self.answer(now, status, x, now.noise, pooled, details)
 
     def response(self, now: Chains) -> Array:
         return now.response
@@ -182,12 +192,11 @@ class Gibbs(Sampler[Chains]):
         problem, factors, seed = self.problem, self.factors, int(random.integers(1 << 62))
         chains, _, n = draws.shape
         found = [np.zeros_like(draws), *np.zeros((2, chains, n)), np.zeros((chains, n), bool)]
-        totals = np.zeros(1)
+        totals = np.zeros((chains, 1 + native.LEVELS * native.BINS))
         for turn in range(len(problem.columns.lengths)):
             along, change = factors.along(problem, residuals), np.zeros_like(residuals)
             mine = len(problem.columns.lengths) == 1 or turn == problem.world.rank
-            for panel in range(len(cut.edges) - 1) if mine else ():
-                own = cut.only(panel)
+            for panel, own in enumerate(cut.one_at_a_time() if mine else ()):
                 block, loadings, x = (
                     self._block.columns(own.index),
                     factors.loadings[:, own.index],
@@ -195,14 +204,16 @@ class Gibbs(Sampler[Chains]):
                 )
                 gradient = problem.rows.sum(block.adjoint(_flat(residuals - change))).reshape(x.shape)
                 gradient -= factors.removed * along @ loadings.conj()
-                sample = own.sample(problem, gradient, x, x, model, _SWEEPS, seed + (panel << 32))
-                change += block.forward(_flat(sample.x - x)).reshape(change.shape)
-                along -= (sample.x - x) @ loadings.T
-                draws[..., own.index], totals = sample.x, totals + sample.totals
-                for whole, part in zip(found, (*sample[1:4], sample.supports[:, -1]), strict=True):
+                start, gradient = x[..., own.places], gradient[..., own.places]
+                sample = own.sample(problem, gradient, start, start, model, _SWEEPS, seed + (panel << 32))
+                drawn, *parts = of_all_panels(problem, *sample[:4], sample.supports[:, -1])
+                change += block.forward(_flat(drawn - x)).reshape(change.shape)
+                along -= (drawn - x) @ loadings.T
+                draws[..., own.index], totals = drawn, totals + sample.totals
+                for whole, part in zip(found, parts, strict=True):
                     whole[..., own.index] = part
             residuals = residuals - problem.columns.sum(change)
-        return residuals, found, problem.columns.total(totals)
+        return residuals, found, problem.world.sum(totals)
 
 
 def _flat(chains: Array) -> Array:

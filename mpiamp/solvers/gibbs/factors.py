@@ -65,8 +65,8 @@ class Factors:
         return problem.rows.total(along) if len(self.basis) else along
 
     def correction(self, index: Array, other: Array | slice) -> Array:
-        """A^H (I - F^2) A between those local columns. Not collective."""
-        return np.asarray(self.loadings[:, index].conj().T * self.removed @ self.loadings[:, other])
+        """A^H (I - F^2) A between those local columns, or between each two rows of them. Not collective."""
+        return np.asarray(self.loadings.T[index].conj() * self.removed @ self.loadings.T[other].mT)
 
     def norms(self, problem: Problem) -> Array:
         """Of the local columns of F A. Not collective."""

@@ -1,10 +1,11 @@
 """The columns in panels, with their Gram matrices, and the kernel that samples them (native/panels.hpp).
 
-Under a row split the ranks share out the panels, and each keeps the Gram matrices of its own.
+Under a row split the ranks share out the panels. Each keeps the Gram matrices and the draws of its own.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass
 from itertools import pairwise
@@ -12,17 +13,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpiamp.arrays import Array
+from mpiamp.arrays import Array, as_records, fields
 from mpiamp.linalg.products import SINGLE_ROUNDING
 from mpiamp.machine.kernels import native
-from mpiamp.machine.threads import side_by_side
+from mpiamp.operators.gram import Spans
+from mpiamp.parallel.partition import own_range
 from mpiamp.problem.problem import Problem
+from mpiamp.solvers.gibbs.factors import Factors
 from mpiamp.solvers.gibbs.layout import STRONG, Correlations, Layout, find_layout
 from mpiamp.solvers.gibbs.prior import levels_of
 from mpiamp.solvers.traits import is_large, typical_if_uneven
 
-_ENTRIES_AT_A_TIME = 1 << 19
+_ENTRIES_AT_A_TIME = 1 << 20
 """Of Gram matrices, which share one message and one look at the clock."""
+_NEIGHBOURS = 8
+"""Panels of one rank that are made together, so that the two cuts share most of their products."""
 
 
 class Sweeps(NamedTuple):
@@ -34,7 +39,7 @@ class Sweeps(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """What the kept sweeps of each chain leave, for the columns of a cut in its order."""
+    """What the kept sweeps of each chain leave, for this rank's columns of a cut in its order."""
 
     x: Array
     """The last draw, by chain, side and column."""
@@ -58,20 +63,23 @@ class Cut:
     index: Array
     """Those columns, panel after panel."""
     edges: Array
-    norms: Array
-    """Of those columns of F A, which the Gram matrices have been scaled by."""
-    levels: Array
-    """Of those norms in the user's units."""
     own: range
     """The panels that this rank samples."""
+    norms: Array
+    """Of their columns of F A, which the Gram matrices have been scaled by."""
+    levels: Array
+    """Of those norms in the user's units."""
     grams: Array
-    """Of those, flat and in single precision."""
-    starts: Array
-    """Where each begins."""
+    """Of those panels, flat and in single precision."""
 
-    def gram(self, panel: int) -> Array:
-        first, width = self.starts[panel - self.own.start], self.edges[panel + 1] - self.edges[panel]
-        return self.grams[first : first + width**2].reshape(width, width)
+    @property
+    def own_edges(self) -> Array:
+        return self.edges[self.own.start : self.own.stop + 1]
+
+    @property
+    def places(self) -> slice:
+        """Where the columns of this rank's panels lie in `index`."""
+        return slice(self.edges[self.own.start], self.edges[self.own.stop])
 
     @property
     def margins(self) -> Array:
@@ -86,19 +94,15 @@ class Cut:
         restored[..., self.index] = values
         return restored
 
-    def only(self, panel: int) -> Cut:
-        columns, held = slice(*self.edges[panel : panel + 2]), panel in self.own
-        edges = np.array([0, columns.stop - columns.start])
-        grams = self.gram(panel).ravel() if held else self.grams[:0]
-        return Cut(
-            self.index[columns],
-            edges,
-            self.norms[columns],
-            self.levels[columns],
-            range(held),
-            grams,
-            edges**2,
-        )
+    def one_at_a_time(self) -> Iterator[Cut]:
+        """Each panel as a cut of its own."""
+        columns = entries = slice(0, 0)
+        for panel, (first, end) in enumerate(pairwise(self.edges.tolist())):
+            width = end - first if panel in self.own else 0
+            columns = slice(columns.stop, columns.stop + width)
+            entries = slice(entries.stop, entries.stop + width**2)
+            parts = self.norms[columns], self.levels[columns], self.grams[entries]
+            yield Cut(self.index[first:end], np.array([0, end - first]), range(panel in self.own), *parts)
 
     def sample(
         self,
@@ -112,15 +116,13 @@ class Cut:
     ) -> Sample:
         """Takes each chain on from its x. `gradient` is A^H F^2 times the residual at `centre`.
 
-        Collective under a row split. Under a column split the totals are this rank's own.
+        All arrays are for this rank's places. Not collective.
         """
-        edges = self.edges[self.own.start : self.own.stop + 1]
-        own, chains, kept = slice(edges[0], edges[-1]), len(x), sweeps.kept
-        norms = self.norms[own]
+        chains, kept, norms = len(x), sweeps.kept, self.norms
         inverse = np.divide(1, norms, np.zeros_like(norms), where=norms > 0)
 
         def scaled(values: Array, factors: Array) -> Array:
-            return np.multiply(np.broadcast_to(values, x.shape)[..., own], factors, order="C")
+            return np.multiply(values, factors, out=np.empty(x.shape, x.dtype))
 
         draw = scaled(x, norms)
         mean, (squares, probability) = np.zeros_like(draw), np.zeros((2, chains, len(norms)))
@@ -130,21 +132,24 @@ class Cut:
             np.zeros((chains, len(self.own))),
         )
         figures = np.zeros((chains, len(self.own), kept, 3))
-        panels = self.grams, edges + problem.columns.own.start, self.levels[own]
+        panels = self.grams, self.own_edges + problem.columns.own.start, self.levels
         inputs = *panels, scaled(gradient, inverse), scaled(centre, norms), *model
         outputs = draw, mean, squares, probability, histogram, traces, figures, supports
         arguments: Any = *inputs, sweeps.first_noise, sweeps.burn_in, seed, *outputs
         native.sample_panels(*arguments)
         totals = np.column_stack([traces.sum(axis=1), histogram])
-        found = Sample(
+        return Sample(
             *(draw * inverse, mean * (inverse / kept), squares * (inverse**2 / kept), probability / kept),
             *(supports, figures, totals),
         )
-        if len(problem.rows.lengths) == 1:
-            return found
-        joined = (problem.rows.gather(np.ascontiguousarray(each.T)).T for each in found[:5])
-        figures = problem.rows.gather(np.ascontiguousarray(figures.swapaxes(0, 1))).swapaxes(0, 1)
-        return Sample(*joined, figures, problem.rows.sum(totals))  # type: ignore[call-arg]
+
+
+def of_all_panels(problem: Problem, *parts: Array) -> list[Array]:
+    """From arrays whose last axis has this rank's places on a cut, those with all. Collective."""
+    if len(problem.rows.lengths) == 1:
+        return list(parts)
+    records = problem.rows.gather(as_records(*(np.moveaxis(each, -1, 0) for each in parts)))
+    return [np.moveaxis(each, 0, -1) for each in fields(records)]
 
 
 class Model(NamedTuple):
@@ -172,7 +177,7 @@ class Panels:
         count, width = len(layout.order), max(layout.width, 1)
         edges = [np.arange(width, count, width), np.arange(width // 2, count * (width < count), width)]
         edges = edges[: 1 + problem.world.any(width < count)]
-        self.cuts = [_cut(problem, layout, each, self._rough) for each in edges]
+        self.cuts = _cuts(problem, layout, [np.r_[0, each, count] for each in edges], self._rough)
 
     def joined(self, problem: Problem, effects: Array) -> Panels:
         """Without the edges that part strongly correlated ones of those local columns on both cuts.
@@ -200,7 +205,7 @@ class Panels:
         if not problem.world.any(len(edges[0]) < len(self.cuts[0].edges)):
             return self
         panels = copy(self)
-        panels.cuts = [_cut(problem, layout, each[1:-1], self._rough) for each in edges]
+        panels.cuts = _cuts(problem, layout, edges, self._rough)
         return panels
 
 
@@ -211,40 +216,60 @@ def _levels(problem: Problem, layout: Layout) -> Array:
     return levels_of(norms / typical if typical else np.ones(len(norms)))
 
 
-def _cut(problem: Problem, layout: Layout, inner_edges: Array, rough: bool) -> Cut:
-    order, factors = layout.order, layout.factors
-    edges, norms = np.concatenate([[0], inner_edges, [len(order)]]), factors.norms(problem)[order]
-    dealt, sizes = problem.rows.deal(len(edges) - 1), np.diff(edges) ** 2
-    starts, dtype = np.cumsum([0, *sizes[dealt]]), np.complex64 if problem.y.dtype.kind == "c" else np.float32
-    cut = Cut(
-        order,
-        edges,
-        norms,
-        _levels(problem, layout)[order],
-        range(dealt.start, dealt.stop),
-        np.empty(starts[-1], dtype),
-        starts,
-    )
-    columns = [order[first:end] for first, end in pairwise(edges)]
+def _cuts(problem: Problem, layout: Layout, edges: list[Array], rough: bool) -> list[Cut]:
+    order, norms, levels = layout.order, layout.factors.norms(problem), _levels(problem, layout)
+    cuts, dtype = [], np.complex64 if problem.y.dtype.kind == "c" else np.float32
+    for own_edges in edges:
+        dealt = problem.rows.deal(len(own_edges) - 1)
+        index = order[own_edges[dealt.start] : own_edges[dealt.stop]]
+        grams = np.empty(np.sum(np.diff(own_edges)[dealt] ** 2), dtype)
+        cuts.append(Cut(order, own_edges, range(dealt.start, dealt.stop), norms[index], levels[index], grams))
 
-    def fill(panels: range, grams: dict[int, Array]) -> None:
-        grams.update({panel: problem.block.gram(columns[panel], rough=rough) for panel in panels})
-
-    threads = native.threads()
-    step = min(problem.world.each(max(_ENTRIES_AT_A_TIME // max(sizes.max(), 1), threads)))
-    for turn in range(max(problem.world.each(-(-len(columns) // step)))):
+    ranks, turns, filled = len(problem.rows.lengths), _turns(problem, edges), [0] * len(cuts)
+    for turn in range(max(problem.world.each(len(turns)))):
         problem.watch.check()
-        panels, grams = range(len(columns))[turn * step : (turn + 1) * step], dict[int, Array]()
-        side_by_side(fill, ((panels[thread::threads], grams) for thread in range(threads)), threads)
-        for panel in panels:
-            gram = problem.rows.sum(grams[panel])
-            if panel in cut.own:
-                if len(factors.removed):
-                    gram = gram - factors.correction(columns[panel], columns[panel])
-                live = norms[edges[panel] : edges[panel + 1]] > 0
-                scale = live / np.sqrt(np.maximum(gram.diagonal().real, SINGLE_ROUNDING**2))
-                # A chain would run away along an eigenvalue that rounding had made negative.
-                shrunk = scale * (1 - SINGLE_ROUNDING * len(scale) ** 0.5)
-                np.multiply(gram * shrunk, scale[:, np.newaxis], out=cut.gram(panel), casting="same_kind")
-                np.fill_diagonal(cut.gram(panel), live)
-    return cut
+        if turn >= len(turns):
+            continue
+        owners, numbers, bounds = turns[turn][:, 0], turns[turn][:, 1], turns[turn][:, 2:]
+        places = np.unique(np.concatenate([np.arange(*each) for each in bounds.tolist()]))
+        spans = Spans(order[places], places.searchsorted(bounds), norms[order[places]], rough)
+        grams = problem.block.grams(spans.index, spans.bounds, rough)
+        grams = grams.astype(np.result_type(grams, dtype), copy=False)
+        grams = problem.rows.own_sum(grams, np.bincount(owners, spans.sizes, ranks).astype(int).tolist())
+        for number, cut in enumerate(cuts):
+            own = spans._replace(
+                bounds=spans.bounds[(owners == problem.world.rank % ranks) & (numbers == number)]
+            )
+            size = own.sizes.sum()
+            _normalise(grams[:size], own, layout.factors, cut.grams[filled[number] :])
+            grams, filled[number] = grams[size:], filled[number] + size
+    return cuts
+
+
+def _turns(problem: Problem, edges: list[Array]) -> list[Array]:
+    """The panels whose Gram matrices are made together, as rows of their owner, cut, start and end.
+
+    A turn has some of every rank's panels if they are narrow, so that all ranks work on the sums at once.
+    """
+    ranks, table = len(problem.rows.lengths), []
+    for number, own_edges in enumerate(edges):
+        for owner in range(ranks):
+            dealt = own_range(len(own_edges) - 1, owner, ranks)
+            runs = pairwise(own_edges[dealt.start : dealt.stop + 1].tolist())
+            table += [(k // _NEIGHBOURS, owner, k, number, *run) for k, run in enumerate(runs)]
+    panels = np.array(sorted(table))[:, [1, 3, 4, 5]]
+    totals = np.cumsum((panels[:, 3] - panels[:, 2]) ** 2) // _ENTRIES_AT_A_TIME
+    return [each[np.lexsort(each.T[::-1])] for each in np.split(panels, np.flatnonzero(np.diff(totals)) + 1)]
+
+
+def _normalise(grams: Array, spans: Spans, factors: Factors, out: Array) -> None:
+    """From the Gram matrices of A to the correlations of F A, whose column norms are the spans' scale."""
+    for (places, stack), (_, correlations) in zip(spans.stacks(grams), spans.stacks(out), strict=True):
+        if len(factors.removed):
+            stack = stack - factors.correction(spans.index[places], spans.index[places])
+        live, diagonal = spans.scale[places] > 0, np.arange(places.shape[1])
+        scale = live / np.sqrt(np.maximum(stack.real[:, diagonal, diagonal], SINGLE_ROUNDING**2))
+        # A chain would run away along an eigenvalue that rounding had made negative.
+        stack *= (scale * (1 - SINGLE_ROUNDING * len(diagonal) ** 0.5))[:, np.newaxis]
+        np.multiply(stack, scale[..., np.newaxis], out=correlations, casting="same_kind")
+        correlations[:, diagonal, diagonal] = live

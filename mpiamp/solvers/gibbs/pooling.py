@@ -1,4 +1,4 @@
-"""Several chains as one sample, and whether they agree. Nothing here communicates."""
+"""Several chains as one sample, and whether they agree."""
 
 import math
 from typing import NamedTuple
@@ -7,7 +7,8 @@ import numpy as np
 
 from mpiamp.arrays import Array
 from mpiamp.machine.kernels import native
-from mpiamp.solvers.gibbs.panels import Cut, Sample
+from mpiamp.problem.problem import Problem
+from mpiamp.solvers.gibbs.panels import Cut, Sample, of_all_panels
 
 _STUCK = 4.0
 """A chain is left out of a panel where its draws are so many nats less likely than another's rare ones."""
@@ -22,41 +23,40 @@ class Pooled(NamedTuple):
     confirmed: Array
     """False in the panels where no chain from an independent start has found draws as likely."""
     supports: Array
+    """The clear effects of each draw, at this rank's places on the cut."""
 
 
-def pool(cut: Cut, continued: Sample, independent: Sample, nats: list[float]) -> tuple[Pooled, Array]:
+def pool(
+    problem: Problem, cut: Cut, continued: Sample, independent: Sample, nats: list[float]
+) -> tuple[Pooled, Array]:
     """In each panel, the best chain stands in for those that are stuck. Also gives each draw's figures.
 
-    `nats` is what a unit of each figure takes from the log probability of a draw.
+    `nats` is what a unit of each figure takes from the log probability of a draw. Collective.
     """
-    sample = Sample(*map(np.concatenate, zip(continued, independent, strict=True)))
+    sample, edges = Sample(*map(np.concatenate, zip(continued, independent, strict=True))), cut.own_edges
     surprise = sample.figures @ nats
-    best, panels = surprise.mean(axis=2).argmin(axis=0), np.arange(surprise.shape[1])
-    stuck = surprise.min(axis=2) > surprise[best, panels].max(axis=1) + _STUCK
-    chains = np.where(stuck, best, np.arange(len(stuck))[:, np.newaxis])
-    of_columns = np.repeat(chains, np.diff(cut.edges), axis=1)
+    best = surprise.mean(axis=2).argmin(axis=0)
+    stuck = surprise.min(axis=2) > surprise[best, np.arange(len(best))].max(axis=1) + _STUCK
+    for chain, panel in np.argwhere(stuck).tolist():
+        columns = slice(*edges[panel : panel + 2] - edges[0])
+        for each in (sample.mean, sample.squares, sample.probability, sample.supports):
+            each[chain, ..., columns] = each[best[panel], ..., columns]
+        sample.figures[chain, panel] = sample.figures[best[panel], panel]
+    confirmed = np.repeat(~stuck[len(continued.x) :].all(axis=0), np.diff(edges))
+    wholes = of_all_panels(problem, *(each.mean(axis=0) for each in sample[1:4]), confirmed)
+    mean, second, probability, confirmed = map(cut.unordered, wholes)
+    pooled = Pooled(mean, second, probability, confirmed, np.concatenate(sample.supports))
+    return pooled, problem.world.sum(sample.figures.sum(axis=1))
 
-    def chosen(values: Array) -> Array:
-        places = of_columns.reshape(len(chains), *[1] * (values.ndim - 2), -1)
-        return cut.unordered(np.take_along_axis(values, places, 0))
 
-    mean, second, probability = (chosen(each).mean(axis=0) for each in sample[1:4])
-    confirmed = cut.unordered(np.repeat(~stuck[len(continued.x) :].all(axis=0), np.diff(cut.edges)))
-    pooled = Pooled(mean, second, probability, confirmed, np.concatenate(chosen(sample.supports)))
-    return pooled, sample.figures[chains, panels].sum(axis=1)
-
-
-def credible_sets(cut: Cut, panel: int, pooled: Pooled) -> list[Array]:
-    """The local columns of each set within that panel."""
-    index = cut.index[cut.edges[panel] : cut.edges[panel + 1]]
-    probability, places = pooled.probability[index], np.arange(len(index))
-    if probability @ pooled.confirmed[index] < native.COVERAGE:
-        return []
-    drawn, labels = np.flatnonzero((supports := pooled.supports[:, index]).any(axis=0)), np.zeros_like(places)
-    members = np.where(supports[np.newaxis, :, drawn], drawn, -1).astype(np.int32, order="C")
-    weights = np.full(len(supports), 1 / len(supports))
-    native.credible_sets(cut.gram(panel), places, np.ones(len(index)), probability, members, weights, labels)
-    return [index[labels == label] for label in range(1, labels.max() + 1)]
+def credible_sets(cut: Cut, pooled: Pooled) -> tuple[Array, Array]:
+    """The local columns that are in a set within one of this rank's panels, and the number of that set."""
+    index, edges = cut.index[cut.places], cut.own_edges - cut.places.start
+    probability, labels = pooled.probability[index] * pooled.confirmed[index], np.zeros(len(index), np.int64)
+    native.sets_in_panels(
+        cut.grams, np.column_stack([edges[:-1], edges[1:]]), probability, pooled.supports, labels
+    )
+    return index[labels > 0], labels[labels > 0]
 
 
 def split_rhat(draws: Array) -> float:

@@ -78,14 +78,10 @@ class Ladder:
         found = []
         for units, factors in enumerate(_FACTORS[: 1 + np.any(levels != _TYPICAL_LEVEL)]):
             left = noise / (np.outer(factors, self.variances) + noise)
-            logs = (
-                self._parts
-                / 2
-                * (self._sides * np.log(left)[levels] - _BIN_CENTRES[bins, None] * left[levels])
-            )
-            logs[:, unseen == 0] = -np.inf
-            tops = logs.max(axis=1)
-            densities, shares = np.exp(logs - tops[:, np.newaxis]), prior[:-1] + unseen
+            bases = np.where(unseen > 0, self._sides * np.log(left), -np.inf)
+            logs = self._parts / 2 * (bases.T[:, levels] - _BIN_CENTRES[bins] * left.T[:, levels])
+            tops = logs.max(axis=0)
+            densities, shares = np.exp((logs - tops).T, order="C"), prior[:-1] + unseen
             scores = densities[:, 1:] / (densities @ shares)[:, np.newaxis] - 1
             errors = (self._columns * seen @ scores**2 + 1) ** -0.5
             one = 1 / self._columns

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -209,25 +209,24 @@ class Sampler(Iteration[T]):
     def _credible_sets(self, pooled: list[Pooled], probability: Array) -> list[list[int]]:
         """Those of either cut that cover an effect by that `probability` too. Of two that overlap,
         the smaller."""
-        found, first = [], self.problem.columns.own.start
+        problem, members, sizes = self.problem, [], []
+        others = float(problem.columns.total(probability.sum())) - 1
         for cut, own in zip(self.panels.cuts, pooled, strict=True):
-            for panel in cut.own:
-                for members in credible_sets(cut, panel, own):
-                    if probability[members].sum() >= native.COVERAGE:
-                        found.append(sorted((members + first).tolist()))
-        # A set so large that the other effects would fall into it by chance says nothing.
-        others = float(self.problem.columns.total(probability.sum())) - 1
-        found = [
-            each
-            for each in found
-            if len(each) == 1 or len(each) * others < _BY_CHANCE * self.problem.shape[1]
-        ]
+            columns, labels = credible_sets(cut, own)
+            counts = np.bincount(labels)
+            # A set so large that the other effects would fall into it by chance says nothing.
+            telling = (counts == 1) | (counts * others < _BY_CHANCE * problem.shape[1])
+            kept = telling & (np.bincount(labels, probability[columns]) >= native.COVERAGE)
+            order = np.lexsort((columns, labels))
+            members.append(columns[order[kept[labels[order]]]] + problem.columns.own.start)
+            sizes.append(counts[kept])
         sets: list[list[int]] = []
         taken: set[int] = set()
-        sizes = self.problem.world.concatenate(np.array([len(each) for each in found], np.int64))
-        flat = iter(self.problem.world.concatenate(np.fromiter(chain(*found), np.int64)).tolist())
-        for columns in sorted((list(islice(flat, size)) for size in sizes), key=len):
-            if taken.isdisjoint(columns):
-                sets.append(columns)
-                taken.update(columns)
+        flat, lengths = (
+            iter(problem.world.concatenate(np.concatenate(each)).tolist()) for each in (members, sizes)
+        )
+        for found in sorted((list(islice(flat, length)) for length in lengths), key=len):
+            if taken.isdisjoint(found):
+                sets.append(found)
+                taken.update(found)
         return sorted(sets)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpiamp.arrays import Array, squares
+from mpiamp.arrays import Array, as_records, fields, squares
 from mpiamp.denoisers.base import Posterior
 from mpiamp.machine.kernels import native
 from mpiamp.parallel.partition import own_range
@@ -107,12 +107,7 @@ def _joined(own: _Summary, world: World) -> _Summary:
     """Of the problems of all ranks, from one message."""
     if world.size == 1:
         return own
-    fields = zip(own._fields, own, strict=True)
-    records = np.empty(len(own.x), [(name, each.dtype, each.shape[1:]) for name, each in fields])
-    for name, each in own._asdict().items():
-        records[name] = each
-    records = world.concatenate(records.view(np.uint8)).view(records.dtype)
-    return _Summary(*(records[name].copy() for name in own._fields))
+    return _Summary(*(each.copy() for each in fields(world.concatenate(as_records(*own)))))
 
 
 def _with_likelier_noise(sampler: Sampler, found: _Summary) -> _Summary:
