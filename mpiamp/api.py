@@ -19,7 +19,7 @@ from mpiamp.methods import METHODS
 from mpiamp.operators.adjusted import Adjusted
 from mpiamp.operators.block import Block
 from mpiamp.parallel.world import World
-from mpiamp.problem import prior, resplit
+from mpiamp.problem import batches, prior, resplit
 from mpiamp.problem.adjust import adjust
 from mpiamp.problem.foreign import on_wanted_device
 from mpiamp.problem.inputs import as_background, as_block, as_measurements, as_weights
@@ -34,7 +34,7 @@ from mpiamp.problem.watch import Watch
 from mpiamp.report import combine, report
 from mpiamp.result import Observer, Result, Split
 from mpiamp.robust import Refitter, check_huber, suspect
-from mpiamp.settings import DEFAULT_TOL, Settings
+from mpiamp.settings import DATA_OPTIONS, DEFAULT_TOL, Settings
 from mpiamp.solvers import auto, engines
 from mpiamp.solvers.assessment.assess import assess
 from mpiamp.solvers.heavy_tails import allow_for_heavy_tails
@@ -63,19 +63,52 @@ def solve_block(
     apart = len(getattr(settings.weights, "shape", None) or np.shape(settings.weights)) == 2
     _require_same(world, split, settings, truth is not None, apart)
     A = on_wanted_device(A, settings.device, world)
-    if apart:
-        return _solve_apart(A, y, world, split, settings, truth, observer, losses)
-    watch, sent, by_rows = (
-        Watch(world, settings.time_limit),
-        world.bytes_sent,
-        split == "rows" and world.size > 1,
-    )
-    if not (moved := by_rows and resplit.wide_by_columns(A, y, truth, world, settings)):
-        return _solve(A, y, world, split, settings, truth, observer, watch)
-    A, y, truth = moved
-    result = resplit.as_by_rows(_solve(A, y, world, "columns", settings, truth, observer, watch), world)
-    result.details["bytes_sent"] = sum(world.each(world.bytes_sent - sent))
+    watch, sent = Watch(world, settings.time_limit), world.bytes_sent
+    with kernel_threads(settings.threads or world.placement.threads):
+        if apart:
+            results = _solve_apart(A, y, world, split, settings, truth, observer, watch, losses)
+        elif world.size > 1 and split in ("rows", "columns") and _may_move(settings):
+            results = _solve_moved(A, y, world, split, settings, truth, observer, watch)
+        else:
+            results = _solve(A, y, world, split, settings, truth, observer, watch)
+    result = combine(results)
+    own = np.array([time.perf_counter() - watch.started, world.bytes_sent - sent])
+    seconds, counts = world.stack(own).T.tolist()
+    result.solve_seconds, result.details = max(seconds), result.details | {"bytes_sent": int(sum(counts))}
     return result
+
+
+def _may_move(settings: Settings) -> bool:
+    """Whether the ranks may exchange entries of A. A named method is run on the split as it was given."""
+    has_arrays = any(getattr(settings, name) is not None for name in DATA_OPTIONS)
+    return settings.method in ("auto", "lasso") and not (
+        settings.private or settings.message_bits or has_arrays
+    )
+
+
+def _solve_moved(
+    A: Any,
+    y: Any,
+    world: World,
+    split: Split,
+    settings: Settings,
+    truth: Array | None,
+    observer: Observer | None,
+    watch: Watch,
+) -> list[Result]:
+    """As `_solve`, but on another division of the work where that is quicker than the given one."""
+    own_kinds = [len(getattr(y, "shape", ())) == 2, resplit.is_compressed(A)]
+    has_sides, is_sparse = world.sum(np.array(own_kinds, float)) == world.size
+    if has_sides and (batch := batches.dealt(A, y, truth, world, split, settings)):
+        alone = World()
+        with world.together():
+            own = _solve(batch.A, batch.y, alone, None, settings, batch.truth, observer, watch.of(alone))
+        return batch.of_all_ranks(own, world, split)
+    if is_sparse and split == "rows" and (moved := resplit.wide_by_columns(A, y, truth, world)):
+        A, y, truth = moved
+        results = _solve(A, y, world, "columns", settings, truth, observer, watch)
+        return [resplit.as_by_rows(each, world) for each in results]
+    return _solve(A, y, world, split, settings, truth, observer, watch)
 
 
 def _solve_apart(
@@ -86,17 +119,13 @@ def _solve_apart(
     settings: Settings,
     truth: Array | None,
     observer: Observer | None,
-    losses: Sequence[str | None] | None,
-) -> Result:
-    """As `solve_block`, where each right-hand side has its own column of weights, and perhaps its own
-    loss."""
-    watch = Watch(world, settings.time_limit)
+    watch: Watch,
+    losses: Sequence[str | None] | None = None,
+) -> list[Result]:
+    """As `_solve`, where each right-hand side has its own column of weights, and perhaps its own loss."""
     with world.together():
         block = as_block(A)
-        sides, weights = (
-            _sides(y, block),
-            np.asarray(settings.weights).T,
-        )
+        sides, weights = _sides(y, block), np.asarray(settings.weights).T
         if weights.shape != sides.shape:
             raise InputError(f"weights have shape {weights.T.shape}, but y has shape {np.shape(y)}")
         if truth is not None and np.size(truth) != len(sides) * block.shape[1]:
@@ -112,14 +141,11 @@ def _solve_apart(
         ]
     world.require_same({"the number of right-hand sides": len(sides)})
     truths = [None] * len(sides) if truth is None else np.reshape(truth, (-1, len(sides))).T
-    results = [
-        _solve(block, side, world, split, own, own_truth, observer, watch)
+    return [
+        result
         for side, own, own_truth in zip(sides, each, truths, strict=True)
+        for result in _solve(block, side, world, split, own, own_truth, observer, watch)
     ]
-    result = combine(results)
-    result.details["bytes_sent"] = sum(one.details["bytes_sent"] for one in results)
-    result.solve_seconds = max(world.each(time.perf_counter() - watch.started))
-    return result
 
 
 def _solve(
@@ -131,53 +157,42 @@ def _solve(
     truth: Array | None,
     observer: Observer | None,
     watch: Watch,
-) -> Result:
-    """A whole solve: observe the rows, standardise, answer, report, and refit without outliers."""
-    waited, sent = world.wait_seconds, world.bytes_sent
-    with kernel_threads(settings.threads or world.placement.threads):
-        observed, split = _observe(A, y, world, split, settings)
-        if observed.sides_differ and not settings.joint:
-            weights = np.transpose([as_weights(settings.weights, np.shape(y)[0])] * np.shape(y)[1])
-            return _solve_apart(A, y, world, split, replace(settings, weights=weights), truth, observer, None)
-        problems, settings = prepare_all(observed, world, split, watch), observed.settings
-        truths, keeper = _truths(truth, problems), None
-        if settings.checkpoint:
-            from mpiamp.checkpoint.keeper import Keeper
+) -> list[Result]:
+    """For each right-hand side or penalty: observe the rows, standardise, answer, report, and refit without
+    outliers."""
+    waited = world.wait_seconds
+    observed, split = _observe(A, y, world, split, settings)
+    if observed.sides_differ and not settings.joint:
+        weights = np.transpose([as_weights(settings.weights, np.shape(y)[0])] * np.shape(y)[1])
+        return _solve_apart(A, y, world, split, replace(settings, weights=weights), truth, observer, watch)
+    problems, settings = prepare_all(observed, world, split, watch), observed.settings
+    truths, keeper = _truths(truth, problems), None
+    if settings.checkpoint:
+        from mpiamp.checkpoint.keeper import Keeper
 
-            keeper = Keeper(problems[0], settings, observed.given.frame.shape[0] if observed.given else None)
-            problems = [keeper.problem]
-        if isinstance(settings.penalty, list):
-            problems, truths = problems * len(settings.penalty), truths * len(settings.penalty)
-        monitors = [
-            Monitor(problem, for_side(settings, k), own, observer if problem is problems[0] else None, keeper)
-            for k, (problem, own) in enumerate(zip(problems, truths, strict=True))
-        ]
-        answers = _answers(monitors) if keeper is None else [_kept_answer(monitors[0], keeper)]
-        results = []
-        for side, (result, misfit) in enumerate(report(monitors, answers, truths, waited)):
-            # The prior for pictures has weighted the counts itself.
-            counts = settings.loss == "poisson" and result.details.get("fit") != "picture"
-            if counts or suspect(result, misfit.kurtosis, problems[side], settings):
-                block, problem = observed.block, problems[side].on_observed_rows()
-                own = _sides(observed.y, block)[side]
-                again = partial(
-                    _solve,
-                    block,
-                    world=world,
-                    split=split,
-                    truth=truths[side],
-                    observer=observer,
-                    watch=watch,
-                )
-                refitter = Refitter(problem, settings, own, block.forward, again)
-                result = refitter.for_counts(result) if counts else refitter.improved(result)
-            results.append(result)
-    result = observed.restored(combine(results))
-    seconds, counts = world.stack(
-        np.array([time.perf_counter() - watch.started, world.bytes_sent - sent])
-    ).T.tolist()
-    result.solve_seconds, result.details = max(seconds), result.details | {"bytes_sent": int(sum(counts))}
-    return result
+        keeper = Keeper(problems[0], settings, observed.given.frame.shape[0] if observed.given else None)
+        problems = [keeper.problem]
+    if isinstance(settings.penalty, list):
+        problems, truths = problems * len(settings.penalty), truths * len(settings.penalty)
+    monitors = [
+        Monitor(problem, for_side(settings, k), own, observer if problem is problems[0] else None, keeper)
+        for k, (problem, own) in enumerate(zip(problems, truths, strict=True))
+    ]
+    answers = _answers(monitors) if keeper is None else [_kept_answer(monitors[0], keeper)]
+    results = []
+    for side, (result, misfit) in enumerate(report(monitors, answers, truths, waited)):
+        # The prior for pictures has weighted the counts itself.
+        counts = settings.loss == "poisson" and result.details.get("fit") != "picture"
+        if counts or suspect(result, misfit.kurtosis, problems[side], settings):
+            block, problem = observed.block, problems[side].on_observed_rows()
+            own = _sides(observed.y, block)[side]
+            again = partial(
+                _solve, block, world=world, split=split, truth=truths[side], observer=observer, watch=watch
+            )
+            refitter = Refitter(problem, settings, own, block.forward, again)
+            result = refitter.for_counts(result) if counts else refitter.improved(result)
+        results.append(observed.restored(result))
+    return results
 
 
 def prepare(A: Any, y: Any, world: World, split: Split | None, settings: Settings) -> Problem:

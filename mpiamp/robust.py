@@ -66,7 +66,7 @@ class Refitter:
     y: Array
     product: Callable[[Array], Array]
     """With this rank's block of the user's A."""
-    solve: Callable[..., Result]
+    solve: Callable[..., list[Result]]
     """Takes y, and `settings` by name."""
 
     def improved(self, first: Result) -> Result:
@@ -169,7 +169,7 @@ class Refitter:
 
     def _solved(self, y: Array, weights: Array | None) -> Result:
         settings = replace(self.settings, loss="squared", weights=weights, background=None, checkpoint=None)
-        return self.solve(y, settings=settings)
+        return self.solve(y, settings=settings)[0]
 
     def _residual(self, result: Result) -> Array:
         r: Array = self.y - self.problem.columns.sum(self.product(result.x)) - result.intercept

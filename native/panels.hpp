@@ -23,6 +23,7 @@ constexpr double kClear = 2;      // The least variance of a clear effect, over 
 constexpr Count kMostClear = 96;  // In a panel. The cost of integrating them out grows as the square.
 constexpr double kClearPerSweep = 12;  // For every so many that a panel should hold, their moves skip one more sweep.
 constexpr Count kColumnsPerBirth = 64;
+constexpr Count kLookAhead = 16;  // Columns whose f is found at once, in the hope that none before them changes.
 constexpr double kStandsOut = 12;  // |h_j|^2 / tau^2 for one side. Below it, single draws let an effect come and go.
 
 // The histogram of |f|^2 / tau^2, where f is an effect plus its gradient, has bins of equal ratio for each level.
@@ -31,13 +32,13 @@ constexpr int kBinsPerOctave = 8, kLowestOctave = -8, kBins = 44 * kBinsPerOctav
 // The posterior of one effect given the others, as a function of u = |f|^2 / tau^2.
 class Conditional {
 public:
-    struct Moments {
-        float zero, clear;         // The chances of the spike, and of a clear effect.
-        float gain, gain_squared;  // The means of the shrinkage and of its square.
-    };
+    // The chances of any effect and of a clear one, and the means of the shrinkage and of its square.
+    using Moments = float __attribute__((vector_size(4 * sizeof(float))));
+    static constexpr int kAny = 0, kClearOne = 1, kGain = 2, kGainSquared = 3;
     const double *variances, *shares;
     double factor, noise, clear_share = 0;
     int first_clear = kComponents;
+    float least_odds;  // The log odds of any effect are at most these plus u times half the parts of a number.
 
     Conditional(const double* variances, const double* shares, double factor, double noise, int parts, Count sides)
         : variances(variances), shares(shares), factor(factor), noise(noise), steps_per_unit_(kSteps / (28.0f + 4 * sides)) {
@@ -48,6 +49,7 @@ public:
             if (variances[c] >= kClear * noise) first_clear = c, clear_share += shares[c];
         }
         for (int step = 0; step <= kSteps; ++step) table_[step] = computed(step / steps_per_unit_);
+        least_odds = std::log(table_[0][kAny] / (1 - table_[0][kAny]) + 1e-30f) + kLogError;
     }
 
     // Most effects are 0 and stay so, and a table serves them.
@@ -56,8 +58,7 @@ public:
         if (!(place < kSteps)) return computed(u);
         const Moments &low = table_[static_cast<int>(place)], &high = (&low)[1];
         const float part = place - static_cast<int>(place);
-        const auto between = [&](float Moments::*each) { return low.*each + part * (high.*each - low.*each); };
-        return {between(&Moments::zero), between(&Moments::clear), between(&Moments::gain), between(&Moments::gain_squared)};
+        return low + part * (high - low);
     }
 
     // One of the Gaussians, given a uniform number.
@@ -71,29 +72,32 @@ public:
 
 private:
     static constexpr int kSteps = 256;
+    static constexpr float kFarBelow = -60;    // With many sides an effect is this unlikely at u = 0.
+    static constexpr float kLogError = 0.02f;  // Of the table and of `rough_log`.
 
     // The odds of the components from `first` on, and their sum.
     float weigh(float u, int first, float* __restrict odds) const {
-        float top = kBarred, total = 0;
-#pragma omp simd reduction(max : top)
-        for (int c = 0; c < kComponents; ++c) odds[c] = base_[c] + slope_[c] * u + only_if(c < first, kBarred), top = odds[c] > top ? odds[c] : top;
-#pragma omp simd reduction(+ : total)
+#pragma omp simd
+        for (int c = 0; c < kComponents; ++c) odds[c] = base_[c] + slope_[c] * u + only_if(c < first, kBarred);
+        const float top = largest_of(odds, kComponents);
+#pragma omp simd
         for (int c = 0; c < kComponents; ++c) {
-            const bool counts = odds[c] - top > kNegligible;
-            total += odds[c] = only_if(counts, rough_exp(only_if(counts, odds[c] - top)));
+            const bool counts = odds[c] - top > kFarBelow;
+            odds[c] = only_if(counts, rough_exp(only_if(counts, odds[c] - top)));
         }
-        return total;
+        return sum_of(odds, kComponents);
     }
 
     Moments computed(float u) const {
-        float odds[kComponents], clear = 0, gain = 0, gain_squared = 0;
-        const float over = 1 / weigh(u, 0, odds);
-#pragma omp simd reduction(+ : clear, gain, gain_squared)
+        float odds[kComponents], terms[4][kComponents];
+        const float total = weigh(u, 0, odds);
+#pragma omp simd
         for (int c = 0; c < kComponents; ++c) {
-            clear += only_if(c >= first_clear, odds[c]);
-            gain += odds[c] * gain_[c], gain_squared += odds[c] * gain_[c] * gain_[c];
+            terms[kAny][c] = only_if(c > 0, odds[c]), terms[kClearOne][c] = only_if(c >= first_clear, odds[c]);
+            terms[kGain][c] = odds[c] * gain_[c], terms[kGainSquared][c] = odds[c] * gain_[c] * gain_[c];
         }
-        return {odds[0] * over, clear * over, gain * over, gain_squared * over};
+        const auto sum = [&](int each) { return sum_of(terms[each], kComponents); };
+        return Moments{sum(kAny), sum(kClearOne), sum(kGain), sum(kGainSquared)} / total;
     }
 
     float steps_per_unit_, base_[kComponents], slope_[kComponents], gain_[kComponents];  // The log odds are base + slope u.
@@ -152,8 +156,10 @@ private:
 
     void start() {
         h_.resize(sides_ * n_), components_.assign(n_, 0), energies_.resize(n_), units_.resize(n_), offsets_.resize(n_), barred_.resize(n_);
+        uniforms_.resize(n_), quiet_.resize(n_), sizes_.resize(n_), least_odds_.resize(n_), seen_.resize(sides_ * n_);
+        moments_.assign(n_, Conditional::Moments{}), bounded_ = nullptr;
         float logs[kLevels];
-        for (int level = 0; level < kLevels; ++level) logs[level] = -0.5 * sides_ * (sizeof(T) / sizeof(double)) * std::log(task_.last[level].factor);
+        for (int level = 0; level < kLevels; ++level) logs[level] = -0.5 * sides_ * (sizeof(T) / sizeof(double)) * std::log(static_cast<float>(task_.last[level].factor));
         for (Count j = 0; j < n_; ++j) {
             energies_[j] = std::real(gram(j)[j]) > 0, units_[j] = 1 / task_.last[task_.levels[j]].factor;
             offsets_[j] = energies_[j] ? logs[task_.levels[j]] : kBarred;
@@ -174,35 +180,70 @@ private:
             for (Count j = 0; j < n_; ++j) add_column(&q_[side * n_], j, -x(side, j)), components_[j] |= x(side, j) != T{};
     }
 
-    // Most effects are 0 and stay so. That path keeps its state in registers.
+    // Most effects are 0 and stay so. A column's uniform number gives a size of f below which that is certain.
     template <class Sides>
     void draw_effects(Sides sides) {
         const Count n = n_, pitch = task_.pitch;
-        const bool keeps = keeps_, counts = keeps && !moves_;
-        const Conditional* const by_level = given_;
-        const double noise = by_level->noise, sharpness = 1 / noise, *const energies = energies_.data();
-        const std::int8_t* const levels = task_.levels;
+        const float sharpness = 1 / given_->noise, per_nat = 2 / (sizeof(T) / sizeof(double));
+        float *__restrict uniforms = uniforms_.data(), *__restrict quiet = quiet_.data(), *__restrict sizes = sizes_.data();
+        if (bounded_ != given_)
+            for (Count j = 0; j < n; ++j) least_odds_[j] = energies_[j] ? given_[task_.levels[j]].least_odds : kBarred;
+        bounded_ = given_;
+        random_.fill(uniforms, n);
+        const float* least_odds = least_odds_.data();
+        const int* components = components_.data();
+#pragma omp simd
+        for (Count j = 0; j < n; ++j) quiet[j] = only_if(!components[j], per_nat * (rough_log(uniforms[j]) - least_odds[j]));
         const T *const q = q_.data(), *const draw = task_.x;
-        T* __restrict mean = task_.mean;
-        double *__restrict squares = task_.squares, *__restrict probability = task_.probability;
+        T* __restrict seen = seen_.data();
+        for (Count first = 0; first < n;) {
+            const Count end = std::min(first + kLookAhead, n);
+#pragma omp simd
+            for (Count j = first; j < end; ++j) sizes[j] = 0;
+            for (Count side = 0; side < sides; ++side)
+#pragma omp simd
+                for (Count j = first; j < end; ++j)
+                    sizes[j] += sharpness * static_cast<float>(square(seen[side * n + j] = q[side * n + j] + draw[side * pitch + j]));
+            for (bool changed = false; first < end && !changed; ++first) {
+                if (sizes[first] < quiet[first]) continue;
+                const bool spike = !(uniforms[first] < given_[task_.levels[first]].at(sizes[first])[Conditional::kAny]);
+                if ((changed = !spike || components[first])) redraw(first, spike, sizes[first]);
+            }
+        }
+        if (keeps_) tally(sides);
+    }
+
+    // Adds each effect's moments given the others, as they were at its turn.
+    template <class Sides>
+    void tally(Sides sides) {
+        const Count n = n_;
+        const Conditional* const by_level = given_;
+        const float *sizes = sizes_.data(), noise = by_level->noise, counted = !moves_;
+        const double* energies = energies_.data();
+        const std::int8_t* levels = task_.levels;
+        Conditional::Moments* __restrict moments = moments_.data();
         std::int64_t* __restrict bins = histogram.data();
-        Random uniforms(random_());
         for (Count j = 0; j < n; ++j) {
             if (!energies[j]) continue;
-            const auto f = [&](Count side) { return q[side * n + j] + draw[side * pitch + j]; };
-            double size = 0;
-            for (Count side = 0; side < sides; ++side) size += square(f(side));
-            const auto u = static_cast<float>(size * sharpness);
-            const auto [zero, clear, gain, gain_squared] = by_level[levels[j]].at(u);
-            if (keeps) {
-                for (Count side = 0; side < sides; ++side) mean[side * pitch + j] += f(side) * double(gain);
-                squares[j] += size * gain_squared + sides * noise * gain;
-                const int bin = (same_bits<std::int32_t>(u) >> 20) - (127 + kLowestOctave) * kBinsPerOctave;
-                ++bins[levels[j] * kBins + std::clamp(bin, 0, kBins - 1)];
-            }
-            if (counts) probability[j] += clear;
-            if (const bool spike = uniforms.uniform() < zero; !spike || components_[j]) redraw(j, spike, u);
+            moments[j] = by_level[levels[j]].at(sizes[j]);
+            const int bin = (same_bits<std::int32_t>(sizes[j]) >> 20) - (127 + kLowestOctave) * kBinsPerOctave;
+            ++bins[levels[j] * kBins + std::clamp(bin, 0, kBins - 1)];
         }
+        const float* flat = reinterpret_cast<const float*>(moments);
+        float* __restrict gains = quiet_.data();
+        double *__restrict squares = task_.squares, *__restrict probability = task_.probability;
+#pragma omp simd
+        for (Count j = 0; j < n; ++j) gains[j] = flat[4 * j + Conditional::kGain];
+        for (Count side = 0; side < sides; ++side) {
+            T *__restrict mean = task_.mean + side * task_.pitch, *__restrict seen = &seen_[side * n];
+#pragma omp simd
+            for (Count j = 0; j < n; ++j) {
+                mean[j] += seen[j] * double(gains[j]);
+                squares[j] += square(seen[j]) * flat[4 * j + Conditional::kGainSquared] + noise * gains[j];
+            }
+        }
+        if (counted)
+            for (Count j = 0; j < n; ++j) probability[j] += flat[4 * j + Conditional::kClearOne];
     }
 
     void redraw(Count j, bool spike, float u) {
@@ -302,14 +343,17 @@ private:
     Count n_ = 0, sides_ = 0;
     Random random_;
     Regression<T, Stored> fit_;
-    const Conditional* given_ = nullptr;
+    const Conditional *given_ = nullptr, *bounded_ = nullptr;  // `least_odds_` are those of the second.
     double sum_dKd_ = 0, weight_ = 1;  // A sweep with moves counts for so many in the probabilities.
     bool keeps_ = false, moves_ = false;
     std::vector<T> h_, q_, sum_d_, sum_Kd_;  // h = g + K centre, and q = h - K x
     std::vector<int> components_;
     std::vector<Count> order_;
     std::vector<double> energies_, units_;  // 1 or 0, and the factors on the ridges
-    std::vector<float> offsets_, barred_;
+    std::vector<float> offsets_, barred_, least_odds_, uniforms_, quiet_;
+    std::vector<T> seen_;       // Each column's f at its turn, ...
+    std::vector<float> sizes_;  // ... and its u
+    std::vector<Conditional::Moments> moments_;
 };
 
 }  // namespace mpiamp::panels

@@ -35,12 +35,24 @@ public:
     }
 
     double uniform() { return static_cast<double>(static_cast<std::int64_t>((*this)() >> 11)) * 0x1p-53; }
+    // Uniform numbers above 0, from a hash of a counter (Wellons's "lowbias32"), which the compiler vectorises.
+    void fill(float* __restrict uniforms, Count count) {
+        const result_type key = (*this)();
+        const std::uint32_t start = key, step = key >> 32 | 1;
+        for (std::int32_t i = 0; i < count; ++i) {
+            std::uint32_t z = start + step * i;
+            z = (z ^ z >> 16) * 0x7feb352d;
+            z = (z ^ z >> 15) * 0x846ca68b;
+            uniforms[i] = static_cast<std::int32_t>((z ^ z >> 16) >> 1 | 1) * 0x1p-31f;
+        }
+    }
+
     Count below(Count count) { return static_cast<Count>(uniform() * static_cast<double>(count)); }
 
     template <class T>
     T gaussian() {
-        if constexpr (sizeof(T) == sizeof(double)) return normal_(*this);
-        else return T{normal_(*this), normal_(*this)} * std::sqrt(0.5);
+        if constexpr (sizeof(T) == sizeof(double)) return normal();
+        else return T{normal(), normal()} * std::sqrt(0.5);
     }
 
     void shuffle(std::vector<Count>& items) {
@@ -48,8 +60,23 @@ public:
     }
 
 private:
+    // Marsaglia's polar method, which makes two from one word.
+    double normal() {
+        if ((has_spare_ = !has_spare_)) {
+            float u, v, square;
+            do {
+                const result_type bits = (*this)();
+                u = static_cast<std::int32_t>(bits) * 0x1p-31f, v = static_cast<std::int32_t>(bits >> 32) * 0x1p-31f;
+            } while (!((square = u * u + v * v) < 1 && square > 0));
+            const float factor = std::sqrt(-2 * std::log(square) / square);
+            return spare_ = v * factor, u * factor;
+        }
+        return spare_;
+    }
+
     result_type state_;
-    std::normal_distribution<double> normal_;
+    float spare_ = 0;
+    bool has_spare_ = false;
 };
 
 // T is double or Complex, and the Gram matrix has entries of the type Stored.
@@ -71,7 +98,7 @@ public:
     void reset(Count columns, Count sides, Count largest, const double* energies, const T* correlation, const float* offsets) {
         n_ = columns, sides_ = sides, largest_ = largest, offsets_ = offsets;
         s_.assign(energies, energies + n_), q_.assign(correlation, correlation + sides * n_), barred_.assign(offsets, offsets + n_);
-        logs_.resize(n_), row_.resize(n_), odds.resize(n_);
+        gains_.resize(n_), pivots_.resize(n_), row_.resize(n_), odds.resize(whole_lanes(n_));
         inverse_.resize(largest * largest), beta_.resize(largest * sides), t_.resize(largest);
         members.clear(), explained = log_volume = 0;
     }
@@ -160,39 +187,49 @@ public:
         const T* __restrict row = occupied ? regression(place) : row_.data();
         const double over = occupied ? 1 / variance(place) : 0.0, *__restrict s = s_.data();
         const double sharpness = 0.5 * (sizeof(T) / sizeof(double)) / noise, lowest = nonnegative ? 0.0 : -HUGE_VAL;
-        double* __restrict logs = logs_.data();
-        float *__restrict chances = odds.data(), *__restrict barred = barred_.data();
-        for (Count side = 0; side < sides_; ++side) {
-            const T* __restrict q = q_.data() + side * n_;
+        double* __restrict gains = gains_.data();
+        float *__restrict chances = odds.data(), *__restrict barred = barred_.data(), *__restrict pivots = pivots_.data();
+        const Count n = n_, padded = whole_lanes(n), last = sides_ - 1, own = occupied ? members[place].column : 0;
+        const auto gain_on = [&](Count side) {
             const T value = occupied ? mean(place, side) * over : T{};
-            const double earlier = side > 0;
-            for (Count i = 0; i < n_; ++i) {
+            return [=, q = q_.data() + side * n](Count i) {
                 const T product = q[i] + times(conjugate(row[i]), value);
-                logs[i] = earlier * logs[i] + (std::real(product) < lowest ? 0.0 : square(product));
+                return std::real(product) < lowest ? 0.0 : square(product);
+            };
+        };
+        const auto with_pivots = [&](auto gain) {
+#pragma omp simd
+            for (Count i = 0; i < n; ++i) {
+                const double fresh = s[i] + square(row[i]) * over, pivot = (fresh > 0 ? fresh : 0.0) + ridge * units[i];
+                gains[i] = sharpness * gain(i) / pivot;
+                pivots[i] = static_cast<float>(pivot), chances[i] = static_cast<float>(gains[i]) + barred[i];
             }
-        }
-        const Count own = occupied ? members[place].column : 0;
+        };
         const float was_barred = barred[own], half = 0.5f * sides_ * (sizeof(T) / sizeof(double));
         if (occupied) barred[own] = offsets_[own];
-        double top = kBarred;
-#pragma omp simd reduction(max : top)
-        for (Count i = 0; i < n_; ++i) {
-            const double fresh = s[i] + square(row[i]) * over, pivot = (fresh > 0 ? fresh : 0.0) + ridge * units[i];
-            logs[i] = sharpness * logs[i] / pivot + (barred[i] - half * rough_log(static_cast<float>(pivot)));
-            top = logs[i] > top ? logs[i] : top;
+        if (last) std::fill_n(gains, n, 0.0);
+        for (Count side = 0; side < last; ++side) {
+            const auto gain = gain_on(side);
+#pragma omp simd
+            for (Count i = 0; i < n; ++i) gains[i] += gain(i);
         }
+        last ? with_pivots([gains, gain = gain_on(last)](Count i) { return gains[i] + gain(i); }) : with_pivots(gain_on(0));
+
+        // Single precision serves once the largest gain has been taken from all.
+        std::fill(chances + n, chances + padded, kBarred);
+        const double shift = largest_of(chances, padded);
+#pragma omp simd
+        for (Count i = 0; i < n; ++i) chances[i] = static_cast<float>(gains[i] - shift) + (barred[i] - half * rough_log(pivots[i]));
         barred[own] = was_barred;
-        float sum = 0;
-#pragma omp simd reduction(+ : sum)
-        for (Count i = 0; i < n_; ++i) {
-            const auto below = static_cast<float>(logs[i] - top);
-            const bool counts = below > kNegligible;
-            chances[i] = only_if(counts, rough_exp(only_if(counts, below)));
-            sum += chances[i];
+        const float top = largest_of(chances, padded);
+        for (Count i = 0; i < padded; ++i) {
+            const float below = chances[i] - top;
+            chances[i] = only_if(below > kNegligible, rough_exp(only_if(below > kNegligible, below)));
         }
-        if (!(sum > 0 && top > 0.5 * kBarred)) return std::fill_n(chances, n_, 0.0f), -HUGE_VAL;
-        for (Count i = 0; i < n_; ++i) chances[i] *= 1 / sum;
-        return top + std::log(sum) + half * std::log(ridge) + nonnegative * std::log(2.0);
+        const float sum = sum_of(chances, padded);
+        if (!(sum > 0 && shift > 0.5 * kBarred)) return std::fill_n(chances, padded, 0.0f), -HUGE_VAL;
+        for (Count i = 0; i < padded; ++i) chances[i] *= 1 / sum;
+        return shift + top + std::log(sum * (1 + nonnegative)) + half * std::log(static_cast<float>(ridge));
     }
 
     // A column by its `odds`, given a uniform number. It is `otherwise` if rounding leaves none.
@@ -200,9 +237,7 @@ public:
         constexpr Count stride = 32;
         Count first = 0;
         for (; first + stride <= n_; first += stride) {
-            float some = 0;
-#pragma omp simd reduction(+ : some)
-            for (Count i = first; i < first + stride; ++i) some += odds[i];
+            const float some = sum_of(&odds[first], stride);
             if (some > left) break;
             left -= some;
         }
@@ -235,7 +270,8 @@ private:
 
     Count n_ = 0, sides_ = 0, largest_ = 0;
     const float* offsets_ = nullptr;
-    std::vector<double> s_, logs_;
+    std::vector<double> s_, gains_;
+    std::vector<float> pivots_;
     std::vector<float> barred_;  // The offsets, but for the members.
     std::vector<T> q_, row_, inverse_, beta_, t_, regressions_, factor_, values_;
 };

@@ -44,6 +44,28 @@ inline float rough_exp(float v) {
     return same_bits<float>(whole << 23) * (1 + u * (0.69583f + u * (0.22606f + u * 0.07811f)));
 }
 
+// Of `count` floats, which is a multiple of kLanes. GCC's own reductions cost more than a short loop does.
+constexpr Count kLanes = 8;
+using Floats = float __attribute__((vector_size(kLanes * sizeof(float)), aligned(alignof(float)), may_alias));
+
+inline Count whole_lanes(Count count) { return (count + kLanes - 1) / kLanes * kLanes; }
+
+inline float largest_of(const float* values, Count count) {
+    Floats top = *reinterpret_cast<const Floats*>(values);
+    for (Count i = kLanes; i < count; i += kLanes) {
+        const Floats some = *reinterpret_cast<const Floats*>(values + i);
+        top = some > top ? some : top;
+    }
+    const auto larger = [](float a, float b) { return a > b ? a : b; };
+    return larger(larger(larger(top[0], top[1]), larger(top[2], top[3])), larger(larger(top[4], top[5]), larger(top[6], top[7])));
+}
+
+inline float sum_of(const float* values, Count count) {
+    Floats sum{};
+    for (Count i = 0; i < count; i += kLanes) sum += *reinterpret_cast<const Floats*>(values + i);
+    return ((sum[0] + sum[1]) + (sum[2] + sum[3])) + ((sum[4] + sum[5]) + (sum[6] + sum[7]));
+}
+
 template <class T>
 void add_multiple(T* __restrict target, const T* __restrict row, T factor, Count size) {
     for (Count i = 0; i < size; ++i) target[i] += times(factor, row[i]);

@@ -56,9 +56,14 @@ class ShortGram:
         """For all rows; replicated. It is kept for later methods and right-hand sides."""
         return self.problem.once(_short_gram)
 
+    def eigenpairs(self) -> tuple[Array, Array]:
+        """Of that matrix, which are kept likewise."""
+        return self.problem.once(_short_eigenpairs)
+
     def forget(self) -> None:
-        """Free the matrix. It is computed again if it is wanted."""
+        """Frees both. They are computed again if they are wanted."""
         self.problem.memo.pop(_short_gram, None)
+        self.problem.memo.pop(_short_eigenpairs, None)
 
     def make(self) -> Array:
         problem, m = self.problem, self.problem.shape[0]
@@ -198,6 +203,10 @@ def _in_place(problem: Problem, axis: Axis) -> bool:
 
 def _short_gram(problem: Problem) -> Array:
     return ShortGram(problem).make()
+
+
+def _short_eigenpairs(problem: Problem) -> tuple[Array, Array]:
+    return eigenpairs(problem, ShortGram(problem).whole().copy())
 
 
 def room(problem: Problem) -> float:

@@ -14,7 +14,7 @@ import numpy as np
 
 from mpiamp.arrays import Array, energy
 from mpiamp.linalg import cg
-from mpiamp.linalg.gram import ShortGram, eigenpairs
+from mpiamp.linalg.gram import ShortGram
 from mpiamp.problem.masked import MaskedProblem
 from mpiamp.problem.problem import Problem
 from mpiamp.problem.state import LikeX, LikeY
@@ -102,7 +102,7 @@ class DirectStep(LinearStep):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         self._gram = gram = ShortGram(problem)
-        self._wide, (self.values, self._vectors) = gram.wide, problem.once(_eigenpairs)
+        self._wide, (self.values, self._vectors) = gram.wide, gram.eigenpairs()
         full = len(self.values) >= gram.axis.length - 1 and len(self.values) > 0
         self.flat = bool(full and self.values[-1] < 1.5 * self.values[min(1, len(self.values) - 1)])
         self._beyond: Array | None = None
@@ -154,10 +154,6 @@ class DirectStep(LinearStep):
         if left <= max(problem.precision, 1e-7) ** 2 * m and len(self.values) < 0.9 * live:
             return np.zeros(3)  # Repeated equations agree with each other however noisy they are.
         return np.array([0, dimension, left])
-
-
-def _eigenpairs(problem: Problem) -> tuple[Array, Array]:
-    return eigenpairs(problem, ShortGram(problem).whole().copy())
 
 
 class IterativeStep(LinearStep):

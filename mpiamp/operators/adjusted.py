@@ -171,7 +171,7 @@ class Adjusted(_AdjustedProducts, Block):
     def grams(self, spans: Spans, terms: GramTerms) -> Array:
         if (given := terms.once(self, lambda: self._on_given_rows(terms))) is None:
             return super().grams(spans, terms)
-        return self.raw.grams(spans._replace(scale=spans.scale * self.alive[spans.index]), given)
+        return self.raw.grams(spans._replace(scale=spans.scale * self.alive[spans.columns]), given)
 
     def row_gram(self, rows: Array, weights: Array, offset: Offset | None) -> Array:
         if (given := self._on_given_rows(GramTerms(None, offset))) is None:

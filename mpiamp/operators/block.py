@@ -178,7 +178,7 @@ class Block(Products):
 
         That is for a caller that goes through all the columns, so a block may prepare for all at once.
         """
-        index, weights, offset = as_run(spans.index), terms.weights, terms.offset
+        index, weights, offset = as_run(spans.columns), terms.weights, terms.offset
 
         def term(rows: slice) -> Array:
             factor = np.ones(rows.stop - rows.start) if weights is None else np.sqrt(weights[rows])
@@ -187,7 +187,7 @@ class Block(Products):
 
         is_view = self.dense and isinstance(index, slice) and terms.result_type(self.dtype).kind != "c"
         return reduce(
-            iadd, map(term, pieces(self.shape[0], 1 if is_view else len(spans.index), _GRAM_ENTRIES))
+            iadd, map(term, pieces(self.shape[0], 1 if is_view else len(spans.columns), _GRAM_ENTRIES))
         )
 
     def offset_factors(
@@ -311,7 +311,7 @@ class ColumnSubset(Block):
         return self._whole.gram(self._index[index], others, self._wide_terms(terms))
 
     def grams(self, spans: Spans, terms: GramTerms) -> Array:
-        return self._whole.grams(spans._replace(index=self._index[spans.index]), self._wide_terms(terms))
+        return self._whole.grams(spans._replace(columns=self._index[spans.columns]), self._wide_terms(terms))
 
     def row_gram(self, rows: Array, weights: Array, offset: Offset | None) -> Array:
         padded = _padded(weights, self._index, self._whole.shape[1])

@@ -109,8 +109,8 @@ class DenseBlock(Lines, Block):
     def grams(self, spans: Spans, terms: GramTerms) -> Array:
         if isinstance(copy := self._copy(), compact.PackedBytes):
             return copy.exact.grams(spans, terms)
-        if packed := self._packed(spans.index):
-            return packed.grams(spans.renumbered(), terms.of(spans.index))
+        if packed := self._packed(spans.columns):
+            return packed.grams(spans.renumbered(), terms.of(spans.columns))
         return super().grams(spans, terms)
 
     def by_columns(self) -> Block:

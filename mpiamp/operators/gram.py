@@ -69,9 +69,9 @@ class GramTerms:
 class Spans(NamedTuple):
     """Asks for the Gram matrices of runs of some scaled columns: flat, and one after another."""
 
-    index: Array
+    columns: Array
     bounds: Array
-    """Where each run starts and ends in `index`. Runs may overlap."""
+    """Where each run starts and ends among them. Runs may overlap."""
     scale: Array
     """For each of those columns."""
     rough: bool = False
@@ -83,7 +83,7 @@ class Spans(NamedTuple):
 
     def renumbered(self) -> Spans:
         """For a block of just those columns."""
-        return self._replace(index=np.arange(len(self.index)))
+        return self._replace(columns=np.arange(len(self.columns)))
 
     def empty(self, like: Any) -> Array:
         """For their entries, which are complex if `like` is."""
@@ -102,7 +102,7 @@ class Spans(NamedTuple):
         """From a function that gives the Gram matrix of some columns, on the kernels' threads."""
 
         def fill(places: Array, matrix: Array) -> None:
-            matrix[...] = gram(self.index[places]) * self.scale[places] * self.scale[places, np.newaxis]
+            matrix[...] = gram(self.columns[places]) * self.scale[places] * self.scale[places, np.newaxis]
 
         grams = self.empty(like)
         runs = (run for stack in self.stacks(grams) for run in zip(*stack, strict=True))
@@ -154,6 +154,6 @@ def panel_grams(entries: Array, offset: Offset | None, factor: Array, spans: Spa
         entries = np.array(entries, float, order="C")
     by_rows, grams = entries.strides[1] == entries.itemsize, spans.empty(float)
     terms = (left, right, factor, spans.scale) if by_rows else (right, left, spans.scale, factor)
-    arrays: Any = [np.ascontiguousarray(each, float) for each in terms]
-    native.panel_grams(entries if by_rows else entries.T, by_rows, *arrays, spans.bounds, grams)
+    arrays: Any = *(np.ascontiguousarray(each, float) for each in terms), spans.bounds, grams
+    native.panel_grams(entries if by_rows else entries.T, by_rows, *arrays)
     return grams

@@ -95,7 +95,7 @@ class PackedBlock(Block):
         return gram.reshape(len(both), len(both))[: len(left), len(both) - len(right) :]
 
     def grams(self, spans: Spans, terms: GramTerms) -> Array:
-        if not self._suits_integers(spans.index, terms):
+        if not self._suits_integers(spans.columns, terms):
             return super().grams(spans, terms)
         return self._by_integers(spans, terms, True)
 
@@ -109,7 +109,7 @@ class PackedBlock(Block):
         )
 
     def _by_integers(self, spans: Spans, terms: GramTerms, prepare: bool) -> Array:
-        (kernel, lowest, _), index, weights = self._integers, self.numbers(spans.index), terms.weights
+        (kernel, lowest, _), index, weights = self._integers, self.numbers(spans.columns), terms.weights
         factors = np.zeros((2, 0, len(index)))
         if terms.offset:
             factors = np.array(self.offset_factors(index, index, terms, prepare))

@@ -179,8 +179,8 @@ class StreamedBlock(Block):
         return entries
 
     def grams(self, spans: Spans, terms: GramTerms) -> Array:
-        if part := self._in_memory(spans.index):
-            return part.grams(spans.renumbered(), terms.of(spans.index))
+        if part := self._in_memory(spans.columns):
+            return part.grams(spans.renumbered(), terms.of(spans.columns))
         return super().grams(spans, terms)
 
     def columns(self, index: Array) -> Block:

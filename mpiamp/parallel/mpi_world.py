@@ -98,7 +98,7 @@ class MpiWorld(World):
         parts[self.rank][...] = part
         if whole.nbytes <= MESSAGE_BYTES:
             self.sent(part.nbytes, self.size - 1)
-            buffer = [whole.reshape(-1).view(np.uint8), [each.nbytes for each in parts]]
+            buffer = [whole, [each.nbytes for each in parts], MPI.BYTE]
             self._call(self.comm.Allgatherv, self.comm.Iallgatherv, MPI.IN_PLACE, buffer)
         else:
             for root, each in enumerate(parts):

@@ -45,16 +45,14 @@ class Observations:
         """The result, with the user's shape, row numbers and settings. Collective."""
         if self.given is None:
             return result
-        frame, index, settings = self.given.frame, self.given.index, self.given.settings
-        result.shape, record = frame.shape, settings.as_record()
-        result.settings = result.settings | {name: record[name] for name in ROW_OPTIONS}
-        for details in result.details.get("each", [result.details]):
-            if details.get("outliers"):
-                places = np.array(details["outliers"]) - frame.rows.place(len(index)).start
-                own = (places >= 0) & (places < len(index))
-                numbers = np.zeros(len(places))
-                numbers[own] = index[places[own]] + frame.rows.own.start
-                details["outliers"] = np.unique(frame.rows.total(numbers)).astype(int).tolist()
+        frame, index = self.given.frame, self.given.index
+        result.shape, result.settings = frame.shape, result.settings | self.given.options
+        if outliers := result.details.get("outliers"):
+            places = np.array(outliers) - frame.rows.place(len(index)).start
+            own = (places >= 0) & (places < len(index))
+            numbers = np.zeros(len(places))
+            numbers[own] = index[places[own]] + frame.rows.own.start
+            result.details["outliers"] = np.unique(frame.rows.total(numbers)).astype(int).tolist()
         return result
 
 
@@ -63,7 +61,8 @@ class _Given:
     frame: Frame
     index: Array
     """The local row behind each observation."""
-    settings: Settings
+    options: dict[str, Any]
+    """The record of those that have an entry for each row."""
 
 
 def observe(block: Block, y: Array, world: World, split: Split, settings: Settings) -> Observations:
@@ -119,7 +118,8 @@ def observe(block: Block, y: Array, world: World, split: Split, settings: Settin
         copy = None if rows.secret else _copy_of_rows(block, index)
         view = Adjusted(block, Weighting.selecting(len(y), index))
         block = view if world.any(copy is None) or copy is None else copy
-    return Observations(block, y[index], observed, differ, _Given(frame, index, settings))
+    options = {name: value for name, value in settings.as_record().items() if name in ROW_OPTIONS}
+    return Observations(block, y[index], observed, differ, _Given(frame, index, options))
 
 
 def _copy_of_rows(block: Block, index: Array) -> Block | None:

@@ -21,7 +21,6 @@ from mpiamp.problem.axis import Axis, SplitAxis
 from mpiamp.problem.inputs import as_block, as_measurements, is_sparse
 from mpiamp.problem.problem import Problem
 from mpiamp.result import Result
-from mpiamp.settings import DATA_OPTIONS, Settings
 
 _SHORTEST = 1 << 15
 """Shorter vectors cost less than moving the entries does."""
@@ -31,19 +30,21 @@ _COPIES = 4
 """The memory that moving a block takes, in blocks."""
 
 
+def is_compressed(A: Any) -> bool:
+    """Not collective."""
+    return is_sparse(A) or isinstance(A, SparseBlock)
+
+
 def wide_by_columns(
-    A: Any, y: Any, truth: Any, world: World, settings: Settings
+    A: Any, y: Any, truth: Any, world: World
 ) -> tuple[SparseBlock, Array, Array | None] | None:
-    """From a rank's rows to its columns, with their y and true x, if A is wide and sparse and may move."""
-    if settings.private or settings.method not in ("auto", "lasso") or settings.message_bits:
-        return None
+    """From a rank's compressed rows to its columns, with their y and true x, if A is wide and very sparse."""
     own = [0] * 5
     with suppress(InputError):  # The solve refuses it on all ranks.
-        if is_sparse(A) or isinstance(A, SparseBlock):
-            A = as_block(A)
-            y, n = as_measurements(y, A.shape[0]), A.shape[1]
-            if _is_worth_moving(A, world, settings) and (truth is None or np.shape(truth)[:1] == (n,)):
-                own = [len(y), n, A.dtype.num, y.dtype.num, sum(y.shape[1:])]
+        A = as_block(A)
+        y, n = as_measurements(y, A.shape[0]), A.shape[1]
+        if _is_worth_moving(A, world) and (truth is None or np.shape(truth)[:1] == (n,)):
+            own = [len(y), n, A.dtype.num, y.dtype.num, sum(y.shape[1:])]
     facts = world.stack(np.array(own))
     counts, n = facts[:, 0], int(facts[0, 1])
     if (facts[:, 1:] != facts[0, 1:]).any() or not 0 < 2 * counts.sum() <= n:
@@ -54,12 +55,11 @@ def wide_by_columns(
     return moved, world.concatenate(y), None if truth is None else np.asarray(truth)[columns]
 
 
-def _is_worth_moving(block: SparseBlock, world: World, settings: Settings) -> bool:
+def _is_worth_moving(block: SparseBlock, world: World) -> bool:
     n, room = block.shape[1], _COPIES * block.nbytes
     return (
         n >= _SHORTEST
         and block.matrix.nnz <= _MOST_ENTRIES * n
-        and all(getattr(settings, name) is None for name in DATA_OPTIONS)
         and room <= memory.spare()
         and memory.fits(room * len(world.placement.neighbours))
     )
@@ -67,8 +67,7 @@ def _is_worth_moving(block: SparseBlock, world: World, settings: Settings) -> bo
 
 def as_by_rows(result: Result, world: World) -> Result:
     """The result of a solve on those columns, for the caller who passed rows."""
-    parts = {name: getattr(result, name) for name in ("x", "variance", "support_probability")}
-    whole: Any = {name: world.concatenate(part) for name, part in parts.items() if part is not None}
+    whole: Any = {name: world.concatenate(part) for name, part in result.per_column().items()}
     return replace(result, split="rows", first_column=0, **whole)
 
 

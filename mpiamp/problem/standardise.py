@@ -229,7 +229,8 @@ def _check_measurements(y: Array, rows: Axis, world: World, replicated: bool) ->
     with world.together():
         if not np.isfinite(y).all():
             side, row = np.argwhere(~np.isfinite(y))[0]
-            raise InputError(f"y holds {y[side, row]} at row {rows.own.start + row} (counting from 0)")
+            place = f"row {rows.own.start + row}" + f", column {side}" * (len(y) > 1)
+            raise InputError(f"y holds {y[side, row]} at {place} (counting from 0)")
         if y.any() and not 1e-100 < np.abs(y).max() < 1e100:
             raise InputError(f"y reaches {np.abs(y).max():.1e}; rescale it to between 1e-100 and 1e100")
         if first is not y and not np.array_equal(first, y):

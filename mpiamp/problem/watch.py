@@ -30,6 +30,12 @@ class Watch:
         self.stop: Status | None = None
         """Why the solve must end, once all ranks know."""
 
+    def of(self, world: World) -> "Watch":
+        """The same clock, for ranks that stop by themselves."""
+        watch = Watch(world, None)
+        watch.started, watch._deadline = self.started, self._deadline
+        return watch
+
     def flags(self, grace: float = 0.0) -> list[float]:
         """Which of STOPS this rank has seen for at least so many seconds. Not collective."""
         signalled = min(interrupts.caught.values(), default=math.inf)

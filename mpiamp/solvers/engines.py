@@ -69,7 +69,7 @@ def gibbs_amp_if_able(monitors: Sequence[Monitor], earlier: Earlier) -> Sequence
     return gibbs_amp(monitors, earlier) if able else [None] * len(monitors)
 
 
-def exceeds_panels(problem: Problem) -> bool:
+def defeats_panels(problem: Problem) -> bool:
     """Whether a stored A has correlations that no panels hold, and a Gram matrix that VAMP can afford."""
     from mpiamp.linalg.gram import ShortGram
     from mpiamp.solvers.gibbs.layout import Correlations, find_layout
@@ -77,7 +77,7 @@ def exceeds_panels(problem: Problem) -> bool:
     if not (problem.explicit and ShortGram(problem).affordable(copies=3)):
         return False
     found = problem.once(Correlations)
-    return found.are_broad(problem) or found.exceed_panels(problem, problem.once(find_layout).left_out)
+    return found.are_broad(problem) or found.escape_panels(problem, problem.once(find_layout).left_out)
 
 
 def gibbs(monitors: Sequence[Monitor], earlier: Earlier) -> list[Outcome]:

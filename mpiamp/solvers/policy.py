@@ -24,7 +24,7 @@ _UNNOTICED = 0.02
 
 def route(problem: Problem, settings: Settings, best: Callable[[], Entry]) -> Generator[engines.Engine]:
     """The engines, cheapest first. `best` gives the best answer so far. A is probed only on the way."""
-    few_rows, single = problem.shape[0] < traits.FEWEST_FOR_THEORY, problem.y.ndim == 1
+    few_rows, single = traits.has_few_rows(problem), problem.y.ndim == 1
     if settings.loss == "logistic":
         if problem.private or not few_rows:
             yield engines.gibbs_amp
@@ -47,18 +47,19 @@ def route(problem: Problem, settings: Settings, best: Callable[[], Entry]) -> Ge
         yield engines.vamp if problem.row_energy else engines.amp
     if problem.shape[0] < _FEWEST_FOR_CHAINS:
         yield engines.search
-    if traits.is_small(problem):
+    small = traits.is_small(problem)
+    if small:
         yield engines.sample
-    elif single and engines.exceeds_panels(problem):
+    if vamp_first := single and not small and engines.defeats_panels(problem):
         yield engines.vamp_refined
     # On few rows a learned prior fits the noise, and is sure of it.
-    if not (best().is_determined or (few_rows and single and traits.is_small(problem))):
+    if not (best().is_determined or (few_rows and single and small)):
         yield engines.gibbs_amp_if_able
-    if _is_near_the_best(problem, best()):
+    if _leaves_little_to_gain(problem, best()):
         return
 
     instrument = not problem.explicit and problem.once(traits.is_instrument)
-    if single and not (instrument or best().is_determined):
+    if single and not (vamp_first or instrument or best().is_determined):
         yield engines.vamp
     if not best().has_draws or (best().nmse < _UNDETERMINED and best().has_gaussian_noise):
         yield engines.refine
@@ -66,30 +67,29 @@ def route(problem: Problem, settings: Settings, best: Callable[[], Entry]) -> Ge
         return
     yield engines.search
     # The engines that remain are akin to ridge regression. On few rows, no model's own score outranks it.
-    beaten = _UNEXPLAINED if few_rows else min(margin(problem) ** 2 * best().score, _UNEXPLAINED)
-    if best().fits_its_model and traits.ridge_score(problem) > beaten:
+    ridge_must_reach = _UNEXPLAINED if few_rows else min(margin(problem) ** 2 * best().score, _UNEXPLAINED)
+    if best().fits_its_model and traits.ridge_score(problem) > ridge_must_reach:
         return
     local = not problem.explicit or problem.once(traits.is_peaked)
     if local or not single:
         yield engines.adaptive
-    if single and not instrument and not (local and _has_long_path(problem, best())):
+    if single and not instrument and not (local and _is_slow_for_descent(problem, best())):
         yield engines.descent
 
 
-def _has_long_path(problem: Problem, best: Entry) -> bool:
-    """Whether descent would be slow to get as far. A wide A of few rows is soon interpolated."""
+def _is_slow_for_descent(problem: Problem, best: Entry) -> bool:
+    """Whether its path would be long before it fits as closely. A wide A of few rows is soon interpolated."""
     m, n = problem.shape
     return traits.is_large(problem) or (best.score < _CLOSE and m >= min(n, traits.FEWEST_FOR_THEORY))
 
 
-def _is_near_the_best(problem: Problem, best: Entry) -> bool:
+def _leaves_little_to_gain(problem: Problem, best: Entry) -> bool:
     """Whether other engines could gain too little on a sampler's answer to repay their time."""
     if traits.is_large(problem):
         return best.has_draws or bool(
             best.reference and best.is_sparse and not traits.can_be_gathered(problem)
         )
-    few_rows = problem.shape[0] < traits.FEWEST_FOR_THEORY
-    return not few_rows and best.excess_variance < _UNNOTICED and best.fits_its_model
+    return not traits.has_few_rows(problem) and best.excess_variance < _UNNOTICED and best.fits_its_model
 
 
 def good_enough(problem: Problem, settings: Settings, best: Entry) -> str | None:

@@ -18,6 +18,8 @@ _OPTIMISM_ON_FEW_ROWS = 16.0
 """The same on few rows, which a model can all but interpolate without knowing it."""
 _OPTIMISM_IF_HEAVY = 2.0
 """The same where the noise has heavy tails, since the model then fits the outliers."""
+_RIVAL = 2.0
+"""An answer whose score is within this factor of the best one's may be the right one."""
 _SCORE_ERROR = 2.0
 """Over the root of the number of rows, this is the margin by which scores differ by chance."""
 _UNDERSTATED = 6.0
@@ -32,7 +34,8 @@ class Entry:
         self.is_validated = isinstance(outcome.evidence, HeldOut)
         self.reference = own = outcome.evidence if isinstance(outcome.evidence, Reference) else None
         # A fit that interpolates y has no score, and shows nothing of its own error.
-        self.nmse = own.nmse if own and math.isfinite(own.nmse + self.score) else math.inf
+        is_credible = own and math.isfinite(own.nmse + self.score) and not traits.has_few_labels(problem)
+        self.nmse = own.nmse if own and is_credible else math.inf
         self.has_draws = bool(own and own.agreed and own.posterior and math.isfinite(self.score))
         """Whether it comes from chains that agree."""
         self._kurtosis: float | None = None
@@ -77,7 +80,7 @@ class Entry:
         if self.is_validated and self.outcome.status == "converged":
             return self.score
         optimism = 1 + (_OPTIMISM - 1) * min(self.nmse, 1) ** 2
-        if self.nmse > DOUBTFUL and self._problem.shape[0] < traits.FEWEST_FOR_THEORY:
+        if self.nmse > DOUBTFUL and traits.has_few_rows(self._problem):
             optimism = _OPTIMISM_ON_FEW_ROWS
         optimism *= 1 if self.has_gaussian_noise else _OPTIMISM_IF_HEAVY
         return self.score * optimism * (1 if self.has_draws else margin(self._problem))
@@ -95,7 +98,7 @@ def compared(problem: Problem, outcome: Outcome, earlier: Sequence[Entry]) -> En
         return entry
     for each in earlier:
         is_rival = each.reference and each.reference.posterior and each.score <= entry.score
-        if is_rival and _distance(problem, each, entry.reference) > _UNDERSTATED * (each.nmse + entry.nmse):
+        if is_rival and _distance(problem, each, entry.reference) > _UNDERSTATED * entry.nmse + 2 * each.nmse:
             return Entry(problem, replace(outcome, evidence=entry.reference._replace(agreed=False)))
     return entry
 
@@ -113,7 +116,7 @@ def choose(entries: Sequence[Entry]) -> Entry:
 def reference_for(problem: Problem, best: Entry, entries: Sequence[Entry]) -> Reference | None:
     """What judges the answer. Unless that is chains that agree, it answers for half of its distance to any
     rival, beyond the error that the rival admits: y cannot tell which of the two is right."""
-    rivals = [each for each in entries if each.reference and each.score <= _OPTIMISM_IF_HEAVY * best.score]
+    rivals = [each for each in entries if each.reference and each.score <= _RIVAL * best.score]
     first = min(rivals, key=lambda each: (not each.has_draws, each is not best, each.score), default=best)
     judge = (best if best.reference and best.reference.posterior else first).reference
     if judge is None or (judge.agreed and judge.posterior):

@@ -15,6 +15,8 @@ DETECTABLE = 10
 TAIL_FACTOR = 5
 """An error is estimated at no less than its far tail over this factor, so that an unlikely large
 one counts."""
+UNMIXED = 4.0
+"""Chains that disagree have each seen a part of the posterior, and understate it about so many times."""
 FEWEST_FOR_THEORY = 100
 """The rows, and the columns, from which the theory of message passing describes a problem."""
 UNEVEN_NORMS = 0.35
@@ -54,8 +56,13 @@ _LEAST_AUTOCORRELATION = 0.15
 
 
 def is_large(problem: Problem) -> bool:
-    """Not collective, and nor are the next three."""
+    """Not collective, and nor are the next four."""
     return math.prod(problem.shape) > _MOST_SMALL
+
+
+def has_few_rows(problem: Problem) -> bool:
+    """Whether a model can all but interpolate y, so that its own score says little."""
+    return problem.shape[0] < FEWEST_FOR_THEORY
 
 
 def is_small(problem: Problem) -> bool:
@@ -72,6 +79,12 @@ def can_be_gathered(problem: Problem) -> bool:
 def is_heavy_tailed(kurtosis: float, count: int) -> bool:
     """Whether so many Gaussian numbers would hardly ever have that kurtosis."""
     return kurtosis > 3 + _CHANCE * math.sqrt(24 / max(count, 1))
+
+
+def has_few_labels(problem: Problem) -> bool:
+    """Whether y holds two classes on few rows. No linear model is then true, yet a wide one can fit y."""
+    is_open = has_few_rows(problem) and not problem.rows.secret
+    return is_open and len(set(problem.rows.gather(problem.given_y.T).flat)) == 2
 
 
 def typical_if_uneven(problem: Problem, norms: Array) -> float | None:

@@ -9,6 +9,7 @@ from scipy import sparse
 from scipy.sparse.linalg import aslinearoperator
 
 import mpiamp
+from mpiamp.arrays import fields
 from mpiamp.cli import main
 from mpiamp.methods import METHODS
 from mpiamp.parallel.board_rma import RmaBoard
@@ -56,6 +57,8 @@ class Wiretap:
     def note(self, value):
         if isinstance(value, np.ndarray) and value.dtype.kind == "f":
             self.arrays.append(value.copy())
+        elif isinstance(value, np.ndarray):
+            self.note(fields(value))
         elif isinstance(value, dict | list | tuple):
             for item in value.values() if isinstance(value, dict) else value:
                 self.note(item)

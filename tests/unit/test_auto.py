@@ -93,10 +93,17 @@ def test_pure_noise_is_not_fitted(matrix):
 
 @pytest.mark.parametrize("matrix", ["gaussian", "conditioned"])
 def test_beyond_the_threshold_the_error_is_owned_up_to(matrix):
-    A, y, x = Recipe(100, 500, sparsity=80, matrix=matrix).make()
-    result = mpiamp.solve(A, y, true_x=x)
-    assert uncertain(result)
-    assert 1 / 2 < result.estimated_nmse / result.nmse < 2
+    problems = [Recipe(100, 500, sparsity=80, matrix=matrix, seed=seed).make() for seed in range(5)]
+    results = [mpiamp.solve(A, y, true_x=x) for A, y, x in problems]
+    assert all(map(uncertain, results))
+    assert 1 / 2 < np.exp(np.mean([np.log(each.estimated_nmse / each.nmse) for each in results])) < 2
+
+
+def test_chains_that_disagree_do_not_claim_a_small_error():
+    for seed in (5, 7):
+        A, y, x = Recipe(100, 500, sparsity=80, matrix="conditioned", seed=seed).make()
+        result = mpiamp.solve(A, y, true_x=x)
+        assert uncertain(result) and result.estimated_nmse > result.nmse / 4
 
 
 def test_support_probabilities_are_calibrated():
@@ -150,12 +157,13 @@ def test_spgl1_demo(data):
     assert mpiamp.solve(demo["A"], demo["y"], true_x=demo["x"]).nmse < 1e-12
 
 
-def test_leukemia_is_predicted_better_than_by_a_tuned_lasso(data):
+@pytest.mark.parametrize("seed", range(2))
+def test_leukemia_is_predicted_better_than_by_a_tuned_lasso(data, seed):
     A, y = (np.load(data / "leukemia.npz")[name] for name in "Ay")
     errors = []
     for fold in range(5):
         held = np.arange(len(y)) % 5 == fold
-        result = mpiamp.solve(A[~held], y[~held], intercept=True)
+        result = mpiamp.solve(A[~held], y[~held], intercept=True, seed=seed)
         errors.append(np.mean((y[held] - result.predict(A[held])) ** 2) / y.var())
     assert np.mean(errors) < 0.35
 

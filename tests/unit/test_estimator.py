@@ -51,7 +51,7 @@ def test_positive():
 
 def test_warns_as_scikit_learn_does():
     with pytest.warns(ConvergenceWarning):
-        SparseRegressor(max_iter=2).fit(*load_diabetes(return_X_y=True))
+        SparseRegressor(method="vamp", max_iter=2).fit(*load_diabetes(return_X_y=True))
 
 
 def test_a_fit_never_swaps_the_warning_filters_that_all_threads_share(monkeypatch):

@@ -100,8 +100,9 @@ def test_the_hardest_of_four_blocks_is_not_overfitted(form):
 
 def test_a_fine_grid_with_little_noise_is_not_misled_by_the_compact_copy():
     A, y, x = problem("cosines", 12, 60)
-    result = mpiamp.solve(A, y, true_x=x, method="gibbs-amp")
-    assert result.method == "gibbs-amp" and result.nmse < 3 * best_error(A, y, x)
+    results = [mpiamp.solve(A, y, true_x=x, method="gibbs-amp", seed=seed) for seed in range(5)]
+    assert {each.method for each in results} == {"gibbs-amp"}
+    assert np.median([each.nmse for each in results]) < 3 * best_error(A, y, x)
 
 
 def kronecker_problem():

@@ -91,14 +91,14 @@ class Correlations:
         if self._enough or typical_if_uneven(problem, self.factors.norms(problem)):
             return False
         distances = np.abs(np.arange(problem.block.shape[1]) - self.index[:, np.newaxis])
-        return self.exceed_panels(problem, self.summed(problem, distances > self.widest // 2))
+        return self.escape_panels(problem, self.sum_of_squares(problem, distances > self.widest // 2))
 
-    def summed(self, problem: Problem, pairs: Array) -> float:
+    def sum_of_squares(self, problem: Problem, pairs: Array) -> float:
         """The significant squared correlations of a column, over the pairs that a mask marks."""
         total, sampled = problem.columns.total([self.significant[pairs].sum(), len(self.index)]).tolist()
         return float(total / max(sampled, 1))
 
-    def exceed_panels(self, problem: Problem, left_out: float) -> bool:
+    def escape_panels(self, problem: Problem, left_out: float) -> bool:
         """Whether panels would miss too much, if they leave out that much within a rank. The columns must
         not be private, since a few of them go to all ranks."""
         ranks, norms = len(problem.columns.lengths), self.factors.norms(problem)
@@ -165,7 +165,7 @@ def find_layout(problem: Problem, fewest_factors: int = 0) -> Layout:
     coupling = _coupling(problem, found.squared, held) * (1 - width / n)
     if n == max(problem.columns.lengths) <= widest and (width == n or coupling > TOLERATED_COUPLING):
         return Layout(factors, order, n, 0.0)
-    return Layout(factors, order, width, coupling, found.summed(problem, distances > width // 2))
+    return Layout(factors, order, width, coupling, found.sum_of_squares(problem, distances > width // 2))
 
 
 def _products(problem: Problem, sample: Array) -> Array:

@@ -233,7 +233,7 @@ def _cuts(problem: Problem, layout: Layout, edges: list[Array], rough: bool) -> 
         owners, numbers, bounds = turns[turn][:, 0], turns[turn][:, 1], turns[turn][:, 2:]
         places = np.unique(np.concatenate([np.arange(*each) for each in bounds.tolist()]))
         spans = Spans(order[places], places.searchsorted(bounds), norms[order[places]], rough)
-        grams = problem.block.grams(spans.index, spans.bounds, rough)
+        grams = problem.block.grams(spans.columns, spans.bounds, rough)
         grams = grams.astype(np.result_type(grams, dtype), copy=False)
         grams = problem.rows.own_sum(grams, np.bincount(owners, spans.sizes, ranks).astype(int).tolist())
         for number, cut in enumerate(cuts):
@@ -266,7 +266,7 @@ def _normalise(grams: Array, spans: Spans, factors: Factors, out: Array) -> None
     """From the Gram matrices of A to the correlations of F A, whose column norms are the spans' scale."""
     for (places, stack), (_, correlations) in zip(spans.stacks(grams), spans.stacks(out), strict=True):
         if len(factors.removed):
-            stack = stack - factors.correction(spans.index[places], spans.index[places])
+            stack = stack - factors.correction(spans.columns[places], spans.columns[places])
         live, diagonal = spans.scale[places] > 0, np.arange(places.shape[1])
         scale = live / np.sqrt(np.maximum(stack.real[:, diagonal, diagonal], SINGLE_ROUNDING**2))
         # A chain would run away along an eigenvalue that rounding had made negative.

@@ -21,6 +21,7 @@ from mpiamp.solvers.gibbs.panels import Panels
 from mpiamp.solvers.gibbs.pooling import Pooled, credible_sets
 from mpiamp.solvers.gibbs.prior import Ladder
 from mpiamp.solvers.iteration import Iterate, Iteration
+from mpiamp.solvers.traits import UNMIXED
 
 _DRIFT = 0.04
 """A chain is still on its way if its prediction error falls, or its fit's energy changes, by this share."""
@@ -35,8 +36,6 @@ _MOST_RHAT = 1.5
 """Above this the chains disagree. They are short, so that values of up to 1.3 are common where they mix."""
 _MOST_UNCONFIRMED = 0.2
 """They disagree too if this share of the effects lies in panels that no independent chain has confirmed."""
-_UNMIXED = 4.0
-"""Chains that disagree have each seen a part of the posterior, and understate it about so many times."""
 _EFFECTS_PER_DEGREE = 1.25
 """A clear effect that the data resolve takes most of a degree of freedom."""
 _INTERPOLATES = 0.88
@@ -170,7 +169,7 @@ class Sampler(Iteration[T]):
             # are free.
             nmse = max(
                 nmse,
-                min(_UNMIXED * nmse, 1),
+                min(UNMIXED * nmse, 1),
                 1 - _EFFECTS_PER_DEGREE * now.share * problem.shape[0] / max(effects, 1),
             )
         probability = np.clip(probability, 0, np.where(confirmed, 1, SPLIT))

@@ -17,6 +17,7 @@ from mpiamp.settings import Settings
 from mpiamp.solvers.duplicates import SPLIT
 from mpiamp.solvers.supports.chains import Design, Draws, Sampler, autocorrelation
 from mpiamp.solvers.supports.gathered import Gathered
+from mpiamp.solvers.traits import UNMIXED
 
 _CHANCE = 4.0
 """The standard errors beyond which a residual is autocorrelated."""
@@ -76,7 +77,9 @@ def sampled(
             reference = Reference(own, nmse, tail, noise, posterior, sorted(sets.values()), bool(agreed))
             if not agreed and nmse > _ACCURATE:  # The one chain that counts may be stuck.
                 posterior = posterior._replace(support_probability=np.minimum(probability[k], SPLIT))
-                reference = reference._replace(posterior=posterior, credible_sets=[])
+                reference = reference._replace(
+                    nmse=max(nmse, min(UNMIXED * nmse, 1)), posterior=posterior, credible_sets=[]
+                )
             if math.isnan(nmse):
                 cause = "x has about as many nonzeros as y has rows, so that any noise would pass for signal"
                 reference = Reference(own, nmse, math.inf, noise, cause=cause, duplicates=())

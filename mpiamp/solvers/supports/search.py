@@ -15,7 +15,7 @@ from mpiamp.solvers.supports.chains import LARGEST
 from mpiamp.solvers.supports.gathered import Gathered
 from mpiamp.solvers.supports.posterior import sampled
 from mpiamp.solvers.supports.sparsest import sparsest
-from mpiamp.solvers.traits import DETECTABLE, FEWEST_FOR_THEORY, can_be_gathered, is_small
+from mpiamp.solvers.traits import DETECTABLE, can_be_gathered, has_few_rows, is_small
 
 _MOST_STARTS = 3
 """Earlier answers from which chains go on. No more engines come before."""
@@ -43,7 +43,7 @@ def refine(
 ) -> list[Outcome | None]:
     """The same, from at least two chains that go on from the best earlier answers."""
     starts = _best_of(earlier)
-    is_able = starts and problems[0].shape[0] >= FEWEST_FOR_THEORY and can_be_gathered(problems[0])
+    is_able = starts and not has_few_rows(problems[0]) and can_be_gathered(problems[0])
     if not is_able or all(map(_are_too_dense, problems, earlier)):
         return [None] * len(problems)
     return _sampled(problems, settings, starts if starts[1:] else 2 * starts)
@@ -62,7 +62,7 @@ def search(problem: Problem, settings: Settings) -> Outcome | None:
     if (found := problem.world.agree(found)) is None:
         return None
     x, proven = gathered.own(found[0].T).reshape(problem.zeros().shape), found[1]
-    if not proven and m >= FEWEST_FOR_THEORY and settings.noise_variance != 0:
+    if not proven and not has_few_rows(problem) and settings.noise_variance != 0:
         return None  # So many columns that fit by chance are a worse guess than a regularised fit.
     return Outcome("search", "converged", x, Exact() if proven else None, 0.0, 0.0)
 

@@ -82,9 +82,9 @@ def sparsest(A: Array, Y: Array, problem: Problem, settings: Settings) -> tuple[
         if energy(Y - A @ X) > rounding or (settings.nonnegative and (X.real < 0).any()):
             continue
         # Along a weak direction y is small anyway, so that a fit there is less of a coincidence.
-        coincidences = np.log(precision * singular[0] / singular[len(index) : rank]).sum()
-        luck = math.log(math.comb(n, len(index))) + coincidences
-        if luck < _UNLIKELY or (rank == n and must_fit):
+        log_chance = np.log(precision * singular[0] / singular[len(index) : rank]).sum()
+        log_chance_of_any = math.log(math.comb(n, len(index))) + log_chance
+        if log_chance_of_any < _UNLIKELY or (rank == n and must_fit):
             return X, True
         if must_fit and unproven is None and own.min(initial=1) > _CANCELLED * own.max(initial=0):
             unproven = X, False
