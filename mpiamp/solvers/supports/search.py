@@ -43,7 +43,7 @@ def refine(
 ) -> list[Outcome | None]:
     """The same, from at least two chains that go on from the best earlier answers."""
     starts = _best_of(earlier)
-    is_able = starts and not has_few_rows(problems[0]) and can_be_gathered(problems[0])
+    is_able = starts and can_be_gathered(problems[0])
     if not is_able or all(map(_are_too_dense, problems, earlier)):
         return [None] * len(problems)
     return _sampled(problems, settings, starts if starts[1:] else 2 * starts)
