@@ -25,7 +25,8 @@ from mpiamp.solvers.control import gcv
 from mpiamp.solvers.iteration import Iterate, Iteration
 from mpiamp.solvers.monitor import Monitor
 from mpiamp.solvers.outliers import HUBER, robust_deviation
-from mpiamp.solvers.penalised.minimisers import LONGEST_STRIDE, Minimiser, Seek, minimiser_for
+from mpiamp.solvers.penalised.discrepancy import LONGEST_STRIDE, RESIDUAL_SHARE, Discrepancy
+from mpiamp.solvers.penalised.minimisers import Minimiser, minimiser_for
 from mpiamp.solvers.penalised.objective import Objective, Standing
 from mpiamp.solvers.penalised.proximal import Point
 
@@ -35,16 +36,8 @@ _STEADY_THRESHOLD = 0.01
 """A learned threshold stays once it would change by less than this share."""
 _FIRST_THRESHOLDS = 30
 """A limit on the rounds that find the first threshold. Each but the last at least halves it."""
-_RESIDUAL_SHARE = 0.1
-"""The residual is within this share of `tol` of sigma."""
 _SETTLED = 0.1
 """A residual that has moved by less than this share of its distance from sigma says how far that is."""
-_OPERATOR_GAP = 0.1
-"""After proximal steps the residual is off by a few times the gap. So it says where sigma lies only once the
-gap is this share of their relative distance."""
-_TRUST = 3
-"""Inexact fits make the secant through two near penalties point anywhere. So its step is at most this many
-times the distance between them, or the step that a residual in proportion to the penalty would need."""
 _PURSUIT_RATIO = 0.5
 """Basis pursuit lowers its penalty by this factor unless the residual has fallen as much."""
 _PURSUIT_GAP = 100
@@ -188,7 +181,7 @@ class Lasso(Iteration[LassoIterate]):
     def _steer(self, now: LassoIterate, standing: Standing, old: LassoIterate) -> LassoIterate:
         return now
 
-    def _seek(self) -> Seek | None:
+    def _seek(self) -> Discrepancy | None:
         return None
 
     def _objective_of(self, now: LassoIterate) -> Objective:
@@ -227,7 +220,6 @@ class Lasso(Iteration[LassoIterate]):
 class WithinResidual(Lasso):
     """The least norm with ||r|| <= sigma.
 
-    While the signs of x stay, ||r||^2 is linear in the square of the penalty, so the secant finds its root.
     For sigma = 0 the residual is added back to y, which is the method of multipliers, and ends at a penalty
     far above zero.
     """
@@ -249,21 +241,10 @@ class WithinResidual(Lasso):
         gap = min(abs(norm - bound) / norm, 1.0) if norm else float(standing.gap > tol)
         allowed = sigma or max(_PURSUIT_RESIDUAL * tol, problem.precision) * self.y_norm
         miss = (
-            abs(residual / allowed - 1) / _RESIDUAL_SHARE
-            if sigma and norm
-            else max(residual / allowed - 1, 0)
+            abs(residual / allowed - 1) / RESIDUAL_SHARE if sigma and norm else max(residual / allowed - 1, 0)
         )
         now = replace(now, residual=residual, step=max(gap, miss), merit=max(gap, miss), gap=gap)
-        if sigma:
-            settled = abs(residual - old.residual) < _SETTLED * abs(residual - sigma)
-            settled = settled and LONGEST_STRIDE * standing.dual_norm < now.penalty
-            accuracy = (1 if problem.explicit else _OPERATOR_GAP) * abs(residual / sigma - 1)
-            due = miss > tol and (
-                standing.gap <= min(_ROUGH, accuracy) or (settled and residual > 1.1 * sigma)
-            )
-        else:
-            due = standing.gap <= min(_ROUGH, max(_PURSUIT_GAP * residual / self.y_norm, tol / 4))
-        if now.step <= tol or not due:
+        if now.step <= tol:
             return now
         if (
             residual > allowed
@@ -274,30 +255,21 @@ class WithinResidual(Lasso):
                 f"{residual * problem.y_unit:.6g}"
             )
         if not sigma:
+            if standing.gap > min(_ROUGH, max(_PURSUIT_GAP * residual / self.y_norm, tol / 4)):
+                return now
             ratio = _PURSUIT_RATIO if miss and residual > _PURSUIT_RATIO * now.last_value else 1.0
             now = replace(now, penalty=ratio * now.penalty, target=problem.y + ratio * z, last_value=residual)
             return replace(now, point=self._objective.at(now.x, r + ratio * z))
-        penalty = self._secant(now.penalty, residual, now.last_penalty, now.last_value)
-        if not problem.explicit and now.last_penalty and residual:
-            ratios = now.last_penalty / now.penalty, sigma / residual
-            reach = max(max(ratio, 1 / ratio) for ratio in ratios) ** _TRUST
-            penalty = min(max(penalty, now.penalty / reach), now.penalty * reach)
+        settled = abs(residual - old.residual) < _SETTLED * abs(residual - sigma) and residual > 1.1 * sigma
+        settled = settled and LONGEST_STRIDE * standing.dual_norm < now.penalty
+        due = miss > tol and (settled or standing.gap <= min(_ROUGH, abs(residual / sigma - 1)))
+        if not (due and problem.explicit):  # Proximal steps move the penalty themselves.
+            return now
+        penalty = Discrepancy(sigma, tol).secant(now.penalty, residual, now.last_penalty, now.last_value)
         return replace(now, penalty=penalty, last_penalty=now.penalty, last_value=residual)
 
-    def _seek(self) -> Seek | None:
-        return self._secant if self._sigma else None
-
-    def _secant(self, penalty: float, residual: float, last_penalty: float, last_residual: float) -> float:
-        ratio, run = self._sigma / (residual or self._sigma), 1 - (last_penalty / penalty) ** 2
-        if abs(ratio - 1) < _RESIDUAL_SHARE * self.settings.tol / 2:
-            return penalty
-        if last_penalty and run and residual:
-            # The share of ||r||^2 that is due to the penalty. It is at most 1, but for inexact fits.
-            share = min(max((1 - (last_residual / residual) ** 2) / run, 0.01), 1)
-            ratio = math.sqrt(max(1 + (ratio**2 - 1) / share, 0))
-        # Columns join as the penalty falls, so a line that is nearly flat would overshoot.
-        least = LONGEST_STRIDE if residual > 2 * self._sigma else math.sqrt(LONGEST_STRIDE)
-        return penalty * min(max(ratio, least), 1 / LONGEST_STRIDE)
+    def _seek(self) -> Discrepancy | None:
+        return Discrepancy(self._sigma, self.settings.tol) if self._sigma else None
 
     def _largest_weight(self) -> float:
         return max(self.problem.world.each(float(self._objective.weights.max(initial=0)))) or 1.0

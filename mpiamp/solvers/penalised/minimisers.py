@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from mpiamp.arrays import Array
+from mpiamp.arrays import Array, energy
 from mpiamp.linalg.gram import GrowingGram
 from mpiamp.machine.kernels import native
 from mpiamp.problem.problem import Problem
+from mpiamp.solvers.penalised.discrepancy import LONGEST_STRIDE, Discrepancy
 from mpiamp.solvers.penalised.objective import Objective, Standing
 from mpiamp.solvers.penalised.proximal import Accelerated, Point, magnitudes
 from mpiamp.solvers.penalised.working_set import FEWEST_NEW, PROXIMAL_LIMIT, ROUNDS
@@ -51,18 +52,16 @@ _STEP_OPERATIONS = 20
 """The same for a proximal step, for each entry of its columns."""
 _STEP_OVERHEAD = 1e7
 """The same for its vectors and its messages."""
-LONGEST_STRIDE = 0.2
-"""A search changes the penalty by at most this factor, so that each start is warm."""
 
-Seek = Callable[[float, float, float, float], float]
-"""From a penalty and its residual, and an earlier pair or zeros, to the next penalty: the same if it
-serves."""
 Fitter = Callable[[float, float], tuple[Array, Array]]
 """From a penalty, and the violation of optimality that the last point had, to x and its residual."""
 
 
 class ByProximalSteps:
-    """Keeps its momentum while it is given its own last point, under the same loss."""
+    """Keeps its momentum while it is given its own last point, under the same loss.
+
+    A penalty that depends on the fit moves with every step.
+    """
 
     limit = 5000
 
@@ -72,22 +71,26 @@ class ByProximalSteps:
         self._last: tuple[Point, Objective] | None = None
 
     def improve(
-        self, point: Point, objective: Objective, standing: Standing, tol: float, seek: Seek | None
+        self, point: Point, objective: Objective, standing: Standing, tol: float, seek: Discrepancy | None
     ) -> tuple[Point, float]:
         stepper, last = self._stepper, self._last
         if not (stepper and last and last[0] is point and last[1].y is objective.y):
             stepper = self._stepper = objective.stepper(point, stepper.curvature if stepper else 1.0)
-        penalty = max(objective.penalty, _CONTINUATION * standing.dual_norm)
-        self._count = self._count + 1 if last and last[1].penalty == objective.penalty else 1
-        shrink = replace(objective, penalty=penalty).shrink
-        for _ in range(
-            _FEWEST_STEPS if penalty > objective.penalty else min(_FEWEST_STEPS + self._count, _MOST_STEPS)
-        ):
-            objective.problem.watch.check()
+        problem, penalty, lowest = objective.problem, objective.penalty, _CONTINUATION * standing.dual_norm
+        self._count = self._count + 1 if last and (seek or last[1].penalty == penalty) else 1
+        if seek:
+            in_use = float(problem.columns.total(energy(objective.weights[magnitudes(problem, point.x) > 0])))
+        shrink = replace(objective, penalty=max(penalty, lowest)).shrink
+        for _ in range(_FEWEST_STEPS if lowest > penalty else min(_FEWEST_STEPS + self._count, _MOST_STEPS)):
+            problem.watch.check()
             stepper.step(shrink)
+            if seek:
+                lowest = min(penalty, _CONTINUATION * objective.dual_norm(stepper.now.g))
+                penalty = max(seek.nudged(penalty, problem.norm(stepper.now.r), in_use), lowest)
+                shrink = replace(objective, penalty=penalty).shrink
         point = stepper.now if objective.squared else objective.at(stepper.now.x, stepper.now.r)
         self._last = point, objective
-        return point, objective.penalty
+        return point, penalty
 
 
 class ByWorkingSets:
@@ -105,11 +108,11 @@ class ByWorkingSets:
         """Proximal steps so far."""
 
     def improve(
-        self, point: Point, objective: Objective, standing: Standing, tol: float, seek: Seek | None
+        self, point: Point, objective: Objective, standing: Standing, tol: float, seek: Discrepancy | None
     ) -> tuple[Point, float]:
         problem, weights, penalty = objective.problem, objective.weights, objective.penalty
         lowest = min(penalty, LONGEST_STRIDE * standing.dual_norm)
-        falling = seek is not None and seek(penalty, standing.residual, 0.0, 0.0) < penalty
+        falling = seek is not None and seek.secant(penalty, standing.residual) < penalty
         index = self._chosen(point, objective, standing.used, _NEARLY * (lowest if falling else penalty))
         self._sets += 1
         if self._gram.rough and self._sets > _ROUGH_SETS:
@@ -125,7 +128,7 @@ class ByWorkingSets:
         for _ in range(_FITS):
             x, r = fit(penalty, share * min(least * penalty or math.inf, ceiling))
             residual = problem.norm(r) if seek else 0.0
-            if seek is None or (new := max(seek(penalty, residual, *last), lowest)) == penalty:
+            if seek is None or (new := max(seek.secant(penalty, residual, *last), lowest)) == penalty:
                 break
             last, penalty = (penalty, residual), new
         else:

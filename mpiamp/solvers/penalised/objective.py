@@ -99,6 +99,11 @@ class Objective:
         """The size of each column's gradient, in the directions that its sign allows. Not collective."""
         return magnitudes(self.problem, np.maximum(g.real, 0) if self.nonnegative else g)
 
+    def dual_norm(self, g: Array) -> float:
+        """The least penalty for which that gradient is feasible."""
+        ratios = self.gradient_sizes(g) / np.where(self.l1 == 0, np.inf, self.weights)
+        return max(self.problem.world.each(float(ratios.max(initial=0))))
+
     def stepper(self, start: Point, curvature: float) -> Accelerated:
         """Under Huber's loss the g of its points means nothing."""
         problem, whole = self.problem, lambda change: change.reshape(1, -1)
@@ -112,17 +117,16 @@ class Objective:
 
     def judge(self, point: Point) -> Standing:
         problem, x, z, free = self.problem, point.x, self.influence(point.r), self.l1 == 0
-        size, slopes = magnitudes(problem, x), self.gradient_sizes(point.g)
-        dual_norm = problem.world.each(
-            float(np.max(slopes / np.where(free, np.inf, self.weights), initial=0))
-        )
+        size, dual_norm = magnitudes(problem, x), self.dual_norm(point.g)
         sums = [size @ self.weights, np.count_nonzero(size), np.vdot(x, point.g).real]
-        loose = np.where(size > 0, magnitudes(problem, point.g), slopes)[free] if free.any() else size[:0]
+        loose = size[:0]
+        if free.any():
+            loose = np.where(size > 0, magnitudes(problem, point.g), self.gradient_sizes(point.g))[free]
         norm, used, along, slack, reach = problem.columns.total([*sums, energy(loose), energy(x)]).tolist()
         left, inner, square = problem.rows.total([energy(point.r), np.vdot(z, point.r).real, energy(z)])
         norm /= 1 + problem.block.paired
         value = float(inner - square / 2 + self.penalty * norm)
-        share = self.penalty / max(self.penalty, *dual_norm) if self.penalty else 1.0
+        share = self.penalty / max(self.penalty, dual_norm) if self.penalty else 1.0
         drift = math.sqrt(slack * (reach + problem.shape[0]))
         gap = value - share * (inner + along) + share**2 * square / 2
         gap = min(float(abs(gap) + drift) / value, 1.0) if value else 0.0
@@ -131,4 +135,4 @@ class Objective:
             # minimiser as it is, so the gap of that problem must be small too.
             own = abs(clipped - share * (square + along) + share**2 * square / 2) + drift
             gap = max(gap, min(float(own) / clipped, 1.0))
-        return Standing(value, gap, norm, max(dual_norm), drift, math.sqrt(left), int(used))
+        return Standing(value, gap, norm, dual_norm, drift, math.sqrt(left), int(used))

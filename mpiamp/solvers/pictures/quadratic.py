@@ -29,6 +29,8 @@ _TYPICAL = 0.3
 """The preconditioner's convolution stands for the penalty at this quantile of the pixels."""
 _SAMPLED = 2000
 """So many pixels give that quantile."""
+_THREADED_FFT = 1 << 19
+"""On fewer pixels the threads of the FFT lose more to those of the kernels, which spin, than they gain."""
 _DEPENDENT = 1e-12
 """A direction that differs from the last step by less than this share is rounding error."""
 
@@ -71,6 +73,7 @@ class LeastSquares:
             sum(squares(fft.fftn(each.reshape(self.shape))) for each in backs), 3, mode="wrap"
         )
         self._power = power / (power.mean() or 1)
+        self._roughness = laplacian_spectrum([*map(np.fft.fftfreq, self.shape)]) / (2 * len(self.shape))
         self.peaked = self.world.any(self._power.max() > _PEAKED)
         self.white = not self.world.any(self._power.var() > _WHITE or not measured.all())
         """Whether A measures all pixels and all frequencies alike."""
@@ -116,17 +119,19 @@ class LeastSquares:
         weight = np.quantile((penalty.degrees + penalty.ridge)[:: self.size // _SAMPLED | 1], _TYPICAL)
         mask = np.minimum((self._energies.max() + weight) / diagonal, self._energies > 0)
         rest, real = (1 - mask**2) / diagonal, self.dtype.kind != "c"
-        roughness = laplacian_spectrum([np.fft.fftfreq(side) for side in self.shape]) / (2 * len(self.shape))
-        response = (1 / (self._power + _LEAST_POWER + weight * roughness)).astype(np.float32)
-        response = response[..., : self.shape[-1] // 2 + 1] if real else response
-        there, back = (fft.rfftn, fft.irfftn) if real else (fft.fftn, fft.ifftn)
+        response = (1 / (self._power + _LEAST_POWER + weight * self._roughness)).astype(np.float32)
+        response = response[..., : self.shape[-1] // 2 + 1].copy() if real else response
+        there, back, single = (
+            (fft.rfftn, fft.irfftn, np.float32) if real else (fft.fftn, fft.ifftn, np.complex64)
+        )
+        workers = native.threads() if self.size > _THREADED_FFT else 1
 
         def precondition(gradient: Array) -> Array:
-            single = (mask * gradient).astype(np.float32 if real else np.complex64).reshape(self.shape)
-            filtered = back(
-                response * there(single, workers=native.threads()), self.shape, workers=native.threads()
-            )
-            return np.asarray(mask * filtered.ravel() + rest * gradient)
+            spectrum = there((mask * gradient).astype(single).reshape(self.shape), workers=workers)
+            spectrum *= response
+            direction: Array = mask * back(spectrum, self.shape, overwrite_x=True, workers=workers).ravel()
+            direction += rest * gradient
+            return direction
 
         return precondition
 
@@ -135,6 +140,8 @@ class LeastSquares:
         return entries[self.problem.columns.own].astype(self.problem.y.dtype, copy=False)
 
     def _embedded(self, part: Array) -> Array:
+        if (len(part), part.dtype) == (self.size, self.dtype):
+            return part
         whole = self.zeros()
         entries = as_reals(whole) if self.problem.block.paired else whole
         entries[self.problem.columns.own] = part if entries.dtype.kind == "c" else part.real
@@ -180,7 +187,7 @@ class Descent:
             again -= length * overlap
             for now, last, own in zip(self._now, self._last, new, strict=True):
                 last *= again
-                last += length * own
+                last += np.multiply(own, length, out=own)
                 now += last
             self._curvature = length * slope + again * old_slope
             if self._curvature <= least:
