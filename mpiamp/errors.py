@@ -8,6 +8,11 @@ NOT_CONVERGED, INTERRUPTED = 3, 4
 """The exit codes of a solve that has a result, but did not finish."""
 
 
+def counted(count: int, noun: str) -> str:
+    """For messages, such as "1 rank" or "2,000 iterations"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 class MpiampError(Exception):
     """A failure whose message says all that the user needs, so no traceback is shown."""
 

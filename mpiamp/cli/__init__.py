@@ -98,7 +98,9 @@ def _run(parser: argparse.ArgumentParser, words: list[str], world: World) -> int
         command = import_module(f"mpiamp.cli.{arguments.command or 'demo'}")
         try:
             interrupts.admit(_LOADING_GRACE if arguments.command == "solve" else 0)
-            return int(command.run(arguments, world))
+            code = int(command.run(arguments, world))
+            sys.stdout.flush()
+            return code
         finally:
             interrupts.defer()
     except MpiampError as error:
@@ -109,6 +111,9 @@ def _run(parser: argparse.ArgumentParser, words: list[str], world: World) -> int
         return error.exit_code
     except KeyboardInterrupt:
         message, code = "interrupted", INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it again at exit.
+        message, code = "the reader of the output has left", INTERRUPTED
     except MemoryError as error:
         message, code = f"out of memory on rank {world.rank}: {error}", InputError.exit_code
     except Exception:

@@ -8,6 +8,7 @@ import sys
 import time
 from typing import TYPE_CHECKING, Any
 
+from mpiamp.errors import counted
 from mpiamp.parallel import notices
 
 if TYPE_CHECKING:
@@ -78,10 +79,10 @@ def summary(result: Result, nonzeros: int) -> str:
     from mpiamp.report import explanation
 
     rows, columns = result.shape
-    layout = f"{_counted(result.ranks, 'rank')} x {_counted(result.threads, 'thread')}"
+    layout = f"{counted(result.ranks, 'rank')} x {counted(result.threads, 'thread')}"
     lines = {
         "problem": f"{rows:,} x {columns:,}, split by {result.split} over {layout} ({result.isa})",
-        "work": f"{_counted(result.iterations, 'iteration')} in {result.solve_seconds:.3g} s",
+        "work": f"{counted(result.iterations, 'iteration')} in {result.solve_seconds:.3g} s",
         "residual": f"{result.residual_norm:.3g}",
         "nonzeros": f"{nonzeros:,}",
     }
@@ -108,10 +109,6 @@ def summary(result: Result, nonzeros: int) -> str:
 
 def _error(nmse: float) -> str:
     return f"{nmse**0.5:.2g} relative (NMSE {10 * math.log10(nmse):.1f} dB)" if nmse else "none"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _listed(value: Any) -> Any:

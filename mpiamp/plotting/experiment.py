@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from mpiamp.errors import counted
 from mpiamp.experiments.job import Job, Panel
 from mpiamp.experiments.series import Point, Series, error_history, measure, predicted_error, series_of
 from mpiamp.experiments.store import Record
@@ -71,7 +72,7 @@ def _caption(finished: list[list[Record]]) -> str:
     caption = f"Trials per point: {most if fewest == most else f'{fewest} to {most}'}."
     caption += " Bands: 95% confidence." * (most > 1)
     cores = max(record.get("cores", 0) for records in finished for record in records)
-    return caption + f" Timed on at most {cores} core{'s' * (cores != 1)}." * bool(cores)
+    return caption + f" Timed on at most {counted(cores, 'core')}." * bool(cores)
 
 
 def _baselines(job: Job, panel: Panel) -> set[str]:

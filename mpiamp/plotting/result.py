@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from mpiamp.arrays import Array
-from mpiamp.errors import InputError
+from mpiamp.errors import InputError, counted
 from mpiamp.plotting import genome
 from mpiamp.plotting.canvas import COLOURS, decibels, grid, literal, logarithmic, whole_ticks
 from mpiamp.result import Result
@@ -31,7 +31,7 @@ def draw_result(figure: Figure, result: Result, shape: Sequence[int] | None = No
             f"an image of {' x '.join(map(str, shape))} does not fit x, which has {len(x):,} entries"
         )
     size = "{:,} x {:,}".format(*result.shape)
-    title = f"{result.method} on {size}: {result.status} after {result.iterations:,} iterations"
+    title = f"{result.method} on {size}: {result.status} after {counted(result.iterations, 'iteration')}"
     title += f" (right-hand side {side + 1} of {sides})" * (sides > 1)
 
     measures = [name for name in ("mse", "residual_norm") if name in result.history]

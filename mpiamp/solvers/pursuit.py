@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpiamp.arrays import Array, energy
+from mpiamp.arrays import Array, energy, squares
 from mpiamp.linalg import cg
 from mpiamp.problem.axis import Axis
 from mpiamp.problem.outcome import Outcome
@@ -36,6 +36,8 @@ _WEAK = 3.0
 """An entry whose square is within this factor of the threshold could as well have been missed."""
 _MOST_WEAK = 0.3
 """If more than this share of the entries are weak, many others were missed, and x is not sparse enough."""
+_NEGLIGIBLE_LOG_ODDS = 3.0
+"""An entry stays zero if the odds are so far against it."""
 
 
 @dataclass(frozen=True)
@@ -103,4 +105,22 @@ class Pursuit(Iteration[PursuitIterate]):
         lost = status == "converged" and not (weak < _MOST_WEAK * count and count < _MOST_USED * m)
         noise = now.merit / (m - count)
         error = math.inf if lost else noise * (1 + (count + weak) / m)
-        return Outcome(self.name, "diverged" if lost else status, now.x, None, noise, error)
+        x = self._posterior_mean(now, noise, 1 - count / m) if status == "converged" and not lost else now.x
+        return Outcome(self.name, "diverged" if lost else status, x, None, noise, error)
+
+    def _posterior_mean(self, now: PursuitIterate, noise: float, unspanned: float) -> Array:
+        """Weighs each entry by its probability of being nonzero, which gains on those near the level.
+
+        A column outside the support would join with its correlation with the residual, over the share of it
+        that the support leaves `unspanned`. The fit has left it out, so its odds are at most even.
+        """
+        gradient, parts = self.problem.adjoint(now.r), now.x.itemsize // 8
+        variance, level = max(noise, SMALLEST_VARIANCE) / unspanned, now.level / unspanned
+        width = 2 * variance / parts
+        least = max(level - width * _NEGLIGIBLE_LOG_ODDS, 0) * unspanned**2
+        index = np.flatnonzero((now.x != 0) | (squares(gradient) > least))
+        x, outside = self.problem.zeros(), now.x[index] == 0
+        values = np.where(outside, gradient[index] / unspanned, now.x[index])
+        log_odds = (squares(values) - level) / width
+        x[index] = values * np.where(outside & (log_odds > 0), 0.5, (1 + np.tanh(log_odds / 2)) / 2)
+        return x

@@ -2,7 +2,7 @@
 
 import os
 
-from launching import launch, launch_json
+from launching import launch, launch_json, started
 
 
 def test_two_ranks_report_once():
@@ -24,3 +24,10 @@ def test_a_launcher_whose_ranks_cannot_join_is_refused():
     done = launch(env={"SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": "0"})
     assert done.returncode == 2
     assert "srun --mpi=" in done.stderr
+
+
+def test_a_reader_that_leaves_is_not_taken_for_a_fault():
+    with started("info") as process:
+        process.stdout.close()
+        assert process.wait(60) == 4
+        assert process.stderr.read() == "mpiamp: the reader of the output has left\n"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 from scipy.optimize import linprog, minimize, nnls
-from scipy.sparse.linalg import aslinearoperator
+from scipy.sparse.linalg import LinearOperator, aslinearoperator
 from sklearn.linear_model import Lasso, MultiTaskLasso, lasso_path
 from thread_ranks import on_ranks
 from threadpoolctl import threadpool_limits
@@ -186,6 +186,20 @@ def test_sigma_is_met_on_a_small_sparse_operator(seed):
         mpiamp.solve(each, side, sigma=np.linalg.norm(side) / 2) for each in (thin, aslinearoperator(thin))
     )
     assert free.iterations < 100 and np.abs(free.x).sum() == pytest.approx(np.abs(stored.x).sum(), rel=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_sigma_costs_an_operator_little_more_than_its_penalty_would(seed):
+    dense, side, truth = Recipe(300, 1000, 30, snr_db=20, seed=seed).make()
+    products = []
+    counting = LinearOperator(
+        dense.shape, lambda v: products.append(1) or dense @ v, lambda z: dense.T @ z, dtype=float
+    )
+    sought = mpiamp.solve(counting, side, sigma=np.linalg.norm(side - dense @ truth))
+    search = len(products)
+    given = mpiamp.solve(counting, side, penalty=sought.details["penalty"])
+    assert np.linalg.norm(sought.x - given.x) < 0.01 * np.linalg.norm(given.x)
+    assert search < 2 * (len(products) - search)
 
 
 @pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array, aslinearoperator])

@@ -9,8 +9,8 @@ import mpiamp
 from mpiamp.synthetic import Recipe
 
 
-def thin(nonzeros, noise, dtype=float):
-    random, x = np.random.default_rng(0), np.zeros(8000, dtype)
+def thin(nonzeros, noise, dtype=float, seed=0):
+    random, x = np.random.default_rng(seed), np.zeros(8000, dtype)
     A = scipy.sparse.csr_array(
         (random.standard_normal(80_000), (random.integers(1500, size=80_000), np.arange(80_000) // 10))
     )
@@ -28,6 +28,20 @@ def test_the_pursuit_nears_least_squares_on_the_true_support(dtype):
     assert result.method == "pursuit"
     assert result.nmse < 2 * np.sum(np.abs(oracle - x[x != 0]) ** 2) / np.sum(np.abs(x) ** 2)
     assert 0.2 < result.estimated_nmse / result.nmse < 5
+
+
+def test_the_pursuit_beats_least_squares_on_the_entries_that_it_would_keep():
+    gains = []
+    for seed in range(12):
+        A, y, x = thin(100, 0.05, seed=seed)
+        result = mpiamp.solve(A, y, true_x=x)
+        noise, energies = np.var(y - A @ x), A.power(2).sum(axis=0)
+        kept = np.flatnonzero(result.x**2 * energies > 14 * noise)  # the level of even odds
+        fit = np.zeros_like(x)
+        fit[kept] = np.linalg.lstsq(A[:, kept].toarray(), y)[0]
+        assert result.method == "pursuit"
+        gains.append(np.sum(energies * (fit - x) ** 2) / np.sum(energies * (result.x - x) ** 2))
+    assert np.mean(gains) > 1.02
 
 
 def test_the_pursuit_is_exact_without_noise_and_resumes(tmp_path):
