@@ -189,6 +189,14 @@ def test_sigma_is_met_on_a_small_sparse_operator(seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("share", [0.003, 0.02])
+def test_a_sigma_below_the_noise_is_met_on_a_correlated_operator(seed, share):
+    dense, side, _ = Recipe(60, 200, 8, snr_db=20, matrix="correlated", seed=seed).make()
+    result = mpiamp.solve(aslinearoperator(dense), side, sigma=share * np.linalg.norm(side))
+    assert result.converged and result.iterations < 1000
+
+
+@pytest.mark.parametrize("seed", range(3))
 def test_sigma_costs_an_operator_little_more_than_its_penalty_would(seed):
     dense, side, truth = Recipe(300, 1000, 30, snr_db=20, seed=seed).make()
     products = []

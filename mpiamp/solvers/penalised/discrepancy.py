@@ -37,13 +37,29 @@ class Discrepancy(NamedTuple):
         least = LONGEST_STRIDE if residual > 2 * self.sigma else math.sqrt(LONGEST_STRIDE)
         return penalty * min(max(ratio, least), 1 / LONGEST_STRIDE)
 
-    def nudged(self, penalty: float, residual: float, weights_in_use: float) -> float:
-        """The penalty for the next proximal step, given the sum of the squared weights of the nonzeros.
 
-        On orthonormal columns the penalty causes that sum times its square of ||r||^2. This share is the
-        elasticity of the residual.
-        """
-        residual = residual or _LONGEST_NUDGE * self.sigma
-        elasticity = max(weights_in_use * (penalty / residual) ** 2, _LEAST_ELASTICITY)
-        way, limit = math.log(self.sigma / residual) * max(_GAIN / elasticity, 1), -math.log(_LONGEST_NUDGE)
-        return penalty * math.exp(min(max(way, -limit), limit))
+class Feedback:
+    """Moves the penalty after each proximal step.
+
+    On ill-conditioned columns x lags so far behind that the residual swings about sigma. So the moves halve
+    after a swing that has not halved, and grow back once a swing lasts twice as long as the last.
+    """
+
+    def __init__(self) -> None:
+        self._pace = 1.0
+        self._swing, self._last_swing = 0.0, math.inf
+        self._steps = self._last_steps = 0
+
+    def nudged(self, penalty: float, ratio: float, elasticity: float) -> float:
+        """The next penalty, given the residual's ratio to sigma, and its elasticity in the penalty."""
+        miss, limit = math.log(ratio or _LONGEST_NUDGE), -math.log(_LONGEST_NUDGE)
+        if miss * self._swing < 0:
+            if abs(self._swing) > self._last_swing / 2:
+                self._pace /= 2
+            self._swing, self._last_swing = 0.0, abs(self._swing)
+            self._steps, self._last_steps = 0, self._steps
+        self._swing, self._steps = max(self._swing, miss, key=abs), self._steps + 1
+        if self._steps > 2 * self._last_steps:
+            self._pace = min(self._pace * (1 + 2 / self._steps), 1)
+        way = -miss * max(_GAIN / max(elasticity, _LEAST_ELASTICITY), 1)
+        return penalty * math.exp(self._pace * min(max(way, -limit), limit))

@@ -15,7 +15,7 @@ from mpiamp.arrays import Array, energy
 from mpiamp.linalg.gram import GrowingGram
 from mpiamp.machine.kernels import native
 from mpiamp.problem.problem import Problem
-from mpiamp.solvers.penalised.discrepancy import LONGEST_STRIDE, Discrepancy
+from mpiamp.solvers.penalised.discrepancy import LONGEST_STRIDE, Discrepancy, Feedback
 from mpiamp.solvers.penalised.objective import Objective, Standing
 from mpiamp.solvers.penalised.proximal import Accelerated, Point, magnitudes
 from mpiamp.solvers.penalised.working_set import FEWEST_NEW, PROXIMAL_LIMIT, ROUNDS
@@ -67,7 +67,7 @@ class ByProximalSteps:
 
     def __init__(self) -> None:
         self._stepper: Accelerated | None = None
-        self._count = 0
+        self._count, self._feedback = 0, Feedback()
         self._last: tuple[Point, Objective] | None = None
 
     def improve(
@@ -86,7 +86,10 @@ class ByProximalSteps:
             stepper.step(shrink)
             if seek:
                 lowest = min(penalty, _CONTINUATION * objective.dual_norm(stepper.now.g))
-                penalty = max(seek.nudged(penalty, problem.norm(stepper.now.r), in_use), lowest)
+                residual = problem.norm(stepper.now.r)
+                # On orthonormal columns this share of ||r||^2 is due to the penalty.
+                elasticity = in_use * (penalty / (residual or seek.sigma)) ** 2
+                penalty = max(self._feedback.nudged(penalty, residual / seek.sigma, elasticity), lowest)
                 shrink = replace(objective, penalty=penalty).shrink
         point = stepper.now if objective.squared else objective.at(stepper.now.x, stepper.now.r)
         self._last = point, objective
