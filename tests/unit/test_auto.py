@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from suites import SUITES
 
 import mpiamp
 from mpiamp.api import prepare
@@ -200,3 +201,10 @@ def test_a_batch_is_spared_an_engine_that_gains_nothing(monkeypatch):
     )
     result = mpiamp.solve(A, A @ X + 1.5 * random.standard_normal((60, 40)), true_x=X)
     assert sum(each["uncertain"] for each in result.details["each"]) > 20 > 10 > sum(sizes) > 0
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_chains_that_fit_y_far_below_their_noise_lead_to_the_exact_answer(seed):
+    problem = SUITES["small"].families["near-twins"].draw(753)
+    result = mpiamp.solve(problem.A, problem.y, true_x=problem.x, seed=seed)
+    assert result.nmse < 1e-20

@@ -1,4 +1,4 @@
-"""The problems, results and checkpoints of release 0.2.0 open whole."""
+"""The problems, results and checkpoints of the releases since 0.2.0 open whole."""
 
 import json
 import zipfile
@@ -7,20 +7,26 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse
-from stored_files import METHODS, PROBLEMS, SOLVES, WEIGHTED, as_json
+from stored_files import PROBLEMS, SOLVES, WEIGHTED, as_json, has_result
 
 import mpiamp
 from mpiamp.io.results import read_result
 
-ARCHIVE = Path(__file__).parents[1] / "stored" / "0.2.0.zip"
+FOLDER = Path(__file__).parents[1] / "stored"
+STORED = [(release, name) for release, solves in SOLVES.items() for name in solves]
 
 
 @pytest.fixture
-def unpack(tmp_path):
-    with zipfile.ZipFile(ARCHIVE) as archive:
+def unpack(tmp_path, release):
+    with zipfile.ZipFile(FOLDER / f"{release}.zip") as archive:
         yield lambda name: Path(archive.extract(name, tmp_path))
 
 
+def test_this_release_has_stored_its_files():
+    assert mpiamp.__version__ in SOLVES
+
+
+@pytest.mark.parametrize("release", SOLVES)
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_a_problem_opens_whole(unpack, name):
     path = unpack(f"{name}.problem.h5")
@@ -31,16 +37,16 @@ def test_a_problem_opens_whole(unpack, name):
         assert abs(found - written).max() < 1e-12
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_a_result_opens_whole(unpack, method):
-    written = json.loads(unpack(f"{method}.result.json").read_text())
-    found = json.loads(as_json(read_result(unpack(f"{method}.result.h5"))))
+@pytest.mark.parametrize(("release", "name"), [each for each in STORED if has_result(each[1])])
+def test_a_result_opens_whole(unpack, name):
+    written = json.loads(unpack(f"{name}.result.json").read_text())
+    found = json.loads(as_json(read_result(unpack(f"{name}.result.h5"))))
     np.testing.assert_equal({field: found[field] for field in written}, written)
 
 
-@pytest.mark.parametrize("name", SOLVES)
-def test_a_checkpoint_resumes_and_ends_about_as_well_as_a_fresh_solve(unpack, name):
-    (A, y, x), options, stopped_in, after = SOLVES[name]
+@pytest.mark.parametrize(("release", "name"), STORED)
+def test_a_checkpoint_resumes_and_ends_about_as_well_as_a_fresh_solve(unpack, release, name):
+    (A, y, x), options, stopped_in, after = SOLVES[release][name]
     seen = []
     path = unpack(f"{name}.checkpoint")
     resumed = mpiamp.solve(A, y, true_x=x, checkpoint=path, callback=seen.append, **options)
@@ -52,6 +58,7 @@ def test_a_checkpoint_resumes_and_ends_about_as_well_as_a_fresh_solve(unpack, na
         assert all(progress.iteration > after for progress in seen)
 
 
+@pytest.mark.parametrize("release", ["0.2.0"])
 def test_a_checkpoint_whose_weights_meant_repeats_is_kept_and_the_solve_begins_anew(unpack):
     (A, y, _), path = WEIGHTED.problem, unpack("weighted.checkpoint")
     before, result = path.read_bytes(), mpiamp.solve(A, y, checkpoint=path, **WEIGHTED.options)

@@ -23,6 +23,8 @@ _MOST_WORK = 1e7
 """The m N min(m, N) up to which a search takes a few hundredths of a second."""
 _NOISELESS = 1e-4
 """Beside y of unit power, so little noise may be the rounding of the Gram matrix of a tall A."""
+_OVERSTATED = 10
+"""A score that is this many times the noise comes from a residual that is as many times below it."""
 _POSSIBLE = 0.1
 """Least squares starts from the columns of at least this probability."""
 _DENSE = 0.8
@@ -99,7 +101,8 @@ def _finished(problem: Problem, settings: Settings, outcome: Outcome) -> Outcome
     if not finish.may_be_exact(settings):
         return outcome
     probability = reference.posterior.support_probability if reference.posterior else np.ones(len(outcome.x))
-    if not reference.noise and outcome.x.ndim == 1:
+    # Without noise the chains' estimate of it falls slowly, and their residual is far below it.
+    if outcome.prediction_error >= _OVERSTATED * reference.noise and outcome.x.ndim == 1:
         fit = finish.pursue(problem, np.flatnonzero(probability > _POSSIBLE), outcome.x)
         if fit.is_answer(problem, settings):
             return fit.outcome(outcome.method, {})
