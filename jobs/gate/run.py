@@ -51,7 +51,9 @@ def parse_arguments() -> argparse.Namespace:
         help="a solve that reaches it is not judged",
     )
     add("--jobs", type=int, help="processes; default: one for each core")
-    add("--against", type=Path, default=BASELINE, metavar="CSV", help="a saved run; default: release 0.2.0")
+    add(
+        "--against", type=Path, default=BASELINE, metavar="CSV", help="a saved run; default: the last release"
+    )
     add("--save", type=Path, metavar="CSV", help="add this run to that file")
     add("--load", type=Path, metavar="CSV", help="report on a saved run, and solve nothing")
     add("--summary", action="store_true", help="leave out the tables by family")

@@ -10,6 +10,8 @@ from mpiamp.operators.block import Block
 _EXACT_UP_TO = 256
 """With no more rows or columns than this, every entry is looked at."""
 _FEW_PROBES, _MANY_PROBES = 32, 128
+_FALSE_ALARMS = 1e-3
+"""The chance that one among equal columns passes for unlike the others."""
 _STACK_ENTRIES = 1 << 22
 _AT_A_TIME = 16
 """Products between two looks at the clock."""
@@ -82,7 +84,10 @@ def _probed_spread(block: Block, mean: Array, overdue: Callable[[], bool]) -> Ar
         # Medians, so that a few outlying columns neither hide that the rest are alike nor pass for alike.
         offsets = logs - np.median(logs)
         variance = max((1.4826 * np.median(np.abs(offsets))) ** 2, chance)
-        typical = offsets**2 < 25 * variance
+        # Among many columns chance makes a few estimates far too low, and scaling by one upsets AMP. The
+        # cube root of a chi-squared variable is nearly Gaussian (Wilson and Hilferty), and shows which.
+        by_chance = (3 * np.expm1(offsets / 3)) ** 2 < 2 * chance * np.log(n / _FALSE_ALARMS)
+        typical = by_chance | (offsets**2 < 25 * variance)
         if chance > 0.8 * variance and typical.mean() > 0.999:
             break
     spread[live] = np.exp(logs - typical * offsets * chance / variance + 1 / degrees)

@@ -104,9 +104,7 @@ def ambiguous(
         if gradient is None:
             near = _near_span(problem, index)
         else:
-            slopes, count = np.abs(gradient), 2 * columns.count(index)
-            near = _largest(slopes, count)
-            near = near[slopes[near] >= columns.cut(slopes[near], count)]
+            near = _largest(problem, np.abs(gradient), 2 * columns.count(index))
         near = np.sort(problem.covered(np.union1d(index, near)))
         # A few dense columns at a time can be copied, where all would need a pass over A.
         parts = np.array_split(near, 1 if problem.thin else 1 + len(near) // _MOST)
@@ -136,8 +134,10 @@ def ambiguous(
     return tuple(dict.fromkeys(map(tuple, pairs.tolist()))), own
 
 
-def _largest(products: Array, count: int) -> Array:
-    return np.argpartition(-products, count)[:count] if count < len(products) else np.arange(len(products))
+def _largest(problem: Problem, values: Array, count: int) -> Array:
+    """The places of this rank's values among the `count` largest of all ranks'."""
+    index = np.argpartition(-values, count)[:count] if count < len(values) else np.arange(len(values))
+    return index[values[index] >= problem.columns.cut(values[index], count)]
 
 
 def _near_span(problem: Problem, index: Array) -> Array:
@@ -147,7 +147,7 @@ def _near_span(problem: Problem, index: Array) -> Array:
     rough, nothing = problem.roughly(), np.zeros(problem.block.shape[0], problem.y.dtype)
     products = np.maximum(*(np.abs(rough.residual_and_gradient(each, nothing)[1]) for each in signs))
     near = np.flatnonzero(products > _NEAR)
-    return near[_largest(-np.abs(products[near] - 1), _CANDIDATES * problem.columns.count(index))]
+    return near[_largest(problem, -np.abs(products[near] - 1), _CANDIDATES * problem.columns.count(index))]
 
 
 def _sketches(problem: Problem) -> Array:

@@ -122,6 +122,15 @@ def test_probes_leave_equal_columns_equal_and_find_unequal_ones():
         assert np.abs(ratios[1:] - 1).max() < error
 
 
+def test_chance_leaves_none_of_very_many_equal_columns_with_a_wrong_norm():
+    random, columns = np.random.default_rng(0), 400_000
+    places = np.arange(0, 4 * columns + 1, 4)
+    rows = (random.integers(2000, size=(columns, 1)) + random.integers(1, 500, (columns, 4)).cumsum(1)) % 2000
+    A = sp.csc_array((random.choice([-1.0, 1.0], 4 * columns), rows.ravel(), places))
+    spread = as_block(aslinearoperator(A)).survey(np.ones(2000)).spread
+    assert_allclose(spread, 4, rtol=0.2)
+
+
 def test_orthogonal_rows_are_detected_and_nearly_orthogonal_ones_are_not():
     Q = np.linalg.qr(draw(np.random.default_rng(4), (60, 20)))[0].T
     assert as_block(aslinearoperator(3 * Q)).row_energy == pytest.approx(9)
