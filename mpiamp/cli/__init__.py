@@ -99,7 +99,7 @@ def _run(parser: argparse.ArgumentParser, words: list[str], world: World) -> int
         try:
             interrupts.admit(_LOADING_GRACE if arguments.command == "solve" else 0)
             code = int(command.run(arguments, world))
-            sys.stdout.flush()
+            print(end="", flush=True)  # A closed pipe must show here, and not at exit.
             return code
         finally:
             interrupts.defer()
