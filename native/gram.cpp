@@ -18,24 +18,25 @@ using Array = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
 constexpr Index kOwnProducts = 1 << 18, kOwnEntries = 64;
 constexpr Index kStrip = 256;  // Columns whose packed rows and products stay in the second-level cache.
 
-void inner_products(Stack a, Stack b, Output out, bool rough) {
-    const Index length = a.shape(1), size = out.size();
-    require(a.shape(1) == b.shape(1), "the vectors differ in length"), require_size(out, a.shape(0) * b.shape(0));
-    if (length == 0) return void(std::fill_n(out.data(), size, 0.0));
+// If `a` is `b` and the products are added, `out` must be symmetric.
+void inner_products(Stack a, Stack b, nb::ndarray<double, nb::ndim<2>, nb::device::cpu> out, bool rough, bool adds) {
+    const Index length = a.shape(1), size = out.size(), width = b.shape(0), pitch = out.stride(0);
+    require(length > 0 && a.shape(1) == b.shape(1), "the vectors are empty or differ in length");
+    require(out.shape(0) == a.shape(0) && Index(out.shape(1)) == width && (width == 1 || out.stride(1) == 1), "an array has the wrong shape");
     const auto from = [](const Stack& each, Index first) {
         return Strided{each.data() + first * each.stride(1), Index(each.shape(0)), each.stride(0), each.stride(1)};
     };
     const int threads = threads_for(size * length / 32);
     const auto products = rough ? kernels().rough_products : kernels().inner_products;
-    if (threads == 1 || size > kOwnProducts || length < threads * kOwnEntries)
-        return products(from(a, 0), from(b, 0), length, out.data(), threads);
+    if (threads == 1 || size > kOwnProducts || pitch != width || length < threads * kOwnEntries)
+        return products(from(a, 0), from(b, 0), length, adds, out.data(), pitch, threads);
     const std::unique_ptr<double[]> others(new double[(threads - 1) * size]);
 #pragma omp parallel num_threads(threads)
     {
 #pragma omp for
         for (int part = 0; part < threads; ++part) {
             const Index first = length * part / threads, end = length * (part + 1) / threads;
-            products(from(a, first), from(b, first), end - first, part ? &others[(part - 1) * size] : out.data(), 1);
+            products(from(a, first), from(b, first), end - first, adds && !part, part ? &others[(part - 1) * size] : out.data(), pitch, 1);
         }
         for (int part = 1; part < threads; ++part) {
 #pragma omp for schedule(static) nowait
@@ -169,7 +170,7 @@ void solve(Cholesky& factor, Output b) {
 }  // namespace
 
 void bind_gram(nb::module_& module) {
-    module.def("inner_products", inner_products, array("a"), array("b"), array("out"), nb::arg("rough") = false,
+    module.def("inner_products", inner_products, array("a"), array("b"), array("out"), nb::arg("rough") = false, nb::arg("adds") = false,
                nb::call_guard<nb::gil_scoped_release>());
     bind_panel_grams<double>(module), bind_panel_grams<float>(module);
     bind_sparse_gram<double, std::int32_t>(module), bind_sparse_gram<double, std::int64_t>(module);

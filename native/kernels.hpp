@@ -119,9 +119,9 @@ struct Kernels {
     void (*dots)(const Columns&, const Panel&, const double* v, double* out);
     // sum += panel coefficients.
     void (*add)(const Columns&, const Panel&, const double* coefficients, double* sum);
-    // out[i][j] = a_i . b_j. `length` is at least 1.
-    void (*inner_products)(const Strided& a, const Strided& b, Index length, double* out, int threads);
-    void (*rough_products)(const Strided& a, const Strided& b, Index length, double* out, int threads);  // In single precision.
+    // out[i][j] becomes a_i . b_j, or gains it. The rows of `out` start `pitch` apart, and `length` is at least 1.
+    void (*inner_products)(const Strided& a, const Strided& b, Index length, bool adds, double* out, Index pitch, int threads);
+    void (*rough_products)(const Strided& a, const Strided& b, Index length, bool adds, double* out, Index pitch, int threads);  // In single precision.
     // Adds to out[i][j] the product of columns first + i and first + j, for i < count and i <= j < reach[i] - first.
     // `reach` never falls. Other entries of `out` may change too.
     void (*strip_products)(const Centred&, Index first, Index count, const Index* reach, Index pitch, double* out);

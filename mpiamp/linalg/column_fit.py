@@ -10,7 +10,7 @@ import numpy as np
 from mpiamp.arrays import Array, energy
 from mpiamp.linalg import cg
 from mpiamp.linalg.cg import FLOOR
-from mpiamp.linalg.products import cholesky
+from mpiamp.machine.products import cholesky
 from mpiamp.problem.problem import Problem
 
 _MOST_COLUMNS = 300

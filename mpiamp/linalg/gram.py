@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.linalg.products import SINGLE_ROUNDING, blas_threads_for, inner_products
-from mpiamp.machine.cores import allowed_cores
+from mpiamp.linalg.tridiagonal import Tridiagonal, working_copies
 from mpiamp.machine.kernels import native
+from mpiamp.machine.products import SINGLE_ROUNDING, add_inner_products, blas_threads_for, inner_products
 from mpiamp.operators.block import MOST_FROM_DEVICE
 from mpiamp.problem.axis import Axis
 from mpiamp.problem.masked import MaskedProblem
@@ -18,18 +18,16 @@ _PANEL_ENTRIES = 1 << 20
 """A panel of so many entries is enough for BLAS, and small beside the workspace."""
 _NEW_AT_A_TIME = 128
 """Columns that join a Gram matrix together: enough for BLAS, and few products among them are made twice."""
-_WHOLE_UPDATE_BYTES = 32 << 20
-"""A larger Gram matrix is updated in pieces, to spare a temporary one of its size."""
 _LONGEST_SIDE = 10_000
-"""One rank diagonalises, and takes minutes at this size."""
+"""Every rank holds the matrix, and one alone takes minutes to reduce it at this size."""
 _ALWAYS_CHEAP = 4e10
 """Multiplications that take about a second."""
 _WORK_PER_BYTE = 3e4
 """Conjugate gradients reads A some thousands of times, in which time BLAS does this much for each byte."""
 _SHARE_OF_BLOCK = 0.15
 """What may be taken beyond the workspace, if a rank is to stay within 1.2 blocks."""
-_NEGLIGIBLE = 1e-13
-"""An eigenvalue this far below the largest is rounding error."""
+FOLD_COPIES = 1 + working_copies(0, 1)
+"""A fold's Gram matrix and its tridiagonal form take the memory of so many."""
 
 
 class ShortGram:
@@ -41,8 +39,11 @@ class ShortGram:
         self.axis = problem.rows if self.wide else problem.columns
         """The short side."""
 
-    def affordable(self, copies: int) -> bool:
-        """Whether it may be made, beats products with A, and fits in memory that many times."""
+    def affordable(self, for_folds: bool = False) -> bool:
+        """Whether it may be made, beats products with A, and fits in memory with its tridiagonal form.
+
+        The ranks share the work on that form, whereas each makes the forms of its own folds.
+        """
         problem, stored = self.problem, self.problem.stored_bytes
         short, long = sorted(problem.shape)
         if problem.private or (short if problem.explicit else long) > _LONGEST_SIDE:
@@ -50,20 +51,21 @@ class ShortGram:
         if problem.on_device and len(self.axis.lengths) > 1 and short * long > MOST_FROM_DEVICE:
             return False  # Products among different ranks' entries would take those through the host.
         quick = short**2 * (long + 10 * short) <= max(_ALWAYS_CHEAP, _WORK_PER_BYTE * stored)
+        copies = 1 + (FOLD_COPIES if for_folds else working_copies(short, problem.world.size))
         return quick and copies * short**2 * problem.y.itemsize <= room(problem)
 
     def whole(self) -> Array:
         """For all rows; replicated. It is kept for later methods and right-hand sides."""
         return self.problem.once(_short_gram)
 
-    def eigenpairs(self) -> tuple[Array, Array]:
-        """Of that matrix, which are kept likewise."""
-        return self.problem.once(_short_eigenpairs)
+    def tridiagonal(self) -> Tridiagonal:
+        """That matrix's form, which is kept likewise."""
+        return self.problem.once(_short_tridiagonal)
 
     def forget(self) -> None:
         """Frees both. They are computed again if they are wanted."""
         self.problem.memo.pop(_short_gram, None)
-        self.problem.memo.pop(_short_eigenpairs, None)
+        self.problem.memo.pop(_short_tridiagonal, None)
 
     def make(self) -> Array:
         problem, m = self.problem, self.problem.shape[0]
@@ -74,9 +76,9 @@ class ShortGram:
             return _total(problem, np.asarray(problem.block.row_gram(), problem.y.dtype))
         gram = np.zeros((m, m), problem.y.dtype)
         with blas_threads_for(m**2 * problem.shape[1]):
-            for piece in _pieces(problem.block.shape[1], m, problem):
-                panel = problem.rows.gather(problem.block.panel(slice(None), piece))
-                _add_gram(gram, panel[:, problem.rows.deal(panel.shape[1])].conj(), fresh=not piece.start)
+            for piece in _pieces(problem.block.shape[1], max(problem.rows.lengths), problem):
+                panel = problem.rows.gather_share(problem.block.panel(slice(None), piece)).conj()
+                add_inner_products(panel, panel, gram)
         return _total(problem, gram)
 
     def to_x(self, short: Array) -> Array:
@@ -124,9 +126,9 @@ class GrowingGram:
         self.matrix = np.zeros((0, 0), dtype)
         """By slot; replicated."""
         self._places = np.zeros(0, np.int64)
-        self._share = problem.columns.deal(problem.block.shape[0])
+        share = problem.columns.deal(problem.block.shape[0])
         self._in_place = _in_place(problem, problem.columns)
-        self._entries = np.zeros((0, 0 if self._in_place else self._share.stop - self._share.start), dtype)
+        self._entries = np.zeros((0, 0 if self._in_place else share.stop - share.start), dtype)
         rows, entries = -(-problem.shape[0] // problem.world.size), room(problem) / dtype.itemsize
         # The columns, the matrix, and two more of its size for coordinate descent.
         self._capacity = min(int((math.sqrt(rows**2 + 12 * entries) - rows) / 6), problem.shape[1])
@@ -160,7 +162,7 @@ class GrowingGram:
                 rows = np.asarray(problem.block.gram(own, self._places[:done]), self.matrix.dtype)
             else:
                 panel = source.panel(slice(None), places) if source else problem.block.panel(slice(None), own)
-                panel = problem.columns.gather(panel.T)[:, self._share]
+                panel = problem.columns.gather_share(panel.T)
                 self._entries[slots[piece]] = panel
                 rows = inner_products(panel, self._entries[:done], rough=self.rough)
             rows = problem.world.sum(rows)
@@ -205,8 +207,8 @@ def _short_gram(problem: Problem) -> Array:
     return ShortGram(problem).make()
 
 
-def _short_eigenpairs(problem: Problem) -> tuple[Array, Array]:
-    return eigenpairs(problem, ShortGram(problem).whole().copy())
+def _short_tridiagonal(problem: Problem) -> Tridiagonal:
+    return Tridiagonal(problem.world, ShortGram(problem).whole(), problem.watch)
 
 
 def room(problem: Problem) -> float:
@@ -231,39 +233,13 @@ def grams_without_each(problem: Problem, index: Array, labels: Array, count: int
     return grams
 
 
-def eigenpairs(problem: Problem, gram: Array) -> tuple[Array, Array]:
-    """Rank 0's `own_eigenpairs`, on all ranks. Collective."""
-    problem.watch.check()
-    values = own_eigenpairs(problem, gram)[0] if problem.world.rank == 0 else np.empty(0)
-    problem.watch.check()
-    values = problem.world.concatenate(values)
-    vectors = gram[len(gram) - len(values) :]
-    for piece in _pieces(len(vectors), len(gram)):
-        vectors[piece] = problem.world.broadcast(vectors[piece])
-    return values, vectors
-
-
-def own_eigenpairs(problem: Problem, gram: Array) -> tuple[Array, Array]:
-    """The eigenvalues above rounding error, and their vectors, which become the last rows of `gram`.
-
-    Not collective. They mean nothing if time runs out, so the watch must be checked next.
-    """
-    from mpiamp.linalg.eigen import diagonalise
-
-    with blas_threads_for(10 * len(gram) ** 3):
-        values = diagonalise(gram, native.threads(), allowed_cores(), problem.watch.overdue)
-    first = np.searchsorted(values, _NEGLIGIBLE * max(values[-1], 1))
-    return values[first:], gram[first:]
-
-
 def _column_grams(
     problem: Problem, index: Array, labels: Array, count: int, spare: int = 0
 ) -> tuple[Array, Array]:
     """For each label below `count`, A^H A and the column sums over the rows that bear it. So many `spare`
     matrices of zeros follow."""
     width = problem.columns.count(index)
-    grams = np.empty((count + spare, width, width), problem.y.dtype)
-    grams[count if problem.block.shape[0] else 0 :] = 0
+    grams = np.zeros((count + spare, width, width), problem.y.dtype)
     sums = np.zeros((count, width), problem.y.dtype)
     if _in_place(problem, problem.columns):
         masks = np.asarray(labels[problem.rows.own] == np.arange(count)[:, np.newaxis], float)
@@ -274,11 +250,11 @@ def _column_grams(
         with blas_threads_for(width**2 * problem.shape[0]):
             for piece in _pieces(problem.block.shape[0], width, problem):
                 share = problem.columns.deal(piece.stop - piece.start)
-                panel = problem.columns.gather(problem.block.panel(piece, index).T).T[share]
+                panel = problem.columns.gather_share(problem.block.panel(piece, index).T).T
                 own = labels[problem.rows.own][piece][share]
                 for label in range(count):
                     part = panel[own == label]
-                    _add_gram(grams[label], part.T, fresh=not piece.start)
+                    add_inner_products(part.T, part.T, grams[label])
                     sums[label] += part.sum(axis=0)
     for gram in grams[:count]:
         _total(problem, gram)
@@ -290,16 +266,6 @@ def _centred(problem: Problem, gram: Array, sums: Array, count: int) -> Array:
         for piece in _pieces(len(gram), 32 * len(gram)):  # Pieces that stay in cache.
             gram[piece] -= np.outer(sums[piece].conj() / count, sums)
     return gram
-
-
-def _add_gram(gram: Array, stack: Array, fresh: bool) -> None:
-    if fresh:
-        inner_products(stack, stack, gram)
-    elif gram.nbytes <= _WHOLE_UPDATE_BYTES:
-        gram += inner_products(stack, stack)
-    else:
-        for piece in _pieces(len(gram), len(gram)):
-            gram[piece] += inner_products(stack[piece], stack)
 
 
 def _total(problem: Problem, gram: Array) -> Array:

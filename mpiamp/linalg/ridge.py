@@ -7,7 +7,9 @@ ridge = noise / variance, the step estimates d as (A^H A + ridge I)^-1 A^H e.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +27,11 @@ _EIGHTHS = np.linspace(0, 1, 9)
 """A bracket of the root is cut into eight, since NumPy takes hardly longer for nine points than for one."""
 _TRUST = 0.1
 """The weight of the denoiser's own error estimate against the residual's, per eigenvalue."""
+_FLAT = 1.25
+"""Eigenvalues within this factor of their mean count as equal."""
+
+_Sums = Callable[[Array], Array]
+"""For each ridge, with R = (A A^H + ridge I)^-1: -log det R, its trace, e^H R e and e^H R^2 e."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +77,7 @@ def choose_step(problem: Problem, seed: int) -> LinearStep:
     gram = ShortGram(problem)
     if problem.row_energy and problem.block.shift is None and gram.wide:
         return OrthogonalStep(problem)
-    return DirectStep(problem) if gram.affordable(copies=3) else IterativeStep(problem, seed)
+    return DirectStep(problem) if gram.affordable() else IterativeStep(problem, seed)
 
 
 class OrthogonalStep(LinearStep):
@@ -85,75 +92,74 @@ class OrthogonalStep(LinearStep):
         )
 
     def correct(self, e: Array, variance: float, noise: float, learn_noise: bool) -> Correction:
-        spectrum = np.array([[self._value], [self.problem.shape[0]], [self.problem.rows.total(energy(e))]])
-        variance, noise = _fit_variances(spectrum, variance, None if learn_noise else noise)
+        m = self.problem.shape[0]
+        sums = partial(_eigenspace, self._value, m, float(self.problem.rows.total(energy(e))))
+        variance, noise = _fit_variances(sums, m, m, variance, None if learn_noise else noise)
         weight = 1 / (self._value + noise / variance)
         gain = self._value * weight
-        return Correction(
-            self.problem.adjoint(weight * e), gain * e, float(gain * self.problem.shape[0]), variance, noise
-        )
+        return Correction(self.problem.adjoint(weight * e), gain * e, gain * m, variance, noise)
 
 
 class DirectStep(LinearStep):
-    """From the eigenvectors of the Gram matrix of the short side, which every rank holds."""
+    """From the tridiagonal form of the Gram matrix of the short side."""
 
-    name = "eigenvectors"
+    name = "direct"
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         self._gram = gram = ShortGram(problem)
-        self._wide, (self.values, self._vectors) = gram.wide, gram.eigenpairs()
-        full = len(self.values) >= gram.axis.length - 1 and len(self.values) > 0
-        self.flat = bool(full and self.values[-1] < 1.5 * self.values[min(1, len(self.values) - 1)])
-        self._beyond: Array | None = None
+        self._wide, self._form = gram.wide, (form := gram.tridiagonal())
+        low, high = form.count_below(form.trace / max(form.rank, 1) * np.array([1 / _FLAT, _FLAT]))
+        # An intercept takes one direction away, and may shorten another.
+        even = low <= form.length - form.rank + 1 <= 2 and high == form.length and form.rank > 0
+        self.flat = problem.world.settled(bool(even))
 
     def _analyse(self, e: Array) -> Array:
-        """e along the left singular vectors of A. Collective."""
-        short = e if self._wide else self.problem.adjoint(e)
-        along = (self._vectors @ self._gram.axis.gather(short).conj()).conj()
-        return along if self._wide else along / np.sqrt(self.values)
-
-    def _regress(self, along: Array, ridge: float) -> Array:
-        """The ridge regression of an analysed vector, as `ShortGram.to_x` takes it; replicated."""
-        weights = along * (1 if self._wide else np.sqrt(self.values)) / (self.values + ridge)
-        return np.asarray(weights @ self._vectors)
+        """The right-hand side of the normal equations, in the basis of T. Collective."""
+        return self._form.analyse(self._gram.axis.gather(e if self._wide else self.problem.adjoint(e)))
 
     def correct(self, e: Array, variance: float, noise: float, learn_noise: bool) -> Correction:
-        along = self._analyse(e)
-        least = self.caution * variance
-        fit = _fit_variances(self._spectrum(along), variance, None if learn_noise else noise)
+        form, along, least = self._form, self._analyse(e), self.caution * variance
+        dimension = form.rank + self._unexplained[0]
+        fit = _fit_variances(
+            self._sums(along), dimension, form.rank, variance, None if learn_noise else noise
+        )
         variance, noise = self.problem.world.settled(np.array(fit)).tolist()
         variance = max(variance, least)
-        gain = self.values / (self.values + noise / variance)
-        d = self._gram.to_x(self._regress(along, noise / variance))
-        fitted = (
-            (gain * along @ self._vectors)[self.problem.rows.own] if self._wide else self.problem.forward(d)
-        )
-        return Correction(d, fitted, float(gain.sum()), variance, noise)
+        ridge = noise / variance
+        solution = form.solve(along, ridge)
+        if self._wide:
+            short, fitted = form.synthesise(np.array([solution, form.times(solution)]))
+            d, fitted = self._gram.to_x(short), np.ascontiguousarray(fitted[self.problem.rows.own])
+        else:
+            fitted = self.problem.forward(d := self._gram.to_x(form.synthesise(solution)))
+        return Correction(d, fitted, form.freedom(ridge), variance, noise)
 
     def fits(self) -> tuple[Array, Array]:
         """For each of many ridges, the mean square residual of y, and the share of the rows that it keeps."""
-        values, counts, energies = self._spectrum(self._analyse(self.problem.y))
-        left = _RIDGES[:, np.newaxis] / (values + _RIDGES[:, np.newaxis])
-        return left**2 @ energies / self.problem.shape[0], left @ counts / self.problem.shape[0]
+        _, trace, _, squared = self._sums(self._analyse(self.problem.y))(_RIDGES)
+        return _RIDGES**2 * squared / self.problem.shape[0], _RIDGES * trace / self.problem.shape[0]
 
-    def _spectrum(self, along: Array) -> Array:
-        self._beyond = self._unexplained() if self._beyond is None else self._beyond
-        return np.column_stack([[self.values, np.ones(len(along)), np.abs(along) ** 2], self._beyond])
-
-    def _unexplained(self) -> Array:
-        """The eigenvalue 0, and the dimension and energy of the part of y that no x can explain."""
-        problem, y, m = self.problem, self.problem.y, self.problem.shape[0]
-        dimension = m - (problem.means is not None) - len(self.values)
-        if dimension <= 0:
-            return np.zeros(3)
-        left = problem.rows.total(
-            energy(y - problem.forward(self._gram.to_x(self._regress(self._analyse(y), 0.0))))
+    def _sums(self, along: Array) -> _Sums:
+        # A^H e has each component of e times its singular value, so the energies of e need T^-1.
+        other = along if self._wide else self._form.solve(along, 0.0)
+        return lambda ridges: (
+            self._form.sums(ridges, along, other) + _eigenspace(0, *self._unexplained, ridges)
         )
+
+    @cached_property
+    def _unexplained(self) -> tuple[int, float]:
+        """The dimension and the energy of the part of y that no x can explain. Collective."""
+        problem, form, y, m = self.problem, self._form, self.problem.y, self.problem.shape[0]
+        dimension = m - (problem.means is not None) - form.rank
+        if dimension <= 0:
+            return 0, 0.0
+        x = self._gram.to_x(form.synthesise(form.solve(self._analyse(y), 0.0)))
+        left = float(problem.rows.total(energy(y - problem.forward(x))))
         live = problem.columns.total(np.count_nonzero(problem.block.scale))
-        if left <= max(problem.precision, 1e-7) ** 2 * m and len(self.values) < 0.9 * live:
-            return np.zeros(3)  # Repeated equations agree with each other however noisy they are.
-        return np.array([0, dimension, left])
+        if left <= max(problem.precision, 1e-7) ** 2 * m and form.rank < 0.9 * live:
+            return 0, 0.0  # Repeated equations agree with each other however noisy they are.
+        return dimension, left
 
 
 class IterativeStep(LinearStep):
@@ -203,28 +209,33 @@ class IterativeStep(LinearStep):
         return solutions
 
 
-def _fit_variances(spectrum: Array, guess: float, noise: float | None) -> tuple[float, float]:
-    """The most likely variance and noise, given each eigenspace's value, dimension and share of e's energy.
+def _eigenspace(value: float, dimension: int, share: float, ridges: Array) -> Array:
+    """The sums over one eigenspace of A A^H, which holds that share of e's energy."""
+    inverse = 1 / (value + ridges)
+    return np.array([-dimension * np.log(inverse), dimension * inverse, share * inverse, share * inverse**2])
+
+
+def _fit_variances(
+    sums: _Sums, dimension: int, rank: int, guess: float, noise: float | None
+) -> tuple[float, float]:
+    """The most likely variance and noise, for an e of that dimension and an A of that rank.
 
     Each component of e in an eigenspace of A A^H has variance `variance * value + noise`. A flat
     spectrum cannot tell the two terms apart, so the denoiser's `guess` at the variance counts as evidence.
     """
-    values, counts, energies = spectrum
-    trust = _TRUST * counts[values > 0].sum()
-    weight = counts.sum() + trust
+    trust = _TRUST * rank
+    weight = dimension + trust
 
-    def judge(ridges: Array) -> tuple[Array, Array, Array, Array]:
-        """For each ridge the variance, the slope of the negative log-likelihood in log ridge, and two of
-        its parts."""
-        inverse = 1 / (values + ridges[:, np.newaxis])
-        misfit = inverse @ energies + trust * guess
+    def judge(ridges: Array) -> tuple[Array, Array, Array]:
+        """For each ridge the variance, the negative log-likelihood, and its slope in log ridge."""
+        log_determinant, trace, misfit, squared = sums(ridges)
+        misfit = misfit + trust * guess
         variance = misfit / weight if noise is None else noise / ridges
-        slope = ridges * (inverse @ counts - inverse**2 @ energies / variance) + misfit / variance - weight
-        return variance, slope, misfit, inverse
+        cost = weight * np.log(variance) + log_determinant + misfit / variance
+        return variance, cost, ridges * (trace - squared / variance) + misfit / variance - weight
 
     # The slope's root is found, not the cost's minimum, so that the answer is exact to rounding.
-    variances, slope, misfit, inverse = judge(_RIDGES)
-    cost = weight * np.log(variances) - np.log(inverse) @ counts + misfit / variances
+    _, cost, slope = judge(_RIDGES)
     near = np.log(_RIDGES)
     best = int(np.argmax(cost <= cost.min() + 1e-9 * weight))
     low = best - 1 if slope[best] > 0 else best
@@ -233,7 +244,7 @@ def _fit_variances(spectrum: Array, guess: float, noise: float | None) -> tuple[
     else:
         for _ in range(4):
             near = near[low] + (near[low + 1] - near[low]) * _EIGHTHS
-            slope = judge(np.exp(near))[1]
+            slope = judge(np.exp(near))[2]
             low = max(int((slope > 0).argmax()) - 1, 0) if slope[-1] > 0 else 7
         root = np.interp(0, slope[low : low + 2], near[low : low + 2])
     variance = float(judge(np.exp([root]))[0][0])

@@ -12,7 +12,8 @@ import numpy as np
 
 from mpiamp.arrays import Array, squares
 from mpiamp.denoisers.base import Denoiser
-from mpiamp.operators.gram import GramTerms, Offset, Spans, as_run, cross_products, panel_grams, pieces
+from mpiamp.machine.products import inner_products
+from mpiamp.operators.gram import GramTerms, Offset, Spans, as_run, panel_grams, pieces
 from mpiamp.result import Split
 
 MOST_FROM_DEVICE = 1 << 21
@@ -168,7 +169,7 @@ class Block(Products):
 
         def term(rows: slice) -> Array:
             left = factor(rows, index)
-            return cross_products(left, left if other is None else factor(rows, other))
+            return inner_products(left.T, (left if other is None else factor(rows, other)).T)
 
         width = self.width(index) + (0 if other is None else self.width(other))
         return reduce(iadd, map(term, pieces(self.shape[0], width, _GRAM_ENTRIES)))
@@ -226,7 +227,7 @@ class Block(Products):
             if offset is not None:
                 entries = entries - np.dot(offset.basis[rows], offset.loadings[:, columns])
             factor = (entries * np.sqrt(weights[columns])).conj().T
-            return cross_products(factor, factor)
+            return inner_products(factor.T, factor.T)
 
         return reduce(iadd, map(term, pieces(self.shape[1], self.shape[0], _GRAM_ENTRIES)))
 

@@ -15,8 +15,6 @@ from mpiamp.machine.threads import side_by_side
 
 _SHORTEST_PIECE = 256
 """With fewer terms in each inner product, adding up the pieces would cost more than making them."""
-_FEWEST_PACKED = 4
-"""For fewer vectors, the kernel's copy of the others costs more than the products."""
 
 T = TypeVar("T")
 
@@ -121,15 +119,6 @@ def pieces(length: int, breadth: int, entries: int) -> Iterator[slice]:
     """Cuts the terms of the inner products among `breadth` vectors into pieces of about so many entries."""
     step = max(entries // max(breadth, 1), _SHORTEST_PIECE)
     return (slice(first, min(first + step, length)) for first in range(0, max(length, 1), step))
-
-
-def cross_products(left: Array, right: Array) -> Array:
-    """left^H right, on the kernels' threads. With one and the same array it is half the work."""
-    if not left.dtype == right.dtype == np.float64 or left.shape[1] < _FEWEST_PACKED:
-        return left.conj().T @ right
-    products = np.empty((left.shape[1], right.shape[1]))
-    native.inner_products(left.T, right.T, products)
-    return products
 
 
 def panel_grams(entries: Array, offset: Offset | None, factor: Array, spans: Spans) -> Array:

@@ -66,6 +66,10 @@ class Axis:
         """The whole of an array whose first axis runs over some of this rank's places."""
         return part
 
+    def gather_share(self, part: Array) -> Array:
+        """This rank's `deal` of the columns of a gathered matrix. The other columns do not come here."""
+        return part
+
     def gather_product(self, part: Array) -> Array:
         """As `gather`, but private columns allow it for what comes from A^H z. Private rows do not."""
         return self.agree(part)
@@ -135,6 +139,15 @@ class SplitAxis(Axis):
         if self.secret:
             raise LeakError("the parts of a private axis cannot be gathered")
         return self._world.concatenate(part)
+
+    def gather_share(self, part: Array) -> Array:
+        if self.secret:
+            raise LeakError("the parts of a private axis cannot be gathered")
+        world, heights = self._world, sum(self._world.each(len(part)))
+        shares = [part[:, own_range(part.shape[1], rank, world.size)] for rank in range(world.size)]
+        counts = np.array([each.size for each in shares])
+        (entries,) = world.all_to_all([np.concatenate(shares, axis=None)], counts)
+        return entries.reshape(heights, shares[world.rank].shape[1])
 
     def gather_product(self, part: Array) -> Array:
         return self._world.concatenate(part)

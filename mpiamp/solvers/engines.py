@@ -74,7 +74,7 @@ def defeats_panels(problem: Problem) -> bool:
     from mpiamp.linalg.gram import ShortGram
     from mpiamp.solvers.gibbs.layout import Correlations, find_layout
 
-    if not (problem.explicit and ShortGram(problem).affordable(copies=3)):
+    if not (problem.explicit and ShortGram(problem).affordable()):
         return False
     found = problem.once(Correlations)
     return found.are_broad(problem) or found.escape_panels(problem, problem.once(find_layout).left_out)

@@ -34,7 +34,7 @@ _ITERATION = 6e6
 """Operations that Python's share of an iteration is worth."""
 _PANEL_WIDTH = 64
 """That of the samplers where correlations reach over a dozen columns. Their Gram matrices grow with it."""
-_LONGEST_DIAGONALISED = 10_000
+_LONGEST_GRAM = 10_000
 """Beyond this shorter side, VAMP and descent take conjugate gradients and proximal steps."""
 
 
@@ -213,25 +213,25 @@ def _lasso(job: Job) -> Cost:
 
 
 def _vamp(job: Job) -> Cost:
-    """One rank diagonalises the Gram matrix of the shorter side, which all then hold."""
+    """Every rank holds the Gram matrix of the shorter side, and has a share in its tridiagonal form."""
     short, long = sorted(job.shape)
-    if short > _LONGEST_DIAGONALISED:
+    if short > _LONGEST_GRAM:
         return job.cost(products=2000, summed=1000 * job.whole_length, collectives=3000)
-    gathered = short * long * ((job.split == "rows") == (job.shape[0] == short))
+    gathered = short * long * ((job.split == "rows") == (job.shape[0] == short)) / job.ranks
     return job.cost(
         products=100,
-        read=1500 * short**2,
-        operations=1.2 * short**2 * long / job.ranks + 6 * short**3,
-        summed=1.5 * short**2 + gathered / 2 + 50 * job.whole_length,
-        collectives=600,
-        held=24 * short**2,
+        read=600 * short**2 / job.ranks,
+        operations=(1.2 * short**2 * long + 5 * short**3) / job.ranks,
+        summed=2 * short**2 + gathered / 2 + 50 * job.whole_length,
+        collectives=600 + short,
+        held=(8 + 12 / job.ranks) * short**2,
     )
 
 
 def _descent(job: Job) -> Cost:
     """Five folds, each with a path of penalties and a ridge regression."""
     short, long = sorted(job.shape)
-    if short > _LONGEST_DIAGONALISED:
+    if short > _LONGEST_GRAM:
         return job.cost(products=20_000, summed=10_000 * job.whole_length, collectives=30_000)
     return job.cost(
         products=200,

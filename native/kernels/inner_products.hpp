@@ -41,7 +41,7 @@ MPIAMP_INLINE void multiply_bands(const Real* a, const Real* b, Index depth, Ind
 }
 
 template <class Real>
-void inner_products(const Strided& a, const Strided& b, Index length, double* out, int threads) {
+void inner_products(const Strided& a, const Strided& b, Index length, bool adds, double* out, Index pitch, int threads) {
     constexpr Index band = band_of<Real>, bands_in_cache = 1536 / sizeof(Real) / band;
     const bool symmetric = a.data == b.data && a.count == b.count && a.between == b.between && a.within == b.within;
     const Index a_bands = round_up(a.count, band) / band, b_bands = round_up(b.count, band) / band, size = slab * band;
@@ -62,13 +62,13 @@ void inner_products(const Strided& a, const Strided& b, Index length, double* ou
                     for (Index i = larger(top, symmetric * j) * band; i < smaller(end * band, a.count); i += tile_rows)
                         multiply_bands(packed_a + i / band * size + i % band, packed_b + j * size, depth,
                                        smaller<Index>(tile_rows, a.count - i), smaller<Index>(band, b.count - j * band),
-                                       first > 0, out + i * b.count + j * band, b.count);
+                                       adds || first > 0, out + i * pitch + j * band, pitch);
             }
 #pragma omp barrier
         }
 #pragma omp for schedule(dynamic)
         for (Index top = 0; top < symmetric * a.count; top += band)
             for (Index j = top + band; j < b.count; ++j)
-                for (Index i = top; i < top + band; ++i) out[i * b.count + j] = out[j * b.count + i];
+                for (Index i = top; i < top + band; ++i) out[i * pitch + j] = out[j * pitch + i];
     }
 }

@@ -8,6 +8,7 @@ import pytest
 
 import mpiamp
 from mpiamp.api import prepare
+from mpiamp.linalg import tridiagonal
 from mpiamp.parallel.partition import own_range
 from mpiamp.parallel.world import World
 from mpiamp.settings import Settings
@@ -86,3 +87,10 @@ def test_resumes_one_process_s_checkpoint(comm, split, method, stop, shared_fold
     result = on_ranks(comm, split, A, y, checkpoint=checkpoint, **options)
     assert any("Resumed" in note for note in result.notes)
     assert_same(result, mpiamp.solve(A, y, **options), 1e-10)
+
+
+@pytest.mark.parametrize(("shape", "matrix"), [((110, 300), "conditioned"), ((70, 20), "complex")])
+def test_ranks_that_share_the_tridiagonal_form_give_the_same_answer(comm, split, shape, matrix, monkeypatch):
+    monkeypatch.setattr(tridiagonal, "_FEWEST_SHARED", 0)
+    A, y, _ = Recipe(*shape, sparsity=6, snr_db=30, matrix=matrix).make()
+    assert_same(on_ranks(comm, split, A, y, method="vamp"), mpiamp.solve(A, y, method="vamp"), 1e-6)

@@ -72,12 +72,12 @@ def test_linear_steps_are_ridge_regressions(shape, matrix):
 @pytest.mark.parametrize("shape", [(200, 500), (500, 200)])
 @pytest.mark.parametrize("direct", [True, False])
 def test_vamp_nears_least_squares_on_the_true_support(monkeypatch, shape, direct):
-    monkeypatch.setattr(ShortGram, "affordable", lambda self, copies: direct)
+    monkeypatch.setattr(ShortGram, "affordable", lambda self: direct)
     A, y, x = Recipe(*shape, sparsity=15, snr_db=40, matrix="conditioned").make()
     result = mpiamp.solve(A, y, method="vamp")
     oracle = np.linalg.lstsq(A[:, x != 0], y)[0]
     assert result.converged
-    assert result.details["linear_step"] == ("eigenvectors" if direct else "conjugate gradients")
+    assert result.details["linear_step"] == ("direct" if direct else "conjugate gradients")
     assert np.linalg.norm(result.x - x) < 2 * np.linalg.norm(oracle - x[x != 0])
     assert result.noise_variance == pytest.approx(np.mean((y - A @ x) ** 2), rel=0.3)
 

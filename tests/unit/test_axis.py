@@ -49,11 +49,27 @@ def test_a_median_halves_the_values_and_is_none_of_them():
     assert np.count_nonzero(values < median) == np.count_nonzero(values > median) == 20
 
 
+@pytest.mark.parametrize("width", [0, 2, 7])
+def test_each_rank_receives_its_share_of_the_gathered_columns(width):
+    whole, lengths = np.arange(5.0 * width).reshape(5, width) * 1j, [3, 0, 2]
+
+    def work(world):
+        axis = SplitAxis(world, lengths, secret=False)
+        np.testing.assert_array_equal(axis.gather_share(whole[axis.own]), whole[:, axis.deal(width)])
+
+    on_threads(3, work)
+
+
 def test_a_solver_has_no_collective_that_hands_over_private_rows():
     def work(world):
         A, y, _ = Recipe(40, 60, 4).make(world, "rows")
         problem = prepare(A, y, world, "rows", Settings(private=True))
-        for send in problem.rows.gather, problem.rows.gather_product, problem.rows.first:
+        for send in (
+            problem.rows.gather,
+            problem.rows.gather_share,
+            problem.rows.gather_product,
+            problem.rows.first,
+        ):
             with pytest.raises(LeakError):
                 send(y)
         for name in (

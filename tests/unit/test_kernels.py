@@ -8,9 +8,9 @@ from reference import mixture_posterior, normal, relative_error
 
 from mpiamp.denoisers.mixture import Learned, Mixture
 from mpiamp.denoisers.soft import SoftThreshold
-from mpiamp.linalg.products import cholesky, inner_products
 from mpiamp.machine import kernels
 from mpiamp.machine.kernels import native
+from mpiamp.machine.products import add_inner_products, cholesky, inner_products
 from mpiamp.operators.compact import COPY_ERROR, Compact
 from mpiamp.operators.dense import DenseBlock
 from mpiamp.operators.sparse import SparseBlock
@@ -134,6 +134,9 @@ def test_inner_products(shape, order):
     a, b = (np.asarray(normal(stream, (count, shape[1]), False), order=order) for count in (shape[0], 49))
     for one, other in ((a, a), (a, b), (b[::-2], a), (a[1:], a), (a, b[:0])):
         close(inner_products(one, other), one @ other.T)
+        wider = np.ones((len(one), len(other) + 3))
+        add_inner_products(one, other, wider[:, :-3])
+        close(wider - 1, np.pad(one @ other.T, ((0, 0), (0, 3))))
 
 
 @pytest.mark.parametrize("is_complex", [False, True])

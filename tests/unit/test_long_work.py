@@ -3,13 +3,11 @@
 import signal
 
 import numpy as np
-import psutil
 import pytest
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator
 
 import mpiamp
-from mpiamp.linalg import eigen
 from mpiamp.methods import METHODS
 from mpiamp.problem import watch
 from mpiamp.synthetic import Recipe
@@ -48,18 +46,6 @@ def test_few_products_follow_a_signal(method, signalled_at, sides, columns, monk
     result = caught.value.result
     assert len(products) - signalled_at < 48 + min(sides, 64)
     assert result.status in ("interrupted", "diverged") and np.isfinite(result.x).all()
-
-
-@pytest.mark.parametrize("dtype", [float, complex])
-def test_a_large_diagonalisation_is_right_and_can_be_ended(dtype, monkeypatch):
-    monkeypatch.setattr(eigen, "_LONGEST_IN_PROCESS", 0)
-    A = Recipe(60, 40, 1, matrix="complex" if dtype is complex else "gaussian").make()[0]
-    gram, rows = A.conj().T @ A, A.conj().T @ A
-    values = eigen.diagonalise(rows, 1, psutil.Process().cpu_affinity(), lambda: False)
-    np.testing.assert_allclose(gram @ rows.T, rows.T * values, atol=1e-12)
-    before = set(psutil.Process().children())
-    eigen.diagonalise(gram, 1, psutil.Process().cpu_affinity(), lambda: True)
-    assert set(psutil.Process().children()) == before
 
 
 def test_a_stop_in_a_later_stage_keeps_the_better_answer_of_an_earlier_one():

@@ -12,7 +12,7 @@ import numpy as np
 
 from mpiamp.arrays import Array, squares
 from mpiamp.linalg.gram import room
-from mpiamp.linalg.products import blas_threads_for
+from mpiamp.machine.products import blas_threads_for
 from mpiamp.problem.problem import Problem
 from mpiamp.solvers.gibbs.factors import Factors
 from mpiamp.solvers.traits import typical_if_uneven

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mpiamp.arrays import Array, as_records, fields
-from mpiamp.linalg.products import SINGLE_ROUNDING
 from mpiamp.machine.kernels import native
+from mpiamp.machine.products import SINGLE_ROUNDING
 from mpiamp.operators.gram import Spans
 from mpiamp.parallel.partition import own_range
 from mpiamp.problem.problem import Problem

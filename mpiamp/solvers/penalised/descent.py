@@ -91,7 +91,7 @@ class Descent(Iteration[Iterate]):
         """Goes on with that stage. Returns False if it had nothing to do."""
         gram, worked = ShortGram(self.problem), False
         if stage == "ridge":
-            if worked := not self.settings.nonnegative and gram.affordable(copies=4):
+            if worked := not self.settings.nonnegative and gram.affordable(for_folds=True):
                 self._offer(stage, best_ridge(self._folds))
             gram.forget()
         elif self._path or (share := self._ridge_share()) or stage == "lasso":

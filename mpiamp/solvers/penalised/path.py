@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.linalg.gram import ShortGram, own_eigenpairs
+from mpiamp.linalg.gram import FOLD_COPIES, ShortGram
+from mpiamp.linalg.tridiagonal import Tridiagonal
 from mpiamp.machine.threads import side_by_side
+from mpiamp.parallel.world import World
 from mpiamp.problem.folds import Folds
 from mpiamp.problem.state import LikeX
+from mpiamp.problem.watch import Stopped
 from mpiamp.settings import DEFAULT_TOL, Settings
 from mpiamp.solvers.penalised.validation import Candidate, EarlyStopping, mean_square
 from mpiamp.solvers.penalised.working_set import FEWEST_NEW, KKT_SLACK, WorkingSet, takes_all, working_set
@@ -27,8 +31,6 @@ _GROWTHS = 12
 """The working set grows at most so often for one penalty."""
 _LIKE_RIDGE = 5
 """With so many columns in use for each row, an elastic net is a slow way to ridge regression."""
-_COPIES = 5
-"""Diagonalising a matrix takes the memory of so many."""
 _COSTLY = 500
 """Columns in use from which a path is not followed in the mere hope of a gain."""
 
@@ -154,7 +156,7 @@ class NetPath:
 
 
 def best_ridge(folds: Folds) -> Candidate:
-    """Ridge regression at the best of a path of penalties, from each fold's eigenvectors."""
+    """Ridge regression at the best of a path of penalties, from each fold's Gram matrix."""
     problem, gram = folds.problem, ShortGram(folds.problem)
     ridges = 4 * problem.shape[1] * 0.5 ** np.arange(_STEPS)
     fits = _ridge_paths(folds, gram, ridges)
@@ -181,10 +183,12 @@ def _ridge_paths(folds: Folds, gram: ShortGram, ridges: Array) -> Array:
         return member, matrix, places, gram.axis.gather(y if gram.wide else problem.adjoint(y))[places]
 
     def fit(member: int, matrix: Array, places: Array | slice, short: Array) -> None:
-        values, vectors = own_eigenpairs(problem, matrix)
-        along = (vectors @ short.conj()).conj()
-        fits[:, member, places] = along / (values + ridges[:, np.newaxis]) @ vectors
+        with suppress(Stopped):  # All ranks learn of it below.
+            form = Tridiagonal(alone := World(), matrix, problem.watch.of(alone))
+            fits[:, member, places] = form.synthesise(form.solve(form.analyse(short), ridges))
 
-    side_by_side(fit, folds.dealt(prepare), problem.workspace_bytes // (_COPIES * gram.whole().nbytes))
+    side_by_side(
+        fit, folds.dealt(prepare), int(problem.workspace_bytes / (FOLD_COPIES * gram.whole().nbytes))
+    )
     problem.watch.check()
     return problem.world.sum(fits)

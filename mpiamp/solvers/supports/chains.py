@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.linalg.products import inner_products
 from mpiamp.machine.kernels import native
+from mpiamp.machine.products import inner_products
 from mpiamp.settings import Settings
 from mpiamp.solvers.traits import DETECTABLE, TAIL_FACTOR, UNEVEN_NORMS
 

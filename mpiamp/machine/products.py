@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
-from mpiamp.arrays import Array, as_reals
+from mpiamp.arrays import Array, as_reals, cut
 from mpiamp.machine.kernels import native
 from mpiamp.machine.threads import blas_threads
 
@@ -16,17 +16,32 @@ SINGLE_ROUNDING = 5e-7
 correlations."""
 _FEWEST_PACKED = 4
 """For fewer vectors, the kernel's copy of the others costs more than the products."""
+_ADDED_AT_A_TIME = 256
+"""Rows of products that are enough for BLAS."""
 
 
 def inner_products(a: Array, b: Array, out: Array | None = None, rough: bool = False) -> Array:
     """conj(a) b^T, for two stacks. With one and the same stack it is half the work, and so it is if `rough`
     products in single precision will do."""
-    if not a.dtype == b.dtype == np.float64 or len(a) < _FEWEST_PACKED:
+    if not _suit_the_kernel(a, b):
         with blas_threads_for(a.size * len(b)):
             return np.asarray(np.matmul(a.conj(), b.T, out=out))
     out = np.empty((len(a), len(b))) if out is None else out
     native.inner_products(a, b, out, rough)
     return out
+
+
+def add_inner_products(a: Array, b: Array, total: Array) -> None:
+    """Adds those to `total`, with no temporary of its size. If a is b, `total` must be Hermitian."""
+    if _suit_the_kernel(a, b):
+        native.inner_products(a, b, total, adds=True)
+    else:
+        for rows in cut(slice(0, len(a)), _ADDED_AT_A_TIME):
+            total[rows] += inner_products(a[rows], b)
+
+
+def _suit_the_kernel(a: Array, b: Array) -> bool:
+    return a.dtype == b.dtype == np.float64 and len(a) >= _FEWEST_PACKED and b.size > 0
 
 
 def cholesky(gram: Array, ridge: float) -> Callable[[Array], Array]:
