@@ -6,6 +6,7 @@ ridge = noise / variance, the step estimates d as (A^H A + ridge I)^-1 A^H e.
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial import chebyshev
 
 from mpiamp.arrays import Array, energy
 from mpiamp.linalg import cg
@@ -23,8 +25,10 @@ from mpiamp.problem.state import LikeX, LikeY
 
 _RIDGES = np.geomspace(1e-14, 1e10, 49)
 """From below rounding error to where x is all but zero, two to a decade."""
-_EIGHTHS = np.linspace(0, 1, 9)
-"""A bracket of the root is cut into eight, since NumPy takes hardly longer for nine points than for one."""
+_NODES = chebyshev.chebpts2(16)
+_FINE = np.linspace(-1, 1, 1025)
+_INTERPOLATION = chebyshev.chebvander(_FINE, 15) @ np.linalg.inv(chebyshev.chebvander(_NODES, 15))
+"""From those nodes between two ridges to a fine grid. What is interpolated is so smooth that this is exact."""
 _TRUST = 0.1
 """The weight of the denoiser's own error estimate against the residual's, per eigenvalue."""
 _FLAT = 1.25
@@ -234,18 +238,16 @@ def _fit_variances(
         cost = weight * np.log(variance) + log_determinant + misfit / variance
         return variance, cost, ridges * (trace - squared / variance) + misfit / variance - weight
 
-    # The slope's root is found, not the cost's minimum, so that the answer is exact to rounding.
-    _, cost, slope = judge(_RIDGES)
-    near = np.log(_RIDGES)
+    # The slope's root is found, not the cost's minimum, which rounding errors would move far more.
+    variances, cost, slope = judge(_RIDGES)
     best = int(np.argmax(cost <= cost.min() + 1e-9 * weight))
     low = best - 1 if slope[best] > 0 else best
-    if not (0 <= low < len(near) - 1 and slope[low] <= 0 < slope[low + 1]):
-        root = near[best]
-    else:
-        for _ in range(4):
-            near = near[low] + (near[low + 1] - near[low]) * _EIGHTHS
-            slope = judge(np.exp(near))[2]
-            low = max(int((slope > 0).argmax()) - 1, 0) if slope[-1] > 0 else 7
-        root = np.interp(0, slope[low : low + 2], near[low : low + 2])
-    variance = float(judge(np.exp([root]))[0][0])
-    return variance, variance * float(np.exp(root))
+    if not (0 <= low < len(_RIDGES) - 1 and slope[low] <= 0 < slope[low + 1]):
+        return float(variances[best]), float(variances[best] * _RIDGES[best])
+    ridges = _RIDGES[low] * (_RIDGES[1] / _RIDGES[0]) ** ((_NODES + 1) / 2)
+    variances, _, slope = judge(ridges)
+    slope = _INTERPOLATION @ slope
+    low = max(int((slope > 0).argmax()) - 1, 0) if slope[-1] > 0 else len(slope) - 2
+    logs = _INTERPOLATION[low : low + 2] @ np.log([variances, ridges]).T
+    variance, ridge = (math.exp(np.interp(0, slope[low : low + 2], each)) for each in logs.T)
+    return variance, (variance * ridge if noise is None else noise)

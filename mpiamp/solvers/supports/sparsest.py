@@ -73,6 +73,8 @@ def sparsest(A: Array, Y: Array, problem: Problem, settings: Settings) -> tuple[
             values, _, _, own = np.linalg.lstsq(A[:, index], Y)
             sizes = squares(values).sum(axis=1)
             needed = sizes > (10 * precision) ** 2 * sizes.max(initial=0)
+            if needed.all():
+                break
             index, values = index[needed], values[needed]
         X = np.zeros((n, Y.shape[1]), Y.dtype)
         X[index] = values
