@@ -31,6 +31,8 @@ SPLIT = 0.9
 """A large entry with a lower probability may be sharing it with a duplicate."""
 _CERTAIN = 0.999
 """A sampler that has compared a column with its duplicate gives it a lower probability."""
+_INDISTINCT = 0.5
+"""A move that changes the fit's energy by this share of the noise hardly ever has odds beyond `SPLIT`."""
 
 
 def with_duplicates(problem: Problem, reference: Reference) -> Reference:
@@ -48,9 +50,10 @@ def shared_with_duplicates(problem: Problem, reference: Reference) -> Reference:
     """
     assert reference.posterior is not None
     x, (variance, probability), columns = reference.x, reference.posterior, problem.columns
-    certain = probability > _CERTAIN
-    pairs, apart = ambiguous(problem, x * (certain | (probability < SPLIT)), reference.noise)
-    unseen = movable(squares(x), apart, reference.noise) * certain
+    pairs, apart = ambiguous(problem, x, reference.noise)
+    # Within a panel too, the rounding of its Gram matrix can hold a large effect to one of two equal columns.
+    equal = squares(np.atleast_2d(x)).sum(axis=0) * apart < _INDISTINCT * reference.noise
+    unseen = movable(squares(x), apart, reference.noise) * (probability > np.where(equal, SPLIT, _CERTAIN))
     if not (pairs and columns.total(np.count_nonzero(unseen))):
         return reference._replace(duplicates=pairs)
     moved = np.atleast_2d(unseen).any(axis=0)

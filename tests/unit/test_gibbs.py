@@ -129,6 +129,16 @@ def test_duplicates_share_their_probability_and_a_set(method):
     assert [20, 290] in listed(result) and all(set(each) & set(CAUSES) for each in listed(result))
 
 
+@pytest.mark.parametrize("snr_db", range(24, 50, 2))
+def test_equal_columns_share_an_effect_at_any_noise(snr_db):
+    random = np.random.default_rng(snr_db)
+    A = random.standard_normal((150, 60))
+    A[:, 25] = A[:, 3]
+    y = A[:, 3] + 0.3 * A[:, 40] + 10 ** (-snr_db / 20) * random.standard_normal(150)
+    result = mpiamp.solve(A, y, method="gibbs-amp")
+    assert result.support_probability[[3, 25]].max() <= 0.9 and result.uncertain
+
+
 @pytest.mark.parametrize("split", ["rows", "columns"])
 def test_a_duplicate_in_another_panel_or_rank_gets_half_of_the_effect(split):
     wide, _, x = Recipe(300, 2400, 10).make()
