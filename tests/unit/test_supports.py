@@ -5,6 +5,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+from suites import SUITES
 from thread_ranks import on_ranks
 
 import mpiamp
@@ -101,3 +102,9 @@ def test_correlated_noise_is_allowed_for():
     noise = np.convolve(np.random.default_rng(0).standard_normal(151), [0.1, -0.1], "valid")
     result = mpiamp.solve(A, A @ x + noise, true_x=x)
     assert result.nmse < 1e-3 and result.nmse / 10 < result.estimated_nmse < 1e-3
+
+
+def test_a_fit_on_columns_that_are_dependent_to_rounding_is_not_called_exact():
+    problem = SUITES["small"].families["wavelet"].draw(3034)
+    result = mpiamp.solve(problem.A, problem.y, true_x=problem.x)
+    assert result.uncertain or result.nmse < 1e-3

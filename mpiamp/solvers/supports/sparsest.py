@@ -30,6 +30,8 @@ _RESOLVED = 1e-11
 """A singular value below this share of the largest is rounding error."""
 _CANCELLED = 1e-8
 """The most of y that rounding may excuse, when the terms of A x nearly cancel."""
+_PINNED = 1e-2
+"""A fit is no answer if what it leaves of y could change X by this NMSE, along its weakest direction."""
 _UNLIKELY = -3
 """The logarithm of the number of supports that would fit as well by chance, below which a fit is proven."""
 
@@ -81,7 +83,9 @@ def sparsest(A: Array, Y: Array, problem: Problem, settings: Settings) -> tuple[
         rounding = max(
             precision**2 * size, min((10 * np.finfo(float).eps) ** 2 * energy(X), _CANCELLED**2 * size)
         )
-        if energy(Y - A @ X) > rounding or (settings.nonnegative and (X.real < 0).any()):
+        if (misfit := energy(Y - A @ X)) > rounding or (settings.nonnegative and (X.real < 0).any()):
+            continue
+        if misfit > _PINNED * own.min(initial=1) ** 2 * energy(X):
             continue
         # Along a weak direction y is small anyway, so that a fit there is less of a coincidence.
         log_chance = np.log(precision * singular[0] / singular[len(index) : rank]).sum()
