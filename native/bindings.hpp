@@ -85,6 +85,7 @@ void bind_checksum(nb::module_& module);
 void bind_codec(nb::module_& module);
 void bind_descent(nb::module_& module);
 void bind_gram(nb::module_& module);
+void bind_householder(nb::module_& module);
 void bind_tridiagonal(nb::module_& module);
 void bind_sparse(nb::module_& module);
 void bind_sparse_sweeps(nb::module_& module);

@@ -12,6 +12,7 @@ NB_MODULE(_native, module) {
     mpiamp::bind_codec(module);
     mpiamp::bind_descent(module);
     mpiamp::bind_gram(module);
+    mpiamp::bind_householder(module);
     mpiamp::bind_tridiagonal(module);
     mpiamp::bind_sparse(module);
     mpiamp::bind_sparse_sweeps(module);

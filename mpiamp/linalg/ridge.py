@@ -10,7 +10,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +28,7 @@ _RIDGES = np.geomspace(1e-14, 1e10, 49)
 _NODES = chebyshev.chebpts2(16)
 _FINE = np.linspace(-1, 1, 1025)
 _INTERPOLATION = chebyshev.chebvander(_FINE, 15) @ np.linalg.inv(chebyshev.chebvander(_NODES, 15))
-"""From those nodes between two ridges to a fine grid. What is interpolated is so smooth that this is exact."""
+"""From those nodes between two ridges to a fine grid. The functions are so smooth that this is exact."""
 _TRUST = 0.1
 """The weight of the denoiser's own error estimate against the residual's, per eigenvalue."""
 _FLAT = 1.25
@@ -117,6 +117,7 @@ class DirectStep(LinearStep):
         # An intercept takes one direction away, and may shorten another.
         even = low <= form.length - form.rank + 1 <= 2 and high == form.length and form.rank > 0
         self.flat = problem.world.settled(bool(even))
+        self._unexplained = self._find_unexplained()
 
     def _analyse(self, e: Array) -> Array:
         """The right-hand side of the normal equations, in the basis of T. Collective."""
@@ -151,8 +152,7 @@ class DirectStep(LinearStep):
             self._form.sums(ridges, along, other) + _eigenspace(0, *self._unexplained, ridges)
         )
 
-    @cached_property
-    def _unexplained(self) -> tuple[int, float]:
+    def _find_unexplained(self) -> tuple[int, float]:
         """The dimension and the energy of the part of y that no x can explain. Collective."""
         problem, form, y, m = self.problem, self._form, self.problem.y, self.problem.shape[0]
         dimension = m - (problem.means is not None) - form.rank

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from reference import normal
+from thread_ranks import on_ranks
 
 import mpiamp
 from mpiamp.linalg import tridiagonal
@@ -89,3 +90,11 @@ def test_vamp_recovers_x_from_exact_equations(rows):
     A, y, x = Recipe(500 if rows == "many" else 120, 300, 12, matrix="conditioned", condition=1e4).make()
     A, y = (np.vstack([A, A[:40]]), np.append(y, y[:40])) if rows == "repeated" else (A, y)
     assert mpiamp.solve(A, y, method="vamp", true_x=x).nmse < 1e-16
+
+
+@pytest.mark.parametrize("split", ["rows", "columns"])
+@pytest.mark.parametrize("shape", [(60, 150), (150, 60)])
+def test_vamp_gives_one_answer_on_any_ranks(shape, split, monkeypatch):
+    monkeypatch.setattr(tridiagonal, "_FEWEST_SHARED", 0)
+    A, y, _ = Recipe(*shape, 6, snr_db=25, matrix="conditioned").make()
+    assert_allclose(on_ranks(A, y, split, method="vamp").x, mpiamp.solve(A, y, method="vamp").x, atol=1e-7)
