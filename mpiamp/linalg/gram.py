@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.linalg.tridiagonal import Tridiagonal, working_copies
+from mpiamp.linalg.tridiagonal import Tridiagonal, copies_held
 from mpiamp.machine.kernels import native
 from mpiamp.machine.products import SINGLE_ROUNDING, add_inner_products, blas_threads_for, inner_products
 from mpiamp.operators.block import MOST_FROM_DEVICE
@@ -26,8 +26,6 @@ _WORK_PER_BYTE = 3e4
 """Conjugate gradients reads A some thousands of times, in which time BLAS does this much for each byte."""
 _SHARE_OF_BLOCK = 0.15
 """What may be taken beyond the workspace, if a rank is to stay within 1.2 blocks."""
-FOLD_COPIES = 1 + working_copies(0, 1)
-"""A fold's Gram matrix and its tridiagonal form take the memory of so many."""
 
 
 class ShortGram:
@@ -42,7 +40,7 @@ class ShortGram:
     def affordable(self, for_folds: bool = False) -> bool:
         """Whether it may be made, beats products with A, and fits in memory with its tridiagonal form.
 
-        The ranks share the work on that form, whereas each makes the forms of its own folds.
+        One rank makes the form of a fold, while it holds the whole matrix and the form of that.
         """
         problem, stored = self.problem, self.problem.stored_bytes
         short, long = sorted(problem.shape)
@@ -51,7 +49,7 @@ class ShortGram:
         if problem.on_device and len(self.axis.lengths) > 1 and short * long > MOST_FROM_DEVICE:
             return False  # Products among different ranks' entries would take those through the host.
         quick = short**2 * (long + 10 * short) <= max(_ALWAYS_CHEAP, _WORK_PER_BYTE * stored)
-        copies = 1 + (FOLD_COPIES if for_folds else working_copies(short, problem.world.size))
+        copies = 2 + copies_held(short, 1) if for_folds else copies_held(short, problem.world.size)
         return quick and copies * short**2 * problem.y.itemsize <= room(problem)
 
     def whole(self) -> Array:
@@ -59,7 +57,7 @@ class ShortGram:
         return self.problem.once(_short_gram)
 
     def tridiagonal(self) -> Tridiagonal:
-        """That matrix's form, which is kept likewise."""
+        """Of that matrix. It is kept likewise."""
         return self.problem.once(_short_tridiagonal)
 
     def forget(self) -> None:
@@ -73,7 +71,7 @@ class ShortGram:
             index = np.arange(problem.block.shape[1])
             return np.asarray(_column_grams(problem, index, np.zeros(m, np.int8), 1)[0][0])
         if _in_place(problem, problem.rows):
-            return _total(problem, np.asarray(problem.block.row_gram(), problem.y.dtype))
+            return _total(problem, np.require(problem.block.row_gram(), problem.y.dtype, "CW"))
         gram = np.zeros((m, m), problem.y.dtype)
         with blas_threads_for(m**2 * problem.shape[1]):
             for piece in _pieces(problem.block.shape[1], max(problem.rows.lengths), problem):
@@ -208,7 +206,7 @@ def _short_gram(problem: Problem) -> Array:
 
 
 def _short_tridiagonal(problem: Problem) -> Tridiagonal:
-    return Tridiagonal(problem.world, ShortGram(problem).whole(), problem.watch)
+    return Tridiagonal(problem.world, ShortGram(problem).make(), problem.watch)
 
 
 def room(problem: Problem) -> float:

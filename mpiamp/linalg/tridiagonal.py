@@ -24,9 +24,9 @@ _NEGLIGIBLE = 1e-13
 """An eigenvalue this far below the largest is rounding error."""
 
 
-def working_copies(length: int, ranks: int) -> float:
-    """A rank's share of Q and of the triangle that is reduced, in matrices of the size of G."""
-    return 1.5 / _sharers(length, ranks)
+def copies_held(length: int, ranks: int) -> float:
+    """G and a rank's share of the triangle that is reduced, in matrices of the size of G."""
+    return 1 + 0.5 / _sharers(length, ranks)
 
 
 def _sharers(length: int, ranks: int) -> int:
@@ -34,7 +34,7 @@ def _sharers(length: int, ranks: int) -> int:
 
 
 class Tridiagonal:
-    """Every rank passes the same G, and keeps T and some rows of Q. Vectors are replicated.
+    """Every rank passes the same G, and keeps T. Its rows of Q overwrite those of G. Vectors are replicated.
 
     Making one, `analyse` and `synthesise` are collective.
     """
@@ -44,14 +44,13 @@ class Tridiagonal:
         team = world if _sharers(self.length, world.size) > 1 else World()
         takes_part = world.rank < team.size
         self._own = own_range(self.length, team.rank, team.size) if takes_part else slice(0, 0)
-        q = np.eye(self._own.stop - self._own.start, self.length, self._own.start, gram.dtype)
         bands = np.zeros((2, self.length), gram.dtype)
         if takes_part:
-            _reduce(team, gram, q, bands, watch if team.size == world.size else Watch(team, None))
+            _reduce(team, gram, self._own, bands, watch if team.size == world.size else Watch(team, None))
         bands = world.broadcast(bands)
         # The phases of the entries beside the diagonal move into Q.
-        q *= np.cumprod(np.where(bands[1], np.sign(bands[1]), 1))
-        self._q = DenseBlock(q)
+        gram[self._own] *= np.cumprod(np.where(bands[1], np.sign(bands[1]), 1))
+        self._q = DenseBlock(gram[self._own])
         self._bands = np.array([bands[0].real, np.abs(bands[1])])
         self.trace = float(self._bands[0].sum())
         floors = _NEGLIGIBLE * max(self.times(np.ones(self.length)).max(), 1) * 10.0 ** np.arange(14)
@@ -107,10 +106,12 @@ class Tridiagonal:
         return out
 
 
-def _reduce(team: World, gram: Array, q: Array, bands: Array, watch: Watch) -> None:
-    """Fills `bands` with the diagonal and the entries left of it, and multiplies `q` by the reflections."""
+def _reduce(team: World, gram: Array, own: slice, bands: Array, watch: Watch) -> None:
+    """Fills `bands` with the diagonal and the entries left of it, and those rows of `gram` with Q."""
     kind = native.ComplexReduction if gram.dtype.kind == "c" else native.RealReduction
     reduction, message = kind(gram, team.rank, team.size), np.pad(gram[-1], (0, len(gram)))
+    (q := gram[own]).fill(0)
+    np.fill_diagonal(q[:, own], 1)
     for top in range(len(gram), 0, -_REFLECTORS):
         watch.check()
         reflectors = np.zeros((min(top, _REFLECTORS), top), gram.dtype)

@@ -224,7 +224,7 @@ def _vamp(job: Job) -> Cost:
         operations=(1.2 * short**2 * long + 5 * short**3) / job.ranks,
         summed=2 * short**2 + gathered / 2 + 50 * job.whole_length,
         collectives=600 + short,
-        held=(8 + 12 / job.ranks) * short**2,
+        held=(8 + 4 / job.ranks) * short**2,
     )
 
 

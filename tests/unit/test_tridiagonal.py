@@ -23,7 +23,7 @@ def gram_of(length, rank, is_complex):
 
 
 def check(world, gram, rank):
-    form = tridiagonal.Tridiagonal(world, gram, watch.Watch(world, None))
+    form = tridiagonal.Tridiagonal(world, gram.copy(), watch.Watch(world, None))
     values, vectors = np.linalg.eigh(gram)
     values, vectors = values[len(gram) - rank :], vectors[:, len(gram) - rank :]
     vector = gram @ normal(np.random.default_rng(1), len(gram), gram.dtype.kind == "c")
@@ -69,13 +69,13 @@ def test_ranks_share_the_work(length, columns, ranks, fewest_shared, is_complex,
 
 def test_the_null_space_is_left_out():
     gram = gram_of(50, 20, False)
-    form = tridiagonal.Tridiagonal(World(), gram, watch.Watch(World(), None))
+    form = tridiagonal.Tridiagonal(World(), gram.copy(), watch.Watch(World(), None))
     assert np.linalg.norm(form.analyse(np.linalg.eigh(gram)[1][:, 0])) < 0.01
 
 
 def test_a_matrix_that_rounding_has_made_indefinite_gets_a_higher_floor():
     gram = gram_of(50, 20, False).astype(np.float32).astype(float)
-    form = tridiagonal.Tridiagonal(World(), gram, watch.Watch(World(), None))
+    form = tridiagonal.Tridiagonal(World(), gram.copy(), watch.Watch(World(), None))
     assert form.rank == 20 and 0 < -np.linalg.eigvalsh(gram)[0] < form.floor < 1e-3
 
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mpiamp.arrays import Array
-from mpiamp.linalg.gram import FOLD_COPIES, ShortGram
-from mpiamp.linalg.tridiagonal import Tridiagonal
+from mpiamp.linalg.gram import ShortGram
+from mpiamp.linalg.tridiagonal import Tridiagonal, copies_held
 from mpiamp.machine.threads import side_by_side
 from mpiamp.parallel.world import World
 from mpiamp.problem.folds import Folds
@@ -188,7 +188,9 @@ def _ridge_paths(folds: Folds, gram: ShortGram, ridges: Array) -> Array:
             fits[:, member, places] = form.synthesise(form.solve(form.analyse(short), ridges))
 
     side_by_side(
-        fit, folds.dealt(prepare), int(problem.workspace_bytes / (FOLD_COPIES * gram.whole().nbytes))
+        fit,
+        folds.dealt(prepare),
+        int(problem.workspace_bytes / (copies_held(gram.axis.length, 1) * gram.whole().nbytes)),
     )
     problem.watch.check()
     return problem.world.sum(fits)
