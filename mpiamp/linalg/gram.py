@@ -71,7 +71,7 @@ class ShortGram:
             index = np.arange(problem.block.shape[1])
             return np.asarray(_column_grams(problem, index, np.zeros(m, np.int8), 1)[0][0])
         if _in_place(problem, problem.rows):
-            return _total(problem, np.require(problem.block.row_gram(), problem.y.dtype, "CW"))
+            return _total(problem, np.require(problem.block.row_gram(), problem.y.dtype, ["C", "W"]))
         gram = np.zeros((m, m), problem.y.dtype)
         with blas_threads_for(m**2 * problem.shape[1]):
             for piece in _pieces(problem.block.shape[1], max(problem.rows.lengths), problem):
