@@ -15,8 +15,10 @@ namespace nb = nanobind;
 namespace mpiamp {
 
 using MatrixArgument = nb::ndarray<nb::ro, nb::ndim<2>, nb::device::cpu>;
-using Input = nb::ndarray<const double, nb::c_contig, nb::device::cpu>;
-using Output = nb::ndarray<double, nb::c_contig, nb::device::cpu>;
+template <class T>
+using Array = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
+using Input = Array<const double>;
+using Output = Array<double>;
 
 inline auto array(const char* name) { return nb::arg(name).noconvert(); }
 
@@ -24,8 +26,8 @@ inline void require(bool holds, const char* message) {
     if (!holds) throw nb::value_error(message);
 }
 
-template <class Array>
-void require_size(const Array& array, Index size) {
+template <class Argument>
+void require_size(const Argument& array, Index size) {
     require(static_cast<Index>(array.size()) == size, "an array has the wrong size");
 }
 

@@ -16,9 +16,6 @@ constexpr double kPurity = 0.5;       // The least correlation, of either sign, 
 constexpr double kLeastLead = 0.002;  // A set whose likeliest column has a lower probability would need hundreds.
 constexpr double kSaturated = 0.995;  // The coverage at which a neighbourhood holds all of an effect. A wider one would reach for another.
 
-template <class T>
-using Values = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
-
 // The draws of one posterior. Each is a row of `width` columns, among which -1 stands for none.
 struct Draws {
     Index columns, count, width;
@@ -88,8 +85,8 @@ void label(const Draws& draws, const T* table, const Index* places, const double
 }
 
 template <class T>
-void credible_sets(Values<const T> table, Values<const Index> places, Input energies, Input probabilities,
-                   Values<const std::int32_t> members, Input weights, Values<Index> labels) {
+void credible_sets(Array<const T> table, Array<const Index> places, Input energies, Input probabilities,
+                   Array<const std::int32_t> members, Input weights, Array<Index> labels) {
     require(table.ndim() == 2 && members.ndim() == 3, "an array has the wrong shape");
     const Index n = table.shape(1), problems = members.shape(0), count = members.shape(1), width = members.shape(2);
     require_size(places, n), require_size(energies, n), require_size(weights, problems * count);
@@ -102,7 +99,7 @@ void credible_sets(Values<const T> table, Values<const Index> places, Input ener
 }
 
 template <class T>
-void sets_in_panels(Values<const T> grams, SpanBounds bounds, Input probability, Values<const bool> supports, Values<Index> labels) {
+void sets_in_panels(Array<const T> grams, SpanBounds bounds, Input probability, Array<const bool> supports, Array<Index> labels) {
     require(supports.ndim() == 2, "an array has the wrong shape");
     const Index count = supports.shape(0), n = supports.shape(1);
     require_size(probability, n), require_size(labels, n);

@@ -7,13 +7,10 @@
 namespace mpiamp {
 namespace {
 
-template <class T>
-using Vector = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
-
 // All arrays have a first axis that runs over the nets.
 template <class T>
-bool descend(nb::ndarray<const T, nb::ndim<3>, nb::device::cpu> grams, Input l1, double l2, bool nonnegative, Vector<T> x,
-             Vector<T> gradient, double tolerance, Index rounds) {
+bool descend(nb::ndarray<const T, nb::ndim<3>, nb::device::cpu> grams, Input l1, double l2, bool nonnegative, Array<T> x,
+             Array<T> gradient, double tolerance, Index rounds) {
     const Index nets = grams.shape(0), size = grams.shape(1);
     require(grams.shape(2) == grams.shape(1) && (size < 2 || (grams.stride(1) == size && grams.stride(2) == 1)),
             "a Gram matrix must be square and contiguous");

@@ -11,8 +11,6 @@ namespace mpiamp {
 namespace {
 
 using Stack = nb::ndarray<const double, nb::ndim<2>, nb::device::cpu>;
-template <class T>
-using Array = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
 
 // With so few products and so many entries for each thread, they split the entries and never have to meet.
 constexpr Index kOwnProducts = 1 << 18, kOwnEntries = 64;

@@ -13,12 +13,6 @@
 namespace mpiamp {
 namespace {
 
-template <class T>
-using Array = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
-
-double real(double a) { return a; }
-double real(Complex a) { return a.real(); }
-
 // A row of a lower triangle, with its own entry of each vector below.
 template <class T>
 struct Row {
@@ -97,7 +91,7 @@ public:
         for (Index step = 0; step < Index(reflectors.shape(0)); ++step, --next_) {
             const Index k = next_;
             finish_update(k, message.data(), message.data() + k + 1);
-            bands.data()[k] = real(message.data()[k]);
+            bands.data()[k] = std::real(message.data()[k]);
             bands.data()[size_ + k] = k ? reflect(k, message.data()) : T{};
             std::copy_n(u_.data(), k, reflectors.data() + step * reflectors.shape(1));
             multiply(k, message.data(), message.data() + k);
@@ -114,7 +108,7 @@ private:
         T* __restrict w = w_.data();
         double overlap = 0;
 #pragma omp simd reduction(+ : overlap)
-        for (Index j = 0; j <= k; ++j) overlap += real(times(conjugate(u[j]), product[j]));
+        for (Index j = 0; j <= k; ++j) overlap += std::real(times(conjugate(u[j]), product[j]));
         for (Index j = 0; j <= k; ++j) w[j] = product[j] - overlap / 2 * u[j];
         for (Index j = 0; j <= k; ++j) line[j] -= times(u[k], conjugate(w[j])) + times(w[k], conjugate(u[j]));
     }
@@ -159,8 +153,8 @@ private:
         for (Index own = i; own < i + group * stride_; own += stride_) {
             sweep<1>(own, i, own, sum);
             T& corner = row(own)[own];
-            corner = real(corner) - 2 * real(times(pending_[own], conjugate(w_[own])));
-            sum[own] += real(corner) * u_[own];
+            corner = std::real(corner) - 2 * std::real(times(pending_[own], conjugate(w_[own])));
+            sum[own] += std::real(corner) * u_[own];
         }
     }
 

@@ -11,13 +11,10 @@ namespace {
 
 constexpr Index kCounts = panels::kLevels * panels::kBins;
 
-template <class T>
-using Values = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
-
 template <class T, class Stored>
-void sample(Values<const Stored> grams, Values<const Index> edges, Values<const std::int8_t> levels, Values<const T> gradient,
-            Values<const T> centre, Input variances, Input shares, Input factors, Input noises, double first_noise, Index burn_in, std::uint64_t seed, Values<T> x, Values<T> means,
-            Output squares, Output probabilities, Values<std::int64_t> histograms, Output traces, Output figures, Values<bool> supports) {
+void sample(Array<const Stored> grams, Array<const Index> edges, Array<const std::int8_t> levels, Array<const T> gradient,
+            Array<const T> centre, Input variances, Input shares, Input factors, Input noises, double first_noise, Index burn_in, std::uint64_t seed, Array<T> x, Array<T> means,
+            Output squares, Output probabilities, Array<std::int64_t> histograms, Output traces, Output figures, Array<bool> supports) {
     require(x.ndim() == 3 && figures.ndim() == 4 && figures.shape(2) > 0 && edges.size() > 0, "an array has the wrong shape");
     const Index chains = x.shape(0), sides = x.shape(1), n = x.shape(2), count = edges.size() - 1, kept = figures.shape(2);
     const Index* edge = edges.data();

@@ -10,15 +10,12 @@
 namespace mpiamp {
 namespace {
 
-template <class T>
-using Vector = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
-
 constexpr double kLeastSpread = 0.01;  // Over the mean's energy. With less, a plain sum of squares loses digits.
 
 // Each column's mean, and its sum of |entry - mean|^2. A line is a column, or else a row.
 template <class T, class I>
-void sparse_survey(Vector<const I> indptr_, Vector<const I> indices_, Vector<const T> values_, bool by_columns,
-                   Index rows, Vector<T> mean_, Output spread_) {
+void sparse_survey(Array<const I> indptr_, Array<const I> indices_, Array<const T> values_, bool by_columns,
+                   Index rows, Array<T> mean_, Output spread_) {
     const Index lines = Index(indptr_.size()) - 1, columns = mean_.size();
     require_size(spread_, columns), require_size(indices_, values_.size());
     require(lines == (by_columns ? columns : rows), "an array has the wrong size");
@@ -161,7 +158,7 @@ struct SparseLasso {
 };
 
 template <class I>
-void descend_sparse(Vector<const I> indptr, Vector<const I> indices, Input values, Input mean, Input l1,
+void descend_sparse(Array<const I> indptr, Array<const I> indices, Input values, Input mean, Input l1,
                     bool nonnegative, Output x, Output r, double tolerance, Index sweeps) {
     const Index columns = x.size();
     require_size(indptr, columns + 1), require_size(mean, columns), require_size(l1, columns);

@@ -11,9 +11,6 @@
 namespace mpiamp {
 namespace {
 
-template <class T>
-using Vector = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
-
 // The calling thread's lines, which hold its share of the entries.
 template <class I>
 std::pair<Index, Index> own_lines(const I* indptr, Index lines) {
@@ -26,7 +23,7 @@ std::pair<Index, Index> own_lines(const I* indptr, Index lines) {
 
 // As `residual_sweep`: values becomes values - lines . in, and out becomes values^T lines.
 template <class I>
-void sparse_sweep(Vector<const I> indptr_, Vector<const I> indices_, Input entries_, Index length, Input in_, Output values_, Output out_) {
+void sparse_sweep(Array<const I> indptr_, Array<const I> indices_, Input entries_, Index length, Input in_, Output values_, Output out_) {
     const Index lines = values_.size();
     require_size(indptr_, lines + 1), require_size(indices_, entries_.size());
     if (in_.is_valid()) require_size(in_, length);
@@ -68,7 +65,7 @@ nb::ndarray<nb::numpy, T> handed_over(std::vector<T>&& values) {
 // The entries at the indices `wanted`, compressed along the other axis: where each lies now, its line, and where
 // those of each wanted place start. `wanted` rises.
 template <class I>
-auto sparse_pick(Vector<const I> indptr_, Vector<const I> indices_, Index length, Vector<const Index> wanted_) {
+auto sparse_pick(Array<const I> indptr_, Array<const I> indices_, Index length, Array<const Index> wanted_) {
     const Index lines = Index(indptr_.size()) - 1, count = wanted_.size(), *wanted = wanted_.data();
     const I *indptr = indptr_.data(), *indices = indices_.data();
     require(std::is_sorted(wanted, wanted + count) && (!count || (wanted[0] >= 0 && wanted[count - 1] < length)), "an index is out of range");

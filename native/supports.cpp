@@ -8,13 +8,10 @@ namespace mpiamp {
 namespace {
 
 template <class T>
-using Values = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
-
-template <class T>
-void sample(Values<const T> table, Values<const Index> places, nb::object fetch, Input energies, Input units, Index rows,
-            bool nonnegative, Index burn_in, Values<const T> correlations, Input totals, Input given_noises, Input starts,
-            Values<const std::uint64_t> seeds, Values<std::int32_t> members, Values<T> values, Output noises, Output scores,
-            Values<T> means, Output squares, Output probabilities) {
+void sample(Array<const T> table, Array<const Index> places, nb::object fetch, Input energies, Input units, Index rows,
+            bool nonnegative, Index burn_in, Array<const T> correlations, Input totals, Input given_noises, Input starts,
+            Array<const std::uint64_t> seeds, Array<std::int32_t> members, Array<T> values, Output noises, Output scores,
+            Array<T> means, Output squares, Output probabilities) {
     require(correlations.ndim() == 3 && members.ndim() == 3, "an array has the wrong shape");
     const Index runs = correlations.shape(0), sides = correlations.shape(1), n = correlations.shape(2);
     const Index kept = members.shape(1), largest = members.shape(2);

@@ -18,6 +18,7 @@ Index size_of(const Input& bands, const Input& vector) {
 
 // For each shift, with R = (T + shift I)^-1: the number of negative eigenvalues of R, -log |det R|, the trace of
 // R, b^T R a and b^T R^2 a. The trace and the last are derivatives in the shift, which the recurrences carry along.
+// `inverse` is 1 / D, za and zb are L^-1 a and L^-1 b, and `slope` is the derivative of D.
 void resolvent_sums(Input bands, Input shifts, Input a, Input b, Output out) {
     const Index size = size_of(bands, a), parts = a.shape(1), count = shifts.size();
     require_size(b, a.size()), require_size(out, 5 * count);
@@ -27,20 +28,20 @@ void resolvent_sums(Input bands, Input shifts, Input a, Input b, Output out) {
     for (Index first = 0; first < count; first += lanes)
         for (Index part = 0; part < parts; ++part)
             vectorised([&] {
-                double shift[lanes], inverse[lanes] = {}, rise[lanes] = {}, product[lanes], sums[5][lanes] = {};
-                double za[lanes] = {}, zb[lanes] = {}, za_rise[lanes] = {}, zb_rise[lanes] = {};
+                double shift[lanes], inverse[lanes] = {}, slope[lanes] = {}, product[lanes], sums[5][lanes] = {};
+                double za[lanes] = {}, zb[lanes] = {}, za_slope[lanes] = {}, zb_slope[lanes] = {};
                 for (int s = 0; s < lanes; ++s) shift[s] = shifts.data()[std::min(first + s, count - 1)], product[s] = 1;
                 for (Index i = 0; i < size; ++i) {
                     const double a_i = a.data()[i * parts + part], b_i = b.data()[i * parts + part];
 #pragma omp simd
                     for (int s = 0; s < lanes; ++s) {
-                        const double factor = left[i] * inverse[s], growth = rise[s] * inverse[s];
+                        const double factor = left[i] * inverse[s], growth = slope[s] * inverse[s];
                         const double exact = diagonal[i] + shift[s] - factor * left[i], pivot = exact == 0 ? 1e-30 : exact;
-                        za_rise[s] = factor * (growth * za[s] - za_rise[s]), za[s] = a_i - factor * za[s];
-                        zb_rise[s] = factor * (growth * zb[s] - zb_rise[s]), zb[s] = b_i - factor * zb[s];
-                        rise[s] = 1 + factor * factor * rise[s], inverse[s] = 1 / pivot, product[s] *= pivot;
-                        sums[0][s] += pivot < 0, sums[2][s] += rise[s] * inverse[s], sums[3][s] += za[s] * zb[s] * inverse[s];
-                        sums[4][s] += (za[s] * zb[s] * rise[s] * inverse[s] - za_rise[s] * zb[s] - za[s] * zb_rise[s]) * inverse[s];
+                        za_slope[s] = factor * (growth * za[s] - za_slope[s]), za[s] = a_i - factor * za[s];
+                        zb_slope[s] = factor * (growth * zb[s] - zb_slope[s]), zb[s] = b_i - factor * zb[s];
+                        slope[s] = 1 + factor * factor * slope[s], inverse[s] = 1 / pivot, product[s] *= pivot;
+                        sums[0][s] += pivot < 0, sums[2][s] += slope[s] * inverse[s], sums[3][s] += za[s] * zb[s] * inverse[s];
+                        sums[4][s] += (za[s] * zb[s] * slope[s] * inverse[s] - za_slope[s] * zb[s] - za[s] * zb_slope[s]) * inverse[s];
                     }
                     if (i % between_logs == between_logs - 1 || i == size - 1)
                         for (int s = 0; s < lanes; ++s) {  // The exponent leaves the product, so that it cannot overflow.

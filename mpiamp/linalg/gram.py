@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mpiamp.arrays import Array
+from mpiamp.arrays import Array, length
 from mpiamp.linalg.tridiagonal import Tridiagonal, copies_held
 from mpiamp.machine.kernels import native
 from mpiamp.machine.products import SINGLE_ROUNDING, add_inner_products, blas_threads_for, inner_products
@@ -40,7 +40,7 @@ class ShortGram:
     def affordable(self, for_folds: bool = False) -> bool:
         """Whether it may be made, beats products with A, and fits in memory with its tridiagonal form.
 
-        One rank makes the form of a fold, while it holds the whole matrix and the form of that.
+        With folds, a rank holds the whole matrix and its Q while it reduces a fold's matrix alone.
         """
         problem, stored = self.problem, self.problem.stored_bytes
         short, long = sorted(problem.shape)
@@ -57,7 +57,7 @@ class ShortGram:
         return self.problem.once(_short_gram)
 
     def tridiagonal(self) -> Tridiagonal:
-        """Of that matrix. It is kept likewise."""
+        """The tridiagonal form of the whole matrix, which is kept likewise."""
         return self.problem.once(_short_tridiagonal)
 
     def forget(self) -> None:
@@ -124,9 +124,9 @@ class GrowingGram:
         self.matrix = np.zeros((0, 0), dtype)
         """By slot; replicated."""
         self._places = np.zeros(0, np.int64)
-        share = problem.columns.deal(problem.block.shape[0])
+        share = length(problem.columns.deal(problem.block.shape[0]))
         self._in_place = _in_place(problem, problem.columns)
-        self._entries = np.zeros((0, 0 if self._in_place else share.stop - share.start), dtype)
+        self._entries = np.zeros((0, 0 if self._in_place else share), dtype)
         rows, entries = -(-problem.shape[0] // problem.world.size), room(problem) / dtype.itemsize
         # The columns, the matrix, and two more of its size for coordinate descent.
         self._capacity = min(int((math.sqrt(rows**2 + 12 * entries) - rows) / 6), problem.shape[1])
@@ -275,12 +275,12 @@ def _total(problem: Problem, gram: Array) -> Array:
     return gram
 
 
-def _pieces(length: int, breadth: int, watched: Problem | None = None) -> Iterator[slice]:
+def _pieces(count: int, breadth: int, watched: Problem | None = None) -> Iterator[slice]:
     """Panels of bounded size. Watching is collective, and works on ranks whose lengths differ."""
     step = max(1, _PANEL_ENTRIES // max(breadth, 1))
-    longest = max(watched.world.each(length)) if watched else length
+    longest = max(watched.world.each(count)) if watched else count
     for start in range(0, longest, step):
         if watched and start:
             watched.watch.check()
-        if start < length:
-            yield slice(start, min(start + step, length))
+        if start < count:
+            yield slice(start, min(start + step, count))

@@ -28,7 +28,7 @@ _RIDGES = np.geomspace(1e-14, 1e10, 49)
 _NODES = chebyshev.chebpts2(16)
 _FINE = np.linspace(-1, 1, 1025)
 _INTERPOLATION = chebyshev.chebvander(_FINE, 15) @ np.linalg.inv(chebyshev.chebvander(_NODES, 15))
-"""From those nodes between two ridges to a fine grid. The functions are so smooth that this is exact."""
+"""Chebyshev interpolation in log ridge, from those nodes between two neighbouring ridges to a fine grid."""
 _TRUST = 0.1
 """The weight of the denoiser's own error estimate against the residual's, per eigenvalue."""
 _FLAT = 1.25
@@ -112,12 +112,17 @@ class DirectStep(LinearStep):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         self._gram = gram = ShortGram(problem)
-        self._wide, self._form = gram.wide, (form := gram.tridiagonal())
-        low, high = form.count_below(form.trace / max(form.rank, 1) * np.array([1 / _FLAT, _FLAT]))
-        # An intercept takes one direction away, and may shorten another.
-        even = low <= form.length - form.rank + 1 <= 2 and high == form.length and form.rank > 0
-        self.flat = problem.world.settled(bool(even))
-        self._unexplained = self._find_unexplained()
+        self._wide, self._form = gram.wide, gram.tridiagonal()
+        self.flat = problem.world.settled(self._has_flat_spectrum())
+        self._null_dimension, self._null_energy = self._unexplained()
+
+    def _has_flat_spectrum(self) -> bool:
+        """An intercept takes one eigenvalue to 0, and may lower another."""
+        form = self._form
+        nullity, mean = form.length - form.rank, form.trace / max(form.rank, 1)
+        too_small, not_too_large = form.count_below(mean * np.array([1 / _FLAT, _FLAT]))
+        is_full = form.rank > 0 and nullity <= 1
+        return bool(is_full and too_small <= nullity + 1 and not_too_large == form.length)
 
     def _analyse(self, e: Array) -> Array:
         """The right-hand side of the normal equations, in the basis of T. Collective."""
@@ -125,7 +130,7 @@ class DirectStep(LinearStep):
 
     def correct(self, e: Array, variance: float, noise: float, learn_noise: bool) -> Correction:
         form, along, least = self._form, self._analyse(e), self.caution * variance
-        dimension = form.rank + self._unexplained[0]
+        dimension = form.rank + self._null_dimension
         fit = _fit_variances(
             self._sums(along), dimension, form.rank, variance, None if learn_noise else noise
         )
@@ -148,11 +153,10 @@ class DirectStep(LinearStep):
     def _sums(self, along: Array) -> _Sums:
         # A^H e has each component of e times its singular value, so the energies of e need T^-1.
         other = along if self._wide else self._form.solve(along, 0.0)
-        return lambda ridges: (
-            self._form.sums(ridges, along, other) + _eigenspace(0, *self._unexplained, ridges)
-        )
+        null_space = partial(_eigenspace, 0, self._null_dimension, self._null_energy)
+        return lambda ridges: self._form.sums(ridges, along, other) + null_space(ridges)
 
-    def _find_unexplained(self) -> tuple[int, float]:
+    def _unexplained(self) -> tuple[int, float]:
         """The dimension and the energy of the part of y that no x can explain. Collective."""
         problem, form, y, m = self.problem, self._form, self.problem.y, self.problem.shape[0]
         dimension = m - (problem.means is not None) - form.rank

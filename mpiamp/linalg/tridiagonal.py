@@ -19,7 +19,7 @@ _FEWEST_SHARED = 800
 _REFLECTORS = 96
 """So many are applied to Q together, and then the clock is read."""
 _ROWS = 384
-"""Of Q at a time, whose update stays in cache."""
+"""So many rows of Q are updated at a time, so that they stay in cache."""
 _NEGLIGIBLE = 1e-13
 """An eigenvalue this far below the largest is rounding error."""
 
@@ -53,6 +53,7 @@ class Tridiagonal:
         self._q = DenseBlock(gram[self._own])
         self._bands = np.array([bands[0].real, np.abs(bands[1])])
         self.trace = float(self._bands[0].sum())
+        # Gershgorin's bound stands for the largest eigenvalue. The floor rises until none is far below 0.
         floors = _NEGLIGIBLE * max(self.times(np.ones(self.length)).max(), 1) * 10.0 ** np.arange(14)
         self.floor: float = world.settled(floors[np.argmin(self.count_below(-floors / 4))].item())
         """The size of rounding errors in the eigenvalues. It is added to every ridge."""
@@ -62,6 +63,7 @@ class Tridiagonal:
     def analyse(self, vector: Array) -> Array:
         """Q^H vector, without its part in the null space."""
         along = self._world.sum(self._q.adjoint(vector[self._own]))
+        # floor (T + floor I)^-1 is near 1 on the null space, and near 0 elsewhere.
         return np.asarray(along - self.floor**2 * self.solve(self.solve(along, 0.0), 0.0))
 
     def synthesise(self, stack: Array) -> Array:

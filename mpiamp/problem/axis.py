@@ -135,19 +135,21 @@ class SplitAxis(Axis):
     def agree(self, value: T) -> T:
         return value
 
-    def gather(self, part: Array) -> Array:
+    def _require_open(self) -> None:
         if self.secret:
             raise LeakError("the parts of a private axis cannot be gathered")
+
+    def gather(self, part: Array) -> Array:
+        self._require_open()
         return self._world.concatenate(part)
 
     def gather_share(self, part: Array) -> Array:
-        if self.secret:
-            raise LeakError("the parts of a private axis cannot be gathered")
-        world, heights = self._world, sum(self._world.each(len(part)))
+        self._require_open()
+        world, height = self._world, sum(self._world.each(len(part)))
         shares = [part[:, own_range(part.shape[1], rank, world.size)] for rank in range(world.size)]
         counts = np.array([each.size for each in shares])
         (entries,) = world.all_to_all([np.concatenate(shares, axis=None)], counts)
-        return entries.reshape(heights, shares[world.rank].shape[1])
+        return entries.reshape(height, shares[world.rank].shape[1])
 
     def gather_product(self, part: Array) -> Array:
         return self._world.concatenate(part)
